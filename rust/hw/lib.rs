@@ -1,0 +1,5 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The chip's data sheet as code: what the driver, the model and user space agree on.
+
+#![cfg_attr(not(any(test, MODULE)), no_std)]
