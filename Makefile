@@ -1,0 +1,4 @@
+# SPDX-License-Identifier: MIT
+
+module:
+	@scripts/build.py module

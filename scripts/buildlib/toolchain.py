@@ -1,0 +1,121 @@
+# SPDX-License-Identifier: MIT
+"""The toolchain root: Debian's compilers and QEMU, unpacked in the cache and entered with bwrap.
+
+Packages are only unpacked. No maintainer script runs, so it needs neither root nor subordinate
+user ids, and its owner can delete it.
+"""
+
+import functools
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import host
+from .cache import CACHE, CHECKOUT, Command, entry, output, run_logged, significant_lines
+
+SUITE = "trixie"
+PREVIOUS_SUITE = "bookworm"
+BACKPORTS = f"{SUITE}-backports"
+KEYRINGS = Path("/usr/share/keyrings")
+
+# Only QEMU comes from backports: a newer rustc could not build for the stock kernel.
+PINS = f"Package: qemu-* seabios\nPin: release n={BACKPORTS}\nPin-Priority: 990\n"
+
+# What update-alternatives would have made.
+LINKS = {"awk": "gawk", "cc": "gcc"}
+
+# Settings of the host's own compilers, or of a calling make, mean nothing in the root.
+KEPT_VARIABLES = ["HOME", "TERM"]
+
+
+def _mmdebstrap(suite: str, target: Path, keyring: Path, options: Command) -> None:
+    mirror = os.environ.get("VNPU_MIRROR")
+    command: Command = [
+        "mmdebstrap",
+        "--variant=extract",
+        f"--mode={'chrootless' if os.geteuid() else 'root'}",
+        "--verbose",
+        f"--keyring={keyring}",
+        "--aptopt=Acquire::Retries 3",
+        *options,
+        suite,
+        target,
+        *([mirror] if mirror else []),
+    ]
+    run_logged(f"unpacking Debian {suite}", command, target.with_suffix(".log"))
+
+
+def keyring() -> Path:
+    """Keys that verify SUITE. An older host gets them from the last suite, which it can verify."""
+    own = KEYRINGS / "debian-archive-keyring.gpg"
+    if any(KEYRINGS.glob(f"debian-archive-{SUITE}-*")):
+        return own
+
+    def make(folder: Path) -> None:
+        _mmdebstrap(PREVIOUS_SUITE, folder / "root", own, ["--include=debian-archive-keyring"])
+
+    folder = entry("keyring", "Debian's current keyring", [PREVIOUS_SUITE], make)
+    return folder / "root/usr/share/keyrings" / own.name
+
+
+@functools.cache
+def root() -> Path:
+    """The toolchain root, made if need be."""
+    packages = sorted(" ".join(significant_lines(CHECKOUT / "scripts/toolchain.list")).split())
+
+    def make(folder: Path) -> None:
+        host.require_namespaces()
+        keys = keyring()
+        pins = folder / "pins"
+        pins.write_text(PINS)
+        # The first source is the main archive, at whichever mirror mmdebstrap chose.
+        sources = '"$1/etc/apt/sources.list"'
+        options = [
+            f"--include={','.join(packages)}",
+            f"--setup-hook=sed -i -E 's/\\[[^]]*\\] //; 1{{p;s/ {SUITE} / {BACKPORTS} /}}' {sources}",
+            f'--setup-hook=cp {shlex.quote(str(pins))} "$1/etc/apt/preferences.d/backports"',
+        ]
+        _mmdebstrap(SUITE, folder / "root", keys, options)
+        for name, target in LINKS.items():
+            (folder / "root/usr/bin" / name).symlink_to(target)
+
+    return entry("toolchain", "the toolchain", [SUITE, PINS, *packages], make) / "root"
+
+
+def backports_source() -> str:
+    """The apt source of the backports that the root was made from."""
+    lines = (root() / "etc/apt/sources.list").read_text().splitlines()
+    return next(line for line in lines if BACKPORTS in line)
+
+
+def inside(command: Command, *, cwd: Path = CHECKOUT, share: Sequence[Path] = ()) -> Command:
+    """Wraps a command to run in the root.
+
+    It sees /tmp, the cache, the checkout, `cwd` and `share` at their own paths.
+    """
+    top = root()
+    host.require_namespaces()
+    wrapped: list[str | Path] = ["bwrap", "--die-with-parent", "--unshare-pid"]
+    for name in ["usr", "etc"]:
+        wrapped += ["--ro-bind", top / name, f"/{name}"]
+    for name in ["bin", "sbin", "lib", "lib32", "lib64"]:
+        wrapped += ["--symlink", f"usr/{name}", f"/{name}"]
+    wrapped += ["--dev", "/dev", "--proc", "/proc"]
+    for folder in sorted({Path("/tmp"), CACHE, CHECKOUT, cwd, *share} - {Path("/")}):
+        wrapped += ["--bind", folder, folder]
+    kept = [f"{name}={os.environ[name]}" for name in KEPT_VARIABLES if name in os.environ]
+    path = "PATH=/usr/lib/llvm-19/bin:/usr/bin:/usr/sbin"
+    return [*wrapped, "--chdir", cwd, "/usr/bin/env", "-i", path, "LANG=C.UTF-8", *kept, *command]
+
+
+@functools.cache
+def compilers() -> list[str]:
+    """The versions of the root's compilers. A kernel build stays good while they stay the same."""
+    record = root().parent / "compilers"
+    if not record.exists():
+        versions = [output(inside([name, "--version"])) for name in ["rustc", "clang", "gcc"]]
+        partial = record.with_suffix(f".{os.getpid()}")
+        partial.write_text("\n".join(text.splitlines()[0] for text in versions))
+        partial.replace(record)
+    return record.read_text().splitlines()
