@@ -3,3 +3,5 @@
 //! The chip's data sheet as code: what the driver, the model and user space agree on.
 
 #![cfg_attr(not(any(test, MODULE)), no_std)]
+
+pub mod command;

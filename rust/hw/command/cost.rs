@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Estimates how long a command runs and cuts it in two, so that jobs can be kept under a timeout.
+
+use super::*;
+
+/// What any command costs, in nanoseconds.
+const OVERHEAD: u64 = 200;
+
+/// Halves the outermost of the first `dims` dimensions that can be halved. Returns the dimension,
+/// the first half's extent along it, and the shapes of both halves.
+fn halve(shape: &Shape, dims: usize) -> Option<(usize, u32, Shape, Shape)> {
+    let dim = shape.iter().take(dims).position(|&extent| extent > 1)?;
+    let (mut first, mut second) = (*shape, *shape);
+    first[dim] = shape[dim] / 2;
+    second[dim] -= first[dim];
+    Some((dim, first[dim], first, second))
+}
+
+/// Halves command `$c` within its first `$dims` dimensions. `$rest` adjusts the second half further.
+macro_rules! halves {
+    ($c:ident, $dims:expr, [$($($operand:ident).+),*] $(, $rest:expr)?) => {{
+        let (mut first, mut second) = (*$c, *$c);
+        let (dim, steps);
+        (dim, steps, first.shape, second.shape) = halve(&$c.shape, $dims)?;
+        $(second.$($operand).+.advance(dim, steps);)*
+        $($rest(&mut second, dim, steps)?;)?
+        Some((first.into(), second.into()))
+    }};
+}
+
+impl Product {
+    fn advance_outputs(&mut self, dim: usize, steps: u32) {
+        let zeros = [&mut self.a_zero, &mut self.b_zero];
+        let epilogue = [&mut self.scale, &mut self.bias, &mut self.residual];
+        for tensor in zeros.into_iter().chain(epilogue).chain([&mut self.dst]) {
+            tensor.advance(dim, steps);
+        }
+    }
+}
+
+impl Window {
+    /// Moves output 0 by `steps` along `dim`: through `input` if that is no window dimension.
+    fn advance(&mut self, input: &mut Tensor, dim: usize, steps: u32) -> Option<()> {
+        if let 2..=4 = dim {
+            let moved = steps.checked_mul(self.stride[dim - 2])?;
+            self.pad[dim - 2] = self.pad[dim - 2].checked_sub_unsigned(moved)?;
+        } else {
+            input.advance(dim, steps);
+        }
+        Some(())
+    }
+}
+
+fn advance_matmul(c: &mut MatMul, dim: usize, steps: u32) -> Option<()> {
+    c.product.advance_outputs(dim, steps);
+    if dim < 4 {
+        c.product.b.advance(dim, steps);
+    }
+    Some(())
+}
+
+fn advance_conv(c: &mut Conv, dim: usize, steps: u32) -> Option<()> {
+    c.product.advance_outputs(dim, steps);
+    if dim == 0 {
+        c.product.b.advance(dim, steps);
+    }
+    c.window.advance(&mut c.product.a, dim, steps)
+}
+
+fn advance_pool(c: &mut Pool, dim: usize, steps: u32) -> Option<()> {
+    if !(2..=4).contains(&dim) {
+        c.weights.advance(dim, steps);
+    }
+    c.window.advance(&mut c.src, dim, steps)
+}
+
+/// Halves a [`MatMul`] of one row between two panels.
+fn halve_columns(c: &MatMul) -> Option<(Command, Command)> {
+    let steps = c.shape[5].div_ceil(PANEL) / 2 * PANEL;
+    let (mut first, mut second) = (*c, *c);
+    first.shape[5] = steps;
+    second.shape[5] -= steps;
+    second.product.advance_outputs(5, steps);
+    let b = &mut second.product.b;
+    if c.product.packed {
+        b.address = b.address.wrapping_add(packed_size(b.ty, c.k, steps));
+    } else {
+        b.advance(5, steps);
+    }
+    (steps > 0).then(|| (first.into(), second.into()))
+}
+
+impl Command {
+    /// About how many nanoseconds the command takes on one core of a current host, erring long.
+    /// An emulated processor is up to a thousand times slower. Waiting is not counted.
+    pub fn cost(&self) -> u64 {
+        let each = |shape: &Shape, cost: u64| elements(shape).saturating_mul(cost);
+        // A product with few rows or columns leaves most of each vector idle.
+        let product = |shape: &Shape, k: u64| {
+            let rows = elements(&shape[..5]).saturating_add(16);
+            let columns = u64::from(shape[5]).next_multiple_of(PANEL.into());
+            rows.saturating_mul(columns).saturating_mul(k / 32 + 1)
+        };
+        let work = match self {
+            Self::Nop(_) | Self::WriteValue(_) | Self::WaitValue(_) => 0,
+            Self::Timestamp(_) | Self::Barrier(_) => 0,
+            Self::Fill(Fill { size, .. }) | Self::CopyBytes(CopyBytes { size, .. }) => size / 4,
+            Self::Delay(c) => c.nanoseconds,
+            Self::Convert(Convert { shape, .. })
+            | Self::Unary(Unary { shape, .. })
+            | Self::Binary(Binary { shape, .. })
+            | Self::Ternary(Ternary { shape, .. })
+            | Self::Reduce(Reduce { shape, .. })
+            | Self::Rows(Rows { shape, .. }) => each(shape, 2),
+            Self::Gather(Gather { shape, lookup, .. })
+            | Self::Scatter(Scatter { shape, lookup, .. }) => {
+                let by_row = lookup.indices.strides[5] == 0 && shape[5] > 1;
+                each(shape, if by_row { 4 } else { 200 })
+            }
+            Self::MatMul(c) => product(&c.shape, c.k.into()),
+            Self::Conv(c) => product(&c.shape, c.k()),
+            Self::Pack(c) => elements(&[c.k, c.n, 2]),
+            Self::Pool(c) => each(&c.shape, elements(&c.window.kernel)),
+        };
+        work.saturating_add(OVERHEAD)
+    }
+
+    /// Two commands of about half the cost that, run in order, give the same bits. `None` if the
+    /// command cannot be cut, such as one row of a reduction.
+    pub fn split(&self) -> Option<(Self, Self)> {
+        match self {
+            Self::Fill(c) if c.size >= 16 => {
+                let (size, mut rest) = (c.size / 16 * 8, *c);
+                (rest.dst, rest.size) = (c.dst.wrapping_add(size), c.size - size);
+                Some((Fill { size, ..*c }.into(), rest.into()))
+            }
+            Self::CopyBytes(c) if c.size >= 16 => {
+                let (size, mut rest) = (c.size / 16 * 8, *c);
+                (rest.dst, rest.size) = (c.dst.wrapping_add(size), c.size - size);
+                rest.src = c.src.wrapping_add(size);
+                Some((CopyBytes { size, ..*c }.into(), rest.into()))
+            }
+            Self::Convert(c) => halves!(c, RANK, [dst, src]),
+            Self::Unary(c) => halves!(c, RANK, [dst, src]),
+            Self::Binary(c) => halves!(c, RANK, [dst, a, b]),
+            Self::Ternary(c) => halves!(c, RANK, [dst, a, b, c]),
+            Self::Reduce(c) => halves!(c, RANK.checked_sub(c.axes as usize)?, [dst, src]),
+            Self::Rows(c) => halves!(c, 5, [dst, src, scale, bias]),
+            Self::Gather(c) => halves!(c, RANK, [dst, src, lookup.indices]),
+            Self::Scatter(c) => halves!(c, RANK, [dst, src, lookup.indices]),
+            Self::MatMul(c) if elements(&c.shape[..5]) == 1 => halve_columns(c),
+            Self::MatMul(c) => halves!(c, 5, [product.a], advance_matmul),
+            Self::Conv(c) => halves!(c, 5, [], advance_conv),
+            Self::Pool(c) => halves!(c, RANK, [dst, bias], advance_pool),
+            _ => None,
+        }
+    }
+}
