@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The scheduler's picture of one engine and its two slots.
+
+use crate::Priority;
+
+/// How far the stopping of an entry has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stop {
+    No,
+    /// Decided, but the caller has not been told.
+    Wanted,
+    /// The caller has been told, or the chip returns the entry by itself.
+    Asked,
+}
+
+/// A job in a slot.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    pub(crate) context: u32,
+    pub(crate) priority: Priority,
+    pub(crate) stop: Stop,
+    /// It runs on its priority's guaranteed share.
+    pub(crate) owed: bool,
+    /// What its client and context have been charged: an estimate until it is retired.
+    pub(crate) paid: u64,
+    /// How much of its time has been counted towards the priorities' shares.
+    pub(crate) counted: u64,
+}
+
+impl Entry {
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.stop != Stop::No
+    }
+
+    pub(crate) fn want_stop(&mut self) {
+        if self.stop == Stop::No {
+            self.stop = Stop::Wanted;
+        }
+    }
+}
+
+/// # Invariants
+///
+/// `second` is empty if `first` is.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Engine {
+    pub(crate) online: bool,
+    pub(crate) first: Option<Entry>,
+    pub(crate) second: Option<Entry>,
+    /// When the first entry became first.
+    pub(crate) started: u64,
+    /// When its present quantum began.
+    pub(crate) renewed: u64,
+}
+
+impl Engine {
+    pub(crate) fn push(&mut self, now: u64, entry: Entry) {
+        if self.first.is_some() {
+            self.second = Some(entry);
+        } else {
+            self.make_first(now, Some(entry));
+        }
+    }
+
+    pub(crate) fn pop(&mut self, now: u64) -> Option<Entry> {
+        let (first, second) = (self.first, self.second.take());
+        self.make_first(now, second);
+        first
+    }
+
+    fn make_first(&mut self, now: u64, entry: Option<Entry>) {
+        self.first = entry;
+        self.started = now;
+        self.renewed = now;
+    }
+
+    pub(crate) fn entries_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
+        self.first.iter_mut().chain(&mut self.second)
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.online && self.first.is_none()
+    }
+
+    /// Whether it holds entries, all of which are on their way out.
+    pub(crate) fn is_clearing(&self) -> bool {
+        self.online
+            && self.first.is_some_and(|first| first.is_stopping())
+            && self.second.is_none_or(|second| second.is_stopping())
+    }
+
+    /// The first entry, unless it is being stopped.
+    pub(crate) fn runner(&self) -> Option<Entry> {
+        self.first.filter(|first| !first.is_stopping())
+    }
+
+    /// The second entry, if it is of another context than the first. That context can go nowhere
+    /// else until the first entry leaves, because entries leave in order.
+    pub(crate) fn guest(&self) -> Option<Entry> {
+        let first = self.first?;
+        self.second.filter(|second| second.context != first.context)
+    }
+
+    /// Stops the first entry, and with it a second of the same context.
+    pub(crate) fn stop_runner(&mut self) {
+        if self.guest().is_none() {
+            self.stop_second();
+        }
+        if let Some(first) = &mut self.first {
+            first.want_stop();
+        }
+    }
+
+    pub(crate) fn stop_second(&mut self) {
+        if let Some(second) = &mut self.second {
+            second.want_stop();
+        }
+    }
+
+    /// Which of the two entries the caller has yet to be told to stop. It is told now.
+    pub(crate) fn take_stops(&mut self) -> (bool, bool) {
+        let take = |slot: &mut Option<Entry>| match slot {
+            Some(entry) if entry.stop == Stop::Wanted => {
+                entry.stop = Stop::Asked;
+                true
+            }
+            _ => false,
+        };
+        (take(&mut self.first), take(&mut self.second))
+    }
+}

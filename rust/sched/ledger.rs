@@ -1,0 +1,292 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Who has used how much engine time, and so who is next.
+//!
+//! Each priority queues its clients by usage, and each client queues its contexts of that priority
+//! by usage. A context is queued while it is *waiting*: it has a ready job and no entry in a slot.
+//! A client is queued while it has a waiting context.
+
+use core::ops::DerefMut;
+
+use crate::{
+    engine::{Entry, Stop},
+    levels::{ByPriority, Levels},
+    queue::{Node, Nodes, Queue},
+    table::{Record, Table},
+    Error, Priority, DEFAULT_QUANTUM,
+};
+
+/// The least that a job costs, so that empty jobs cannot hold an engine for free.
+pub(crate) const MIN_CHARGE: u64 = 1_000;
+
+/// Room for one client. The caller supplies these, made by `default()`.
+pub type ClientRecord = Record<Client>;
+
+/// Room for one context and the caller's `T` for it. The caller supplies these, made by
+/// `default()`.
+pub type ContextRecord<T> = Record<Context<T>>;
+
+#[derive(Default)]
+pub struct Client {
+    accounts: ByPriority<Account>,
+    contexts: u32,
+}
+
+/// A client's standing at one priority.
+#[derive(Default)]
+struct Account {
+    node: Node,
+    waiting: Queue,
+}
+
+pub struct Context<T> {
+    node: Node,
+    client: u32,
+    pub(crate) priority: Priority,
+    /// Unfinished jobs that may run, those in slots included.
+    pub(crate) ready: u32,
+    /// Entries in slots, all on one engine.
+    pub(crate) entries: u8,
+    /// The engine time of the oldest job's earlier entries.
+    pub(crate) progress: u64,
+    /// A guess at a job's engine time: that of the last, or of this one if it is already longer.
+    pub(crate) length: u64,
+    pub(crate) data: T,
+}
+
+impl<T> Context<T> {
+    fn is_waiting(&self) -> bool {
+        self.ready > 0 && self.entries == 0
+    }
+}
+
+impl<T: 'static, X: DerefMut<Target = [ContextRecord<T>]>> Nodes for Table<X> {
+    fn node(&mut self, id: u32) -> Option<&mut Node> {
+        Some(&mut self.get_mut(id)?.node)
+    }
+}
+
+/// The clients' accounts at one priority.
+struct Accounts<'a, C>(&'a mut Table<C>, Priority);
+
+impl<C: DerefMut<Target = [ClientRecord]>> Nodes for Accounts<'_, C> {
+    fn node(&mut self, id: u32) -> Option<&mut Node> {
+        Some(&mut self.0.get_mut(id)?.accounts[self.1].node)
+    }
+}
+
+/// Methods that return `Option<()>` do nothing, and return `None`, for an unknown context.
+pub(crate) struct Ledger<C, X> {
+    pub(crate) clients: Table<C>,
+    pub(crate) contexts: Table<X>,
+    pub(crate) levels: Levels,
+    pub(crate) quantum: u64,
+}
+
+impl<T: 'static, C, X> Ledger<C, X>
+where
+    C: DerefMut<Target = [ClientRecord]>,
+    X: DerefMut<Target = [ContextRecord<T>]>,
+{
+    pub(crate) fn new(clients: C, contexts: X) -> Self {
+        Self {
+            clients: Table::new(clients),
+            contexts: Table::new(contexts),
+            levels: Levels::default(),
+            quantum: DEFAULT_QUANTUM,
+        }
+    }
+
+    pub(crate) fn remove_client(&mut self, id: u32) -> Result<(), Error> {
+        if self.clients.get(id).ok_or(Error::Unknown)?.contexts > 0 {
+            return Err(Error::Busy);
+        }
+        self.clients.remove(id);
+        Ok(())
+    }
+
+    pub(crate) fn add_context(
+        &mut self,
+        client: u32,
+        priority: Priority,
+        data: T,
+    ) -> Result<u32, Error> {
+        let owner = self.clients.get_mut(client).ok_or(Error::Unknown)?;
+        let context = Context {
+            node: Node::default(),
+            client,
+            priority,
+            ready: 0,
+            entries: 0,
+            progress: 0,
+            length: 0,
+            data,
+        };
+        let id = self.contexts.insert(context).ok_or(Error::Full)?;
+        owner.contexts = owner.contexts.saturating_add(1);
+        let level = &mut self.levels[priority];
+        level.members = level.members.saturating_add(1);
+        Ok(id)
+    }
+
+    pub(crate) fn remove_context(&mut self, id: u32) -> Result<T, Error> {
+        if self.contexts.get(id).ok_or(Error::Unknown)?.entries > 0 {
+            return Err(Error::Busy);
+        }
+        self.update(id, 0, 0);
+        let context = self.contexts.remove(id).ok_or(Error::Unknown)?;
+        if let Some(owner) = self.clients.get_mut(context.client) {
+            owner.contexts = owner.contexts.saturating_sub(1);
+        }
+        let level = &mut self.levels[context.priority];
+        level.members = level.members.saturating_sub(1);
+        Ok(context.data)
+    }
+
+    /// Sets a context's counts of ready jobs and of entries, and queues it to match.
+    pub(crate) fn update(&mut self, id: u32, ready: u32, entries: u8) -> Option<()> {
+        let context = self.contexts.get_mut(id)?;
+        let (client, priority) = (context.client, context.priority);
+        let level = &mut self.levels[priority];
+        match (context.ready, ready) {
+            (0, 1..) => level.activate(),
+            (1.., 0) => level.deactivate(),
+            _ => {}
+        }
+        let was_waiting = context.is_waiting();
+        context.ready = ready;
+        context.entries = entries;
+        if was_waiting == context.is_waiting() {
+            return Some(());
+        }
+
+        let siblings = &mut self.clients.get_mut(client)?.accounts[priority].waiting;
+        if was_waiting {
+            level.waiting = level.waiting.saturating_sub(1);
+            siblings.remove(&mut self.contexts, id);
+            if siblings.is_empty() {
+                let accounts = &mut Accounts(&mut self.clients, priority);
+                level.clients.remove(accounts, client);
+            }
+        } else {
+            level.waiting = level.waiting.saturating_add(1);
+            let is_first = siblings.is_empty();
+            siblings.join(&mut self.contexts, id, self.quantum);
+            if is_first {
+                let accounts = &mut Accounts(&mut self.clients, priority);
+                level.clients.join(accounts, client, self.quantum);
+            }
+        }
+        Some(())
+    }
+
+    /// Moves a context to another priority, where it starts level with its client's others.
+    pub(crate) fn set_priority(&mut self, id: u32, priority: Priority) -> Option<()> {
+        let &Context { ready, entries, .. } = self.contexts.get(id)?;
+        self.update(id, 0, entries);
+        let context = self.contexts.get_mut(id)?;
+        let old = &mut self.levels[context.priority];
+        old.members = old.members.saturating_sub(1);
+        let new = &mut self.levels[priority];
+        new.members = new.members.saturating_add(1);
+        context.priority = priority;
+        let account = &mut self.clients.get_mut(context.client)?.accounts[priority];
+        context.node.usage = account.waiting.floor();
+        if account.waiting.is_empty() {
+            // A context that is in a slot does not pass through the queue, which would see to this.
+            account.node.usage = account.node.usage.max(new.clients.floor());
+        }
+        self.update(id, ready, entries)
+    }
+
+    /// The waiting context whose turn it is at `priority`.
+    pub(crate) fn head(&self, priority: Priority) -> Option<u32> {
+        let client = self.clients.get(self.levels[priority].clients.head())?;
+        Some(client.accounts[priority].waiting.head())
+    }
+
+    /// Whether context `a` has as good a claim to an engine as `b`, or a better one.
+    pub(crate) fn precedes(&self, a: u32, b: u32) -> bool {
+        let (Some(a), Some(b)) = (self.contexts.get(a), self.contexts.get(b)) else {
+            return false;
+        };
+        if a.priority != b.priority {
+            return self.levels.rank(a.priority) > self.levels.rank(b.priority);
+        }
+        if a.client == b.client {
+            return a.node.usage <= b.node.usage;
+        }
+        let usage = |client| Some(self.clients.get(client)?.accounts[a.priority].node.usage);
+        usage(a.client) <= usage(b.client)
+    }
+
+    /// Makes an entry for a context's next job, and charges what it is likely to use. Charging
+    /// ahead keeps one client from taking every free slot before its first bill arrives.
+    pub(crate) fn open(&mut self, id: u32) -> Option<Entry> {
+        let context = self.contexts.get(id)?;
+        let estimate = context.length.max(MIN_CHARGE).min(self.quantum);
+        let mut entry = Entry {
+            context: id,
+            priority: context.priority,
+            stop: Stop::No,
+            owed: self.levels[context.priority].owed,
+            paid: 0,
+            counted: 0,
+        };
+        self.update(id, context.ready, context.entries.saturating_add(1));
+        self.advance(id);
+        self.charge(&mut entry, estimate);
+        Some(entry)
+    }
+
+    /// Makes `total` the whole charge for `entry`, by a further charge or a refund.
+    pub(crate) fn charge(&mut self, entry: &mut Entry, total: u64) -> Option<()> {
+        let paid = core::mem::replace(&mut entry.paid, total);
+        let correct = |node: &mut Node| {
+            node.usage = node.usage.saturating_add(total).saturating_sub(paid);
+        };
+        let context = self.contexts.get_mut(entry.context)?;
+        correct(&mut context.node);
+
+        let (client, priority) = (context.client, context.priority);
+        let account = &mut self.clients.get_mut(client)?.accounts[priority];
+        if account.waiting.is_empty() {
+            correct(&mut account.node);
+        } else {
+            let queue = &mut self.levels[priority].clients;
+            let accounts = &mut Accounts(&mut self.clients, priority);
+            queue.remove(accounts, client);
+            correct(accounts.node(client)?);
+            queue.insert(accounts, client);
+        }
+        Some(())
+    }
+
+    /// Notes that `entry` has used `time` in all. That is `uncontested` if nobody with a better
+    /// claim was kept in the slot behind it, or waiting for it to stop.
+    pub(crate) fn settle(&mut self, entry: &mut Entry, time: u64, uncontested: bool) {
+        self.charge(entry, time);
+        let fresh = time.saturating_sub(entry.counted);
+        entry.counted = entry.counted.max(time);
+        self.levels
+            .spend(entry.priority, fresh, entry.owed, self.quantum);
+        if let Some(context) = self.contexts.get_mut(entry.context) {
+            context.length = context.length.max(context.progress.saturating_add(time));
+        }
+        if uncontested {
+            self.advance(entry.context);
+        }
+    }
+
+    /// Raises the floors to the usage of a context that is rightly being served.
+    fn advance(&mut self, id: u32) -> Option<()> {
+        let context = self.contexts.get(id)?;
+        let (priority, usage) = (context.priority, context.node.usage);
+        let account = &mut self.clients.get_mut(context.client)?.accounts[priority];
+        account.waiting.advance(&mut self.contexts, usage);
+        let usage = account.node.usage;
+        let accounts = &mut Accounts(&mut self.clients, priority);
+        self.levels[priority].clients.advance(accounts, usage);
+        Some(())
+    }
+}

@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The decisions: what to stop, what to run, and when to look again.
+
+use core::ops::DerefMut;
+
+use crate::{
+    engine::{Engine, Entry},
+    levels::Rank,
+    Action, ClientRecord, ContextId, ContextRecord, Priority, Scheduler, Stops,
+};
+
+/// After a job this long, the round trip to start the next costs about 1 % of the engine.
+const LONG_JOB: u64 = 10_000_000;
+
+/// A runner may keep a guest from an idle engine for the quantum divided by this. Most jobs end
+/// sooner than they could be moved.
+const GRACE_DIVISOR: u64 = 16;
+
+impl<T: 'static, C, X> Scheduler<C, X>
+where
+    C: DerefMut<Target = [ClientRecord]>,
+    X: DerefMut<Target = [ContextRecord<T>]>,
+{
+    /// Says what to do next. Call it until it answers [`Action::Wait`].
+    pub fn poll(&mut self, now: u64) -> Action {
+        let idle = self.engines.get().iter().position(Engine::is_idle);
+        let mut top = self.ledger.levels.top();
+        if let Some(action) = idle.and_then(|idle| self.run(now, idle, self.ledger.head(top?)?)) {
+            return action;
+        }
+
+        let mut until = None;
+        for index in 0..self.engines.get().len() {
+            if let Some(due) = self.review(now, index, idle.is_some(), &mut top) {
+                until = Some(due.min(until.unwrap_or(due)));
+            }
+        }
+        if let Some(top) = top {
+            self.preempt(top);
+        }
+        // Filling comes before telling the caller of stops, so that the engine finds its next
+        // entry in place when it stops.
+        if let Some(action) = self.fill(now, top) {
+            return action;
+        }
+        for (engine, state) in self.engines.get_mut().iter_mut().enumerate() {
+            let (first, second) = state.take_stops();
+            if first || second {
+                return Action::Stop {
+                    engine,
+                    first,
+                    second,
+                };
+            }
+        }
+        Action::Wait { until }
+    }
+
+    fn run(&mut self, now: u64, engine: usize, context: u32) -> Option<Action> {
+        let state = self.engines.get_mut().get_mut(engine)?;
+        let follows = state.first.is_some_and(|first| first.context == context);
+        state.push(now, self.ledger.open(context)?);
+        Some(Action::Run {
+            engine,
+            context: ContextId(context),
+            follows,
+        })
+    }
+
+    fn rank(&self, entry: Entry) -> Rank {
+        self.ledger.levels.rank(entry.priority)
+    }
+
+    /// Whether a context may wait in the slot behind another's entry. It could not be fetched back
+    /// from there for an engine that falls idle, unless stops are prompt.
+    fn takes_guests(&self) -> bool {
+        self.stops == Stops::Prompt || self.engines.get().len() == 1
+    }
+
+    /// Whether more contexts of at least `rank` are waiting than engines are being cleared. A slow
+    /// stop promises nothing, so then every engine that should yield does, and the first one wins.
+    fn is_short_of_engines(&self, rank: Rank) -> bool {
+        let clearing = |engine: &&Engine| self.stops == Stops::Prompt && engine.is_clearing();
+        let promised = self.engines.get().iter().filter(clearing).count();
+        self.ledger.levels.waiting_from(rank) as usize > promised
+    }
+
+    /// Decides which of one engine's entries must go, and returns when to look at it again.
+    fn review(
+        &mut self,
+        now: u64,
+        index: usize,
+        any_idle: bool,
+        top: &mut Option<Priority>,
+    ) -> Option<u64> {
+        let mut engine = *self.engines.get().get(index)?;
+        engine.first?;
+        let guest = engine.guest();
+        if top.is_none() && guest.is_none() {
+            return None;
+        }
+
+        let quantum = self.ledger.quantum;
+        if now >= engine.renewed.saturating_add(quantum) {
+            self.end_quantum(now, &mut engine);
+            *top = self.ledger.levels.top();
+        }
+        let mut due = engine.renewed.saturating_add(quantum);
+        if let (Some(runner), Some(guest)) = (engine.runner(), guest) {
+            if any_idle {
+                due = due.min(engine.started.saturating_add(quantum / GRACE_DIVISOR));
+            }
+            if now >= due || self.rank(guest) > self.rank(runner) {
+                // The guest starts here, and the runner moves if an engine is idle.
+                engine.stop_runner();
+            } else if self.rank(guest) < self.rank(runner) && self.has_follower(runner) {
+                engine.stop_second();
+            }
+        }
+        if let (Stops::Slow, Some(second), Some(top)) = (self.stops, engine.second, *top) {
+            // Once it has started it may be too late.
+            if self.rank(second) < self.ledger.levels.rank(top) {
+                engine.stop_second();
+            }
+        }
+        *self.engines.get_mut().get_mut(index)? = engine;
+        engine.runner().map(|_| due)
+    }
+
+    /// Charges the runner for its quantum, and then stops it or grants it another.
+    fn end_quantum(&mut self, now: u64, engine: &mut Engine) -> Option<()> {
+        let mut runner = engine.runner()?;
+        let guest = engine.guest();
+        let elapsed = now.saturating_sub(engine.started);
+        self.ledger.settle(&mut runner, elapsed, guest.is_none());
+
+        let yields = if let Some(guest) = guest {
+            // Even a guest of lower rank is let out, as it could be held here for ever.
+            if self.rank(guest) < self.rank(runner) {
+                engine.stop_second();
+            }
+            true
+        } else {
+            let rival = self.ledger.levels.top();
+            let rival = rival.and_then(|top| self.ledger.head(top));
+            rival.is_some_and(|rival| self.outclaims(rival, runner, engine.second))
+                && self.is_short_of_engines(self.rank(runner))
+        };
+        if !yields {
+            let ahead = elapsed.saturating_add(self.ledger.quantum);
+            self.ledger.charge(&mut runner, ahead);
+            engine.renewed = now;
+        }
+        engine.first = Some(runner);
+        if yields {
+            engine.stop_runner();
+        }
+        Some(())
+    }
+
+    /// Whether `rival` precedes `runner`, leaving aside what its follower has paid ahead.
+    fn outclaims(&mut self, rival: u32, runner: Entry, follower: Option<Entry>) -> bool {
+        let Some(mut follower) = follower else {
+            return self.ledger.precedes(rival, runner.context);
+        };
+        let paid = follower.paid;
+        self.ledger.charge(&mut follower, 0);
+        let precedes = self.ledger.precedes(rival, runner.context);
+        self.ledger.charge(&mut follower, paid);
+        precedes
+    }
+
+    /// Clears the engines of lowest rank, one for each waiting context that outranks them.
+    fn preempt(&mut self, top: Priority) -> Option<()> {
+        let urgent = self.ledger.levels.rank(top);
+        loop {
+            let engines = self.engines.get().iter().enumerate();
+            let holders = engines.filter_map(|(index, engine)| {
+                let next = engine.second.filter(|second| !second.is_stopping());
+                let holder = engine.runner().or(next)?;
+                // With a slot free, the urgent job starts without a round trip.
+                Some((self.rank(holder), engine.second.is_some(), index))
+            });
+            let (rank, _, index) = holders.min()?;
+            if rank >= urgent || !self.is_short_of_engines(rank.next()) {
+                return Some(());
+            }
+            let engine = self.engines.get_mut().get_mut(index)?;
+            engine.entries_mut().for_each(Entry::want_stop);
+        }
+    }
+
+    /// Fills one free second slot, if anything belongs there.
+    fn fill(&mut self, now: u64, top: Option<Priority>) -> Option<Action> {
+        let waiter = top.and_then(|top| Some((top, self.ledger.head(top)?)));
+        if let Some((_, waiter)) = waiter.filter(|_| self.takes_guests()) {
+            let is_open = |engine: &Engine| engine.second.is_none() && engine.is_clearing();
+            if let Some(index) = self.engines.get().iter().position(is_open) {
+                return self.run(now, index, waiter);
+            }
+        }
+        let mut engines = self.engines.get().iter().enumerate();
+        let (index, context) = engines.find_map(|(index, engine)| {
+            let runner = engine.runner().filter(|_| engine.second.is_none())?;
+            Some((index, self.successor(runner, waiter)?))
+        })?;
+        self.run(now, index, context)
+    }
+
+    /// The context to queue behind `runner`: its own, the one that is waiting, or none.
+    fn successor(&self, runner: Entry, waiter: Option<(Priority, u32)>) -> Option<u32> {
+        let context = self.ledger.contexts.get(runner.context)?;
+        let levels = &self.ledger.levels;
+        if let Some((priority, waiter)) = waiter {
+            let rank = levels.rank(priority);
+            let is_placeable = || self.takes_guests() && self.is_short_of_engines(rank);
+            if self.ledger.precedes(waiter, runner.context) {
+                return is_placeable().then_some(waiter);
+            }
+            if context.ready < 2 {
+                let ends_soon = context.length < self.ledger.quantum;
+                return (ends_soon && is_placeable()).then_some(waiter);
+            }
+        }
+        // Behind a long job the slot is worth more to an urgent one that may yet come.
+        let is_reserved = self.stops == Stops::Prompt
+            && context.length >= LONG_JOB
+            && levels.any_above(runner.priority);
+        (context.ready >= 2 && !is_reserved).then_some(runner.context)
+    }
+
+    fn has_follower(&self, runner: Entry) -> bool {
+        let context = self.ledger.contexts.get(runner.context);
+        context.is_some_and(|context| context.ready >= 2)
+    }
+}

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A queue that serves whoever has used least engine time.
+//!
+//! It is a pairing heap, linked by index through its members' own records, so it needs no storage
+//! and no recursion. Adding a member takes constant time, and removing one logarithmic time,
+//! amortised.
+
+/// The index of no record. No table is this long, so looking it up finds nothing.
+pub(crate) const NIL: u32 = u32::MAX;
+
+/// What a queue keeps in each member.
+#[derive(Clone, Copy)]
+pub(crate) struct Node {
+    /// Engine time used, on the queue's own scale. Zero until the member first joins. It must not
+    /// change while the member is queued.
+    pub(crate) usage: u64,
+    child: u32,
+    next: u32,
+    /// The sibling before this one, or the parent of a first child.
+    prev: u32,
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self {
+            usage: 0,
+            child: NIL,
+            next: NIL,
+            prev: NIL,
+        }
+    }
+}
+
+/// The records that a queue is linked through.
+pub(crate) trait Nodes {
+    fn node(&mut self, id: u32) -> Option<&mut Node>;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Queue {
+    root: u32,
+    /// The usage that service has reached. It only grows, and members join near it, so that
+    /// nobody saves up time by staying away.
+    floor: u64,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        Self {
+            root: NIL,
+            floor: 0,
+        }
+    }
+}
+
+impl Queue {
+    /// The member with the least usage, or [`NIL`].
+    pub(crate) fn head(&self) -> u32 {
+        self.root
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.root == NIL
+    }
+
+    pub(crate) fn floor(&self) -> u64 {
+        self.floor
+    }
+
+    /// Notes that service has reached `usage`, unless a member with less is still waiting.
+    pub(crate) fn advance(&mut self, nodes: &mut (impl Nodes + ?Sized), usage: u64) {
+        let least = nodes.node(self.root).map_or(usage, |head| head.usage);
+        self.floor = self.floor.max(usage.min(least));
+    }
+
+    /// Adds a member that has been away. It keeps all of a debt, and up to a quantum of credit.
+    ///
+    /// A newcomer starts in debt, or a stream of newcomers would hold the floor still for ever.
+    pub(crate) fn join(&mut self, nodes: &mut (impl Nodes + ?Sized), id: u32, quantum: u64) {
+        if let Some(node) = nodes.node(id) {
+            node.usage = match node.usage {
+                0 => self.floor.saturating_add(quantum / 4),
+                usage => usage.max(self.floor.saturating_sub(quantum)),
+            };
+        }
+        self.insert(nodes, id);
+    }
+
+    /// Adds a member with the usage that it has.
+    pub(crate) fn insert(&mut self, nodes: &mut (impl Nodes + ?Sized), id: u32) {
+        self.root = meld(nodes, self.root, id);
+    }
+
+    /// Takes out a member, which must be in this queue.
+    pub(crate) fn remove(&mut self, nodes: &mut (impl Nodes + ?Sized), id: u32) {
+        let Some(node) = nodes.node(id) else { return };
+        let Node {
+            child, next, prev, ..
+        } = *node;
+        node.child = NIL;
+        let orphans = meld_siblings(nodes, child);
+        if id == self.root {
+            self.root = orphans;
+            return;
+        }
+        match nodes.node(prev) {
+            Some(parent) if parent.child == id => parent.child = next,
+            Some(sibling) => sibling.next = next,
+            None => {}
+        }
+        if let Some(sibling) = nodes.node(next) {
+            sibling.prev = prev;
+        }
+        self.root = meld(nodes, self.root, orphans);
+    }
+}
+
+/// Makes one heap of two, and returns its root. The sibling links of a root mean nothing.
+#[inline]
+fn meld(nodes: &mut (impl Nodes + ?Sized), a: u32, b: u32) -> u32 {
+    let Some(&mut node_a) = nodes.node(a) else {
+        return b;
+    };
+    let Some(&mut node_b) = nodes.node(b) else {
+        return a;
+    };
+    let (parent, child, sibling) = if node_b.usage < node_a.usage {
+        (b, a, node_b.child)
+    } else {
+        (a, b, node_a.child)
+    };
+    if let Some(node) = nodes.node(parent) {
+        node.child = child;
+    }
+    if let Some(node) = nodes.node(child) {
+        node.prev = parent;
+        node.next = sibling;
+    }
+    if let Some(node) = nodes.node(sibling) {
+        node.prev = child;
+    }
+    parent
+}
+
+/// Makes one heap of a list of siblings: in pairs from the front, then the pairs from the back.
+#[inline]
+fn meld_siblings(nodes: &mut (impl Nodes + ?Sized), mut first: u32) -> u32 {
+    let mut pairs = NIL;
+    while let Some(&mut Node { next: second, .. }) = nodes.node(first) {
+        let rest = nodes.node(second).map_or(NIL, |node| node.next);
+        let pair = meld(nodes, first, second);
+        if let Some(node) = nodes.node(pair) {
+            node.next = pairs;
+        }
+        pairs = pair;
+        first = rest;
+    }
+    let mut root = NIL;
+    while let Some(&mut Node { next, .. }) = nodes.node(pairs) {
+        root = meld(nodes, pairs, root);
+        pairs = next;
+    }
+    root
+}
