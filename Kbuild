@@ -1,0 +1,136 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# Builds vnpu.ko out of tree, from several Rust crates, their C shims, and one hard-float object.
+
+obj-m := vnpu.o
+
+# Where the crates find generated source.
+export MODULE_OBJ := $(abspath $(obj))
+
+# ---- Crates ----
+
+# $(call crate,NAME,ROOT FILE WITHOUT .rs,CRATES THAT IT USES)
+define crate
+ifneq ($(wildcard $(src)/$2.rs),)
+crate-$1 := $(obj)/$2.o
+vnpu-y += $2.o
+RUSTFLAGS_$2.o += --crate-name $1 --emit=metadata=$(obj)/rust/lib$1.rmeta -L $(obj)/rust \
+	$(foreach used,$3,$(if $(crate-$(used)),--extern $(patsubst vnpu_zerocopy,zerocopy,$(used))=$(obj)/rust/lib$(used).rmeta))
+$(obj)/$2.o: $(foreach used,$3,$(crate-$(used)))
+endif
+endef
+
+$(eval $(call crate,vnpu_zerocopy,rust/zerocopy,))
+$(eval $(call crate,vnpu_uapi,$(if $(wildcard $(src)/uapi/vnpu_accel.h),rust/uapi,none),vnpu_zerocopy))
+$(eval $(call crate,vnpu_hw,rust/hw/lib,vnpu_zerocopy))
+$(eval $(call crate,vnpu_sched,rust/sched/lib,vnpu_zerocopy))
+$(eval $(call crate,vnpu_model,rust/model/lib,vnpu_zerocopy vnpu_hw vnpu_sched))
+$(eval $(call crate,accel,rust/accel/lib,vnpu_zerocopy))
+$(eval $(call crate,soft,rust/soft/lib,accel vnpu_hw vnpu_model))
+$(eval $(call crate,vnpu,drivers/accel/vnpu/vnpu,vnpu_zerocopy vnpu_uapi vnpu_hw vnpu_sched accel soft))
+
+# ---- Shims and bindings ----
+
+shims := $(sort $(patsubst $(src)/%,%,$(wildcard $(src)/rust/*/shims/*.c)))
+vnpu-y += $(shims:.c=.o)
+
+# Only Rust calls a shim, and bindgen takes its prototype from its definition.
+$(foreach shim,$(shims:.c=.o),$(eval CFLAGS_REMOVE_$(shim) := -Wmissing-prototypes -Wmissing-declarations))
+
+# libclang does not know all of GCC's options, so pass only those that shape the types.
+bindgen_c_flags = $(filter -I% -D% -include %.h -nostdinc -std=% -fms-% -fshort-wchar -funsigned-char,$(c_flags)) \
+	--target=x86_64-linux-gnu -w -fno-builtin -D__BINDGEN__ -DMODULE -Wp,-MMD,$(depfile)
+
+quiet_cmd_bindgen = BINDGEN $@
+      cmd_bindgen = mkdir -p $(dir $@); \
+	$(BINDGEN) $< --rust-target 1.85 --use-core --ctypes-prefix kernel::ffi --no-layout-tests \
+		--no-doc-comments --no-recursive-allowlist $(bindgen_flags) -o $@ \
+		-- $(bindgen_c_flags) $(bindgen_includes); \
+	sed -Ei $(bindgen_edits) $@
+
+accel_bindings := $(obj)/rust/accel/bindings_generated.rs
+$(accel_bindings): private bindgen_flags = --no-derive-debug --no-derive-copy \
+	$(shell sed -En "s/^(--[a-z-]+) +(.*)/\1 '\2'/p" $(src)/rust/accel/bindgen_parameters)
+$(accel_bindings): private bindgen_includes = $(addprefix -include $(src)/,$(filter rust/accel/%,$(shims)))
+$(accel_bindings): private bindgen_edits = \
+	-e 's/pub fn accel_shim_(\w+)/$(pound)[link_name = "accel_shim_\1"] pub fn \1/g' \
+	-e 's/pub const ACCEL_CONST_/pub const /g'
+$(accel_bindings): $(src)/rust/accel/bindings.h FORCE
+	$(call if_changed_dep,bindgen)
+$(crate-accel): $(accel_bindings)
+
+uapi_bindings := $(obj)/rust/uapi_generated.rs
+$(uapi_bindings): private bindgen_flags = --allowlist-file '.*/vnpu_accel\.h' --no-prepend-enum-name
+$(uapi_bindings): private bindgen_includes = -I$(srctree)/include/uapi/drm
+$(uapi_bindings): private bindgen_edits = -e '/^$(pound)\[derive\(/d' \
+	-e 's/^pub struct /$(pound)[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)] &/'
+$(uapi_bindings): $(src)/uapi/vnpu_accel.h FORCE
+	$(call if_changed_dep,bindgen)
+$(crate-vnpu_uapi): $(uapi_bindings)
+
+targets += rust/accel/bindings_generated.rs rust/uapi_generated.rs
+
+# ---- The hard-float object ----
+#
+# The kernel's Rust target has no floating point, so rust/math is compiled for the ordinary x86-64
+# target, with the kernel's code model and mitigations, and entered through a C function. What it
+# uses of core, zerocopy and rust/hw must inline: those are compiled to metadata only. So the object
+# can name nothing but the kernel's memory functions and thunks, and a path that could panic shows
+# up as one more undefined symbol, which fails the build.
+
+ifneq ($(wildcard $(src)/rust/math/lib.rs),)
+vnpu-y += rust/math/hard_float.o
+endif
+hard := $(obj)/rust/math
+
+hard_features := +avx2,+fma
+ifdef CONFIG_MITIGATION_RETPOLINE
+hard_features := $(hard_features),+retpoline-external-thunk,+retpoline-indirect-branches,+retpoline-indirect-calls
+endif
+ifdef CONFIG_MITIGATION_SLS
+hard_features := $(hard_features),+harden-sls-ijmp,+harden-sls-ret
+endif
+
+# rustc warns of each mitigation that it knows only as an LLVM feature, and no lint controls that.
+# The lints run when cargo builds the same source.
+hard_flags = --edition 2021 --target x86_64-unknown-linux-gnu --crate-type rlib --cfg MODULE \
+	--cap-lints allow -Zbinary_dep_depinfo=y --emit=dep-info=$(depfile) --out-dir $(hard) \
+	-L $(hard) -L $(objtree)/rust -Zcross-crate-inline-threshold=always \
+	-Copt-level=3 -Cpanic=abort -Coverflow-checks=n -Cdebug-assertions=n -Ccodegen-units=1 \
+	-Ctarget-feature=$(hard_features) -Cforce-frame-pointers=y -Cforce-unwind-tables=n \
+	-Zllvm_module_flag=override-stack-alignment:u32:8:override -Zplt=y \
+	$(filter -Ccode-model=% -Crelocation-model=% -Cno-redzone=% -Cdebuginfo=% -Zdwarf-version=% \
+		-Csymbol-mangling-version=% -Zfunction-sections=% -Zfunction-return=% -Zcf-protection=% \
+		-Zno-jump-tables -Cjump-tables=% -Zpatchable-function-entry=% -Zindirect-branch-cs-prefix \
+		-Zllvm_module_flag=indirect_branch_cs_prefix%,$(KBUILD_RUSTFLAGS))
+
+quiet_cmd_hard_metadata = RUSTC   $@
+      cmd_hard_metadata = mkdir -p $(hard); CARGO_PKG_VERSION=0.8 $(RUSTC) $(hard_flags) $(hard_crate) \
+	-Zalways-encode-mir --emit=metadata=$@ $<
+
+$(hard)/libzerocopy.rmeta: private hard_crate = --crate-name zerocopy --cfg no_fp_fmt_parse \
+	--cfg 'feature="derive"' --extern zerocopy_derive
+$(hard)/libzerocopy.rmeta: $(srctree)/rust/zerocopy/src/lib.rs FORCE
+	+$(call if_changed_dep,hard_metadata)
+
+hard_uses_zerocopy = -Zcrate-attr=no_std --extern zerocopy=$(hard)/libzerocopy.rmeta
+
+$(hard)/libvnpu_hw.rmeta: private hard_crate = --crate-name vnpu_hw $(hard_uses_zerocopy)
+$(hard)/libvnpu_hw.rmeta: $(src)/rust/hw/lib.rs $(hard)/libzerocopy.rmeta FORCE
+	+$(call if_changed_dep,hard_metadata)
+
+hard_allowed := mem(cpy|move|set|cmp)|bcmp|__x86_return_thunk|__x86_indirect_thunk_r11
+
+quiet_cmd_hard_object = RUSTC [M] $@
+      cmd_hard_object = $(RUSTC) $(filter-out -Zcross-crate-inline-threshold=%,$(hard_flags)) \
+	--crate-name vnpu_math $(hard_uses_zerocopy) --extern vnpu_hw=$(hard)/libvnpu_hw.rmeta \
+	--emit=obj=$@ $<; \
+	if $(NM) --undefined-only --demangle $@ | grep -Ev ' ($(hard_allowed))$$' >&2; then \
+		echo >&2 "$<: may panic, or calls what does not inline: see the symbols above"; \
+		exit 1; \
+	fi $(cmd_objtool)
+
+$(hard)/hard_float.o: $(src)/rust/math/lib.rs $(hard)/libvnpu_hw.rmeta FORCE
+	+$(call if_changed_dep,hard_object)
+
+targets += rust/math/libzerocopy.rmeta rust/math/libvnpu_hw.rmeta

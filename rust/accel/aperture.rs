@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The CPU's window on a device's local memory, as page frames for user mappings.
+
+use crate::bindings;
+use core::ptr::NonNull;
+use kernel::{
+    page::{PAGE_SHIFT, PAGE_SIZE},
+    prelude::*,
+};
+
+enum Backing {
+    /// A BAR, from this page frame on.
+    Io(usize),
+    /// An allocation from `vzalloc()`.
+    Ram(NonNull<u8>),
+}
+
+/// Device-local memory that the CPU can map.
+///
+/// # Invariants
+///
+/// `backing` has `len` bytes, a whole number of pages.
+pub struct Aperture {
+    backing: Backing,
+    len: usize,
+}
+
+// SAFETY: The memory belongs to no thread.
+unsafe impl Send for Aperture {}
+// SAFETY: No method touches the memory.
+unsafe impl Sync for Aperture {}
+
+impl Aperture {
+    /// The `len` bytes of I/O memory at the page-aligned physical address `start`.
+    ///
+    /// # Safety
+    ///
+    /// The range must be a device's memory, with no effect on the kernel when it is written.
+    pub unsafe fn from_io(start: usize, len: usize) -> Self {
+        Self {
+            backing: Backing::Io(start >> PAGE_SHIFT),
+            len: len - len % PAGE_SIZE,
+        }
+    }
+
+    /// Zeroed system memory that stands in for the local memory of a software device.
+    pub fn from_ram(len: usize) -> Result<Self> {
+        if len == 0 || len % PAGE_SIZE != 0 {
+            return Err(EINVAL);
+        }
+        // SAFETY: The shim takes any size but zero.
+        let start = NonNull::new(unsafe { bindings::vzalloc_or_fail(len) }).ok_or(ENOMEM)?;
+        Ok(Self {
+            backing: Backing::Ram(start.cast()),
+            len,
+        })
+    }
+
+    /// The length in bytes.
+    #[expect(clippy::len_without_is_empty, reason = "no memory means no aperture")]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether this is I/O memory, which is mapped write-combined and is out of reach while the
+    /// device sleeps.
+    pub fn is_io(&self) -> bool {
+        matches!(self.backing, Backing::Io(_))
+    }
+
+    /// The kernel address of an aperture made by [`Aperture::from_ram`].
+    pub fn ram(&self) -> Option<NonNull<u8>> {
+        match self.backing {
+            Backing::Io(_) => None,
+            Backing::Ram(start) => Some(start),
+        }
+    }
+
+    /// The page frame that holds byte `offset`. It may stay mapped only as long as `self` lives.
+    pub fn pfn(&self, offset: usize) -> Option<usize> {
+        (offset < self.len).then(|| match self.backing {
+            Backing::Io(first) => first + (offset >> PAGE_SHIFT),
+            // SAFETY: `offset` is inside the allocation.
+            Backing::Ram(start) => unsafe {
+                bindings::vmalloc_to_pfn(start.as_ptr().add(offset).cast())
+            },
+        })
+    }
+}
+
+impl Drop for Aperture {
+    fn drop(&mut self) {
+        if let Some(start) = self.ram() {
+            // SAFETY: It came from `vzalloc()`.
+            unsafe { bindings::vfree(start.as_ptr().cast()) };
+        }
+    }
+}

@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers for what an accel driver needs and the `kernel` crate lacks.
+//!
+//! Nothing here knows of a particular device, so the crate can be lifted into another driver.
+
+pub mod aperture;
+pub mod bindings;
+pub mod dma;
+pub mod irq;
+pub mod pci;
+pub mod pm;
+
+use kernel::device::{Device, DeviceContext};
+
+/// The C pointer behind `dev`, which the `kernel` crate keeps to itself.
+pub fn raw_device<Ctx: DeviceContext>(dev: &Device<Ctx>) -> *mut bindings::device {
+    // `Device` is a transparent wrapper of an `Opaque<bindings::device>`.
+    core::ptr::from_ref(dev).cast_mut().cast()
+}

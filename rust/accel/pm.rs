@@ -1,0 +1,360 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Power management: a driver's suspend and resume hooks, and references that keep it awake.
+//!
+//! A driver registers through [`WithPower`], makes a [`Runtime`] in its probe, and hands its hooks
+//! to [`Runtime::enable`]. The device is awake before that, and again from the moment that the
+//! [`Enabled`] is dropped, which belongs in the driver's `unbind`.
+
+use crate::{bindings, raw_device};
+use core::ptr;
+use kernel::{
+    device::{Bound, Device},
+    driver::{DriverLayout, RegistrationOps},
+    error::{from_result, to_result},
+    prelude::*,
+    sync::{
+        aref::ARef,
+        atomic::{Acquire, Atomic, Full, Relaxed, Release},
+        Arc, SpinLockIrq,
+    },
+    types::Opaque,
+};
+
+/// A driver's hooks. None of them may call [`Runtime::get`].
+pub trait Operations: Send + Sync + 'static {
+    /// No [`Awake`] has existed for the autosuspend delay, and the device is about to lose power.
+    /// `EBUSY` keeps it on.
+    fn runtime_suspend(&self) -> Result;
+
+    /// The device has power again after [`Operations::runtime_suspend`].
+    fn runtime_resume(&self) -> Result;
+
+    /// The system is going to sleep. The device is awake, and may be in use.
+    fn suspend(&self) -> Result;
+
+    /// The device has power again after [`Operations::suspend`].
+    fn resume(&self) -> Result;
+}
+
+#[derive(Default)]
+struct State {
+    operations: Option<Arc<dyn Operations>>,
+    unbound: bool,
+}
+
+/// Set in [`Runtime::holders`] once the driver is unbound.
+const UNBOUND: u64 = 1 << 63;
+
+/// The runtime PM of one device, for one binding of its driver.
+///
+/// All [`Awake`]s together hold one usage count of the PM core. That makes the usual get and put
+/// one atomic operation, and lets the unbind return the count on behalf of those that remain.
+#[pin_data]
+pub struct Runtime {
+    dev: ARef<Device>,
+    /// The number of [`Awake`]s. It leaves and reaches zero only under `state`.
+    holders: Atomic<u64>,
+    #[pin]
+    state: SpinLockIrq<State>,
+}
+
+impl Runtime {
+    /// Starts managing `dev`, which is powered on, and returns the reference that keeps it so.
+    pub fn new(dev: &Device<Bound>) -> Result<Awake> {
+        let this = Arc::pin_init(
+            pin_init!(Self {
+                dev: dev.into(),
+                holders: Atomic::new(1),
+                state <- kernel::new_spinlock_irq!(State::default(), "pm::Runtime::state"),
+            }),
+            GFP_KERNEL,
+        )?;
+        // SAFETY: Any size and release function will do.
+        let slot = unsafe { bindings::devres_alloc(Some(release), size_of::<Arc<Self>>()) };
+        if slot.is_null() {
+            return Err(ENOMEM);
+        }
+        // SAFETY: `slot` is fresh and has room for the `Arc`, which `release` expects in it.
+        unsafe {
+            slot.cast::<Arc<Self>>().write(this.clone());
+            bindings::devres_add(this.raw(), slot);
+            bindings::pm_runtime_get_noresume(this.raw());
+        }
+        Ok(Awake(this))
+    }
+
+    fn raw(&self) -> *mut bindings::device {
+        raw_device(&self.dev)
+    }
+
+    /// Resumes the device if need be, and keeps it awake. Fails with `ENODEV` after an unbind.
+    #[inline]
+    pub fn get(self: &Arc<Self>) -> Result<Awake> {
+        match self.share() {
+            Some(awake) => Ok(awake),
+            None => self.resume_and_get(),
+        }
+    }
+
+    fn resume_and_get(self: &Arc<Self>) -> Result<Awake> {
+        if self.holders.load(Relaxed) & UNBOUND != 0 {
+            return Err(ENODEV);
+        }
+        // SAFETY: `self.dev` keeps the device valid.
+        let resumed = to_result(unsafe { bindings::pm_runtime_resume_and_get(self.raw()) });
+        match resumed {
+            Ok(()) => self.adopt().ok_or(ENODEV),
+            // `EACCES` says that runtime PM is disabled, as it is from the start of an unbind.
+            Err(error) if error == EACCES => Err(ENODEV),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Keeps the device awake if it is. This never sleeps.
+    pub fn get_if_active(self: &Arc<Self>) -> Option<Awake> {
+        self.share().or_else(|| {
+            // SAFETY: `self.dev` keeps the device valid.
+            let active = unsafe { bindings::pm_runtime_get_if_active(self.raw()) } > 0;
+            active.then(|| self.adopt()).flatten()
+        })
+    }
+
+    /// Joins the holders if there are any.
+    #[inline]
+    fn share(self: &Arc<Self>) -> Option<Awake> {
+        let mut holders = self.holders.load(Relaxed);
+        while holders != 0 && holders & UNBOUND == 0 {
+            match self.holders.cmpxchg(holders, holders + 1, Acquire) {
+                Ok(_) => return Some(Awake(self.clone())),
+                Err(now) => holders = now,
+            }
+        }
+        None
+    }
+
+    /// Turns a usage count that the caller took into a holder.
+    fn adopt(self: &Arc<Self>) -> Option<Awake> {
+        let state = self.state.lock();
+        if state.unbound || self.holders.fetch_add(1u64, Full) != 0 {
+            // SAFETY: `self.dev` keeps the device valid, and the count is the caller's.
+            unsafe { bindings::pm_runtime_put_noidle(self.raw()) };
+        }
+        (!state.unbound).then(|| Awake(self.clone()))
+    }
+
+    #[inline]
+    fn put(&self) {
+        let mut holders = self.holders.load(Relaxed);
+        while holders != 1 {
+            match self.holders.cmpxchg(holders, holders - 1, Release) {
+                Ok(_) => return,
+                Err(now) => holders = now,
+            }
+        }
+        let _state = self.state.lock();
+        if self.holders.fetch_sub(1u64, Full) == 1 {
+            // SAFETY: `self.dev` keeps the device valid, and the count was the holders'.
+            unsafe { bindings::pm_runtime_put_autosuspend(self.raw()) };
+        }
+    }
+
+    /// Lets the device sleep whenever it has been idle for `delay_ms`, and calls `operations`
+    /// around every sleep, until the result is dropped.
+    pub fn enable(
+        self: &Arc<Self>,
+        operations: Arc<dyn Operations>,
+        delay_ms: u16,
+    ) -> Result<Enabled> {
+        let _awake = self.share().ok_or(EINVAL)?;
+        {
+            let mut state = self.state.lock();
+            if state.operations.is_some() {
+                return Err(EBUSY);
+            }
+            state.operations = Some(operations);
+        }
+        let dev = self.raw();
+        // SAFETY: `self.dev` keeps the device valid, and the PM core locks for itself.
+        unsafe {
+            bindings::dev_pm_forbid_direct_complete(dev);
+            bindings::pm_runtime_set_autosuspend_delay(dev, delay_ms.into());
+            bindings::pm_runtime_use_autosuspend(dev);
+            if bindings::dev_is_pci(dev) {
+                // The PCI core has enabled runtime PM, forbidden it, and taken a count for probe.
+                bindings::pm_runtime_allow(dev);
+                bindings::pm_runtime_put_noidle(dev);
+            } else {
+                bindings::pm_runtime_set_active(dev);
+                bindings::pm_runtime_enable(dev);
+            }
+        }
+        Ok(Enabled(self.clone()))
+    }
+}
+
+/// Ends the binding. Also the key by which the hooks find the [`Runtime`] among the resources.
+///
+/// # Safety
+///
+/// `slot` must be the resource that [`Runtime::new`] added, and is not used again.
+unsafe extern "C" fn release(dev: *mut bindings::device, slot: *mut c_void) {
+    // SAFETY: The caller gives up the `Arc` in the slot.
+    let this = unsafe { slot.cast::<Arc<Runtime>>().read() };
+    let mut state = this.state.lock();
+    state.unbound = true;
+    if this.holders.fetch_add(UNBOUND, Full) != 0 {
+        // SAFETY: `dev` is valid, and with `UNBOUND` set no holder returns this count again.
+        unsafe { bindings::pm_runtime_put_noidle(dev) };
+    }
+}
+
+/// Keeps a device awake. Dropping it never sleeps.
+pub struct Awake(Arc<Runtime>);
+
+impl Awake {
+    /// Where it came from.
+    pub fn runtime(&self) -> &Arc<Runtime> {
+        &self.0
+    }
+}
+
+impl Clone for Awake {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.0.holders.add(1u64, Relaxed);
+        Self(self.0.clone())
+    }
+}
+
+impl Drop for Awake {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.put();
+    }
+}
+
+/// A device that may sleep. Dropping this wakes it for good, and then drops its [`Operations`].
+pub struct Enabled(Arc<Runtime>);
+
+impl Drop for Enabled {
+    fn drop(&mut self) {
+        let awake = self.0.get();
+        let dev = self.0.raw();
+        // SAFETY: `self.0.dev` keeps the device valid. This undoes what `enable` did.
+        unsafe {
+            if bindings::dev_is_pci(dev) {
+                bindings::pm_runtime_get_noresume(dev);
+                bindings::pm_runtime_forbid(dev);
+            } else {
+                bindings::pm_runtime_disable(dev);
+            }
+            bindings::pm_runtime_dont_use_autosuspend(dev);
+        }
+        let operations = self.0.state.lock().operations.take();
+        drop(operations);
+        drop(awake);
+    }
+}
+
+/// Calls `hook` on the operations of `dev`, if it has any now.
+///
+/// # Safety
+///
+/// `dev` must be valid.
+unsafe fn call(dev: *mut bindings::device, hook: fn(&dyn Operations) -> Result) -> c_int {
+    let mut operations: Option<Arc<dyn Operations>> = None;
+
+    /// Runs under the lock of the resource list, so the slot cannot be released meanwhile.
+    unsafe extern "C" fn visit(_: *mut bindings::device, slot: *mut c_void, out: *mut c_void) {
+        // SAFETY: A resource released by `release` holds an `Arc<Runtime>`, and `out` is the
+        // variable above.
+        unsafe {
+            let runtime = &*slot.cast::<Arc<Runtime>>();
+            *out.cast::<Option<Arc<dyn Operations>>>() = runtime.state.lock().operations.clone();
+        }
+    }
+
+    let out = ptr::from_mut(&mut operations).cast();
+    // SAFETY: `dev` is valid, and `visit` gets what it expects.
+    unsafe {
+        bindings::devres_for_each_res(dev, Some(release), None, ptr::null_mut(), Some(visit), out)
+    };
+    from_result(|| {
+        operations
+            .map_or(Ok(()), |operations| hook(&*operations))
+            .map(|()| 0)
+    })
+}
+
+macro_rules! hook {
+    ($name:ident) => {
+        /// # Safety
+        ///
+        /// `dev` must be valid.
+        unsafe extern "C" fn $name(dev: *mut bindings::device) -> c_int {
+            // SAFETY: As the caller promises.
+            unsafe { call(dev, |operations| operations.$name()) }
+        }
+    };
+}
+
+hook!(runtime_suspend);
+hook!(runtime_resume);
+hook!(suspend);
+hook!(resume);
+
+/// # Safety
+///
+/// `dev` must be valid.
+unsafe extern "C" fn wake_and_suspend(dev: *mut bindings::device) -> c_int {
+    // SAFETY: As the caller promises. The PM core holds a usage count for the whole transition.
+    unsafe {
+        bindings::pm_runtime_resume(dev);
+        suspend(dev)
+    }
+}
+
+static HOOKS: bindings::dev_pm_ops = bindings::dev_pm_ops {
+    runtime_suspend: Some(runtime_suspend),
+    runtime_resume: Some(runtime_resume),
+    suspend: Some(wake_and_suspend),
+    freeze: Some(wake_and_suspend),
+    poweroff: Some(wake_and_suspend),
+    resume: Some(resume),
+    thaw: Some(resume),
+    restore: Some(resume),
+    ..pin_init::zeroed()
+};
+
+/// A bus adapter, such as `pci::Adapter<T>`, whose driver also has power management hooks.
+pub struct WithPower<A>(A);
+
+// SAFETY: The layout is that of `A`.
+unsafe impl<A: DriverLayout> DriverLayout for WithPower<A> {
+    type DriverType = A::DriverType;
+    type DriverData<'bound> = A::DriverData<'bound>;
+    const DEVICE_DRIVER_OFFSET: usize = A::DEVICE_DRIVER_OFFSET;
+}
+
+// SAFETY: Registers and unregisters exactly as `A` does.
+unsafe impl<A: RegistrationOps> RegistrationOps for WithPower<A> {
+    unsafe fn register(
+        driver: &Opaque<Self::DriverType>,
+        name: &'static CStr,
+        module: &'static ThisModule,
+    ) -> Result {
+        // SAFETY: `DriverLayout` promises a `device_driver` at this offset, which nobody else sees
+        // before it is registered. The caller's promises pass on to `A`.
+        unsafe {
+            let base = driver.get().byte_add(Self::DEVICE_DRIVER_OFFSET);
+            (*base.cast::<bindings::device_driver>()).pm = &HOOKS;
+            A::register(driver, name, module)
+        }
+    }
+
+    unsafe fn unregister(driver: &Opaque<Self::DriverType>) {
+        // SAFETY: The caller's promises pass on to `A`.
+        unsafe { A::unregister(driver) }
+    }
+}

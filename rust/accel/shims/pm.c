@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Inline functions behind pm.rs. */
+
+#include <linux/device.h>
+#include <linux/pm_runtime.h>
+
+int accel_shim_pm_runtime_resume_and_get(struct device *dev)
+{
+	return pm_runtime_resume_and_get(dev);
+}
+
+int accel_shim_pm_runtime_resume(struct device *dev)
+{
+	return pm_runtime_resume(dev);
+}
+
+void accel_shim_pm_runtime_get_noresume(struct device *dev)
+{
+	pm_runtime_get_noresume(dev);
+}
+
+void accel_shim_pm_runtime_put_noidle(struct device *dev)
+{
+	pm_runtime_put_noidle(dev);
+}
+
+void accel_shim_pm_runtime_put_autosuspend(struct device *dev)
+{
+	pm_runtime_put_autosuspend(dev);
+}
+
+int accel_shim_pm_runtime_set_active(struct device *dev)
+{
+	return pm_runtime_set_active(dev);
+}
+
+void accel_shim_pm_runtime_disable(struct device *dev)
+{
+	pm_runtime_disable(dev);
+}
+
+void accel_shim_pm_runtime_use_autosuspend(struct device *dev)
+{
+	pm_runtime_use_autosuspend(dev);
+}
+
+void accel_shim_pm_runtime_dont_use_autosuspend(struct device *dev)
+{
+	pm_runtime_dont_use_autosuspend(dev);
+}
+
+void accel_shim_dev_pm_forbid_direct_complete(struct device *dev)
+{
+	dev_pm_set_driver_flags(dev, DPM_FLAG_NO_DIRECT_COMPLETE);
+}
+
+void *accel_shim_devres_alloc(dr_release_t release, size_t size)
+{
+	return devres_alloc(release, size, GFP_KERNEL);
+}
