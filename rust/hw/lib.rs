@@ -4,4 +4,9 @@
 
 #![cfg_attr(not(any(test, MODULE)), no_std)]
 
+pub mod address;
 pub mod command;
+pub mod pte;
+pub mod regs;
+pub mod settings;
+pub mod slot;

@@ -1,0 +1,285 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The chip's settings: what users type as module parameters or device options, and what the
+//! driver reads back from the registers.
+
+use crate::regs::{EngineIndex, EngineKind};
+use core::fmt;
+
+/// The most engines of one kind.
+pub const MAX_ENGINES_OF_A_KIND: u8 = 8;
+/// The most engines in all, with the paging engine.
+pub const MAX_ENGINES: usize = 2 * MAX_ENGINES_OF_A_KIND as usize + 1;
+/// The most local memory, in MiB.
+pub const MAX_LOCAL_MB: u32 = 65536;
+
+/// Defines a setting that is one of a few words. The first is the default.
+macro_rules! choice {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl $name {
+            /// Every value, in the order of their numbers.
+            pub const ALL: &'static [Self] = &[$(Self::$variant),*];
+
+            /// The word that users type.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                }
+            }
+
+            fn parse(word: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|value| value.name() == word)
+            }
+        }
+    };
+}
+
+choice! {
+    /// Where a running job can stop.
+    Preempt {
+        /// Between tiles, inside a command.
+        Tile = "tile",
+        /// Between commands.
+        Command = "command",
+        /// Only between jobs.
+        Packet = "packet",
+    }
+}
+
+choice! {
+    /// What an engine does while a page fault is served.
+    Fault {
+        /// It runs another context.
+        Switch = "switch",
+        /// It waits.
+        Stall = "stall",
+    }
+}
+
+choice! {
+    /// How device addresses are translated.
+    Mmu {
+        /// By page tables.
+        Device = "device",
+        /// By one base and limit, into local memory.
+        None = "none",
+    }
+}
+
+/// How one chip is built.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// The number of compute engines.
+    pub compute_engines: u8,
+    /// The number of copy engines.
+    pub copy_engines: u8,
+    /// The size of local memory in MiB.
+    pub local_mb: u32,
+    /// Where a running job can stop.
+    pub preempt: Preempt,
+    /// What an engine does while a page fault is served.
+    pub fault: Fault,
+    /// How device addresses are translated.
+    pub mmu: Mmu,
+    /// If not set, each engine has a write-back cache.
+    pub coherent: bool,
+}
+
+/// Why a setting was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// There is no such setting.
+    UnknownKey,
+    /// The setting takes only these values.
+    BadValue(&'static str),
+    /// A chip with no MMU reaches only local memory, and was given none.
+    NoMemory,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UnknownKey => {
+                f.write_str("no such setting; the chip has")?;
+                Settings::KEYS
+                    .iter()
+                    .try_for_each(|key| write!(f, " {key}"))
+            }
+            Self::BadValue(expected) => write!(f, "the value must be {expected}"),
+            Self::NoMemory => f.write_str("mmu=none needs local memory; set local_mb above 0"),
+        }
+    }
+}
+
+impl core::error::Error for Error {}
+
+impl Settings {
+    /// The names that [`Settings::set`] takes.
+    pub const KEYS: &'static [&'static str] = &[
+        "compute_engines",
+        "copy_engines",
+        "local_mb",
+        "preempt",
+        "fault",
+        "mmu",
+        "coherent",
+    ];
+
+    /// The defaults of the PCI device.
+    pub const PCI: Self = Self {
+        compute_engines: 1,
+        copy_engines: 1,
+        local_mb: 1024,
+        preempt: Preempt::Tile,
+        fault: Fault::Switch,
+        mmu: Mmu::Device,
+        coherent: true,
+    };
+
+    /// The defaults of the soft chip, whose local memory comes out of the kernel's.
+    pub const SOFT: Self = Self {
+        local_mb: 64,
+        ..Self::PCI
+    };
+
+    /// Changes one setting, from text. Call [`Settings::check`] after the last.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        let engines = || {
+            let count = value.parse().ok().filter(|&count| is_engine_count(count));
+            count.ok_or(Error::BadValue("1 to 8"))
+        };
+        match key {
+            "compute_engines" => self.compute_engines = engines()?,
+            "copy_engines" => self.copy_engines = engines()?,
+            "local_mb" => {
+                let size = value.parse().ok().filter(|&size| size <= MAX_LOCAL_MB);
+                self.local_mb = size.ok_or(Error::BadValue("0 to 65536"))?;
+            }
+            "preempt" => {
+                self.preempt =
+                    Preempt::parse(value).ok_or(Error::BadValue("tile, command or packet"))?;
+            }
+            "fault" => {
+                self.fault = Fault::parse(value).ok_or(Error::BadValue("switch or stall"))?
+            }
+            "mmu" => self.mmu = Mmu::parse(value).ok_or(Error::BadValue("device or none"))?,
+            "coherent" => {
+                self.coherent = match value {
+                    "1" => true,
+                    "0" => false,
+                    _ => return Err(Error::BadValue("1 or 0")),
+                };
+            }
+            _ => return Err(Error::UnknownKey),
+        }
+        Ok(())
+    }
+
+    /// Checks that such a chip can exist.
+    pub fn check(&self) -> Result<(), Error> {
+        if !is_engine_count(self.compute_engines) || !is_engine_count(self.copy_engines) {
+            Err(Error::BadValue("1 to 8 engines of a kind"))
+        } else if self.local_mb > MAX_LOCAL_MB {
+            Err(Error::BadValue("0 to 65536 MiB of local memory"))
+        } else if self.mmu == Mmu::None && self.local_mb == 0 {
+            Err(Error::NoMemory)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The number of engines, with the paging engine.
+    pub fn engines(&self) -> u8 {
+        self.paging_engine().0.saturating_add(1)
+    }
+
+    /// The paging engine, which comes last.
+    pub fn paging_engine(&self) -> EngineIndex {
+        EngineIndex(self.compute_engines.saturating_add(self.copy_engines))
+    }
+
+    /// The kind of `engine`, if the chip has it.
+    pub fn kind(&self, engine: EngineIndex) -> Option<EngineKind> {
+        if engine.0 < self.compute_engines {
+            Some(EngineKind::Compute)
+        } else if engine < self.paging_engine() {
+            Some(EngineKind::Copy)
+        } else {
+            (engine == self.paging_engine()).then_some(EngineKind::Paging)
+        }
+    }
+
+    /// The `FEATURES` register. It has four bits each, from bit 0 up, for the compute engines, the
+    /// copy engines, `preempt`, `fault`, `mmu` and `coherent`.
+    pub fn features(&self) -> u32 {
+        let fields = [
+            self.compute_engines,
+            self.copy_engines,
+            self.preempt as u8,
+            self.fault as u8,
+            self.mmu as u8,
+            u8::from(self.coherent),
+        ];
+        (fields.iter().rev()).fold(0, |raw, &field| (raw << 4) | u32::from(field & 0xf))
+    }
+
+    /// The settings of a chip with these registers, if they make sense.
+    pub fn from_registers(features: u32, local_mb: u32) -> Option<Self> {
+        let field = |index: u32| (features >> (4 * index)) as u8 & 0xf;
+        let settings = Self {
+            compute_engines: field(0),
+            copy_engines: field(1),
+            local_mb,
+            preempt: *Preempt::ALL.get(usize::from(field(2)))?,
+            fault: *Fault::ALL.get(usize::from(field(3)))?,
+            mmu: *Mmu::ALL.get(usize::from(field(4)))?,
+            coherent: field(5) != 0,
+        };
+        settings.check().ok().map(|()| settings)
+    }
+}
+
+fn is_engine_count(count: u8) -> bool {
+    (1..=MAX_ENGINES_OF_A_KIND).contains(&count)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::regs::GONE;
+
+    #[test]
+    fn every_setting_reaches_the_driver() {
+        let mut settings = Settings::PCI;
+        let values = ["8", "3", "7", "packet", "stall", "none", "0"];
+        for (key, value) in Settings::KEYS.iter().zip(values) {
+            let before = settings;
+            settings.set(key, value).unwrap();
+            assert_ne!(settings, before, "{key}");
+            let read = Settings::from_registers(settings.features(), settings.local_mb);
+            assert_eq!(read, Some(settings), "{key}");
+        }
+    }
+
+    #[test]
+    fn bad_settings_are_refused() {
+        let mut settings = Settings::SOFT;
+        for key in Settings::KEYS {
+            assert!(matches!(settings.set(key, "-1"), Err(Error::BadValue(_))));
+        }
+        assert!(settings.set("copy_engines", "9").is_err());
+        assert_eq!(settings.set("engines", "1"), Err(Error::UnknownKey));
+        assert_eq!(settings, Settings::SOFT);
+
+        settings.set("mmu", "none").unwrap();
+        settings.set("local_mb", "0").unwrap();
+        assert_eq!(settings.check(), Err(Error::NoMemory));
+        assert_eq!(Settings::from_registers(GONE, GONE), None);
+    }
+}
