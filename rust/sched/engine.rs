@@ -29,10 +29,12 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    #[inline]
     pub(crate) fn is_stopping(&self) -> bool {
         self.stop != Stop::No
     }
 
+    #[inline]
     pub(crate) fn want_stop(&mut self) {
         if self.stop == Stop::No {
             self.stop = Stop::Wanted;
@@ -55,6 +57,7 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
+    #[inline]
     pub(crate) fn push(&mut self, now: u64, entry: Entry) {
         if self.first.is_some() {
             self.second = Some(entry);
@@ -63,27 +66,39 @@ impl Engine {
         }
     }
 
+    #[inline]
     pub(crate) fn pop(&mut self, now: u64) -> Option<Entry> {
         let (first, second) = (self.first, self.second.take());
         self.make_first(now, second);
         first
     }
 
+    #[inline]
     fn make_first(&mut self, now: u64, entry: Option<Entry>) {
         self.first = entry;
         self.started = now;
         self.renewed = now;
     }
 
+    #[inline]
     pub(crate) fn entries_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
         self.first.iter_mut().chain(&mut self.second)
     }
 
+    #[inline]
     pub(crate) fn is_idle(&self) -> bool {
         self.online && self.first.is_none()
     }
 
+    /// Whether it holds one context at most, and no entry is being stopped.
+    #[inline]
+    pub(crate) fn is_undisturbed(&self) -> bool {
+        let is_live = |slot: &Option<Entry>| slot.is_none_or(|entry| !entry.is_stopping());
+        is_live(&self.first) && is_live(&self.second) && self.guest().is_none()
+    }
+
     /// Whether it holds entries, all of which are on their way out.
+    #[inline]
     pub(crate) fn is_clearing(&self) -> bool {
         self.online
             && self.first.is_some_and(|first| first.is_stopping())
@@ -91,18 +106,21 @@ impl Engine {
     }
 
     /// The first entry, unless it is being stopped.
+    #[inline]
     pub(crate) fn runner(&self) -> Option<Entry> {
         self.first.filter(|first| !first.is_stopping())
     }
 
     /// The second entry, if it is of another context than the first. That context can go nowhere
     /// else until the first entry leaves, because entries leave in order.
+    #[inline]
     pub(crate) fn guest(&self) -> Option<Entry> {
         let first = self.first?;
         self.second.filter(|second| second.context != first.context)
     }
 
     /// Stops the first entry, and with it a second of the same context.
+    #[inline]
     pub(crate) fn stop_runner(&mut self) {
         if self.guest().is_none() {
             self.stop_second();
@@ -112,6 +130,7 @@ impl Engine {
         }
     }
 
+    #[inline]
     pub(crate) fn stop_second(&mut self) {
         if let Some(second) = &mut self.second {
             second.want_stop();
@@ -119,6 +138,7 @@ impl Engine {
     }
 
     /// Which of the two entries the caller has yet to be told to stop. It is told now.
+    #[inline]
     pub(crate) fn take_stops(&mut self) -> (bool, bool) {
         let take = |slot: &mut Option<Entry>| match slot {
             Some(entry) if entry.stop == Stop::Wanted => {

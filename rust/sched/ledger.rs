@@ -11,13 +11,10 @@ use core::ops::DerefMut;
 use crate::{
     engine::{Entry, Stop},
     levels::{ByPriority, Levels},
-    queue::{Node, Nodes, Queue},
+    queue::{Node, Nodes, Queue, ROUND},
     table::{Record, Table},
     Error, Priority, DEFAULT_QUANTUM,
 };
-
-/// The least that a job costs, so that empty jobs cannot hold an engine for free.
-pub(crate) const MIN_CHARGE: u64 = 1_000;
 
 /// Room for one client. The caller supplies these, made by `default()`.
 pub type ClientRecord = Record<Client>;
@@ -144,39 +141,46 @@ where
     }
 
     /// Sets a context's counts of ready jobs and of entries, and queues it to match.
+    #[inline]
     pub(crate) fn update(&mut self, id: u32, ready: u32, entries: u8) -> Option<()> {
         let context = self.contexts.get_mut(id)?;
         let (client, priority) = (context.client, context.priority);
-        let level = &mut self.levels[priority];
         match (context.ready, ready) {
-            (0, 1..) => level.activate(),
-            (1.., 0) => level.deactivate(),
+            (0, 1..) => self.levels.activate(priority),
+            (1.., 0) => self.levels.deactivate(priority),
             _ => {}
         }
         let was_waiting = context.is_waiting();
         context.ready = ready;
         context.entries = entries;
-        if was_waiting == context.is_waiting() {
-            return Some(());
+        match (was_waiting, context.is_waiting()) {
+            (false, true) => self.enqueue(id, client, priority),
+            (true, false) => self.dequeue(id, client, priority),
+            _ => Some(()),
         }
+    }
 
+    fn enqueue(&mut self, id: u32, client: u32, priority: Priority) -> Option<()> {
         let siblings = &mut self.clients.get_mut(client)?.accounts[priority].waiting;
-        if was_waiting {
-            level.waiting = level.waiting.saturating_sub(1);
-            siblings.remove(&mut self.contexts, id);
-            if siblings.is_empty() {
-                let accounts = &mut Accounts(&mut self.clients, priority);
-                level.clients.remove(accounts, client);
-            }
-        } else {
-            level.waiting = level.waiting.saturating_add(1);
-            let is_first = siblings.is_empty();
-            siblings.join(&mut self.contexts, id, self.quantum);
-            if is_first {
-                let accounts = &mut Accounts(&mut self.clients, priority);
-                level.clients.join(accounts, client, self.quantum);
-            }
+        let is_first = siblings.is_empty();
+        siblings.join(&mut self.contexts, id, self.quantum);
+        if is_first {
+            let accounts = &mut Accounts(&mut self.clients, priority);
+            let queue = &mut self.levels[priority].clients;
+            queue.join(accounts, client, self.quantum);
         }
+        self.levels.add_waiter(priority);
+        Some(())
+    }
+
+    fn dequeue(&mut self, id: u32, client: u32, priority: Priority) -> Option<()> {
+        let siblings = &mut self.clients.get_mut(client)?.accounts[priority].waiting;
+        siblings.remove(&mut self.contexts, id);
+        if siblings.is_empty() {
+            let accounts = &mut Accounts(&mut self.clients, priority);
+            self.levels[priority].clients.remove(accounts, client);
+        }
+        self.levels.remove_waiter(priority);
         Some(())
     }
 
@@ -205,7 +209,7 @@ where
         Some(client.accounts[priority].waiting.head())
     }
 
-    /// Whether context `a` has as good a claim to an engine as `b`, or a better one.
+    /// Whether context `a` has a better claim to an engine than `b`.
     pub(crate) fn precedes(&self, a: u32, b: u32) -> bool {
         let (Some(a), Some(b)) = (self.contexts.get(a), self.contexts.get(b)) else {
             return false;
@@ -214,49 +218,54 @@ where
             return self.levels.rank(a.priority) > self.levels.rank(b.priority);
         }
         if a.client == b.client {
-            return a.node.usage <= b.node.usage;
+            return a.node.round() < b.node.round();
         }
-        let usage = |client| Some(self.clients.get(client)?.accounts[a.priority].node.usage);
-        usage(a.client) <= usage(b.client)
+        let round = |client| Some(self.clients.get(client)?.accounts[a.priority].node.round());
+        round(a.client) < round(b.client)
     }
 
     /// Makes an entry for a context's next job, and charges what it is likely to use. Charging
     /// ahead keeps one client from taking every free slot before its first bill arrives.
     pub(crate) fn open(&mut self, id: u32) -> Option<Entry> {
-        let context = self.contexts.get(id)?;
-        let estimate = context.length.max(MIN_CHARGE).min(self.quantum);
+        let context = self.contexts.get_mut(id)?;
+        let estimate = context.length.min(self.quantum);
         let mut entry = Entry {
             context: id,
             priority: context.priority,
             stop: Stop::No,
-            owed: self.levels[context.priority].owed,
+            owed: self.levels.is_owed(context.priority),
             paid: 0,
             counted: 0,
         };
-        self.update(id, context.ready, context.entries.saturating_add(1));
-        self.advance(id);
-        self.charge(&mut entry, estimate);
+        if context.entries == 0 {
+            let ready = context.ready;
+            self.update(id, ready, 1);
+            self.advance(id);
+        } else {
+            context.entries = 2;
+        }
+        if estimate >= ROUND {
+            self.charge(&mut entry, estimate);
+        }
         Some(entry)
     }
 
     /// Makes `total` the whole charge for `entry`, by a further charge or a refund.
+    #[inline]
     pub(crate) fn charge(&mut self, entry: &mut Entry, total: u64) -> Option<()> {
         let paid = core::mem::replace(&mut entry.paid, total);
-        let correct = |node: &mut Node| {
-            node.usage = node.usage.saturating_add(total).saturating_sub(paid);
-        };
+        let correct = |usage: u64| usage.saturating_add(total).saturating_sub(paid);
         let context = self.contexts.get_mut(entry.context)?;
-        correct(&mut context.node);
+        context.node.usage = correct(context.node.usage);
 
         let (client, priority) = (context.client, context.priority);
         let account = &mut self.clients.get_mut(client)?.accounts[priority];
-        if account.waiting.is_empty() {
-            correct(&mut account.node);
-        } else {
+        let round = account.node.round();
+        account.node.usage = correct(account.node.usage);
+        if !account.waiting.is_empty() && account.node.round() != round {
             let queue = &mut self.levels[priority].clients;
             let accounts = &mut Accounts(&mut self.clients, priority);
             queue.remove(accounts, client);
-            correct(accounts.node(client)?);
             queue.insert(accounts, client);
         }
         Some(())
@@ -264,6 +273,7 @@ where
 
     /// Notes that `entry` has used `time` in all. That is `uncontested` if nobody with a better
     /// claim was kept in the slot behind it, or waiting for it to stop.
+    #[inline]
     pub(crate) fn settle(&mut self, entry: &mut Entry, time: u64, uncontested: bool) {
         self.charge(entry, time);
         let fresh = time.saturating_sub(entry.counted);
@@ -279,6 +289,7 @@ where
     }
 
     /// Raises the floors to the usage of a context that is rightly being served.
+    #[inline]
     fn advance(&mut self, id: u32) -> Option<()> {
         let context = self.contexts.get(id)?;
         let (priority, usage) = (context.priority, context.node.usage);

@@ -14,6 +14,7 @@ impl<T> Index<Priority> for ByPriority<T> {
     type Output = T;
 
     #[expect(clippy::indexing_slicing, reason = "there are four priorities")]
+    #[inline]
     fn index(&self, priority: Priority) -> &T {
         &self.0[priority as usize]
     }
@@ -21,6 +22,7 @@ impl<T> Index<Priority> for ByPriority<T> {
 
 impl<T> IndexMut<Priority> for ByPriority<T> {
     #[expect(clippy::indexing_slicing, reason = "there are four priorities")]
+    #[inline]
     fn index_mut(&mut self, priority: Priority) -> &mut T {
         &mut self.0[priority as usize]
     }
@@ -32,6 +34,7 @@ pub(crate) struct Rank(u8);
 
 impl Rank {
     /// The lowest rank above this one.
+    #[inline]
     pub(crate) fn next(self) -> Self {
         Self(self.0.saturating_add(1))
     }
@@ -47,46 +50,91 @@ pub(crate) struct Level {
     /// How many of them have a ready job.
     active: u32,
     /// How many of those have no entry in a slot.
-    pub(crate) waiting: u32,
+    waiting: u32,
     /// Engine time earned under higher priorities; negative after a turn that overran.
     credit: i64,
-    /// Set when the credit reaches a quantum, and cleared when it is spent.
-    pub(crate) owed: bool,
 }
 
-impl Level {
-    pub(crate) fn activate(&mut self) {
-        self.active = self.active.saturating_add(1);
-    }
+#[derive(Default)]
+pub(crate) struct Levels {
+    levels: ByPriority<Level>,
+    /// A bit for each priority that has a waiting context.
+    waiting: u8,
+    /// A bit for each priority whose credit has reached a quantum and is not yet spent.
+    owed: u8,
+}
 
-    pub(crate) fn deactivate(&mut self) {
-        self.active = self.active.saturating_sub(1);
-        if self.active == 0 {
-            self.credit = self.credit.min(0);
-            self.owed = false;
-        }
+impl Index<Priority> for Levels {
+    type Output = Level;
+
+    #[inline]
+    fn index(&self, priority: Priority) -> &Level {
+        &self.levels[priority]
     }
 }
 
-pub(crate) type Levels = ByPriority<Level>;
+impl IndexMut<Priority> for Levels {
+    #[inline]
+    fn index_mut(&mut self, priority: Priority) -> &mut Level {
+        &mut self.levels[priority]
+    }
+}
+
+#[inline]
+fn bit(priority: Priority) -> u8 {
+    1 << priority as u8
+}
 
 impl Levels {
     #[inline]
+    pub(crate) fn activate(&mut self, priority: Priority) {
+        self[priority].active = self[priority].active.saturating_add(1);
+    }
+
+    #[inline]
+    pub(crate) fn deactivate(&mut self, priority: Priority) {
+        let level = &mut self[priority];
+        level.active = level.active.saturating_sub(1);
+        if level.active == 0 {
+            level.credit = level.credit.min(0);
+            self.owed &= !bit(priority);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn add_waiter(&mut self, priority: Priority) {
+        self[priority].waiting = self[priority].waiting.saturating_add(1);
+        self.waiting |= bit(priority);
+    }
+
+    #[inline]
+    pub(crate) fn remove_waiter(&mut self, priority: Priority) {
+        self[priority].waiting = self[priority].waiting.saturating_sub(1);
+        if self[priority].waiting == 0 {
+            self.waiting &= !bit(priority);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_owed(&self, priority: Priority) -> bool {
+        self.owed & bit(priority) != 0
+    }
+
+    #[inline]
     pub(crate) fn rank(&self, priority: Priority) -> Rank {
-        Rank(priority as u8 | if self[priority].owed { 4 } else { 0 })
+        Rank(priority as u8 | if self.is_owed(priority) { 4 } else { 0 })
     }
 
     /// The priority of highest rank that has a waiting context.
     #[inline]
     pub(crate) fn top(&self) -> Option<Priority> {
-        let mut top = None;
-        for priority in Priority::ALL {
-            let level = &self[priority];
-            if level.waiting > 0 && (level.owed || top.is_none_or(|top| !self[top].owed)) {
-                top = Some(priority);
-            }
-        }
-        top
+        let candidates = match self.waiting & self.owed {
+            0 => self.waiting,
+            owed => owed,
+        };
+        Priority::ALL
+            .get(candidates.checked_ilog2()? as usize)
+            .copied()
     }
 
     /// How many waiting contexts have at least this rank.
@@ -112,20 +160,23 @@ impl Levels {
         if time == 0 {
             return;
         }
-        for lower in self.0.iter_mut().take(priority as usize) {
-            if lower.active > 0 {
-                lower.credit = lower.credit.saturating_add_unsigned(time / SHARE_DIVISOR);
-                lower.owed |= lower.credit >= quantum as i64;
+        for lower in Priority::ALL.into_iter().take(priority as usize) {
+            let level = &mut self[lower];
+            if level.active > 0 {
+                level.credit = level.credit.saturating_add_unsigned(time / SHARE_DIVISOR);
+                if level.credit >= quantum as i64 {
+                    self.owed |= bit(lower);
+                }
             }
         }
         let level = &mut self[priority];
         level.credit = level.credit.saturating_sub_unsigned(time);
         if level.credit <= 0 {
-            level.owed = false;
             // Time that nobody above wanted runs up no debt.
             if !was_owed {
                 level.credit = 0;
             }
+            self.owed &= !bit(priority);
         }
     }
 }

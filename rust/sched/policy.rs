@@ -30,6 +30,10 @@ where
             return action;
         }
 
+        if top.is_none() && self.engines.get().iter().all(Engine::is_undisturbed) {
+            return self.fill(now, None).unwrap_or(Action::Wait { until: None });
+        }
+
         let mut until = None;
         for index in 0..self.engines.get().len() {
             if let Some(due) = self.review(now, index, idle.is_some(), &mut top) {
@@ -94,7 +98,7 @@ where
         any_idle: bool,
         top: &mut Option<Priority>,
     ) -> Option<u64> {
-        let mut engine = *self.engines.get().get(index)?;
+        let engine = self.engines.get().get(index)?;
         engine.first?;
         let guest = engine.guest();
         if top.is_none() && guest.is_none() {
@@ -103,32 +107,40 @@ where
 
         let quantum = self.ledger.quantum;
         if now >= engine.renewed.saturating_add(quantum) {
+            let mut engine = *engine;
             self.end_quantum(now, &mut engine);
+            *self.engines.get_mut().get_mut(index)? = engine;
             *top = self.ledger.levels.top();
         }
+
+        let (levels, contexts) = (&self.ledger.levels, &self.ledger.contexts);
+        let engine = self.engines.get_mut().get_mut(index)?;
         let mut due = engine.renewed.saturating_add(quantum);
         if let (Some(runner), Some(guest)) = (engine.runner(), guest) {
             if any_idle {
                 due = due.min(engine.started.saturating_add(quantum / GRACE_DIVISOR));
             }
-            if now >= due || self.rank(guest) > self.rank(runner) {
+            let order = levels
+                .rank(guest.priority)
+                .cmp(&levels.rank(runner.priority));
+            if now >= due || order.is_gt() {
                 // The guest starts here, and the runner moves if an engine is idle.
                 engine.stop_runner();
-            } else if self.rank(guest) < self.rank(runner) && self.has_follower(runner) {
+            } else if order.is_lt() && contexts.get(runner.context)?.ready >= 2 {
                 engine.stop_second();
             }
         }
         if let (Stops::Slow, Some(second), Some(top)) = (self.stops, engine.second, *top) {
             // Once it has started it may be too late.
-            if self.rank(second) < self.ledger.levels.rank(top) {
+            if levels.rank(second.priority) < levels.rank(top) {
                 engine.stop_second();
             }
         }
-        *self.engines.get_mut().get_mut(index)? = engine;
         engine.runner().map(|_| due)
     }
 
     /// Charges the runner for its quantum, and then stops it or grants it another.
+    #[cold]
     fn end_quantum(&mut self, now: u64, engine: &mut Engine) -> Option<()> {
         let mut runner = engine.runner()?;
         let guest = engine.guest();
@@ -193,6 +205,14 @@ where
 
     /// Fills one free second slot, if anything belongs there.
     fn fill(&mut self, now: u64, top: Option<Priority>) -> Option<Action> {
+        if self
+            .engines
+            .get()
+            .iter()
+            .all(|engine| engine.second.is_some())
+        {
+            return None;
+        }
         let waiter = top.and_then(|top| Some((top, self.ledger.head(top)?)));
         if let Some((_, waiter)) = waiter.filter(|_| self.takes_guests()) {
             let is_open = |engine: &Engine| engine.second.is_none() && engine.is_clearing();
@@ -228,10 +248,5 @@ where
             && context.length >= LONG_JOB
             && levels.any_above(runner.priority);
         (context.ready >= 2 && !is_reserved).then_some(runner.context)
-    }
-
-    fn has_follower(&self, runner: Entry) -> bool {
-        let context = self.ledger.contexts.get(runner.context);
-        context.is_some_and(|context| context.ready >= 2)
     }
 }

@@ -9,16 +9,27 @@
 /// The index of no record. No table is this long, so looking it up finds nothing.
 pub(crate) const NIL: u32 = u32::MAX;
 
+/// Usage is compared in rounds of this length, about 0.13 ms, and a tie goes to the member that
+/// was served last. So tiny jobs run in bursts, which cost the same however long the queue is.
+pub(crate) const ROUND: u64 = 1 << 17;
+
 /// What a queue keeps in each member.
 #[derive(Clone, Copy)]
 pub(crate) struct Node {
     /// Engine time used, on the queue's own scale. Zero until the member first joins. It must not
-    /// change while the member is queued.
+    /// enter another round while the member is queued.
     pub(crate) usage: u64,
     child: u32,
     next: u32,
     /// The sibling before this one, or the parent of a first child.
     prev: u32,
+}
+
+impl Node {
+    #[inline]
+    pub(crate) fn round(&self) -> u64 {
+        self.usage / ROUND
+    }
 }
 
 impl Default for Node {
@@ -56,20 +67,27 @@ impl Default for Queue {
 
 impl Queue {
     /// The member with the least usage, or [`NIL`].
+    #[inline]
     pub(crate) fn head(&self) -> u32 {
         self.root
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.root == NIL
     }
 
+    #[inline]
     pub(crate) fn floor(&self) -> u64 {
         self.floor
     }
 
     /// Notes that service has reached `usage`, unless a member with less is still waiting.
+    #[inline]
     pub(crate) fn advance(&mut self, nodes: &mut (impl Nodes + ?Sized), usage: u64) {
+        if usage <= self.floor {
+            return;
+        }
         let least = nodes.node(self.root).map_or(usage, |head| head.usage);
         self.floor = self.floor.max(usage.min(least));
     }
@@ -88,6 +106,7 @@ impl Queue {
     }
 
     /// Adds a member with the usage that it has.
+    #[inline]
     pub(crate) fn insert(&mut self, nodes: &mut (impl Nodes + ?Sized), id: u32) {
         self.root = meld(nodes, self.root, id);
     }
@@ -116,7 +135,7 @@ impl Queue {
     }
 }
 
-/// Makes one heap of two, and returns its root. The sibling links of a root mean nothing.
+/// Makes one heap of two, and returns its root: `b` in a tie. A root's sibling links mean nothing.
 #[inline]
 fn meld(nodes: &mut (impl Nodes + ?Sized), a: u32, b: u32) -> u32 {
     let Some(&mut node_a) = nodes.node(a) else {
@@ -125,7 +144,7 @@ fn meld(nodes: &mut (impl Nodes + ?Sized), a: u32, b: u32) -> u32 {
     let Some(&mut node_b) = nodes.node(b) else {
         return a;
     };
-    let (parent, child, sibling) = if node_b.usage < node_a.usage {
+    let (parent, child, sibling) = if node_b.round() <= node_a.round() {
         (b, a, node_b.child)
     } else {
         (a, b, node_a.child)

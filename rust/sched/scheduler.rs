@@ -6,10 +6,14 @@ use core::ops::DerefMut;
 
 use crate::{
     engine::{Engine, Entry, Stop},
-    ledger::{Client, Ledger, MIN_CHARGE},
+    ledger::{Client, Ledger},
+    queue::ROUND,
     ClientId, ClientRecord, ContextId, ContextRecord, Error, Outcome, Priority, Stops, MAX_ENGINES,
     MAX_QUANTUM, MIN_QUANTUM,
 };
+
+/// The least that a job costs, so that empty jobs cannot hold an engine for free.
+const MIN_CHARGE: u64 = 1_000;
 
 /// The most that one report can charge, about 18 minutes. The time comes from the device.
 const MAX_CHARGE: u64 = 1 << 40;
@@ -31,10 +35,12 @@ pub(crate) struct Engines {
 }
 
 impl Engines {
+    #[inline]
     pub(crate) fn get(&self) -> &[Engine] {
         self.all.get(..self.count).unwrap_or_default()
     }
 
+    #[inline]
     pub(crate) fn get_mut(&mut self) -> &mut [Engine] {
         self.all.get_mut(..self.count).unwrap_or_default()
     }
@@ -230,7 +236,7 @@ where
             let uncontested = engine.guest().is_none();
             let elapsed = now.saturating_sub(engine.started);
             match &mut engine.first {
-                Some(first) if !first.is_stopping() && elapsed > first.paid => {
+                Some(first) if !first.is_stopping() && elapsed > first.paid.max(ROUND) => {
                     self.ledger.settle(first, elapsed, uncontested);
                 }
                 _ => {}

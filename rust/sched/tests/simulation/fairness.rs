@@ -151,15 +151,21 @@ fn a_stream_of_new_clients_does_not_starve_an_old_one() {
     let old = world.start(Load::busy(MS));
     world.run(SECOND);
     let before = world.contexts[old].used;
-    for _ in 0..400 {
-        let new = world.start(Load {
-            depth: 1,
-            ..Load::busy(5 * MS)
-        });
-        world.contexts[new].load.depth = 0;
-        world.run(5 * MS);
+    let mut newcomers = Vec::new();
+    for _ in 0..20_000 {
+        newcomers.retain(|&new: &usize| world.contexts[new].latencies.is_empty());
+        if newcomers.len() < 3 {
+            let new = world.start(Load {
+                depth: 1,
+                ..Load::busy(5 * MS)
+            });
+            world.contexts[new].load.depth = 0;
+            newcomers.push(new);
+        }
+        world.run(100 * US);
     }
-    assert!(world.contexts[old].used - before > 100 * MS);
+    // One of four clients would have 500 ms.
+    assert!(world.contexts[old].used - before > 250 * MS);
 }
 
 #[test]
