@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from buildlib import kernel, module, toolchain, venv
+from buildlib import kernel, module, toolchain, tools, venv
 from buildlib.cache import CACHE, Command, Failure, say
 
 PATHS: dict[str, Callable[[], Path]] = {
@@ -57,17 +57,24 @@ def parser() -> argparse.ArgumentParser:
         "build vnpu.ko under clippy, denying every warning",
         lambda a: module.clippy(kernel.KERNELS[a.kernel]()),
     ).add_argument("kernel", nargs="?", choices=kernel.KERNELS, default="stock")
+    step("vm", "build what is stale, then run `vnpu vm`", lambda a: become(tools.vm(a.rest)))
     return top
 
 
 def main() -> int:
     """Takes the step that the command line names."""
-    arguments = parser().parse_args()
+    # The arguments of `vm` are vnpu's, and argparse would not hand them on unchanged.
+    is_vm = sys.argv[1:2] == ["vm"]
+    arguments = parser().parse_args(["vm"] if is_vm else None)
+    arguments.rest = sys.argv[2:]
+    os.environ["VNPU_CACHE"] = str(CACHE)
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:
         arguments.take(arguments)
     except Failure as error:
         say(str(error))
-        return 1
+        # As `vnpu vm` does, keep clear of the statuses that its command is likely to use.
+        return 125 if is_vm else 1
     except KeyboardInterrupt:
         say("interrupted")
         return 130

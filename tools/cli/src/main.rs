@@ -9,10 +9,19 @@ use clap::Parser;
 /// An NPU that you can insmod.
 #[derive(Parser)]
 #[command(name = "vnpu", version)]
-enum Command {}
+enum Command {
+    Vm(vnpu_guest::launcher::Args),
+    VmControl(vnpu_guest::control::Args),
+    #[command(hide = true)]
+    VmInit(vnpu_guest::init::Args),
+}
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
-    match command {}
+    match command {
+        Command::Vm(args) => vnpu_guest::launcher::run(args),
+        Command::VmControl(args) => vnpu_guest::control::run(args),
+        Command::VmInit(args) => vnpu_guest::init::run(args),
+    }
 }
 
 fn main() -> ExitCode {

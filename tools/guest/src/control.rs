@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MIT
+
+//! `vnpu vm-control`: what a person at the machine could do to it, for tests inside the guest.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{bail, ensure, Context, Result};
+use rustix::fs::{flock, FlockOperation};
+
+use crate::module::{self, wait_until, RUN};
+use crate::settings::{Backend, Chips, Setting};
+use crate::wire::{Frame, Kind, Sender, CONTROL_PORT};
+use crate::FIRST_SLOT;
+
+/// Unplug, kill or replace a device, or suspend the system, from inside a guest
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  vnpu vm -- sh -c 'vnpu vm-control reload coherent=0 && vnpu info'"
+)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Remove a PCI device
+    Unplug(Device),
+    /// Add a new PCI device where one was unplugged
+    Plug(Device),
+    /// Kill a PCI device's process, leaving the dead device in its slot
+    Kill(Device),
+    /// Suspend the system to RAM, and wake it
+    Suspend,
+    /// Unload the module, make new chips, and load it again
+    Reload {
+        /// Settings to apply over those that the guest was started with
+        #[arg(value_name = "KEY=VALUE")]
+        settings: Vec<Setting>,
+    },
+}
+
+#[derive(clap::Args)]
+struct Device {
+    /// The device's position on the bus, from 0
+    #[arg(default_value_t = 0)]
+    index: u8,
+}
+
+/// Makes the change, and returns once it is complete.
+pub fn run(args: Args) -> Result<ExitCode> {
+    ensure!(
+        Path::new(RUN).join(CONTROL_PORT).exists(),
+        "vm-control works only inside a guest; start one with `vnpu vm`"
+    );
+    // The port takes one opener at a time.
+    let turn = File::create(format!("{RUN}/control.lock")).context("vm-control needs root")?;
+    flock(&turn, FlockOperation::LockExclusive)?;
+
+    match args.action {
+        Action::Unplug(device) => ask(Kind::Unplug, &[device.index])?,
+        Action::Kill(device) => ask(Kind::Kill, &[device.index])?,
+        Action::Plug(device) => {
+            ask(Kind::Plug, &[device.index])?;
+            await_device(device.index)?;
+        }
+        Action::Suspend => {
+            fs::write("/sys/power/mem_sleep", "deep").context("the guest cannot suspend to RAM")?;
+            fs::write("/sys/power/state", "mem").context("the system did not suspend")?;
+        }
+        Action::Reload { settings } => reload(settings)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn ask(kind: Kind, data: &[u8]) -> Result<()> {
+    let path = Path::new(RUN).join(CONTROL_PORT);
+    let port = File::options().read(true).write(true).open(path)?;
+    Sender::new(port.try_clone()?).send(kind, data)?;
+    let reply = Frame::read(&port).context("the host did not answer")?;
+    match reply.kind {
+        Kind::Done => Ok(()),
+        _ => bail!("{}", reply.text()),
+    }
+}
+
+fn reload(settings: Vec<Setting>) -> Result<()> {
+    let mut chips: Chips = fs::read_to_string(format!("{RUN}/chips"))?.parse()?;
+    chips.settings.extend(settings);
+    chips.check()?;
+    module::unload()?;
+    if chips.backend == Backend::Pci {
+        ask(Kind::Replace, chips.to_string().as_bytes())?;
+        (0..chips.count).try_for_each(await_device)?;
+    }
+    load(&chips)
+}
+
+/// Loads the module for these chips, and checks that it took every one of them.
+pub(crate) fn load(chips: &Chips) -> Result<()> {
+    let path = fs::read_link(format!("{RUN}/vnpu.ko"))?;
+    module::load(&path, &chips.module_parameters())?;
+    let nodes = fs::read_dir("/dev/accel").map_or(0, Iterator::count);
+    let count = usize::from(chips.count);
+    ensure!(nodes == count, "the driver took {nodes} of {count} devices");
+    Ok(())
+}
+
+/// Waits until the kernel has added a hot-plugged device, and the driver, if loaded, has taken it.
+fn await_device(index: u8) -> Result<()> {
+    let port = format!("/sys/bus/pci/devices/0000:00:{:02x}.0", FIRST_SLOT + index);
+    let mut device = None;
+    wait_until("the kernel has not found the device", || {
+        device = entry_in(Path::new(&port), "0000:").filter(|path| {
+            // The PCI core adds the BARs' files once it has assigned their addresses.
+            path.join("resource0").exists()
+        });
+        device.is_some()
+    })?;
+    if let (Some(device), true) = (device, Path::new("/sys/module/vnpu").exists()) {
+        wait_until("the driver has not taken the device", || {
+            let node = entry_in(&device.join("accel"), "accel");
+            let name = node.as_deref().and_then(Path::file_name);
+            name.is_some_and(|name| Path::new("/dev/accel").join(name).exists())
+        })?;
+    }
+    // Hot-plug runs under this lock, so once it is ours the probe has returned.
+    fs::write(format!("{port}/rescan"), "1").context("cannot rescan the root port")
+}
+
+/// The entry of a sysfs folder whose name starts with `prefix`, other than a port service.
+fn entry_in(folder: &Path, prefix: &str) -> Option<PathBuf> {
+    let entry = fs::read_dir(folder).ok()?.flatten().find(|entry| {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        name.starts_with(prefix) && !name.contains("pcie")
+    });
+    Some(entry?.path())
+}

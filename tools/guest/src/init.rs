@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: MIT
+
+//! The guest's first process: prepares the system, loads the module, runs the command, checks what
+//! it left behind, and powers off.
+
+mod command;
+mod system;
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{ensure, Context, Result};
+use rustix::system::{reboot, RebootCommand};
+
+use crate::settings::Chips;
+use crate::wire::{Kind, Sender, BOOTED, COMMAND_PORT};
+use crate::{control, module};
+use command::Request;
+
+/// Run as a guest's first process; `vnpu vm` does this
+#[derive(clap::Args)]
+pub struct Args {
+    /// The toolchain root, for its kmod
+    #[arg(long)]
+    toolchain: PathBuf,
+    /// The folder that holds the kernel's lib/modules
+    #[arg(long)]
+    kernel: PathBuf,
+    /// The path of vnpu.ko
+    #[arg(long)]
+    module: PathBuf,
+    /// The back end, the number of chips and their settings
+    #[arg(long)]
+    chips: Chips,
+    /// Leave the module unloaded
+    #[arg(long)]
+    no_module: bool,
+    /// Let the boot's leftover work finish before the command
+    #[arg(long)]
+    settle: bool,
+    /// Unload the module after the command
+    #[arg(long)]
+    unload: bool,
+    /// Scan for leaked kernel memory after that
+    #[arg(long)]
+    kmemleak: bool,
+}
+
+/// Runs the guest to its end. Returns only with an error that it could not tell the launcher.
+pub fn run(args: Args) -> Result<ExitCode> {
+    ensure!(
+        rustix::process::getpid().is_init(),
+        "vm-init works only as the first process of a guest; start one with `vnpu vm`"
+    );
+    system::mount_all()?;
+    let port = system::open_ports(COMMAND_PORT)?;
+    let sender = Sender::new(port.try_clone()?);
+    let outcome = serve(&args, port, &sender);
+    rustix::fs::sync();
+    match outcome {
+        Ok(()) => sender.send(Kind::Finished, &[])?,
+        Err(error) => sender.send(Kind::Failed, format!("{error:#}").as_bytes())?,
+    }
+    reboot(RebootCommand::PowerOff)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn serve(args: &Args, port: File, sender: &Sender) -> Result<()> {
+    sender.send(Kind::Hello, &[])?;
+    let request = Request::read(&port)?;
+    system::install_programs(args)?;
+    system::enter(&request.directory)?;
+
+    fs::write("/dev/kmsg", format!("<4>{BOOTED}\n"))?;
+    if !args.no_module {
+        control::load(&args.chips)?;
+    }
+    if args.settle {
+        sleep(Duration::from_secs(20));
+    }
+
+    sender.send(Kind::Started, &[])?;
+    let status = request.run(port, sender)?;
+    sender.send(Kind::Exited, &[status])?;
+
+    if args.unload {
+        module::unload()?;
+    }
+    if args.kmemleak {
+        check_for_leaks()?;
+    }
+    Ok(())
+}
+
+fn check_for_leaks() -> Result<()> {
+    const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
+    // An object is reported once it is five seconds old, and unchanged since the scan before.
+    fs::write(KMEMLEAK, "scan").context("cannot start kmemleak")?;
+    sleep(Duration::from_secs(5));
+    fs::write(KMEMLEAK, "scan")?;
+    let leaks = fs::read_to_string(KMEMLEAK)?;
+    let first: Vec<_> = leaks.lines().take(200).collect();
+    ensure!(
+        leaks.is_empty(),
+        "kmemleak found leaks:\n{}",
+        first.join("\n")
+    );
+    Ok(())
+}

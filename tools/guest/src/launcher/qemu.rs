@@ -1,0 +1,263 @@
+// SPDX-License-Identifier: MIT
+
+//! The virtual machine: QEMU's command line, and the sockets that lead into it.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{Read, Seek};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{bail, Result};
+use rustix::fs::{memfd_create, MemfdFlags};
+
+use super::device::{port_id, Socket};
+use super::initramfs::{self, ROOT_TAG};
+use super::kit::Kit;
+use super::{loader_words, Args, Bound};
+use crate::wire::{COMMAND_PORT, CONTROL_PORT, WORK_TAG};
+use crate::FIRST_SLOT;
+
+/// A running QEMU, and the launcher's ends of its sockets.
+pub(super) struct Qemu {
+    pub(super) monitor: UnixStream,
+    pub(super) console: UnixStream,
+    pub(super) command: UnixStream,
+    pub(super) control: UnixStream,
+    messages: File,
+    _process: Bound,
+}
+
+impl Qemu {
+    /// Boots a guest that exports `directory` and has a device for each socket.
+    pub(super) fn start(
+        args: &Args,
+        kit: &Kit,
+        directory: &Path,
+        devices: &[Socket],
+    ) -> Result<Self> {
+        let [loader, loader_arguments @ ..] = loader_words(&kit.toolchain);
+        let mut qemu = Command::new(loader);
+        qemu.args(loader_arguments)
+            .arg(kit.toolchain.join("usr/bin/qemu-system-x86_64"));
+        // The host's preloads and modules are not made for the root's C library.
+        qemu.env_clear();
+        qemu.env(
+            "QEMU_MODULE_DIR",
+            kit.toolchain.join("usr/lib/x86_64-linux-gnu/qemu"),
+        );
+        for firmware in ["usr/share/qemu", "usr/share/seabios"] {
+            qemu.arg("-L").arg(kit.toolchain.join(firmware));
+        }
+        add_machine(&mut qemu, args)?;
+        add_host_devices(&mut qemu, directory);
+        for (index, device) in (0..).zip(devices) {
+            // The windows leave room for a later device with more local memory.
+            let (id, slot) = (port_id(index), FIRST_SLOT + index);
+            let windows = "io-reserve=0,mem-reserve=32M,pref64-reserve=32G";
+            let port = format!("pcie-root-port,id={id},addr={slot:x},chassis={slot},{windows}");
+            qemu.args(["-device", &port, "-device", &device.description.to_string()]);
+        }
+
+        let initramfs = initramfs::build(args, kit)?;
+        qemu.arg("-kernel").arg(kit.kernel.join("vmlinuz"));
+        qemu.args([
+            "-initrd",
+            &format!("/proc/self/fd/{}", initramfs.as_raw_fd()),
+        ]);
+        qemu.args(["-append", &kernel_arguments(args)]);
+
+        let mut far_ends = Vec::new();
+        let mut socket = |name: &str| -> Result<UnixStream> {
+            let (near, far) = UnixStream::pair()?;
+            qemu.args([
+                "-chardev",
+                &format!("socket,id={name},fd={}", far.as_raw_fd()),
+            ]);
+            far_ends.push(far);
+            Ok(near)
+        };
+        let (monitor, console) = (socket("monitor")?, socket("console")?);
+        let (command, control) = (socket("command")?, socket("control")?);
+        qemu.args(["-qmp", "chardev:monitor", "-serial", "chardev:console"]);
+
+        let messages = File::from(memfd_create("messages", MemfdFlags::CLOEXEC)?);
+        qemu.stdin(Stdio::null())
+            .stdout(messages.try_clone()?)
+            .stderr(messages.try_clone()?);
+        let inherited: Vec<_> = far_ends
+            .iter()
+            .map(AsFd::as_fd)
+            .chain([initramfs.as_fd()])
+            .collect();
+        let _process = Bound::spawn(qemu, &inherited)?;
+        Ok(Self {
+            monitor,
+            console,
+            command,
+            control,
+            messages,
+            _process,
+        })
+    }
+
+    /// What QEMU has printed, which matters only if it failed.
+    pub(super) fn messages(&mut self) -> Result<String> {
+        let mut bytes = Vec::new();
+        self.messages.rewind()?;
+        self.messages.read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+/// Whether to use KVM. Some hosts let /dev/kvm open and then never run the guest; their processors
+/// show no virtualisation.
+fn use_kvm() -> Result<bool> {
+    Ok(match std::env::var("VNPU_ACCEL").as_deref() {
+        Ok("kvm") => true,
+        Ok("tcg") => false,
+        Ok(other) => bail!("VNPU_ACCEL is `{other}`; expected kvm or tcg"),
+        Err(_) => {
+            let processors = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+            processors
+                .split_whitespace()
+                .any(|flag| matches!(flag, "vmx" | "svm"))
+                && File::options()
+                    .read(true)
+                    .write(true)
+                    .open("/dev/kvm")
+                    .is_ok()
+        }
+    })
+}
+
+fn add_machine(qemu: &mut Command, args: &Args) -> Result<()> {
+    qemu.args([
+        "-nodefaults",
+        "-no-user-config",
+        "-no-reboot",
+        "-display",
+        "none",
+    ]);
+    qemu.args([
+        "-machine",
+        "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
+    ]);
+    // The device processes map the guest's memory.
+    let memory = format!("memory-backend-memfd,id=ram,size={}M,share=on", args.memory);
+    qemu.args(["-object", &memory]);
+    if !args.icount && use_kvm()? {
+        qemu.args([
+            "-accel",
+            "kvm,kernel-irqchip=split",
+            "-cpu",
+            "host,la57=off",
+        ]);
+    } else {
+        qemu.args(["-accel", "tcg", "-cpu", "max,la57=off"]);
+    }
+    if args.icount {
+        qemu.args(["-icount", "shift=0,sleep=off", "-smp", "1"]);
+    } else {
+        qemu.args(["-smp", &args.cpus.to_string()]);
+    }
+    if args.iommu {
+        // Only in caching mode does QEMU learn of new mappings, to pass them to a device.
+        qemu.args(["-device", "intel-iommu,intremap=on,caching-mode=on"]);
+    }
+    Ok(())
+}
+
+/// Adds the two file systems and the two ports.
+fn add_host_devices(qemu: &mut Command, directory: &Path) {
+    // 9p cannot resume. As PCI Express functions that keep their state in D3hot, these devices are
+    // left alone by a system suspend.
+    let function = |number: u8| {
+        format!("bus=host,addr=0.{number},multifunction=on,x-pcie-pm-no-soft-reset=on")
+    };
+    qemu.args([
+        "-device",
+        "pcie-root-port,id=host,addr=2,chassis=2,io-reserve=0,hotplug=off",
+    ]);
+    for (number, tag, path, access) in [
+        (2, ROOT_TAG, Path::new("/"), "on"),
+        (
+            1,
+            WORK_TAG,
+            directory,
+            if directory.parent().is_some() {
+                "off"
+            } else {
+                "on"
+            },
+        ),
+    ] {
+        let options =
+            format!("local,id={tag},security_model=none,multidevs=remap,readonly={access},path=");
+        let mut export = OsString::from(options);
+        export.push(escape_commas(path));
+        qemu.arg("-fsdev").arg(export);
+        qemu.args([
+            "-device",
+            &format!(
+                "virtio-9p-pci,fsdev={tag},mount_tag={tag},{}",
+                function(number)
+            ),
+        ]);
+    }
+    qemu.args([
+        "-device",
+        &format!("virtio-serial-pci,max_ports=3,{}", function(0)),
+    ]);
+    for (socket, name) in [("command", COMMAND_PORT), ("control", CONTROL_PORT)] {
+        qemu.args([
+            "-device",
+            &format!("virtserialport,chardev={socket},name={name}"),
+        ]);
+    }
+}
+
+fn escape_commas(path: &Path) -> OsString {
+    let parts: Vec<_> = path
+        .as_os_str()
+        .as_bytes()
+        .split(|&byte| byte == b',')
+        .collect();
+    OsString::from_vec(parts.join(&b",,"[..]))
+}
+
+fn kernel_arguments(args: &Args) -> String {
+    let mut words = vec![
+        // Each line carries its priority, and the first oops ends the run.
+        "console=ttyS0 console_msg_format=syslog printk.devkmsg=on sysrq_always_enabled",
+        if args.verbose {
+            "loglevel=7"
+        } else {
+            "loglevel=5"
+        },
+        "oops=panic panic=-1 hostname=vnpu",
+        // A busy host makes the guest's timers look broken.
+        "tsc=reliable no_timer_check",
+        // The guest guards nothing that its user could not read on the host.
+        "mitigations=off cryptomgr.notests",
+        if args.kmemleak {
+            "kmemleak=on"
+        } else {
+            "kmemleak=off"
+        },
+    ];
+    if args.iommu {
+        words.push("intel_iommu=on iommu.strict=1");
+    }
+    if args.icount {
+        // The guest's clock leaps whenever it waits for the host.
+        words.push(
+            "nosoftlockup rcupdate.rcu_cpu_stall_suppress=1 sysctl.kernel.hung_task_timeout_secs=0",
+        );
+    }
+    words.extend(args.append.iter().map(String::as_str));
+    words.join(" ")
+}

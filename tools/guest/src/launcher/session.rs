@@ -1,0 +1,440 @@
+// SPDX-License-Identifier: MIT
+
+//! One run, from boot to verdict.
+//!
+//! A thread for each socket turns what arrives into events. The main thread takes them in order,
+//! keeps the deadlines, and alone starts processes and talks to QEMU's monitor.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, bail, ensure, Context, Result};
+use serde_json::{json, Value};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGWINCH};
+use signal_hook::iterator::Signals;
+
+use super::device::{self, Device, Socket};
+use super::kernel_log::KernelLog;
+use super::kit::Kit;
+use super::qemu::Qemu;
+use super::streams::{self, RawMode};
+use super::{Args, GUEST_FAILED, TIMED_OUT};
+use crate::settings::Chips;
+use crate::wire::{Frame, Kind, Sender};
+
+/// For the boot, and for what follows the command. Far above what a busy host needs.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// Something that the main thread must hear of.
+pub(super) enum Event {
+    /// A frame from init.
+    Guest(Frame),
+    /// A request from `vnpu vm-control`.
+    Control(Frame),
+    /// A line of the kernel's log.
+    Console(String),
+    /// A reply or an event from QEMU.
+    Monitor(Value),
+    Signal(i32),
+    /// The command's output cannot be written.
+    OutputFailed(io::Error),
+    /// QEMU closed the console or the command's port.
+    Closed,
+}
+
+/// Why a run ends early, where that decides the exit status.
+#[derive(Debug)]
+enum Stop {
+    Deadline,
+    Signal(i32),
+    Closed,
+}
+
+impl std::fmt::Display for Stop {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(match self {
+            Self::Deadline => "the guest does not answer",
+            Self::Signal(_) => "interrupted",
+            Self::Closed => "the guest stopped before the run was complete",
+        })
+    }
+}
+
+impl std::error::Error for Stop {}
+
+/// What is in a PCI slot.
+enum Slot {
+    Empty,
+    Live(Device),
+    /// QEMU still has the device, but its process was killed.
+    Dead,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Booting,
+    Running,
+    Exited(u8),
+    Finished(u8),
+}
+
+struct Session<'a> {
+    args: &'a Args,
+    kit: Kit,
+    directory: PathBuf,
+    chips: Chips,
+    // Before `slots`, so that it is killed first and does not see its devices die.
+    qemu: Qemu,
+    slots: Vec<Slot>,
+    /// The sockets of the first devices, until QEMU has connected to them.
+    sockets: Vec<Socket>,
+    sender: Sender,
+    events: Receiver<Event>,
+    /// How many of the console and the command's port are still open.
+    open: u8,
+    phase: Phase,
+    deadline: Option<Instant>,
+    log: KernelLog,
+    /// Whether the kernel's log goes to the user.
+    showing_log: bool,
+    raw_mode: Option<RawMode>,
+    /// A control request that is not yet answered.
+    request: Option<Frame>,
+}
+
+/// Runs a guest to its end, and returns the status to exit with.
+pub(super) fn run(args: &Args) -> Result<u8> {
+    let mut session = Session::start(args)?;
+    let stop = session.serve();
+    session.raw_mode = None;
+    session.conclude(stop)
+}
+
+impl<'a> Session<'a> {
+    fn start(args: &'a Args) -> Result<Self> {
+        let kit = Kit::find(args.kernel)?;
+        let directory = std::env::current_dir().context("cannot find the working directory")?;
+        let (post, events) = mpsc::channel();
+        let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM, SIGWINCH])?;
+        forward(
+            &post,
+            move || signals.forever().next().map(Event::Signal),
+            None,
+        );
+
+        let chips = args.chips();
+        let (mut slots, mut sockets) = (Vec::new(), Vec::new());
+        for index in 0..chips.pci_count() {
+            let (device, socket) = Device::start(&kit, &chips, index)?;
+            slots.push(Slot::Live(device));
+            sockets.push(socket);
+        }
+        let qemu = Qemu::start(args, &kit, &directory, &sockets)?;
+
+        let sender = Sender::new(qemu.command.try_clone()?);
+        streams::carry(qemu.command.try_clone()?, sender.clone(), post.clone())?;
+        let control = qemu.control.try_clone()?;
+        forward(
+            &post,
+            move || Frame::read(&control).ok().map(Event::Control),
+            None,
+        );
+        let mut console = lines(&qemu.console)?;
+        forward(
+            &post,
+            move || console.next().map(Event::Console),
+            Some(Event::Closed),
+        );
+        let mut monitor = lines(&qemu.monitor)?.filter_map(|line| serde_json::from_str(&line).ok());
+        forward(&post, move || monitor.next().map(Event::Monitor), None);
+
+        Ok(Self {
+            args,
+            kit,
+            directory,
+            chips,
+            qemu,
+            slots,
+            sockets,
+            sender,
+            events,
+            open: 2,
+            phase: Phase::Booting,
+            deadline: Some(Instant::now() + PATIENCE),
+            log: KernelLog::new(args.strict),
+            showing_log: args.verbose,
+            raw_mode: None,
+            request: None,
+        })
+    }
+
+    /// Serves the guest until something stops it; at best that is `Stop::Closed`.
+    fn serve(&mut self) -> anyhow::Error {
+        let mut serve = || -> Result<std::convert::Infallible> {
+            self.execute("qmp_capabilities", json!({}))?;
+            self.sockets.clear();
+            loop {
+                self.step()?;
+                while let Some(request) = self.request.take() {
+                    self.answer(&request)?;
+                }
+            }
+        };
+        let Err(error) = serve();
+        error
+    }
+
+    /// Shows what went wrong, if anything did, and gives the exit status.
+    fn conclude(&mut self, stop: anyhow::Error) -> Result<u8> {
+        let status = match (stop.downcast_ref(), self.phase) {
+            (Some(&Stop::Signal(signal)), _) => return Ok(128 + signal as u8),
+            (Some(Stop::Closed), Phase::Finished(status)) => status,
+            (Some(Stop::Deadline), phase) => {
+                self.show_blocked_tasks();
+                let limit = self
+                    .args
+                    .timeout
+                    .filter(|_| phase == Phase::Running)
+                    .ok_or(stop)?;
+                eprintln!(
+                    "vnpu: the command timed out after {} s",
+                    limit.as_secs_f64()
+                );
+                TIMED_OUT
+            }
+            _ => {
+                // The lines that explain it may still be on their way.
+                self.listen(Duration::from_secs(1));
+                self.show_log();
+                eprint!("{}", self.qemu.messages()?);
+                eprintln!("vnpu: {stop:#}");
+                GUEST_FAILED
+            }
+        };
+        if let Some(line) = self.log.fault() {
+            bail!("the guest's kernel reported: {line}");
+        }
+        Ok(status)
+    }
+
+    /// Handles one event. Returns a message of the monitor, for a caller that awaits one.
+    fn step(&mut self) -> Result<Option<Value>> {
+        let event = match self.deadline {
+            Some(deadline) => (deadline.checked_duration_since(Instant::now()))
+                .and_then(|left| self.events.recv_timeout(left).ok()),
+            None => self.events.recv().ok(),
+        };
+        match event.ok_or(Stop::Deadline)? {
+            Event::Guest(frame) => self.hear(&frame)?,
+            Event::Control(frame) => self.request = Some(frame),
+            Event::Console(line) => self.note(&line),
+            Event::Monitor(message) if message["event"] == "SUSPEND" => {
+                // Nobody else is there to press a key.
+                self.post(json!({ "execute": "system_wakeup" }));
+            }
+            Event::Monitor(message) => return Ok(Some(message)),
+            Event::Signal(SIGWINCH) => streams::send_window(&self.sender)?,
+            Event::Signal(signal) => bail!(Stop::Signal(signal)),
+            Event::OutputFailed(error) if error.kind() == ErrorKind::BrokenPipe => {
+                bail!(Stop::Signal(SIGPIPE));
+            }
+            Event::OutputFailed(error) => bail!("cannot write the command's output: {error}"),
+            Event::Closed => {
+                self.open -= 1;
+                ensure!(self.open > 0, Stop::Closed);
+            }
+        }
+        Ok(None)
+    }
+
+    fn hear(&mut self, frame: &Frame) -> Result<()> {
+        match (self.phase, frame.kind, &frame.data[..]) {
+            (Phase::Booting, Kind::Hello, _) => {
+                streams::send_command(&self.sender, self.args, &self.kit, &self.directory)?;
+            }
+            (Phase::Booting, Kind::Started, _) => {
+                self.phase = Phase::Running;
+                self.deadline = self.args.timeout.map(|limit| Instant::now() + limit);
+                self.raw_mode = streams::interactive().then(RawMode::enter).transpose()?;
+            }
+            (Phase::Running, Kind::Exited, &[status]) => {
+                self.phase = Phase::Exited(status);
+                self.deadline = Some(Instant::now() + PATIENCE);
+                self.raw_mode = None;
+                (0..self.slots.len()).try_for_each(|index| self.check_device(index))?;
+            }
+            (Phase::Exited(status), Kind::Finished, _) => self.phase = Phase::Finished(status),
+            (_, Kind::Failed, _) => bail!("{}", frame.text()),
+            (_, kind, _) => bail!("unexpected {kind:?} from the guest"),
+        }
+        Ok(())
+    }
+
+    /// Takes a console line. From the first fault on, the user sees them all.
+    fn note(&mut self, line: &str) {
+        let line = self.log.take(line);
+        if self.showing_log {
+            self.show(line);
+        } else if self.log.fault().is_some() {
+            self.show_log();
+        }
+    }
+
+    /// Shows the latest lines of the kernel's log, and all later ones.
+    fn show_log(&mut self) {
+        if !std::mem::replace(&mut self.showing_log, true) {
+            for line in self.log.drain().collect::<Vec<_>>() {
+                self.show(&line);
+            }
+        }
+    }
+
+    fn show(&self, line: &str) {
+        eprintln!("{line}{}", if self.raw_mode.is_some() { "\r" } else { "" });
+    }
+
+    /// Takes console lines until there is a pause, or for a few pauses' time.
+    fn listen(&mut self, pause: Duration) {
+        let end = Instant::now() + 10 * pause;
+        while self.open > 0 && Instant::now() < end {
+            match self.events.recv_timeout(pause) {
+                Ok(Event::Console(line)) => self.note(&line),
+                Ok(Event::Closed) => self.open -= 1,
+                Ok(_) => {}
+                Err(_) => return,
+            }
+        }
+    }
+
+    /// Has the kernel print the stacks of tasks in uninterruptible sleep, which explain most hangs.
+    fn show_blocked_tasks(&mut self) {
+        self.show_log();
+        // On a serial console a break and a key are a SysRq: 7 for the log level, w for the tasks.
+        for key in [b"7", b"w"] {
+            self.post(json!({ "execute": "chardev-send-break", "arguments": { "id": "console" } }));
+            self.listen(Duration::from_millis(200));
+            _ = self.qemu.console.write_all(key);
+            self.listen(Duration::from_millis(500));
+        }
+    }
+
+    /// Writes to the monitor. If QEMU is gone, the events will say so.
+    fn post(&mut self, message: Value) {
+        _ = self
+            .qemu
+            .monitor
+            .write_all(format!("{message}\n").as_bytes());
+    }
+
+    /// Serves the guest until the monitor sends a message that is `wanted`.
+    fn await_message(&mut self, wanted: impl Fn(&Value) -> bool) -> Result<Value> {
+        loop {
+            if let Some(message) = self.step()?.filter(&wanted) {
+                return Ok(message);
+            }
+        }
+    }
+
+    /// Runs a monitor command.
+    fn execute(&mut self, command: &str, arguments: Value) -> Result<()> {
+        self.post(json!({ "execute": command, "arguments": arguments, "id": command }));
+        let reply = self.await_message(|message| message["id"] == command)?;
+        match reply["error"]["desc"].as_str() {
+            Some(reason) => bail!("QEMU refused {command}: {reason}"),
+            None => Ok(()),
+        }
+    }
+
+    /// Carries out a control request. A request that makes no sense fails alone, not the run.
+    fn answer(&mut self, request: &Frame) -> Result<()> {
+        let index = request.data.first().copied().unwrap_or_default();
+        let refusal = match (request.kind, self.slots.get(usize::from(index))) {
+            (Kind::Replace, _) => self.replace(request.text().parse()?).map(|()| None)?,
+            (_, None) => Some(format!("there is no PCI device {index}")),
+            (Kind::Plug, Some(Slot::Empty)) => self.plug(index).map(|()| None)?,
+            (Kind::Plug, Some(_)) => Some(format!("device {index} is plugged in; unplug it first")),
+            (_, Some(Slot::Empty)) => Some(format!("device {index} is unplugged")),
+            (Kind::Unplug, Some(_)) => self.unplug(index).map(|()| None)?,
+            (Kind::Kill, Some(_)) => self.stop_device(index, Slot::Dead).map(|()| None)?,
+            (kind, _) => bail!("unexpected {kind:?} from the guest"),
+        };
+        let sender = Sender::new(self.qemu.control.try_clone()?);
+        Ok(match refusal {
+            Some(reason) => sender.send(Kind::Failed, reason.as_bytes()),
+            None => sender.send(Kind::Done, &[]),
+        }?)
+    }
+
+    fn plug(&mut self, index: u8) -> Result<()> {
+        let (device, socket) = Device::start(&self.kit, &self.chips, index)?;
+        self.slots[usize::from(index)] = Slot::Live(device);
+        self.execute("device_add", socket.description.clone())
+    }
+
+    fn unplug(&mut self, index: u8) -> Result<()> {
+        let id = device::id(index);
+        self.post(json!({ "execute": "device_del", "arguments": { "id": id }, "id": id }));
+        // The event may come before the reply.
+        let outcome = self.await_message(|message| {
+            let deleted = message["event"] == "DEVICE_DELETED" && message["data"]["device"] == id;
+            deleted || (message["id"] == id && message["error"].is_object())
+        })?;
+        if let Some(reason) = outcome["error"]["desc"].as_str() {
+            bail!("QEMU refused to unplug device {index}: {reason}");
+        }
+        self.stop_device(index, Slot::Empty)
+    }
+
+    fn replace(&mut self, chips: Chips) -> Result<()> {
+        self.chips.settings = chips.settings;
+        for index in 0..self.chips.pci_count() {
+            if !matches!(self.slots[usize::from(index)], Slot::Empty) {
+                self.unplug(index)?;
+            }
+            self.plug(index)?;
+        }
+        Ok(())
+    }
+
+    fn stop_device(&mut self, index: u8, next: Slot) -> Result<()> {
+        self.check_device(index.into())?;
+        self.slots[usize::from(index)] = next;
+        Ok(())
+    }
+
+    /// Fails if a device's process died without being asked to.
+    fn check_device(&mut self, index: usize) -> Result<()> {
+        let crash = match &mut self.slots[index] {
+            Slot::Live(device) => device.crash(),
+            _ => None,
+        };
+        crash.map_or(Ok(()), |status| {
+            Err(anyhow!("the process of device {index} died: {status}"))
+        })
+    }
+}
+
+/// Posts what `next` gives, from a thread of its own, and then `last`.
+fn forward(
+    post: &mpsc::Sender<Event>,
+    next: impl FnMut() -> Option<Event> + Send + 'static,
+    last: Option<Event>,
+) {
+    let post = post.clone();
+    thread::spawn(move || {
+        std::iter::from_fn(next)
+            .chain(last)
+            .try_for_each(|event| post.send(event))
+    });
+}
+
+fn lines(socket: &UnixStream) -> Result<impl Iterator<Item = String>> {
+    let lines = BufReader::new(socket.try_clone()?)
+        .split(b'\n')
+        .map_while(Result::ok);
+    Ok(lines.map(|line| String::from_utf8_lossy(&line).trim_end().to_owned()))
+}

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: MIT
+
+//! The host's side of the command: its description, its standard streams and its terminal.
+
+use std::collections::HashMap;
+use std::env;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, stderr, stdin, stdout, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
+
+use anyhow::Result;
+use rustix::termios::{tcgetattr, tcgetwinsize, tcsetattr, OptionalActions, Termios};
+
+use super::kit::Kit;
+use super::session::Event;
+use super::Args;
+use crate::module::RUN;
+use crate::wire::{read_some, Frame, Kind, Sender, CHUNK};
+
+/// Whether the command gets a terminal, which would merge and alter redirected streams.
+pub(super) fn interactive() -> bool {
+    stdin().is_terminal() && stdout().is_terminal() && stderr().is_terminal()
+}
+
+/// Tells the guest the size of the user's terminal, if the command has one.
+pub(super) fn send_window(sender: &Sender) -> Result<()> {
+    if interactive() {
+        sender.send_window(tcgetwinsize(stdout())?)?;
+    }
+    Ok(())
+}
+
+/// Tells the guest what to run, where, and with which variables.
+pub(super) fn send_command(
+    sender: &Sender,
+    args: &Args,
+    kit: &Kit,
+    directory: &Path,
+) -> Result<()> {
+    for (name, value) in environment(args, kit) {
+        sender.send(
+            Kind::Variable,
+            &[name.as_bytes(), value.as_bytes()].join(&b'='),
+        )?;
+    }
+    let shell = [env::var_os("SHELL").unwrap_or_else(|| "/bin/sh".into())];
+    for word in if args.command.is_empty() {
+        &shell[..]
+    } else {
+        &args.command
+    } {
+        sender.send(Kind::Argument, word.as_bytes())?;
+    }
+    send_window(sender)?;
+    Ok(sender.send(Kind::Start, directory.as_os_str().as_bytes())?)
+}
+
+fn environment(args: &Args, kit: &Kit) -> HashMap<OsString, OsString> {
+    let mut path = OsString::from(format!("{RUN}/bin:"));
+    path.push(env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()));
+    // These name folders that the guest could not write to.
+    let mut variables: HashMap<_, _> = env::vars_os()
+        .filter(|(name, _)| name != "TMPDIR" && name != "XDG_RUNTIME_DIR")
+        .collect();
+    for (name, value) in [
+        ("PATH", path),
+        ("VNPU_BACKEND", args.backend.to_string().into()),
+        ("VNPU_KERNEL", args.kernel.name().into()),
+        ("VNPU_MODULE", kit.module.clone().into()),
+        (
+            "VNPU_MODULE_PARAMS",
+            args.chips().module_parameters().into(),
+        ),
+    ] {
+        variables.insert(name.into(), value);
+    }
+    variables
+}
+
+/// Carries the command's streams, and makes events of the port's other frames and of its end.
+pub(super) fn carry(port: UnixStream, sender: Sender, events: mpsc::Sender<Event>) -> Result<()> {
+    // Unbuffered, so that no more input is taken than the guest asked for, and output keeps its order.
+    let input = File::from(stdin().as_fd().try_clone_to_owned()?);
+    let mut output = File::from(stdout().as_fd().try_clone_to_owned()?);
+
+    let (want, wanted) = mpsc::channel();
+    thread::spawn(move || {
+        let mut buffer = vec![0; CHUNK];
+        wanted
+            .iter()
+            .try_for_each(|()| sender.send(Kind::Input, read_some(&input, &mut buffer)))
+    });
+    thread::spawn(move || {
+        while let Ok(frame) = Frame::read(&port) {
+            let written: io::Result<()> = match frame.kind {
+                Kind::Output => output.write_all(&frame.data),
+                Kind::Error => stderr().write_all(&frame.data),
+                Kind::WantInput => want.send(()).or(Ok(())),
+                _ => events.send(Event::Guest(frame)).or(Ok(())),
+            };
+            if let Err(error) = written {
+                return events.send(Event::OutputFailed(error));
+            }
+        }
+        events.send(Event::Closed)
+    });
+    Ok(())
+}
+
+/// Passes every key to the guest's terminal, until dropped.
+pub(super) struct RawMode(Termios);
+
+impl RawMode {
+    pub(super) fn enter() -> Result<Self> {
+        let saved = tcgetattr(stdin())?;
+        let mut raw = saved.clone();
+        raw.make_raw();
+        tcsetattr(stdin(), OptionalActions::Drain, &raw)?;
+        Ok(Self(saved))
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        // It fails only if the terminal is gone.
+        _ = tcsetattr(stdin(), OptionalActions::Drain, &self.0);
+    }
+}
