@@ -4,8 +4,12 @@
 
 #![cfg_attr(not(any(test, MODULE)), no_std)]
 
+#[macro_use]
+mod codes;
+
 pub mod address;
 pub mod command;
+pub mod dump;
 pub mod pte;
 pub mod regs;
 pub mod settings;

@@ -20,38 +20,6 @@ pub const SAVE_AREA_SIZE: usize = 4 << 10;
 /// The size of a save area that also holds a stopped kernel launch.
 pub const LAUNCH_SAVE_AREA_SIZE: usize = 192 << 10;
 
-/// Defines an enum that crosses the bus as a number, with a description of each value.
-macro_rules! codes {
-    ($(#[$meta:meta])* $name:ident { $($variant:ident = $code:literal, $text:literal;)* }) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[repr(u32)]
-        pub enum $name {
-            $(#[doc = $text] $variant = $code,)*
-        }
-
-        impl $name {
-            /// Every value.
-            pub const ALL: &'static [Self] = &[$(Self::$variant),*];
-
-            /// The value with this number.
-            pub const fn decode(code: u32) -> Option<Self> {
-                match code {
-                    $($code => Some(Self::$variant),)*
-                    _ => None,
-                }
-            }
-
-            /// What the value means.
-            pub const fn describe(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $text,)*
-                }
-            }
-        }
-    };
-}
-
 codes! {
     /// How an entry ended.
     Outcome {
@@ -80,8 +48,8 @@ codes! {
 codes! {
     /// A way for an entry to misbehave, for tests of error handling.
     Injection {
-        Hang = 1, "the job never ends; it stops when asked if the chip preempts between tiles";
-        IgnorePreemption = 2, "the job never ends and never stops";
+        Hang = 1, "the first command never ends, and stops if the chip preempts between tiles";
+        IgnorePreemption = 2, "the first command never ends and never stops";
         LoseInterrupt = 3, "the entry ends with no interrupt";
         PageFault = 4, "the job fails as if its first command were unmapped";
         Slow = 5, "each tile takes longer, by the argument in microseconds";
@@ -190,7 +158,7 @@ pub struct Stall {
 }
 
 /// All that an engine shares with the driver. Its address is a multiple of 4 KiB.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct EnginePage {
     /// Written by the driver.
@@ -199,6 +167,8 @@ pub struct EnginePage {
     pub reports: [Report; SLOTS],
     /// Written by the engine.
     pub stall: Stall,
+    /// Written by the engine: the first bytes of the command that it fetched last, for dumps.
+    pub command: [u8; 1024],
 }
 
 /// The paging engine's one command: copy or clear memory, with no MMU.
