@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Helpers that know nothing of vnpu: failing, time, small files and other programs. */
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+#include <linux/capability.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "system.h"
+
+#define format_into(buffer, format) do {			\
+	va_list arguments;					\
+								\
+	va_start(arguments, format);				\
+	vsnprintf(buffer, sizeof(buffer), format, arguments);	\
+	va_end(arguments);					\
+} while (0)
+
+void die(const char *format, ...)
+{
+	int error = errno;
+	char reason[512];
+
+	format_into(reason, format);
+	fprintf(stderr, "# %s (last error: %s)\n", reason, strerror(error));
+	abort();
+}
+
+__u64 now(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec * SECOND + time.tv_nsec;
+}
+
+void pause_for(__u64 time)
+{
+	struct timespec left = { time / SECOND, time % SECOND };
+
+	while (nanosleep(&left, &left) && errno == EINTR)
+		;
+}
+
+int try_ioctl(int fd, unsigned long request, void *argument)
+{
+	return TEMP_FAILURE_RETRY(ioctl(fd, request, argument)) < 0 ? -errno : 0;
+}
+
+void *bad_pointer(void)
+{
+	static void *page;
+
+	if (!page)
+		page = mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	MUST(page != MAP_FAILED);
+	return page;
+}
+
+const char *read_text(const char *path_format, ...)
+{
+	static __thread char text[16 * KIB];
+	char path[PATH_MAX];
+	size_t length = 0;
+	ssize_t count;
+	int fd;
+
+	format_into(path, path_format);
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return NULL;
+	while ((count = read(fd, text + length, sizeof(text) - 1 - length)) > 0)
+		length += count;
+	close(fd);
+	text[length] = '\0';
+	return count < 0 ? NULL : text;
+}
+
+int write_text(const char *path, const char *format, ...)
+{
+	int fd = open(path, O_WRONLY | O_CLOEXEC);
+	char text[256];
+	int result;
+
+	if (fd < 0)
+		return -errno;
+	format_into(text, format);
+	result = write(fd, text, strlen(text)) < 0 ? -errno : 0;
+	close(fd);
+	return result;
+}
+
+__u64 number_after(const char *text, const char *key)
+{
+	const char *at = text ? strstr(text, key) : NULL;
+
+	if (!at)
+		die("no \"%s\" in: %s", key, text ?: "a file that cannot be read");
+	return strtoull(at + strlen(key), NULL, 0);
+}
+
+bool run_command(const char *format, ...)
+{
+	char command[1024];
+
+	format_into(command, format);
+	return system(command) == 0;
+}
+
+int reap(pid_t child)
+{
+	int status;
+
+	MUST(TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child);
+	return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+void drop_capability(int capability)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+
+	MUST(syscall(SYS_capget, &header, sets) == 0);
+	sets[CAP_TO_INDEX(capability)].effective &= ~CAP_TO_MASK(capability);
+	sets[CAP_TO_INDEX(capability)].permitted &= ~CAP_TO_MASK(capability);
+	MUST(syscall(SYS_capset, &header, sets) == 0);
+}
+
+void expect_in_log(const char *text)
+{
+	MUST(write_text("/dev/kmsg", "<6>vnpu-expect: %s\n", text) == 0);
+}
