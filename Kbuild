@@ -31,7 +31,7 @@ $(eval $(call crate,vnpu,drivers/accel/vnpu/vnpu,vnpu_zerocopy vnpu_uapi vnpu_hw
 
 # ---- Shims and bindings ----
 
-shims := $(sort $(patsubst $(src)/%,%,$(wildcard $(src)/rust/*/shims/*.c)))
+shims := $(sort $(patsubst $(src)/%,%,$(wildcard $(src)/rust/accel/shims/*.c)))
 vnpu-y += $(shims:.c=.o)
 
 # Only Rust calls a shim, and bindgen takes its prototype from its definition.
@@ -51,7 +51,7 @@ quiet_cmd_bindgen = BINDGEN $@
 accel_bindings := $(obj)/rust/accel/bindings_generated.rs
 $(accel_bindings): private bindgen_flags = --no-derive-debug --no-derive-copy \
 	$(shell sed -En "s/^(--[a-z-]+) +(.*)/\1 '\2'/p" $(src)/rust/accel/bindgen_parameters)
-$(accel_bindings): private bindgen_includes = $(addprefix -include $(src)/,$(filter rust/accel/%,$(shims)))
+$(accel_bindings): private bindgen_includes = $(addprefix -include $(src)/,$(shims))
 $(accel_bindings): private bindgen_edits = \
 	-e 's/pub fn accel_shim_(\w+)/$(pound)[link_name = "accel_shim_\1"] pub fn \1/g' \
 	-e 's/pub const ACCEL_CONST_/pub const /g'

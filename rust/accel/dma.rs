@@ -9,6 +9,8 @@
 mod block;
 mod import;
 mod streaming;
+#[cfg(CONFIG_KUNIT)]
+mod tests;
 
 pub use block::Block;
 pub use import::{Attachment, DmaBuf};

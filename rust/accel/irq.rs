@@ -95,3 +95,46 @@ impl Line {
         }
     }
 }
+
+#[cfg(CONFIG_KUNIT)]
+#[kunit_tests(accel_irq)]
+mod tests {
+    use super::*;
+    use kernel::sync::atomic::{Atomic, Relaxed};
+
+    /// Raises its own line twice in its first run, and notes how many runs had begun by then.
+    struct Echo {
+        line: Arc<Line>,
+        runs: Atomic<u32>,
+        runs_after_raising: Atomic<u32>,
+    }
+
+    impl Interrupt for Echo {
+        fn handle(&self) {
+            if self.runs.fetch_add(1u32, Relaxed) == 0 {
+                self.line.raise();
+                self.line.raise();
+                self.runs_after_raising
+                    .store(self.runs.load(Relaxed), Relaxed);
+            }
+        }
+    }
+
+    #[test]
+    fn raises_during_the_handler_run_it_once_more() -> Result {
+        let line = Line::new()?;
+        let echo = Echo {
+            line: line.clone(),
+            runs: Atomic::new(0),
+            runs_after_raising: Atomic::new(0),
+        };
+        let echo = Arc::new(echo, GFP_KERNEL)?;
+        line.connect(echo.clone());
+        line.raise();
+        line.disconnect();
+        line.raise();
+        assert_eq!(echo.runs_after_raising.load(Relaxed), 1);
+        assert_eq!(echo.runs.load(Relaxed), 2);
+        Ok(())
+    }
+}

@@ -8,8 +8,11 @@ pub mod aperture;
 pub mod bindings;
 pub mod dma;
 pub mod irq;
+pub mod param;
 pub mod pci;
 pub mod pm;
+pub mod rwlock;
+pub mod thread;
 
 use kernel::device::{Device, DeviceContext};
 

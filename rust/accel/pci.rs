@@ -21,6 +21,12 @@ fn raw(pdev: &pci::Device) -> *mut bindings::pci_dev {
     ptr::from_ref(pdev).cast_mut().cast()
 }
 
+/// A vendor for which `pci::Vendor` has no constant.
+pub const fn vendor(id: u16) -> pci::Vendor {
+    // SAFETY: `Vendor` is a transparent wrapper of a `u16`, with no invariant.
+    unsafe { core::mem::transmute::<u16, pci::Vendor>(id) }
+}
+
 /// Enables the function, for DMA of any length to the addresses in `mask`.
 ///
 /// Call this first in probe, before anything is mapped.

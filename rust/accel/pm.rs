@@ -61,7 +61,7 @@ pub struct Runtime {
 
 impl Runtime {
     /// Starts managing `dev`, which is powered on, and returns the reference that keeps it so.
-    pub fn new(dev: &Device<Bound>) -> Result<Awake> {
+    pub fn start(dev: &Device<Bound>) -> Result<Awake> {
         let this = Arc::pin_init(
             pin_init!(Self {
                 dev: dev.into(),
@@ -105,8 +105,8 @@ impl Runtime {
         let resumed = to_result(unsafe { bindings::pm_runtime_resume_and_get(self.raw()) });
         match resumed {
             Ok(()) => self.adopt().ok_or(ENODEV),
-            // `EACCES` says that runtime PM is disabled, as it is from the start of an unbind.
-            Err(error) if error == EACCES => Err(ENODEV),
+            // Runtime PM is disabled, as in an unbind, or has given up after a failed resume.
+            Err(error) if error == EACCES || error == EINVAL => Err(ENODEV),
             Err(error) => Err(error),
         }
     }
@@ -197,7 +197,7 @@ impl Runtime {
 ///
 /// # Safety
 ///
-/// `slot` must be the resource that [`Runtime::new`] added, and is not used again.
+/// `slot` must be the resource that [`Runtime::start`] added, and is not used again.
 unsafe extern "C" fn release(dev: *mut bindings::device, slot: *mut c_void) {
     // SAFETY: The caller gives up the `Arc` in the slot.
     let this = unsafe { slot.cast::<Arc<Runtime>>().read() };
@@ -266,9 +266,12 @@ unsafe fn call(dev: *mut bindings::device, hook: fn(&dyn Operations) -> Result) 
     let mut operations: Option<Arc<dyn Operations>> = None;
 
     /// Runs under the lock of the resource list, so the slot cannot be released meanwhile.
+    ///
+    /// # Safety
+    ///
+    /// `slot` must be a resource that `release` releases, and `out` the variable above.
     unsafe extern "C" fn visit(_: *mut bindings::device, slot: *mut c_void, out: *mut c_void) {
-        // SAFETY: A resource released by `release` holds an `Arc<Runtime>`, and `out` is the
-        // variable above.
+        // SAFETY: Such a resource holds an `Arc<Runtime>`, and the caller vouches for `out`.
         unsafe {
             let runtime = &*slot.cast::<Arc<Runtime>>();
             *out.cast::<Option<Arc<dyn Operations>>>() = runtime.state.lock().operations.clone();
@@ -356,5 +359,49 @@ unsafe impl<A: RegistrationOps> RegistrationOps for WithPower<A> {
     unsafe fn unregister(driver: &Opaque<Self::DriverType>) {
         // SAFETY: The caller's promises pass on to `A`.
         unsafe { A::unregister(driver) }
+    }
+}
+
+#[cfg(CONFIG_KUNIT)]
+#[kunit_tests(accel_pm)]
+mod tests {
+    use super::*;
+    use kernel::faux;
+
+    fn usage(runtime: &Runtime) -> c_int {
+        // SAFETY: The runtime keeps its device valid.
+        unsafe { bindings::atomic_read(&raw const (*runtime.raw()).power.usage_count) }
+    }
+
+    #[test]
+    fn holders_share_one_usage_count() -> Result {
+        let device = faux::Registration::new(c"accel-pm-test", None)?;
+        let first = Runtime::start(device.as_ref())?;
+        let runtime = first.runtime().clone();
+        let others = (runtime.get()?, runtime.get_if_active(), first.clone());
+        assert!(others.1.is_some());
+        drop(first);
+        assert_eq!(usage(&runtime), 1);
+        drop(others);
+        assert_eq!(usage(&runtime), 0);
+        Ok(())
+    }
+
+    #[test]
+    fn an_unbind_returns_the_count_of_those_that_remain() -> Result {
+        let device = faux::Registration::new(c"accel-pm-test", None)?;
+        let awake = Runtime::start(device.as_ref())?;
+        let runtime = awake.runtime().clone();
+        drop(device);
+        assert_eq!(usage(&runtime), 0);
+        assert_eq!(runtime.get().err(), Some(ENODEV));
+        assert!(runtime.get_if_active().is_none());
+
+        // As the next driver would.
+        // SAFETY: The runtime keeps its device valid.
+        unsafe { bindings::pm_runtime_get_noresume(runtime.raw()) };
+        drop(awake);
+        assert_eq!(usage(&runtime), 1);
+        Ok(())
     }
 }

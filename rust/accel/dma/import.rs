@@ -76,10 +76,9 @@ unsafe impl Sync for Attachment {}
 impl Attachment {
     pub(super) fn new(buffer: &DmaBuf, dev: &Device) -> Result<Self> {
         // SAFETY: Both are valid, and `Self` keeps them so until it has detached.
-        let raw =
-            from_err_ptr(unsafe { bindings::dma_buf_attach(buffer.as_raw(), raw_device(dev)) })?;
+        let raw = unsafe { bindings::dma_buf_attach(buffer.as_raw(), raw_device(dev)) };
         Ok(Self {
-            raw,
+            raw: from_err_ptr(raw)?,
             buffer: buffer.into(),
             _dev: dev.into(),
         })

@@ -5,6 +5,7 @@
 #include <linux/gfp.h>
 #include <linux/mm.h>
 #include <linux/module.h>
+#include <linux/uaccess.h>
 #include <linux/vmalloc.h>
 
 MODULE_IMPORT_NS("DMA_BUF");
@@ -30,4 +31,13 @@ void accel_shim_get_dma_buf(struct dma_buf *dmabuf)
 void *accel_shim_vzalloc_or_fail(size_t size)
 {
 	return __vmalloc(size, GFP_KERNEL | __GFP_ZERO | __GFP_NOWARN | __GFP_RETRY_MAYFAIL);
+}
+
+/* NULL for a page that the kernel has taken out of its own map, as memfd_secret() does. */
+void *accel_shim_reachable_page_address(struct page *page)
+{
+	void *address = page_address(page);
+	u8 byte;
+
+	return copy_from_kernel_nofault(&byte, address, sizeof(byte)) ? NULL : address;
 }
