@@ -376,7 +376,7 @@ mod tests {
     #[test]
     fn holders_share_one_usage_count() -> Result {
         let device = faux::Registration::new(c"accel-pm-test", None)?;
-        let first = Runtime::start(device.as_ref())?;
+        let first = Runtime::start(device.as_ref().as_ref())?;
         let runtime = first.runtime().clone();
         let others = (runtime.get()?, runtime.get_if_active(), first.clone());
         assert!(others.1.is_some());
@@ -390,7 +390,7 @@ mod tests {
     #[test]
     fn an_unbind_returns_the_count_of_those_that_remain() -> Result {
         let device = faux::Registration::new(c"accel-pm-test", None)?;
-        let awake = Runtime::start(device.as_ref())?;
+        let awake = Runtime::start(device.as_ref().as_ref())?;
         let runtime = awake.runtime().clone();
         drop(device);
         assert_eq!(usage(&runtime), 0);

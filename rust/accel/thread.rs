@@ -190,7 +190,7 @@ mod tests {
 
         let shared = (woken.clone(), returned.clone());
         spawn(
-            device.as_ref(),
+            device.as_ref().as_ref(),
             fmt!("accel-test"),
             &waker,
             move |current| {

@@ -81,7 +81,7 @@ impl Fixture {
         let mapped = Arc::new(Atomic::new(0), GFP_KERNEL)?;
         let mapper = KBox::new(Counting(mapped.clone()), GFP_KERNEL)?;
         Ok(Self {
-            domain: Domain::with_mapper(device.as_ref(), mapper)?,
+            domain: Domain::with_mapper(device.as_ref().as_ref(), mapper)?,
             device,
             mapped,
         })
