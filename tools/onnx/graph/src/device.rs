@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: MIT
+
+//! What a session needs of a device. The plug-in provides it with libvnpu, and the tests with the
+//! chip's model in their own process.
+
+use std::sync::Arc;
+
+use vnpu_hw::command::Command;
+
+use crate::Result;
+
+/// A device that has been found, but not opened.
+#[derive(Clone, Debug)]
+pub struct Description {
+    /// The path of its node.
+    pub name: String,
+    /// Its PCI device ID.
+    pub product: u32,
+}
+
+/// Who uses a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// The device and the CPU.
+    Shared,
+    /// The device alone.
+    Device,
+}
+
+/// Memory in a device's address space.
+pub trait Buffer: Send + Sync {
+    /// The device address of its first byte, aligned to a page.
+    fn address(&self) -> u64;
+    /// The size that it was allocated with.
+    fn size(&self) -> usize;
+    /// Reads a [`Placement::Shared`] buffer.
+    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()>;
+    /// Writes a [`Placement::Shared`] buffer.
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result<()>;
+}
+
+/// An open device with one address space.
+pub trait Device: Send + Sync + Sized + 'static {
+    /// The PCI vendor ID.
+    const VENDOR: u32;
+    /// Its memory.
+    type Buffer: Buffer;
+    /// Where one session's work goes.
+    type Queue: Send;
+    /// Commands that are ready to run any number of times.
+    type Recording: Send;
+
+    /// Finds the devices.
+    fn list() -> Result<Vec<Description>>;
+    /// Opens one of them.
+    fn open(description: &Description) -> Result<Self>;
+    /// Whether the device has gone for good.
+    fn is_lost(&self) -> bool;
+    /// Whether `buffer` came from this opening of the device.
+    fn owns(&self, buffer: &Self::Buffer) -> bool;
+    /// Allocates `size` bytes, which is not 0.
+    fn allocate(&self, size: usize, placement: Placement) -> Result<Self::Buffer>;
+    /// Makes a queue.
+    fn queue(&self) -> Result<Self::Queue>;
+    /// Prepares commands for `queue`.
+    fn record(&self, queue: &Self::Queue, commands: &[Command]) -> Result<Self::Recording>;
+    /// Runs commands and waits for them.
+    fn run(&self, queue: &mut Self::Queue, recording: &Self::Recording) -> Result<()>;
+}
+
+/// An input or output of a run: a row-major tensor in a shared buffer.
+pub struct Argument<D: Device> {
+    /// Its extents.
+    pub shape: Vec<usize>,
+    /// Its buffer and its offset there, unless it is empty.
+    pub memory: Option<(Arc<D::Buffer>, usize)>,
+}
+
+impl<D: Device> Argument<D> {
+    pub(crate) fn address(&self) -> u64 {
+        let address =
+            |(buffer, offset): &(Arc<D::Buffer>, usize)| buffer.address() + *offset as u64;
+        self.memory.as_ref().map_or(0, address)
+    }
+
+    pub(crate) fn read(&self, size: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; size];
+        if let Some((buffer, offset)) = &self.memory {
+            buffer.read(*offset, &mut bytes)?;
+        }
+        Ok(bytes)
+    }
+}

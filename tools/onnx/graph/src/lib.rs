@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: MIT
+
+//! Lowers ONNX graphs to the chip's commands, and runs them on any [`Device`].
+//!
+//! [`partition`] says which nodes the chip can take. A [`Session`] uploads a graph's weights and
+//! rewrites it (`fuse`) once. For each new set of input shapes it then walks the nodes (`ops`),
+//! which describe their work to a `builder` in terms of strided views (`tensor`). The result is a
+//! `program`: commands and a plan of their working memory, which is recorded and replayed.
+
+mod builder;
+mod device;
+mod error;
+mod fold;
+mod fuse;
+mod graph;
+mod ops;
+mod partition;
+mod product;
+mod program;
+mod runtime;
+mod session;
+mod tensor;
+
+pub use device::{Argument, Buffer, Description, Device, Placement};
+pub use error::{Error, Result};
+pub use graph::{Attribute, Graph, Node, Value, ValueId};
+pub use partition::{partition, Partition};
+pub use session::{Session, Weight};

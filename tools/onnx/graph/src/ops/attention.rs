@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: MIT
+
+//! Attention and rotary position embeddings.
+
+use vnpu_hw::command::{BinaryOp, ReduceOp, RowOp, Type, UnaryOp};
+
+use super::index::{diagonal, take};
+use super::layout::surround;
+use super::reduce::over;
+use super::Call;
+use crate::builder::{function, Builder};
+use crate::error::ensure;
+use crate::product::{Step, Tail};
+use crate::tensor::{extents, Tensor};
+use crate::Result;
+
+/// Input `index` as batch, head, position and feature. At rank 3, `heads` counts the heads.
+fn by_head(n: &Call, index: usize, heads: &str) -> Result<Tensor> {
+    let x = n.ranked(index, 3)?;
+    ensure!(
+        x.rank() <= 4,
+        "input {index} has shape {:?}, but needs rank 3 or 4",
+        x.shape
+    );
+    if x.rank() == 4 {
+        return Ok(x.clone());
+    }
+    Ok(x.split_axis(2, extents(&[n.int(heads, 0)])?[0])?
+        .move_axis(2, 1))
+}
+
+/// Undoes [`by_head`] if the first input has rank 3.
+fn like_input(b: &mut Builder, n: &Call, x: Tensor) -> Result<Tensor> {
+    if n.tensor(0)?.rank() == 4 {
+        return Ok(x);
+    }
+    b.reshape(
+        &x.move_axis(1, 2),
+        &[x.shape[0], x.shape[2], x.shape[1] * x.shape[3]],
+    )
+}
+
+/// What is added to the scores of `queries` by `keys` positions: the mask, and minus infinity
+/// where a query may not look.
+fn bias(b: &mut Builder, n: &Call, [queries, keys]: [usize; 2]) -> Result<Option<Tensor>> {
+    let (open, shut) = (Tensor::float(0.0), Tensor::float(f32::NEG_INFINITY));
+    let mut bias = None;
+    if n.optional(3).is_some() {
+        let mask = n.ranked(3, 1)?;
+        let mask = if mask.ty == Type::Bool {
+            b.select(mask, &open, &shut)?
+        } else {
+            b.cast(mask, Type::F32)?
+        };
+        let mut widths = vec![[0; 2]; mask.rank()];
+        widths[mask.rank() - 1][1] = keys.saturating_sub(mask.shape[mask.rank() - 1]);
+        bias = Some(surround(b, &mask, &widths, &shut)?);
+    }
+    let mut limits = Vec::new();
+    // The position of the first query among the keys.
+    let mut first = Tensor::integer(n.optional(4).map_or(0, |past| past.shape[2] as i64));
+    if let Some(lengths) = n.optional(6) {
+        let (lengths, positions) = (lengths.trailing(3), b.iota(keys)?);
+        first = b.binary(BinaryOp::Sub, &lengths, &Tensor::integer(queries as i64))?;
+        limits.push(b.binary(BinaryOp::Less, &positions, &lengths)?);
+    }
+    let ahead = if n.flag("is_causal") {
+        0
+    } else {
+        n.int("right_window_size", -1)
+    };
+    let behind = n.int("left_window_size", -1);
+    for (reach, sign, op) in [
+        (ahead, 1, BinaryOp::LessEqual),
+        (behind, -1, BinaryOp::GreaterEqual),
+    ] {
+        if reach >= 0 {
+            let edge = b.binary(
+                BinaryOp::Add,
+                &first,
+                &Tensor::integer(sign * reach.min(i32::MAX.into())),
+            )?;
+            limits.push(diagonal(b, op, [queries, keys], &edge)?);
+        }
+    }
+    for allowed in limits {
+        bias = Some(b.select(&allowed, bias.as_ref().unwrap_or(&open), &shut)?);
+    }
+    Ok(bias)
+}
+
+pub(super) fn attention(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
+    let query = by_head(n, 0, "q_num_heads")?;
+    let mut with_past = |index| {
+        let new = by_head(n, index, "kv_num_heads")?;
+        match n.optional(index + 3) {
+            Some(past) => b.concat(&[n.ranked(index + 3, 4).map(|_| past.clone())?, new], 2),
+            None => Ok(new),
+        }
+    };
+    let (key, value) = (with_past(1)?, with_past(2)?);
+    let [batch, heads, queries, features] = [0, 1, 2, 3].map(|d| query.shape[d]);
+    let (shared, keys) = (key.shape[1], key.shape[2]);
+    let shape = [batch, heads, queries, keys];
+    // Heads that share a key get an axis of their own, along which the key is broadcast.
+    let grouped = |x: &Tensor| x.broadcast(&shape)?.split_axis(1, shared);
+
+    let bias = bias(b, n, [queries, keys])?;
+    let (cap, shown) = (
+        n.float("softcap", 0.0),
+        n.output(3).map(|_| n.int("qk_matmul_output_mode", 0)),
+    );
+    // The steps to the scores, and how many of them come before each stage that can be shown.
+    let mut steps = vec![Step::Mul(Tensor::float(
+        n.float("scale", (features as f32).sqrt().recip()),
+    ))];
+    let mut stages = vec![steps.len()];
+    if cap > 0.0 {
+        let scale = |factor| function(UnaryOp::Affine, factor, 0.0);
+        steps.extend([scale(1.0 / cap), UnaryOp::Tanh.into(), scale(cap)].map(Step::Apply));
+    }
+    stages.push(steps.len());
+    steps.extend(bias.as_ref().map(grouped).transpose()?.map(Step::Add));
+    let stop = shown
+        .and_then(|stage| stages.get(stage as usize))
+        .map_or(steps.len(), |&stop| stop);
+    let mut rest = steps.split_off(stop);
+
+    let (left, right) = (
+        query.split_axis(1, shared)?,
+        key.move_axis(2, 3).insert(2, 1),
+    );
+    let stage = b.matmul((&left).into(), (&right).into(), &mut steps)?;
+    let scores = b.finish_tail(stage.clone(), &mut rest)?;
+    let mut weights = b.rows(RowOp::Softmax, &scores, 4, [None; 2], 0.0)?;
+    if let Some(bias) = bias {
+        // A query that may look nowhere gives zeros.
+        let best = over(b, ReduceOp::Max, Type::F32, &bias, &[bias.rank() - 1])?;
+        let blind = b.binary(BinaryOp::Equal, &best, &Tensor::float(f32::NEG_INFINITY))?;
+        weights = b.select(&grouped(&blind)?, &Tensor::float(0.0), &weights)?;
+    }
+    let result = b.matmul(
+        (&weights).into(),
+        (&value.insert(2, 1)).into(),
+        &mut Tail::new(),
+    )?;
+    let result = b.reshape(&result, &[batch, heads, queries, value.shape[3]])?;
+    let shown = b.reshape(if shown == Some(3) { &weights } else { &stage }, &shape)?;
+    Ok(vec![like_input(b, n, result)?, key, value, shown])
+}
+
+pub(super) fn rotary(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    let x = by_head(n, 0, "num_heads")?;
+    let features = x.shape[3];
+    let turned = Some(extents(&[n.int("rotary_embedding_dim", 0)])?[0])
+        .filter(|&d| d > 0)
+        .unwrap_or(features);
+    ensure!(
+        turned % 2 == 0 && turned <= features,
+        "cannot rotate {turned} of {features} features"
+    );
+    let mut angles = |index| {
+        let table = n.ranked(index, 2)?;
+        let table = match n.optional(3) {
+            Some(positions) => take(b, table, 0, positions)?,
+            None => table.clone(),
+        };
+        let table = b.cast(&table, Type::F32)?;
+        Ok(table
+            .broadcast(&[x.shape[0], x.shape[2], turned / 2])?
+            .insert(1, 1))
+    };
+    let (cosine, sine) = (angles(1)?, angles(2)?);
+    let half = |x: &Tensor, second: usize| match n.flag("interleaved") {
+        true => x.slice(3, second, turned / 2, 2),
+        false => x.narrow(3, second * turned / 2, turned / 2),
+    };
+    let result = b.duplicate(&x)?;
+    for (second, op, [p, q]) in [
+        (0, BinaryOp::Sub, [&cosine, &sine]),
+        (1, BinaryOp::Add, [&sine, &cosine]),
+    ] {
+        let real = b.binary(BinaryOp::Mul, &half(&x, 0), p)?;
+        let imaginary = b.binary(BinaryOp::Mul, &half(&x, 1), q)?;
+        let sum = b.binary(op, &real, &imaginary)?;
+        b.copy(&half(&result, second), &sum)?;
+    }
+    like_input(b, n, result)
+}

@@ -1,0 +1,325 @@
+// SPDX-License-Identifier: MIT
+
+//! Convolution and pooling. Results have their channels innermost in memory, as the chip reads
+//! them fastest; to other operators that is only a matter of strides.
+
+use vnpu_hw::command::{self as hw, BinaryOp, PoolOp, Type, UnaryOp};
+
+use super::layout::surround;
+use super::Call;
+use crate::builder::Builder;
+use crate::error::{ensure, fail};
+use crate::product::{Epilogue, Factor, Room, Step};
+use crate::tensor::{count, extents, Tensor};
+use crate::Result;
+
+/// How a window moves along one axis.
+#[derive(Clone, Copy)]
+struct Slide {
+    input: i64,
+    output: i64,
+    kernel: i64,
+    stride: i64,
+    dilation: i64,
+    pads: [i64; 2],
+    /// As in [`hw::Conv`].
+    spread: i64,
+}
+
+/// The slide along each spatial axis of `x`.
+fn slides(n: &Call, x: &Tensor, kernel: &[usize]) -> Result<Vec<Slide>> {
+    let rank = x.rank() - 2;
+    ensure!(
+        kernel.len() == rank && rank <= 3,
+        "a kernel of {kernel:?} does not fit an input of shape {:?}",
+        x.shape
+    );
+    let list = |name, length, default| {
+        let values = n.ints(name).map_or(vec![default; length], <[i64]>::to_vec);
+        let valid = values.len() == length && values.iter().all(|v| (default..1 << 24).contains(v));
+        ensure!(
+            valid,
+            "{name} {values:?} do not fit an input of shape {:?}",
+            x.shape
+        );
+        Ok(values)
+    };
+    let (strides, dilations) = (list("strides", rank, 1)?, list("dilations", rank, 1)?);
+    let (pads, extra) = (list("pads", 2 * rank, 0)?, list("output_padding", rank, 0)?);
+    let asked = n
+        .ints("output_shape")
+        .and_then(|shape| shape.get(shape.len().checked_sub(rank)?..));
+    let mode = n.text("auto_pad", "NOTSET");
+    let same = mode.starts_with("SAME");
+    let halves = |total: i64| match mode {
+        "SAME_UPPER" => [total / 2, total - total / 2],
+        _ => [total - total / 2, total / 2],
+    };
+    let slide = |d: usize| {
+        let (input, kernel) = (x.shape[2 + d] as i64, kernel[d] as i64);
+        let (stride, dilation) = (strides[d], dilations[d]);
+        let reach = (kernel - 1) * dilation + 1;
+        let mut pads = if mode == "VALID" {
+            [0; 2]
+        } else {
+            [pads[d], pads[rank + d]]
+        };
+        let mut slide = Slide {
+            input,
+            output: 0,
+            kernel,
+            stride,
+            dilation,
+            pads,
+            spread: 1,
+        };
+        if n.operator == "ConvTranspose" {
+            // This is a convolution, with the kernel flipped, of the input spread out by the stride.
+            let whole = (input - 1) * stride + reach + extra[d];
+            let asked = asked
+                .map(|shape| shape[d])
+                .or(same.then_some(input * stride));
+            if let Some(output) = asked {
+                pads = halves(whole.saturating_sub(output).max(0));
+            }
+            slide.output = asked.unwrap_or(whole - pads[0] - pads[1]);
+            (slide.pads[0], slide.spread, slide.stride) = (reach - 1 - pads[0], stride, 1);
+        } else if same {
+            slide.output = (input + stride - 1) / stride;
+            slide.pads = halves(((slide.output - 1) * stride + reach - input).max(0));
+        } else {
+            let room = input + pads[0] + pads[1] - reach;
+            let rounding = if n.flag("ceil_mode") { stride - 1 } else { 0 };
+            slide.output = (room + rounding).div_euclid(stride) + 1;
+            // Rounding up adds no window that starts after the input.
+            if rounding > 0 && (slide.output - 1) * stride >= input + pads[0] {
+                slide.output -= 1;
+            }
+        }
+        ensure!(
+            kernel > 0 && (0..1 << 31).contains(&slide.output),
+            "the window does not fit an input of shape {:?}",
+            x.shape
+        );
+        Ok(slide)
+    };
+    (0..rank).map(slide).collect()
+}
+
+/// One field of `slides` for the chip's three axes, of which the first may be unused.
+fn three(slides: &[Slide], unused: i64, field: impl Fn(&Slide) -> i64) -> [u32; 3] {
+    let value = |d: usize| {
+        (d + slides.len())
+            .checked_sub(3)
+            .map_or(unused, |i| field(&slides[i]))
+    };
+    [0, 1, 2].map(|d| value(d) as u32)
+}
+
+fn window(slides: &[Slide]) -> hw::Window {
+    hw::Window {
+        input: three(slides, 1, |s| s.input),
+        kernel: three(slides, 1, |s| s.kernel),
+        stride: three(slides, 1, |s| s.stride),
+        dilation: three(slides, 1, |s| s.dilation),
+        pad: three(slides, 0, |s| s.pads[0]).map(|pad| pad as i32),
+    }
+}
+
+fn output_shape(x: &Tensor, channels: usize, slides: &[Slide]) -> Vec<usize> {
+    let spatial = slides.iter().map(|slide| slide.output as usize);
+    [x.shape[0], channels].into_iter().chain(spatial).collect()
+}
+
+fn channels_last(b: &mut Builder, ty: Type, shape: &[usize]) -> Result<Tensor> {
+    let order: Vec<usize> = [0].into_iter().chain(2..shape.len()).chain([1]).collect();
+    b.working_in(ty, shape, &order)
+}
+
+/// `x` in memory, with its channels side by side.
+fn gather_channels(b: &mut Builder, x: &Tensor) -> Result<Tensor> {
+    if x.strides[1] == 1 || x.shape[1] == 1 {
+        return b.addressable(x);
+    }
+    let copy = channels_last(b, x.ty, &x.shape)?;
+    b.copy(&copy, x)?;
+    Ok(copy)
+}
+
+/// An image as the chip indexes it: group, batch, three spatial axes, and channel in the group.
+fn arrange(x: &Tensor, groups: usize) -> Result<Tensor> {
+    let solid = (x.rank()..5).fold(x.clone(), |view, _| view.insert(2, 1));
+    Ok(solid.split_axis(1, groups)?.permute(&[1, 0, 3, 4, 5, 2]))
+}
+
+fn operand(b: &mut Builder, x: Option<&Tensor>, groups: usize) -> Result<hw::Tensor> {
+    x.map_or(Ok(hw::Tensor::ABSENT), |x| b.operand(&arrange(x, groups)?))
+}
+
+fn chip_shape(x: &Tensor, groups: usize) -> Result<hw::Shape> {
+    let shape = arrange(x, groups)?.shape;
+    Ok(std::array::from_fn(|d| shape[d] as u32))
+}
+
+/// Pools `x`. `weights` are indexed as an image of one kernel.
+fn slide_over(
+    b: &mut Builder,
+    op: PoolOp,
+    x: &Tensor,
+    slides: &[Slide],
+    weights: Option<&Tensor>,
+    epilogue: Epilogue,
+) -> Result<Tensor> {
+    let x = gather_channels(b, x)?;
+    let result = channels_last(b, x.ty, &output_shape(&x, x.shape[1], slides))?;
+    if result.count() > 0 {
+        let command = hw::Pool {
+            shape: chip_shape(&result, 1)?,
+            dst: operand(b, Some(&result), 1)?,
+            src: operand(b, Some(&x), 1)?,
+            weights: operand(b, weights, 1)?,
+            bias: operand(b, epilogue.addends[0].as_ref(), 1)?,
+            window: window(slides),
+            op,
+            activation: epilogue.activation,
+        };
+        b.push(command)?;
+    }
+    Ok(result)
+}
+
+pub(super) fn pool(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    let x = n.ranked(0, 3)?;
+    let mut slides = slides(n, x, &extents(n.ints("kernel_shape").unwrap_or_default())?)?;
+    let plain = Epilogue::default();
+    match n.operator.as_str() {
+        "MaxPool" => slide_over(b, PoolOp::Max, x, &slides, None, plain),
+        "AveragePool" if n.flag("count_include_pad") => {
+            let mut widths = vec![[0; 2]; 2];
+            for slide in &mut slides {
+                widths.push(slide.pads.map(|pad| pad as usize));
+                (slide.input, slide.pads) = (slide.input + slide.pads[0] + slide.pads[1], [0; 2]);
+            }
+            let padded = surround(b, x, &widths, &Tensor::float(0.0))?;
+            slide_over(b, PoolOp::Mean, &padded, &slides, None, plain)
+        }
+        "AveragePool" => slide_over(b, PoolOp::Mean, x, &slides, None, plain),
+        _ => {
+            let (magnitudes, p) = (b.unary(UnaryOp::Abs, x)?, n.int("p", 2) as f32);
+            let powers = b.binary(BinaryOp::Pow, &magnitudes, &Tensor::float(p))?;
+            let sums = slide_over(b, PoolOp::Sum, &powers, &slides, None, plain)?;
+            b.binary(BinaryOp::Pow, &sums, &Tensor::float(p.recip()))
+        }
+    }
+}
+
+/// A parameter that has one element, or one for each output channel, aligned with `image`.
+pub(super) fn by_channel(parameter: &Tensor, image: &Tensor) -> Tensor {
+    parameter.trailing(image.rank().saturating_sub(2))
+}
+
+pub(super) fn convolution(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    let (mut x, mut w) = (Factor::from(n.tensor(0)?), Factor::from(n.tensor(1)?));
+    if n.operator == "ConvInteger" {
+        (x.zero, w.zero) = (n.optional(2).cloned(), n.optional(3).cloned());
+    } else if let Some(bias) = n.optional(2) {
+        n.tail.insert(0, Step::Add(by_channel(bias, &x.tensor)));
+    }
+    convolve(b, n, x, w)
+}
+
+/// Convolves as the attributes of `n` say, then does its tail.
+pub(super) fn convolve(
+    b: &mut Builder,
+    n: &mut Call,
+    image: Factor,
+    kernel: Factor,
+) -> Result<Tensor> {
+    let (x, w, groups) = (
+        &image.tensor,
+        &kernel.tensor,
+        extents(&[n.int("group", 1)])?[0],
+    );
+    let misfit = || {
+        fail!(
+            "weights of shape {:?} in {groups} groups do not fit an input of shape {:?}",
+            w.shape,
+            x.shape
+        )
+    };
+    if x.rank() < 3 || w.rank() != x.rank() || w.count() == 0 {
+        return misfit();
+    }
+    // Group, output channel, input channel and taps.
+    let mut filters = w.split_axis(0, groups)?;
+    if n.operator == "ConvTranspose" {
+        filters = (3..filters.rank()).fold(filters.move_axis(2, 1), |view, axis| view.flip(axis));
+    }
+    let (outputs, inputs, taps) = (filters.shape[1], filters.shape[2], count(&w.shape[2..]));
+    if x.shape[1] != groups * inputs {
+        return misfit();
+    }
+    let slides = slides(n, x, &w.shape[2..])?;
+    let shape = output_shape(x, groups * outputs, &slides);
+
+    let depthwise = n.operator == "Conv" && (inputs, outputs) == (1, 1);
+    if depthwise && taps as u64 <= hw::MAX_POOL_TAPS {
+        let epilogue = Epilogue::take(&mut n.tail, &shape, Room::POOL);
+        let result = slide_over(
+            b,
+            PoolOp::Sum,
+            x,
+            &slides,
+            Some(&w.move_axis(0, 1)),
+            epilogue,
+        )?;
+        return b.finish_tail(result, &mut n.tail);
+    }
+
+    let epilogue = Epilogue::take(&mut n.tail, &shape, Room::PRODUCT);
+    let result = channels_last(b, epilogue.output_type(x.ty), &shape)?;
+    if result.count() > 0 {
+        let last = filters.rank() - 1;
+        let (filters, extents) = (
+            filters.move_axis(2, last).move_axis(1, last),
+            [groups, taps * inputs, outputs],
+        );
+        let packed = b.packed(&filters, extents)?;
+        let matrices = match &packed {
+            Some(packed) => packed.trailing(2),
+            None => b.reshape(&filters, &extents)?,
+        };
+        let matrices = b
+            .addressable(&matrices)?
+            .insert(1, 1)
+            .insert(1, 1)
+            .insert(1, 1);
+        let zero = |f: &Factor| {
+            f.zero
+                .as_ref()
+                .map(|z| by_channel(z, x).broadcast(&shape))
+                .transpose()
+        };
+        let x = gather_channels(b, x)?;
+        let product = hw::Product {
+            dst: operand(b, Some(&result), groups)?,
+            a: operand(b, Some(&x), groups)?,
+            b: b.operand(&matrices)?,
+            a_zero: operand(b, zero(&image)?.as_ref(), groups)?,
+            b_zero: operand(b, zero(&kernel)?.as_ref(), groups)?,
+            scale: operand(b, epilogue.scale.as_ref(), groups)?,
+            bias: operand(b, epilogue.addends[0].as_ref(), groups)?,
+            residual: operand(b, epilogue.addends[1].as_ref(), groups)?,
+            activation: epilogue.activation,
+            packed: packed.is_some(),
+        };
+        b.push(hw::Conv {
+            shape: chip_shape(&result, groups)?,
+            product,
+            window: window(&slides),
+            channels: inputs as u32,
+            spread: three(&slides, 1, |slide| slide.spread),
+        })?;
+    }
+    b.finish_tail(result, &mut n.tail)
+}

@@ -1,0 +1,333 @@
+// SPDX-License-Identifier: MIT
+
+//! The table of operators: which nodes the device takes, and what lowers each.
+
+mod attention;
+mod convolution;
+mod elementwise;
+mod index;
+mod layout;
+mod linear;
+mod normalize;
+mod quantize;
+mod reduce;
+mod resize;
+
+use std::ops::Deref;
+
+use vnpu_hw::command::{self as hw, Type};
+
+use crate::builder::Builder;
+use crate::error::{ensure, fail};
+use crate::fuse::{Fused, Operand};
+use crate::product::{Step, Tail};
+use crate::tensor::Tensor;
+use crate::{Error, Graph, Node, Result, ValueId};
+
+pub use elementwise::activation;
+
+/// The opsets whose definitions lowering follows.
+const OPSETS: std::ops::RangeInclusive<i32> = 1..=28;
+
+/// A node with the tensors of its inputs.
+struct Call<'a> {
+    node: &'a Node,
+    inputs: &'a [Option<Tensor>],
+    /// The type of its first output. Results of another type are converted.
+    ty: Type,
+    /// Steps after the node. Those that lowering leaves here are done afterwards.
+    tail: Tail,
+}
+
+impl Deref for Call<'_> {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        self.node
+    }
+}
+
+impl<'a> Call<'a> {
+    fn optional(&self, index: usize) -> Option<&'a Tensor> {
+        self.inputs.get(index)?.as_ref()
+    }
+
+    fn tensor(&self, index: usize) -> Result<&'a Tensor> {
+        self.optional(index)
+            .ok_or_else(|| Error::new(format!("input {index} is missing")))
+    }
+
+    /// Input `index`, which must have at least this rank.
+    fn ranked(&self, index: usize, rank: usize) -> Result<&'a Tensor> {
+        let x = self.tensor(index)?;
+        ensure!(
+            x.rank() >= rank,
+            "input {index} has shape {:?}, but needs rank {rank} or more",
+            x.shape
+        );
+        Ok(x)
+    }
+
+    /// Integers that older opsets give as an attribute, and newer ones as an input.
+    fn list(&self, b: &mut Builder, name: &str, index: usize) -> Result<Option<Vec<i64>>> {
+        match self.optional(index) {
+            Some(x) => b.integers(x).map(Some),
+            None => Ok(self.ints(name).map(<[i64]>::to_vec)),
+        }
+    }
+}
+
+enum Lowering {
+    One(fn(&mut Builder, &mut Call) -> Result<Tensor>),
+    Many(fn(&mut Builder, &mut Call) -> Result<Vec<Tensor>>),
+}
+
+/// An operator's lowering, and the attributes that it knows. Any other might change the meaning.
+#[rustfmt::skip]
+fn find(operator: &str) -> Option<(Lowering, &'static str)> {
+    use Lowering::{Many, One};
+    const WINDOW: &str = "auto_pad ceil_mode count_include_pad dilations group kernel_shape \
+        output_padding output_shape p pads storage_order strides";
+    Some(match operator {
+        "Abs" | "BitwiseNot" | "Ceil" | "Cos" | "Erf" | "Exp" | "Floor" | "HardSwish" | "IsNaN"
+        | "Log" | "Neg" | "Not" | "Reciprocal" | "Relu" | "Round" | "Sigmoid" | "Sign" | "Sin"
+        | "Softplus" | "Sqrt" | "Tan" | "Atan" | "Tanh" => (One(elementwise::unary), ""),
+        "Elu" | "Gelu" | "HardSigmoid" | "LeakyRelu" | "Selu" | "Swish"
+            => (One(elementwise::unary), "alpha approximate beta gamma"),
+        "Celu" | "IsInf" | "Mish" | "Shrink" | "Softsign" | "ThresholdedRelu"
+            => (One(elementwise::formula), "alpha bias detect_negative detect_positive lambd"),
+        "Add" | "And" | "BitShift" | "BitwiseAnd" | "BitwiseOr" | "BitwiseXor" | "Div" | "Equal"
+        | "Greater" | "GreaterOrEqual" | "Less" | "LessOrEqual" | "Max" | "Mean" | "Min" | "Mod"
+        | "Mul" | "Or" | "Pow" | "PRelu" | "Sub" | "Sum" | "Xor"
+            => (One(elementwise::binary), "direction fmod"),
+        "Cast" | "CastLike" | "Identity" => (One(elementwise::identity), "round_mode saturate to"),
+        "BitCast" => (One(elementwise::bit_cast), "to"),
+        "Clip" => (One(elementwise::clip), "max min"),
+        "Dropout" => (Many(elementwise::dropout), "ratio seed"),
+        "Where" => (One(elementwise::select), ""),
+
+        "Concat" => (One(layout::concat), "axis"),
+        "ConstantOfShape" => (One(layout::constant_of_shape), "value"),
+        "DepthToSpace" => (One(layout::depth_to_space), "blocksize mode"),
+        "Expand" => (One(layout::expand), ""),
+        "Flatten" => (One(layout::flatten), "axis"),
+        "Pad" => (One(layout::pad), "mode pads value"),
+        "Reshape" => (One(layout::reshape), "allowzero"),
+        "Shape" => (One(layout::shape), "end start"),
+        "Size" => (One(layout::size), ""),
+        "Slice" => (One(layout::slice), "axes ends starts"),
+        "SpaceToDepth" => (One(layout::space_to_depth), "blocksize mode"),
+        "Split" => (Many(layout::split), "axis num_outputs split"),
+        "Squeeze" => (One(layout::squeeze), "axes"),
+        "Tile" => (One(layout::tile), ""),
+        "Transpose" => (One(layout::transpose), "perm"),
+        "Unsqueeze" => (One(layout::unsqueeze), "axes"),
+
+        "EyeLike" => (One(index::eye_like), "dtype k"),
+        "Gather" => (One(index::gather), "axis"),
+        "GatherElements" => (One(index::gather_elements), "axis"),
+        "GatherND" => (One(index::gather_nd), "batch_dims"),
+        "OneHot" => (One(index::one_hot), "axis"),
+        "Range" => (One(index::range), "stash_type"),
+        "Scatter" | "ScatterElements" => (One(index::scatter_elements), "axis reduction"),
+        "ScatterND" => (One(index::scatter_nd), "reduction"),
+        "Trilu" => (One(index::trilu), "upper"),
+
+        "ArgMax" | "ArgMin" => (One(reduce::arg), "axis keepdims select_last_index"),
+        "CumSum" => (One(reduce::cumulative_sum), "exclusive reverse"),
+        "GlobalAveragePool" | "GlobalMaxPool" => (One(reduce::global_pool), ""),
+        "ReduceL1" | "ReduceL2" | "ReduceLogSum" | "ReduceLogSumExp" | "ReduceMax" | "ReduceMean"
+        | "ReduceMin" | "ReduceProd" | "ReduceSum" | "ReduceSumSquare"
+            => (One(reduce::reduce), "axes keepdims noop_with_empty_axes"),
+
+        "BatchNormalization" => (One(normalize::batch), "epsilon momentum spatial training_mode"),
+        "GroupNormalization" | "InstanceNormalization"
+            => (One(normalize::group), "epsilon num_groups stash_type"),
+        "Hardmax" | "LogSoftmax" | "Softmax" => (One(normalize::softmax), "axis"),
+        "LayerNormalization" | "RMSNormalization"
+            => (Many(normalize::layer), "axis epsilon stash_type"),
+        "LpNormalization" => (One(normalize::lp), "axis p"),
+
+        "Einsum" => (One(linear::einsum), "equation"),
+        "Gemm" => (One(linear::gemm), "alpha beta transA transB"),
+        "MatMul" | "MatMulInteger" => (One(linear::matmul), ""),
+        "Attention" => (Many(attention::attention), "is_causal kv_num_heads left_window_size \
+            q_num_heads qk_matmul_output_mode right_window_size scale softcap softmax_precision"),
+        "RotaryEmbedding" => (One(attention::rotary), "interleaved num_heads rotary_embedding_dim"),
+
+        "AveragePool" | "LpPool" | "MaxPool" => (One(convolution::pool), WINDOW),
+        "Conv" | "ConvInteger" | "ConvTranspose" => (One(convolution::convolution), WINDOW),
+        "Resize" | "Upsample" => (One(resize::resize), "antialias axes \
+            coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value \
+            keep_aspect_ratio_policy mode nearest_mode scales"),
+
+        "DequantizeLinear" => (One(quantize::dequantize), "axis block_size output_dtype"),
+        "DynamicQuantizeLinear" => (Many(quantize::dynamic), ""),
+        "QLinearConv" => (One(quantize::convolution), WINDOW),
+        "QLinearMatMul" => (One(quantize::matmul), ""),
+        "QuantizeLinear"
+            => (One(quantize::quantize), "axis block_size output_dtype precision saturate"),
+        _ => return None,
+    })
+}
+
+/// Whether the command that computes `node` can also do steps that follow it.
+pub fn takes_tail(node: &Node) -> bool {
+    let products = [
+        "Conv",
+        "ConvInteger",
+        "ConvTranspose",
+        "Gemm",
+        "MatMul",
+        "MatMulInteger",
+    ];
+    products.contains(&&*node.operator)
+        || node.operator == "LayerNormalization" && node.inputs.len() == 1
+}
+
+/// Says why the device cannot run `node`, if it cannot.
+pub fn accept(graph: &Graph, node: &Node) -> Result<()> {
+    let Node {
+        operator,
+        domain,
+        version,
+        ..
+    } = node;
+    ensure!(
+        domain.is_empty() || domain == "ai.onnx",
+        "operators of the domain {domain} are not supported"
+    );
+    let Some((lowering, known)) = find(operator) else {
+        fail!("the operator is not supported");
+    };
+    ensure!(
+        OPSETS.contains(version),
+        "version {version} of the operator is not supported"
+    );
+    for (name, _) in &node.attributes {
+        ensure!(
+            known.split(' ').any(|known| known == name),
+            "the attribute {name} is not supported"
+        );
+    }
+    for &value in node.inputs.iter().chain(&node.outputs).flatten() {
+        if let Err(error) = graph.type_of(value) {
+            fail!(
+                "{:?} cannot be on the device: {error}",
+                graph.values[value].name
+            );
+        }
+    }
+    if let (Lowering::One(_), Some(index)) = (
+        lowering,
+        (1..node.outputs.len()).find(|&i| node.output(i).is_some()),
+    ) {
+        fail!("output {index} of the operator is not supported");
+    }
+    let rank = node
+        .input(0)
+        .and_then(|x| graph.values[x].shape.as_ref())
+        .map_or(0, Vec::len);
+    let kernel = node.ints("kernel_shape").unwrap_or_default();
+    match operator.as_str() {
+        "BatchNormalization" => {
+            ensure!(!node.flag("training_mode"), "training is not supported");
+            ensure!(
+                node.int("spatial", 1) == 1,
+                "statistics for each position are not supported"
+            );
+        }
+        "Dropout" => ensure!(node.input(2).is_none(), "training is not supported"),
+        "Resize" | "Upsample" if node.text("mode", "nearest") != "nearest" => {
+            let float = node
+                .output(0)
+                .is_some_and(|y| graph.type_of(y).is_ok_and(Type::is_float));
+            ensure!(float, "interpolating integers is not supported");
+        }
+        "Conv" | "ConvInteger" | "ConvTranspose" | "QLinearConv" => {
+            ensure!(
+                rank <= 5 && kernel.len() <= 3,
+                "the chip's windows have at most 3 dimensions"
+            );
+        }
+        "AveragePool" | "LpPool" | "MaxPool" => {
+            ensure!(
+                kernel.len() <= 3,
+                "the chip's windows have at most 3 dimensions"
+            );
+            let taps = kernel
+                .iter()
+                .fold(1, |taps: u64, &k| taps.saturating_mul(k as u64));
+            ensure!(
+                taps <= hw::MAX_POOL_TAPS,
+                "the chip pools at most {} elements",
+                hw::MAX_POOL_TAPS
+            );
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Lowers a node whose inputs are in `tensors`, and puts its outputs there.
+pub fn lower(
+    b: &mut Builder,
+    graph: &Graph,
+    fused: &Fused,
+    tensors: &mut [Option<Tensor>],
+) -> Result<()> {
+    let node = &fused.node;
+    let tensor = |value: ValueId| {
+        let missing = || Error::new(format!("nothing computes {:?}", graph.values[value].name));
+        tensors[value].clone().ok_or_else(missing)
+    };
+    let operand = |operand: &Operand| match *operand {
+        Operand::Value(value) => tensor(value),
+        Operand::Number(number) => Ok(Tensor::float(number)),
+    };
+    let step = |step: &Step<Operand>| {
+        Ok(match step {
+            Step::ToFloat => Step::ToFloat,
+            Step::Mul(x) => Step::Mul(operand(x)?),
+            Step::Add(x) => Step::Add(operand(x)?),
+            Step::Apply(function) => Step::Apply(*function),
+        })
+    };
+    let inputs = node
+        .inputs
+        .iter()
+        .map(|input| input.map(tensor).transpose());
+    let inputs = inputs.collect::<Result<Vec<_>>>()?;
+    let (Some((lowering, _)), Some(&first)) =
+        (find(&node.operator), node.outputs.iter().flatten().next())
+    else {
+        fail!("the operator is not supported");
+    };
+    let tail = fused.tail.iter().map(step).collect::<Result<_>>()?;
+    let mut call = Call {
+        node,
+        inputs: &inputs,
+        ty: graph.type_of(first)?,
+        tail,
+    };
+    let results = match lowering {
+        Lowering::One(lower) => vec![lower(b, &mut call)?],
+        Lowering::Many(lower) => lower(b, &mut call)?,
+    };
+    for (output, result) in node.outputs.iter().zip(results) {
+        let result = b.finish_tail(result, &mut call.tail)?;
+        if let Some(value) = *output {
+            tensors[value] = Some(b.cast(&result, graph.type_of(value)?)?);
+        }
+    }
+    Ok(())
+}
+
+/// Resolves axes that may count from the end, and checks that none repeats.
+fn distinct_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let resolved = axes.iter().map(|&axis| crate::tensor::axis(axis, rank));
+    let resolved = resolved.collect::<Result<Vec<_>>>()?;
+    let repeats = (1..resolved.len()).any(|i| resolved[..i].contains(&resolved[i]));
+    ensure!(!repeats, "the axes {axes:?} repeat");
+    Ok(resolved)
+}

@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: MIT
+
+//! Normalisations and softmax.
+
+use vnpu_hw::command::{BinaryOp, ReduceOp, RowOp, TernaryOp, Type, UnaryOp};
+
+use super::reduce::over;
+use super::Call;
+use crate::builder::Builder;
+use crate::product::{Epilogue, Room};
+use crate::tensor::{count, extents, Tensor};
+use crate::Result;
+
+/// `shape` with the axes from `axis` on as one.
+fn merged(shape: &[usize], axis: usize) -> Vec<usize> {
+    [&shape[..axis], &[count(&shape[axis..])]].concat()
+}
+
+pub(super) fn softmax(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    let x = n.tensor(0)?;
+    // Before opset 13 a row is all the axes from `axis` on.
+    let old = n.version < 13;
+    let axis = x.axis(n.int("axis", if old { 1 } else { -1 }))?;
+    let rows = if old {
+        &b.reshape(x, &merged(&x.shape, axis))?
+    } else {
+        x
+    };
+    let result = match n.operator.as_str() {
+        "Softmax" => b.rows(RowOp::Softmax, rows, axis, [None; 2], 0.0)?,
+        "LogSoftmax" => b.rows(RowOp::LogSoftmax, rows, axis, [None; 2], 0.0)?,
+        _ => {
+            let greatest = over(b, ReduceOp::ArgMax, Type::I64, rows, &[axis])?;
+            let positions = b.iota(rows.shape[axis])?.trailing(rows.rank() - axis - 1);
+            b.binary(BinaryOp::Equal, &greatest, &positions)?
+        }
+    };
+    b.reshape(&result, &x.shape)
+}
+
+/// `1 / sqrt(variance + epsilon)`.
+fn inverse_deviation(b: &mut Builder, n: &Call, variance: &Tensor) -> Result<Tensor> {
+    let sum = b.binary(
+        BinaryOp::Add,
+        variance,
+        &Tensor::float(n.float("epsilon", 1e-5)),
+    )?;
+    let deviation = b.unary(UnaryOp::Sqrt, &sum)?;
+    b.unary(UnaryOp::Reciprocal, &deviation)
+}
+
+/// Without a scale, this is the node that fusion makes, whose scale and bias are in its tail.
+pub(super) fn layer(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
+    let x = n.tensor(0)?;
+    let axis = x.axis(n.int("axis", -1))?;
+    let Epilogue {
+        scale,
+        addends: [bias, _],
+        ..
+    } = Epilogue::take(&mut n.tail, &x.shape, Room::ROWS);
+    let shape = merged(&x.shape, axis);
+    let mut as_rows = |t: Option<&Tensor>| {
+        t.map(|t| b.reshape(&t.broadcast(&x.shape)?, &shape))
+            .transpose()
+    };
+    let scale = as_rows(n.optional(1).or(scale.as_ref()))?;
+    let bias = as_rows(n.optional(2).or(bias.as_ref()))?;
+    let op = if n.operator == "RMSNormalization" {
+        RowOp::RmsNorm
+    } else {
+        RowOp::LayerNorm
+    };
+    let rows = b.reshape(x, &shape)?;
+    let rows = b.cast(&rows, if x.ty == n.ty { x.ty } else { Type::F32 })?;
+    let result = b.rows(
+        op,
+        &rows,
+        axis,
+        [scale.as_ref(), bias.as_ref()],
+        n.float("epsilon", 1e-5),
+    )?;
+    let mut outputs = vec![b.reshape(&result, &x.shape)?];
+    if n.outputs.len() > 1 {
+        let axes: Vec<usize> = (axis..x.rank()).collect();
+        let mean = over(b, ReduceOp::Mean, Type::F32, x, &axes)?;
+        let centred = b.binary(BinaryOp::Sub, x, &mean)?;
+        let squares = b.binary(BinaryOp::Mul, &centred, &centred)?;
+        let variance = over(b, ReduceOp::Mean, Type::F32, &squares, &axes)?;
+        outputs.extend([mean, inverse_deviation(b, n, &variance)?]);
+    }
+    Ok(outputs)
+}
+
+pub(super) fn batch(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    let x = n.tensor(0)?;
+    let inverse = inverse_deviation(b, n, n.tensor(4)?)?;
+    let scale = b.binary(BinaryOp::Mul, n.tensor(1)?, &inverse)?;
+    let shift = b.binary(BinaryOp::Mul, n.tensor(3)?, &scale)?;
+    let bias = b.binary(BinaryOp::Sub, n.tensor(2)?, &shift)?;
+    let [scale, bias] = [scale, bias].map(|t| t.trailing(x.rank().saturating_sub(2)));
+    b.ternary(
+        TernaryOp::MulAdd,
+        x.ty,
+        [x, &scale.broadcast(&x.shape)?, &bias.broadcast(&x.shape)?],
+    )
+}
+
+/// An instance normalisation has a group for each channel.
+pub(super) fn group(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    let x = n.ranked(0, 2)?;
+    let groups = extents(&[n.int("num_groups", x.shape[1] as i64)])?[0];
+    let grouped = x.split_axis(1, groups)?;
+    let rows = b.reshape(&grouped, &merged(&grouped.shape, 2))?;
+    let (scale, bias, epsilon) = (n.tensor(1)?, n.tensor(2)?, n.float("epsilon", 1e-5));
+    if scale.count() == groups {
+        let affine = [&scale.trailing(1), &bias.trailing(1)];
+        let result = b.rows(RowOp::LayerNorm, &rows, 2, affine.map(Some), epsilon)?;
+        return b.reshape(&result, &x.shape);
+    }
+    let result = b.rows(RowOp::LayerNorm, &rows, 2, [None; 2], epsilon)?;
+    let result = b.reshape(&result, &x.shape)?;
+    let [scale, bias] = [scale, bias].map(|t| t.trailing(x.rank() - 2).broadcast(&x.shape));
+    b.ternary(TernaryOp::MulAdd, x.ty, [&result, &scale?, &bias?])
+}
+
+pub(super) fn lp(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    let x = n.tensor(0)?;
+    let axes = [x.axis(n.int("axis", -1))?];
+    let norm = if n.int("p", 2) == 1 {
+        over(b, ReduceOp::SumAbs, Type::F32, x, &axes)?
+    } else {
+        let squares = over(b, ReduceOp::SumSquares, Type::F32, x, &axes)?;
+        b.unary(UnaryOp::Sqrt, &squares)?
+    };
+    // A row of zeros stays one.
+    let divisor = b.select(&norm, &norm, &Tensor::float(f32::INFINITY))?;
+    b.binary(BinaryOp::Div, x, &divisor)
+}

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: MIT
+
+//! Linear quantization, and the products that take and give quantized tensors.
+
+use vnpu_hw::command::{BinaryOp, ReduceOp, TernaryOp, Type};
+
+use super::convolution::{by_channel, convolve};
+use super::linear::by_row;
+use super::reduce::over;
+use super::Call;
+use crate::builder::Builder;
+use crate::error::ensure;
+use crate::graph::chip_type;
+use crate::product::{Factor, Step};
+use crate::tensor::{extents, Tensor};
+use crate::Result;
+
+/// The scale or zero point at input `index`, for each element of the first input. It is given for
+/// the whole tensor, for each position along an axis, or for each block along it.
+fn parameter(b: &mut Builder, n: &Call, index: usize) -> Result<Tensor> {
+    let (x, block) = (n.tensor(0)?, extents(&[n.int("block_size", 0)])?[0]);
+    let Some(given) = n.optional(index) else {
+        return Ok(Tensor::integer(0));
+    };
+    if given.count() == 1 {
+        return b.reshape(given, &[]);
+    }
+    let axis = x.axis(n.int("axis", 1))?;
+    if block == 0 {
+        return given.trailing(x.rank() - axis - 1).broadcast(&x.shape);
+    }
+    let fits = given.rank() == x.rank() && given.shape[axis] == x.shape[axis].div_ceil(block);
+    ensure!(
+        fits,
+        "input {index} of shape {:?} does not fit blocks of {block} in {:?}",
+        given.shape,
+        x.shape
+    );
+    let mut shape = given.shape.clone();
+    shape[axis] *= block;
+    let repeated = b.reshape(&given.insert(axis + 1, block), &shape)?;
+    repeated.narrow(axis, 0, x.shape[axis]).broadcast(&x.shape)
+}
+
+pub(super) fn quantize(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    let (mut x, mut scale, zero) = (
+        n.tensor(0)?.clone(),
+        parameter(b, n, 1)?,
+        parameter(b, n, 2)?,
+    );
+    // From opset 23 the division has the precision of the scale, unless the node names another.
+    let precision = chip_type(n.int("precision", 0) as i32).unwrap_or(scale.ty);
+    if n.version >= 23 && matches!(precision, Type::F16 | Type::Bf16) {
+        let (dividend, divisor) = (b.cast(&x, precision)?, b.cast(&scale, precision)?);
+        (x, scale) = (
+            b.binary(BinaryOp::Div, &dividend, &divisor)?,
+            Tensor::float(1.0),
+        );
+    }
+    b.ternary(TernaryOp::Quantize, n.ty, [&x, &scale, &zero])
+}
+
+pub(super) fn dequantize(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    let (scale, zero) = (parameter(b, n, 1)?, parameter(b, n, 2)?);
+    b.ternary(TernaryOp::Dequantize, n.ty, [n.tensor(0)?, &scale, &zero])
+}
+
+pub(super) fn dynamic(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
+    let (x, zero) = (n.tensor(0)?, &Tensor::float(0.0));
+    let axes: Vec<usize> = (0..x.rank()).collect();
+    let mut bound = |reduce, with_zero| {
+        let extreme = over(b, reduce, Type::F32, x, &axes)?.permute(&[]);
+        b.binary(with_zero, &extreme, zero)
+    };
+    let (low, high) = (
+        bound(ReduceOp::Min, BinaryOp::Min)?,
+        bound(ReduceOp::Max, BinaryOp::Max)?,
+    );
+    let range = b.binary(BinaryOp::Sub, &high, &low)?;
+    let scale = b.binary(BinaryOp::Div, &range, &Tensor::float(255.0))?;
+    // A tensor of zeros gets the scale 1, as on the CPU.
+    let scale = b.select(&range, &scale, &Tensor::float(1.0))?;
+    let depth = b.binary(BinaryOp::Sub, zero, &low)?;
+    let zero_point = b.ternary(TernaryOp::Quantize, Type::U8, [&depth, &scale, zero])?;
+    let quantized = b.ternary(TernaryOp::Quantize, Type::U8, [x, &scale, &zero_point])?;
+    Ok(vec![quantized, scale, zero_point])
+}
+
+/// The factor at input `index`, which its scale and its zero point follow.
+fn factor(n: &Call, index: usize, align: fn(&Tensor) -> Tensor) -> Result<Factor> {
+    Ok(Factor {
+        tensor: n.tensor(index)?.clone(),
+        zero: n.optional(index + 2).map(align),
+    })
+}
+
+/// What turns an integer sum into units of the output's scale.
+fn multiplier(b: &mut Builder, n: &Call, left: &Tensor, right: &Tensor) -> Result<Tensor> {
+    let left = b.cast(left, Type::F32)?;
+    let both = b.binary(BinaryOp::Mul, &left, right)?;
+    let output = b.reshape(n.tensor(6)?, &[])?;
+    b.binary(BinaryOp::Div, &both, &output)
+}
+
+fn requantize(b: &mut Builder, n: &Call, x: &Tensor) -> Result<Tensor> {
+    let zero = b.reshape(n.tensor(7)?, &[])?;
+    b.ternary(TernaryOp::Quantize, n.ty, [x, &Tensor::float(1.0), &zero])
+}
+
+pub(super) fn matmul(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    let multiplier = multiplier(b, n, &by_row(n.tensor(1)?), n.tensor(4)?)?;
+    let multiplier = if multiplier.count() == 1 {
+        multiplier.permute(&[])
+    } else {
+        multiplier
+    };
+    let mut tail = vec![Step::ToFloat, Step::Mul(multiplier)];
+    let product = b.matmul(
+        factor(n, 0, by_row)?,
+        factor(n, 3, Tensor::clone)?,
+        &mut tail,
+    )?;
+    requantize(b, n, &product)
+}
+
+pub(super) fn convolution(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    let x = n.tensor(0)?;
+    let multiplier = multiplier(b, n, n.tensor(1)?, n.tensor(4)?)?;
+    n.tail.push(Step::ToFloat);
+    n.tail
+        .extend(n.optional(8).map(|bias| Step::Add(by_channel(bias, x))));
+    n.tail.push(Step::Mul(by_channel(&multiplier, x)));
+    let (image, kernel) = (factor(n, 0, Tensor::clone)?, factor(n, 3, Tensor::clone)?);
+    let product = convolve(b, n, image, kernel)?;
+    requantize(b, n, &product)
+}

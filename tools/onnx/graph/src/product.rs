@@ -1,0 +1,325 @@
+// SPDX-License-Identifier: MIT
+
+//! Matrix products: their packed weights, and the steps after them that ride in the same command.
+
+use vnpu_hw::command::{self as hw, BinaryOp, Function, ReduceOp, Type};
+
+use crate::builder::Builder;
+use crate::error::ensure;
+use crate::tensor::{broadcast, count, Storage, Tensor};
+use crate::Result;
+
+/// An element-wise step that follows a node.
+#[derive(Clone, Debug)]
+pub enum Step<T> {
+    ToFloat,
+    Mul(T),
+    Add(T),
+    Apply(Function),
+}
+
+pub type Tail = Vec<Step<Tensor>>;
+
+/// The steps that a command does itself, with operands broadcast to its output.
+#[derive(Default)]
+pub struct Epilogue {
+    pub to_float: bool,
+    pub scale: Option<Tensor>,
+    pub addends: [Option<Tensor>; 2],
+    pub activation: Function,
+}
+
+/// The steps that a kind of command can do.
+pub struct Room {
+    pub scale: bool,
+    pub addends: usize,
+    pub activation: bool,
+}
+
+impl Room {
+    pub const PRODUCT: Self = Self {
+        scale: true,
+        addends: 2,
+        activation: true,
+    };
+    pub const POOL: Self = Self {
+        scale: false,
+        addends: 1,
+        activation: true,
+    };
+    pub const ROWS: Self = Self {
+        scale: true,
+        addends: 1,
+        activation: false,
+    };
+}
+
+impl Epilogue {
+    /// Takes from the front of `tail` what fits a command whose output has `shape`.
+    pub fn take(tail: &mut Tail, shape: &[usize], room: Room) -> Self {
+        let mut epilogue = Self::default();
+        let (mut taken, mut added) = (0, 0);
+        for step in tail.iter() {
+            let (place, operand) = match step {
+                Step::ToFloat => {
+                    (epilogue.to_float, taken) = (true, taken + 1);
+                    continue;
+                }
+                Step::Mul(x) if room.scale && added == 0 && epilogue.scale.is_none() => {
+                    (&mut epilogue.scale, x)
+                }
+                Step::Add(x) if added < room.addends => {
+                    added += 1;
+                    (&mut epilogue.addends[added - 1], x)
+                }
+                Step::Apply(function) if room.activation => {
+                    (epilogue.activation, taken) = (*function, taken + 1);
+                    break;
+                }
+                _ => break,
+            };
+            *place = operand.broadcast(shape).ok();
+            if place.is_none() {
+                break;
+            }
+            taken += 1;
+        }
+        tail.drain(..taken);
+        epilogue
+    }
+
+    /// The type of the output, given that of a factor.
+    pub fn output_type(&self, factor: Type) -> Type {
+        if factor.is_float() || self.to_float {
+            Type::F32
+        } else {
+            Type::I32
+        }
+    }
+}
+
+/// A factor of a product, and for integers the value that stands for 0 in it.
+#[derive(Clone)]
+pub struct Factor {
+    pub tensor: Tensor,
+    pub zero: Option<Tensor>,
+}
+
+impl From<&Tensor> for Factor {
+    fn from(tensor: &Tensor) -> Self {
+        Self {
+            tensor: tensor.clone(),
+            zero: None,
+        }
+    }
+}
+
+impl Builder<'_> {
+    /// Does the steps that no command took.
+    pub fn finish_tail(&mut self, mut x: Tensor, tail: &mut Tail) -> Result<Tensor> {
+        for step in tail.drain(..) {
+            x = match step {
+                Step::ToFloat => self.cast(&x, Type::F32)?,
+                Step::Mul(other) => self.binary(BinaryOp::Mul, &x, &other)?,
+                Step::Add(other) => self.binary(BinaryOp::Add, &x, &other)?,
+                Step::Apply(function) => self.unary(function, &x)?,
+            };
+        }
+        Ok(x)
+    }
+
+    /// Packs `weights`, reshaped to `groups` matrices of `k` by `n`, unless that is done already.
+    /// The result has one element a group, at the start of its matrix. Gives `None` unless `weights`
+    /// is the whole of a constant, which bounds the number of packings.
+    pub fn packed(
+        &mut self,
+        weights: &Tensor,
+        [groups, k, n]: [usize; 3],
+    ) -> Result<Option<Tensor>> {
+        let Storage::Resident { address, size, .. } = weights.storage else {
+            return Ok(None);
+        };
+        let ty = if weights.ty.is_float() {
+            Type::F32
+        } else {
+            weights.ty
+        };
+        let each = hw::packed_size(ty, k as u32, n as u32) as usize;
+        // Narrow matrices would be mostly padding.
+        if weights.size() != size || each > 8 * k * n * ty.size() {
+            return Ok(None);
+        }
+        let mut key = vec![
+            address as i64,
+            weights.ty as i64,
+            weights.offset as i64,
+            groups as i64,
+            k as i64,
+        ];
+        key.extend(weights.shape.iter().map(|&extent| extent as i64));
+        key.extend(weights.strides.iter().map(|&stride| stride as i64));
+        let size = groups * each;
+        let address = match self.services.packed().get(&key) {
+            Some(&address) => address,
+            None => {
+                let address = self.services.reserve(size)?;
+                let mut packer = Builder::new(self.services);
+                let matrices = packer.reshape(weights, &[groups, k, n])?;
+                for group in 0..groups {
+                    let src = packer.operand(&matrices.select(0, group))?;
+                    let dst = address + (group * each) as u64;
+                    packer.push(hw::Pack {
+                        dst,
+                        src,
+                        k: k as u32,
+                        n: n as u32,
+                    })?;
+                }
+                let program = packer.program();
+                self.services.evaluate(&program, 0)?;
+                self.services.packed().insert(key, address);
+                address
+            }
+        };
+        let storage = Storage::Resident {
+            address,
+            size,
+            copy: None,
+        };
+        Ok(Some(
+            Tensor::dense(ty, &[groups, each / ty.size()], storage).select(1, 0),
+        ))
+    }
+
+    /// Multiplies as `numpy.matmul` does, then does `tail`. Floats give `f32`, and 8-bit integers
+    /// `i32`. A zero point broadcasts to its factor, and is constant along the sum.
+    pub fn matmul(&mut self, a: Factor, b: Factor, tail: &mut Tail) -> Result<Tensor> {
+        let (x, y) = (&a.tensor, &b.tensor);
+        ensure!(
+            x.rank() > 0 && y.rank() > 0,
+            "cannot multiply a scalar as a matrix"
+        );
+        if x.rank() == 1 {
+            let row = Factor {
+                tensor: x.insert(0, 1),
+                ..a
+            };
+            let from_end = y.rank().min(2);
+            let product = self.matmul(row, b, &mut Tail::new())?;
+            return self.finish_tail(product.select(product.rank() - from_end, 0), tail);
+        }
+        if y.rank() == 1 {
+            let column = Factor {
+                tensor: y.insert(1, 1),
+                ..b
+            };
+            let product = self.matmul(a, column, &mut Tail::new())?;
+            return self.finish_tail(product.select(product.rank() - 1, 0), tail);
+        }
+        let (x_batch, &[m, k]) = x.shape.split_last_chunk().expect("the rank is 2 or more");
+        let (y_batch, &[depth, n]) = y.shape.split_last_chunk().expect("the rank is 2 or more");
+        ensure!(
+            k == depth,
+            "cannot multiply matrices of shapes {:?} and {:?}",
+            x.shape,
+            y.shape
+        );
+        let batch = broadcast(x_batch, y_batch)?;
+        let shape = [&batch[..], &[m, n]].concat();
+        if k == 0 {
+            let ty = if x.ty.is_float() {
+                Type::F32
+            } else {
+                Type::I32
+            };
+            return self.finish_tail(Tensor::filled(ty, &shape, 0), tail);
+        }
+        if !x.ty.is_float() && x.ty.size() > 1 {
+            // The matrix unit takes no wide integers.
+            let terms = self.binary(
+                BinaryOp::Mul,
+                &x.insert(x.rank(), 1),
+                &y.insert(y.rank() - 2, 1),
+            )?;
+            let sums = self.reduce(ReduceOp::Sum, terms.ty, &terms, &[shape.len() - 1])?;
+            return self.finish_tail(sums.select(shape.len() - 1, 0), tail);
+        }
+
+        let epilogue = Epilogue::take(tail, &shape, Room::PRODUCT);
+        let dst = self.working(epilogue.output_type(x.ty), &shape)?;
+        let packed = if count(y_batch) == 1 {
+            self.packed(y, [1, k, n])?
+        } else {
+            None
+        };
+        let left = self
+            .addressable(x)?
+            .broadcast(&[&batch[..], &[m, k]].concat())?;
+        let right = self.addressable(packed.as_ref().unwrap_or(y))?;
+        let mut right = right.broadcast(&[&batch[..], &[k, n]].concat())?;
+        let zero = |factor: &Factor| {
+            factor
+                .zero
+                .as_ref()
+                .map(|z| z.broadcast(&shape))
+                .transpose()
+        };
+        let [bias, residual] = epilogue.addends;
+        let mut by_row = [
+            Some(dst.clone()),
+            Some(left),
+            zero(&a)?,
+            zero(&b)?,
+            epilogue.scale,
+            bias,
+            residual,
+        ];
+
+        // Against one matrix, a batch is just more rows.
+        let mut extents = shape;
+        let as_rows = |t: &Tensor| t.view(&[count(&batch) * m, t.shape[t.rank() - 1]]);
+        if count(y_batch) == 1 && by_row.iter().flatten().all(|t| as_rows(t).is_some()) {
+            by_row = by_row.map(|operand| as_rows(&operand?));
+            right = right.permute(&[batch.len(), batch.len() + 1]);
+            extents = vec![count(&batch) * m, n];
+        }
+        let [out, left, a_zero, b_zero, scale, bias, residual] =
+            by_row.each_ref().map(Option::as_ref);
+        let operands = [
+            out,
+            left,
+            Some(&right),
+            a_zero,
+            b_zero,
+            scale,
+            bias,
+            residual,
+        ];
+        let (activation, packed) = (epilogue.activation, packed.is_some());
+        self.cover(
+            &extents,
+            2,
+            operands,
+            |shape, [dst, a, b, a_zero, b_zero, scale, bias, residual]| {
+                let product = hw::Product {
+                    dst,
+                    a,
+                    b,
+                    a_zero,
+                    b_zero,
+                    scale,
+                    bias,
+                    residual,
+                    activation,
+                    packed,
+                };
+                hw::MatMul {
+                    shape,
+                    product,
+                    k: k as u32,
+                }
+            },
+        )?;
+        self.finish_tail(dst, tail)
+    }
+}
