@@ -184,6 +184,10 @@ struct drm_vnpu_limits {
 	__u32 timeout_ms;
 	/** @hangs: The hangs after which a file is shut out; zero if it never is. */
 	__u32 hangs;
+	/** @bind_queues: Bind queues of one VM. */
+	__u32 bind_queues;
+	/** @pad: Zero. */
+	__u32 pad;
 };
 
 /**
@@ -231,15 +235,29 @@ struct drm_vnpu_statistics {
 };
 
 /**
+ * enum drm_vnpu_buffer_flags - Flags of &struct drm_vnpu_buffer_create.
+ */
+enum drm_vnpu_buffer_flags {
+	/**
+	 * @DRM_VNPU_BUFFER_LOCAL: The chip uses the buffer more than the CPU does. It goes in local
+	 * memory if there is room or idle buffers can make some, and otherwise in system memory.
+	 */
+	DRM_VNPU_BUFFER_LOCAL = 1 << 0,
+};
+
+/**
  * struct drm_vnpu_buffer_create - Argument of DRM_IOCTL_VNPU_BUFFER_CREATE.
  *
  * A new buffer holds zeros. DRM_IOCTL_GEM_CLOSE drops its handle, and it lives on while it is
  * mapped or bound.
+ *
+ * On a chip with no MMU every buffer is in local memory for good, and ENOSPC says that it is full.
+ * One file at a time can have a VM or buffers there, and the others get EBUSY.
  */
 struct drm_vnpu_buffer_create {
 	/** @size: In, the bytes needed, not zero. Out, that rounded up to whole pages. */
 	__u64 size;
-	/** @flags: Zero. */
+	/** @flags: &enum drm_vnpu_buffer_flags. */
 	__u32 flags;
 	/** @vm: The only VM that the buffer can be bound in, or zero for any. */
 	__u32 vm;
@@ -252,10 +270,123 @@ struct drm_vnpu_buffer_create {
 };
 
 /**
+ * enum drm_vnpu_pin_flags - Flags of &struct drm_vnpu_buffer_pin.
+ */
+enum drm_vnpu_pin_flags {
+	/**
+	 * @DRM_VNPU_PIN_READ_ONLY: The chip only reads the memory, so it need not be writable. Binding
+	 * the buffer without DRM_VNPU_BIND_READ_ONLY fails with EACCES.
+	 */
+	DRM_VNPU_PIN_READ_ONLY = 1 << 0,
+};
+
+/**
+ * struct drm_vnpu_buffer_pin - Argument of DRM_IOCTL_VNPU_BUFFER_PIN.
+ *
+ * Makes a buffer of the pages that the caller has at an address now. It cannot be mapped or
+ * exported. Fails with EDQUOT if the process would pin more than its RLIMIT_MEMLOCK, with EFAULT if
+ * the memory cannot be pinned for the access, and with EOPNOTSUPP on a chip with no MMU.
+ */
+struct drm_vnpu_buffer_pin {
+	/** @pointer: Where the memory starts, a multiple of 4 KiB. */
+	__u64 pointer;
+	/** @size: Its size in bytes, a multiple of 4 KiB and not zero. */
+	__u64 size;
+	/** @flags: &enum drm_vnpu_pin_flags. */
+	__u32 flags;
+	/** @vm: The only VM that the buffer can be bound in, or zero for any. */
+	__u32 vm;
+	/** @handle: Out, the buffer. */
+	__u32 handle;
+	/** @pad: Zero. */
+	__u32 pad;
+};
+
+/**
+ * enum drm_vnpu_place - Where a buffer's contents are.
+ */
+enum drm_vnpu_place {
+	/** @DRM_VNPU_PLACE_ABSENT: Released for swapping, or purged. */
+	DRM_VNPU_PLACE_ABSENT = 0,
+	/** @DRM_VNPU_PLACE_SYSTEM: In system memory. Pinned and imported buffers count as here. */
+	DRM_VNPU_PLACE_SYSTEM = 1,
+	/** @DRM_VNPU_PLACE_LOCAL: In local memory. */
+	DRM_VNPU_PLACE_LOCAL = 2,
+};
+
+/**
+ * struct drm_vnpu_buffer_query - Argument of DRM_IOCTL_VNPU_BUFFER_QUERY.
+ */
+struct drm_vnpu_buffer_query {
+	/** @handle: The buffer. */
+	__u32 handle;
+	/** @place: Out, an &enum drm_vnpu_place. It can change at any time. */
+	__u32 place;
+	/** @size: Out, the size in bytes. */
+	__u64 size;
+	/**
+	 * @mmap_offset: Out, the offset at which mmap() of the file maps the buffer. Zero for pinned
+	 * memory, and for another device's buffer, which is mapped through its dma-buf.
+	 */
+	__u64 mmap_offset;
+};
+
+/**
+ * enum drm_vnpu_advice - Whether a buffer's contents matter.
+ */
+enum drm_vnpu_advice {
+	/** @DRM_VNPU_ADVICE_NEEDED: They must be kept. If they were purged, the buffer holds zeros. */
+	DRM_VNPU_ADVICE_NEEDED = 0,
+	/**
+	 * @DRM_VNPU_ADVICE_PURGEABLE: They may be thrown away when memory is short and the buffer is
+	 * idle. From then until it is needed again, an access fails the job or raises SIGBUS.
+	 */
+	DRM_VNPU_ADVICE_PURGEABLE = 1,
+};
+
+/**
+ * struct drm_vnpu_buffer_advise - Argument of DRM_IOCTL_VNPU_BUFFER_ADVISE.
+ *
+ * Fails with EINVAL for a buffer that is pinned, imported or exported. On a chip with no MMU nothing
+ * is ever purged, and this fails with EOPNOTSUPP.
+ */
+struct drm_vnpu_buffer_advise {
+	/** @handle: The buffer. */
+	__u32 handle;
+	/** @advice: An &enum drm_vnpu_advice. */
+	__u32 advice;
+	/** @retained: Out, 1 if the contents are still there, and 0 if they were purged. */
+	__u32 retained;
+	/** @pad: Zero. */
+	__u32 pad;
+};
+
+/**
+ * enum drm_vnpu_vm_flags - Flags of &struct drm_vnpu_vm_create.
+ */
+enum drm_vnpu_vm_flags {
+	/**
+	 * @DRM_VNPU_VM_FAULTING: Memory is mapped when a job touches it. The jobs have no time limit
+	 * and no fences. Without this flag the VM is resident: all that is bound is present before a
+	 * job starts.
+	 */
+	DRM_VNPU_VM_FAULTING = 1 << 0,
+	/**
+	 * @DRM_VNPU_VM_SVA: Where nothing is bound, a device address is the same address in the
+	 * calling process. Any other process gets EACCES if it submits to the VM or binds in it. Only
+	 * with DRM_VNPU_VM_FAULTING.
+	 */
+	DRM_VNPU_VM_SVA = 1 << 1,
+};
+
+/**
  * struct drm_vnpu_vm_create - Argument of DRM_IOCTL_VNPU_VM_CREATE.
+ *
+ * A faulting VM needs a chip that has an MMU and preempts between tiles: EOPNOTSUPP otherwise. A
+ * chip with no MMU has one VM at most, and a second gets EBUSY.
  */
 struct drm_vnpu_vm_create {
-	/** @flags: Zero. */
+	/** @flags: &enum drm_vnpu_vm_flags. */
 	__u32 flags;
 	/** @vm: Out, the VM. */
 	__u32 vm;
@@ -264,7 +395,7 @@ struct drm_vnpu_vm_create {
 /**
  * struct drm_vnpu_vm_destroy - Argument of DRM_IOCTL_VNPU_VM_DESTROY.
  *
- * All that is bound is unbound, so the jobs that still use the VM fail.
+ * All that is bound is unbound, so the jobs that still use the VM fail. Queued binds are cancelled.
  */
 struct drm_vnpu_vm_destroy {
 	/** @vm: The VM. */
@@ -281,6 +412,11 @@ enum drm_vnpu_bind_kind {
 	DRM_VNPU_BIND_MAP = 0,
 	/** @DRM_VNPU_BIND_UNMAP: Leaves nothing mapped there. */
 	DRM_VNPU_BIND_UNMAP = 1,
+	/**
+	 * @DRM_VNPU_BIND_SPARSE: Reads there give zero, and writes are dropped. The size has the same
+	 * limit as a buffer's.
+	 */
+	DRM_VNPU_BIND_SPARSE = 2,
 };
 
 /**
@@ -296,6 +432,9 @@ enum drm_vnpu_bind_op_flags {
  *
  * Mappings that the range covers only in part are split. The address, size and offset are
  * multiples of 4 KiB.
+ *
+ * A chip with no MMU cannot choose addresses: DRM_VNPU_BIND_MAP takes an @address of zero and
+ * writes back where the range is. Read-only and sparse ranges fail with EOPNOTSUPP there.
  */
 struct drm_vnpu_bind_op {
 	/** @kind: An &enum drm_vnpu_bind_kind. */
@@ -315,15 +454,32 @@ struct drm_vnpu_bind_op {
 };
 
 /**
+ * enum drm_vnpu_bind_flags - Flags of &struct drm_vnpu_vm_bind.
+ */
+enum drm_vnpu_bind_flags {
+	/** @DRM_VNPU_BIND_ASYNC: Queue the bind, and return without waiting for it. */
+	DRM_VNPU_BIND_ASYNC = 1 << 0,
+};
+
+/**
  * struct drm_vnpu_vm_bind - Argument of DRM_IOCTL_VNPU_VM_BIND.
+ *
+ * The binds of one queue take effect in order. They wait for no job unless @syncs says so, and one
+ * that has been queued cannot fail. A job that uses a range while it is unbound fails by itself.
  */
 struct drm_vnpu_vm_bind {
 	/** @vm: The VM. */
 	__u32 vm;
-	/** @flags: Zero. */
+	/** @flags: &enum drm_vnpu_bind_flags. */
 	__u32 flags;
-	/** @ops: &struct drm_vnpu_bind_op, applied in order: all of them or none. */
+	/** @ops: &struct drm_vnpu_bind_op, applied in order: all of them or none. It may be empty. */
 	struct drm_vnpu_array ops;
+	/** @syncs: &struct drm_vnpu_sync. Empty without DRM_VNPU_BIND_ASYNC. */
+	struct drm_vnpu_array syncs;
+	/** @queue: Which of the VM's queues, below &drm_vnpu_limits.bind_queues. */
+	__u32 queue;
+	/** @pad: Zero. */
+	__u32 pad;
 };
 
 /**
@@ -622,6 +778,9 @@ struct drm_vnpu_wait {
 #define DRM_VNPU_CONTEXT_QUERY		0x07
 #define DRM_VNPU_SUBMIT			0x08
 #define DRM_VNPU_WAIT			0x09
+#define DRM_VNPU_BUFFER_PIN		0x0a
+#define DRM_VNPU_BUFFER_QUERY		0x0b
+#define DRM_VNPU_BUFFER_ADVISE		0x0c
 
 #define DRM_IOCTL_VNPU(name, type) \
 	DRM_IOWR(DRM_COMMAND_BASE + DRM_VNPU_##name, struct drm_vnpu_##type)
@@ -638,6 +797,9 @@ enum {
 	DRM_IOCTL_VNPU_CONTEXT_QUERY = DRM_IOCTL_VNPU(CONTEXT_QUERY, context_query),
 	DRM_IOCTL_VNPU_SUBMIT = DRM_IOCTL_VNPU(SUBMIT, submit),
 	DRM_IOCTL_VNPU_WAIT = DRM_IOCTL_VNPU(WAIT, wait),
+	DRM_IOCTL_VNPU_BUFFER_PIN = DRM_IOCTL_VNPU(BUFFER_PIN, buffer_pin),
+	DRM_IOCTL_VNPU_BUFFER_QUERY = DRM_IOCTL_VNPU(BUFFER_QUERY, buffer_query),
+	DRM_IOCTL_VNPU_BUFFER_ADVISE = DRM_IOCTL_VNPU(BUFFER_ADVISE, buffer_advise),
 };
 
 #if defined(__cplusplus)
