@@ -125,6 +125,7 @@ quiet_cmd_hard_object = RUSTC [M] $@
       cmd_hard_object = $(RUSTC) $(filter-out -Zcross-crate-inline-threshold=%,$(hard_flags)) \
 	--crate-name vnpu_math $(hard_uses_zerocopy) --extern vnpu_hw=$(hard)/libvnpu_hw.rmeta \
 	--emit=obj=$@ $<; \
+	$(OBJCOPY) --remove-section=.eh_frame $@; \
 	if $(NM) --undefined-only --demangle $@ | grep -Ev ' ($(hard_allowed))$$' >&2; then \
 		echo >&2 "$<: may panic, or calls what does not inline: see the symbols above"; \
 		exit 1; \
