@@ -14,3 +14,4 @@ pub mod pte;
 pub mod regs;
 pub mod settings;
 pub mod slot;
+pub mod tile;

@@ -6,12 +6,15 @@
 use super::Invalid;
 use core::fmt::{self, Formatter};
 
+/// The part of a buffer that is still to be encoded into.
+pub struct Writer<'a>(pub(super) &'a mut [u8]);
+
 /// A part of a command.
 pub trait Field: Sized {
     /// Encoded size in bytes.
     const SIZE: usize;
     /// Encodes into the front of `out`, and advances it.
-    fn put(&self, out: &mut &mut [u8]);
+    fn put(&self, out: &mut Writer<'_>);
     /// Decodes from the front of `bytes`, and advances it.
     fn get(bytes: &mut &[u8]) -> Result<Self, Invalid>;
     /// Prints the value.
@@ -27,10 +30,10 @@ macro_rules! integers {
         impl Field for $ty {
             const SIZE: usize = size_of::<$ty>();
 
-            fn put(&self, out: &mut &mut [u8]) {
-                if let Some((head, rest)) = core::mem::take(out).split_first_chunk_mut() {
+            fn put(&self, out: &mut Writer<'_>) {
+                if let Some((head, rest)) = core::mem::take(&mut out.0).split_first_chunk_mut() {
                     *head = self.to_le_bytes();
-                    *out = rest;
+                    out.0 = rest;
                 }
             }
 
@@ -51,7 +54,7 @@ integers!(u32: "{}", i32: "{}", u64: "{:#x}");
 impl Field for bool {
     const SIZE: usize = 4;
 
-    fn put(&self, out: &mut &mut [u8]) {
+    fn put(&self, out: &mut Writer<'_>) {
         u32::from(*self).put(out);
     }
 
@@ -75,7 +78,7 @@ impl Field for bool {
 impl<T: Field + Copy + Default, const N: usize> Field for [T; N] {
     const SIZE: usize = N * T::SIZE;
 
-    fn put(&self, out: &mut &mut [u8]) {
+    fn put(&self, out: &mut Writer<'_>) {
         self.iter().for_each(|item| item.put(out));
     }
 
@@ -109,7 +112,7 @@ impl From<f32> for Float {
 impl Field for Float {
     const SIZE: usize = 4;
 
-    fn put(&self, out: &mut &mut [u8]) {
+    fn put(&self, out: &mut Writer<'_>) {
         self.0.put(out);
     }
 
@@ -155,7 +158,7 @@ macro_rules! choices {
         impl $crate::command::Field for $name {
             const SIZE: usize = 4;
 
-            fn put(&self, out: &mut &mut [u8]) {
+            fn put(&self, out: &mut $crate::command::Writer<'_>) {
                 (*self as u32).put(out);
             }
 
@@ -189,7 +192,7 @@ macro_rules! records {
         impl $crate::command::Field for $name {
             const SIZE: usize = 0 $(+ <$ty as $crate::command::Field>::SIZE)*;
 
-            fn put(&self, out: &mut &mut [u8]) {
+            fn put(&self, out: &mut $crate::command::Writer<'_>) {
                 $($crate::command::Field::put(&self.$field, out);)*
             }
 

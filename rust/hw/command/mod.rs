@@ -13,7 +13,7 @@ mod ops;
 mod set;
 mod tensor;
 
-pub use field::{Field, Float};
+pub use field::{Field, Float, Writer};
 pub use ops::*;
 pub use set::*;
 pub use tensor::*;
@@ -113,7 +113,7 @@ macro_rules! commands {
                 if header >> 32 == size as u64 { Ok(size) } else { Err(Invalid::Size) }
             }
 
-            fn put_fields(&self, out: &mut &mut [u8]) {
+            fn put_fields(&self, out: &mut Writer<'_>) {
                 match self { $(Self::$name(fields) => fields.put(out),)* }
             }
 
@@ -161,10 +161,10 @@ impl Command {
     /// Encodes the command into `buffer`, and returns the part that it fills.
     pub fn encode<'a>(&self, buffer: &'a mut [u8; MAX_SIZE]) -> &'a [u8] {
         let size = self.size();
-        let mut out = &mut buffer[..size];
+        let mut out = Writer(&mut buffer[..size]);
         [self.opcode(), size as u32].put(&mut out);
         self.put_fields(&mut out);
-        out.fill(0);
+        out.0.fill(0);
         &buffer[..size]
     }
 

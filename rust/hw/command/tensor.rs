@@ -2,7 +2,7 @@
 
 //! Operands of the tensor commands: an element type, a place, and a stride for each dimension.
 
-use super::{field::choices, Field, Float, Invalid};
+use super::{field::choices, Field, Float, Invalid, Writer};
 use core::fmt::{self, Formatter};
 
 /// Dimensions of every tensor. Unused ones come first, with extent 1.
@@ -166,7 +166,7 @@ impl Tensor {
 impl Field for Tensor {
     const SIZE: usize = 16 + 4 * RANK;
 
-    fn put(&self, out: &mut &mut [u8]) {
+    fn put(&self, out: &mut Writer<'_>) {
         self.address.put(out);
         self.strides.put(out);
         self.ty.put(out);

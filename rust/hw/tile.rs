@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The chip's inner interface: the steps of arithmetic that the model asks of `vnpu_math`.
+//!
+//! It is here because the module builds the two crates for different floating-point ABIs, so neither
+//! may link to the other. Steps work on the engine's scratch memory alone.
+
+use crate::command::{BinaryOp, Float, Function, ReduceOp, RowOp, Shape, TernaryOp, Type, RANK};
+
+/// The most rows that can carry a result from one tile to the next.
+pub const CARRY_ROWS: usize = 16;
+
+/// What each row of a reduction or a long row function has gathered so far.
+pub type Carry = [[u64; 2]; CARRY_ROWS];
+
+/// One request for arithmetic.
+pub struct Call<'a> {
+    /// The engine's scratch memory, aligned to 64.
+    pub scratch: &'a mut [u8],
+    /// Partial results, which are part of the saved state.
+    pub carry: &'a mut Carry,
+    /// What to do.
+    pub step: &'a Step,
+    /// Set if the step was done. It is refused if it reaches outside `scratch`.
+    pub done: bool,
+}
+
+/// Consecutive elements in scratch memory. An input shorter than its output repeats.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    /// Offset in bytes.
+    pub at: u32,
+    /// Length in elements.
+    pub len: u32,
+}
+
+/// Strided elements in scratch memory.
+#[derive(Clone, Copy, Debug)]
+pub struct View {
+    /// Offset of element 0 in bytes.
+    pub at: u32,
+    /// In elements.
+    pub strides: [i32; RANK],
+}
+
+/// The size and places of one block of a matrix product. A *word* is an `f32`, or four 8-bit
+/// integers that are neighbours along `k`.
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    /// Offset of the left factor: `rows` rows of `depth` words, `pitch` words apart.
+    pub a: u32,
+    /// Words from one row of `a` to the next.
+    pub pitch: u32,
+    /// Offset of the right factor, in panels of `depth` by 64 words.
+    pub b: u32,
+    /// Offset of the `rows` by `columns` sums.
+    pub sums: u32,
+    /// Rows of the output.
+    pub rows: u32,
+    /// Columns of the output.
+    pub columns: u32,
+    /// Words in each sum.
+    pub depth: u32,
+    /// Whether the factors are `u8` and `i8`, not `f32`.
+    pub integer: bool,
+    /// Whether to go on from the sums that are there, not from zero.
+    pub accumulate: bool,
+}
+
+/// Where a tile lies along rows that may be longer than it.
+#[derive(Clone, Copy, Debug)]
+pub struct Piece {
+    /// Elements of each row in this tile.
+    pub columns: u32,
+    /// Elements of each row before this tile.
+    pub before: u64,
+    /// Elements in a whole row.
+    pub total: u64,
+}
+
+/// One step of arithmetic. `domain` is `F32`, `I64` or `U64`: the type of the step's spans.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub enum Step {
+    /// Copies elements of `size` bytes from one layout to another.
+    Arrange {
+        size: u32,
+        extents: Shape,
+        dst: View,
+        src: View,
+    },
+    /// Converts `src.len` elements. One of the types is a domain.
+    Cast {
+        dst: u32,
+        to: Type,
+        src: Span,
+        from: Type,
+    },
+    /// `x = function(x)`.
+    Unary {
+        function: Function,
+        domain: Type,
+        x: Span,
+    },
+    /// `x = op(x, y)`.
+    Binary {
+        op: BinaryOp,
+        domain: Type,
+        x: Span,
+        y: Span,
+    },
+    /// `x = op(x, y, z)`. For `Select`, `x = if z { x } else { y }`.
+    Ternary {
+        op: TernaryOp,
+        domain: Type,
+        x: Span,
+        y: Span,
+        z: Span,
+    },
+    /// Reduces the rows of `x`. After their last piece the results are at `dst`, indices as `I64`.
+    Reduce {
+        op: ReduceOp,
+        domain: Type,
+        dst: u32,
+        x: Span,
+        piece: Piece,
+    },
+    /// Does pass `pass` of three over the rows of `x`, or all three if the piece is the whole.
+    /// Only the last changes `x`, and `CumSum` has no other.
+    Rows {
+        op: RowOp,
+        domain: Type,
+        epsilon: Float,
+        x: Span,
+        piece: Piece,
+        pass: u32,
+    },
+    /// Multiplies a block.
+    Multiply(Block),
+    /// Inverts the top bit of each byte, which turns `u8` into `i8` less 128, and back.
+    FlipSigns(Span),
+    /// Corrects the sums of an integer block of `k` terms for its zero points. These are `i32`
+    /// arrays by row and by column, and `b_sums` holds the sum of each column of `b`.
+    Offset {
+        block: Block,
+        k: u32,
+        a_zero: u32,
+        b_zero: u32,
+        b_sums: u32,
+    },
+}

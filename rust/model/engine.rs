@@ -1,0 +1,424 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! One engine's thread: it takes entries from its slots, runs them tile by tile, and reports.
+//!
+//! Between any two tiles it looks at the registers, for a reset, an invalidation or a request to
+//! stop. It never sleeps itself: when it has nothing to do it tells its host what to wait for.
+
+use crate::{
+    cache::Cache,
+    chip::{Chip, EngineRegisters},
+    job::Job,
+    mmu::{Mmu, Space, Tlb},
+    port::{Port, PortState, Staged, Trap},
+    work::{self, Flow},
+    Host, Memory, Stray,
+};
+use core::mem::offset_of;
+use vnpu_hw::{
+    address::{BusAddress, Location, PAGE_SIZE},
+    regs::{EngineIndex, EngineKind},
+    settings::{self, Fault, Preempt, Settings},
+    slot::{stamp, Cause, Counters, EnginePage, Injection, Outcome, Report, Slot, Stall, SLOTS},
+};
+use zerocopy::{FromBytes, IntoBytes};
+
+/// The alignment of scratch memory.
+const ALIGNMENT: usize = 64;
+
+/// When to call [`Engine::run`] again. Sooner does no harm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// After [`Host::wake`].
+    Wake,
+    /// After [`Host::wake`], or when [`Host::now`] reaches this.
+    Until(u64),
+    /// Never: the chip has been stopped.
+    Stopped,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Idle,
+    Running,
+    /// An injected slow tile, which is done at this time.
+    Slowed(u64),
+    /// On a page fault, until the count of retries is no longer this.
+    Stalled(u32),
+}
+
+/// One engine. A host calls [`Engine::run`] from a thread of its own.
+pub struct Engine<'a> {
+    chip: &'a Chip,
+    registers: &'a EngineRegisters,
+    port: PortState<'a>,
+    job: Job<'a>,
+    state: State,
+    /// The resets and invalidations that have been acted on.
+    resets: u32,
+    invalidations: u32,
+    /// The number of the entry that is running, or that ran last.
+    number: u16,
+    page: BusAddress,
+    slot: Slot,
+    injection: Option<Injection>,
+    /// Whether the entry before ended as [`Outcome::Done`].
+    last_done: bool,
+    /// Whether the bus has refused dirty data of this entry.
+    lost_data: bool,
+    stalls: u64,
+}
+
+pub(crate) fn storage_size(kind: EngineKind, settings: &Settings) -> usize {
+    let cache = if has_cache(kind, settings) {
+        size_of::<Cache>()
+    } else {
+        0
+    };
+    let staged = work::staged_writes(kind) * size_of::<Staged>();
+    ALIGNMENT + work::scratch_size(kind) + size_of::<Tlb>() + staged + cache
+}
+
+fn has_cache(kind: EngineKind, settings: &Settings) -> bool {
+    !settings.coherent && kind != EngineKind::Paging
+}
+
+impl<'a> Engine<'a> {
+    /// Engine `index` of `chip`. `None` if there is none, or `storage` is less than
+    /// [`Chip::storage_size`]. `storage` must be zeroed.
+    pub fn new(chip: &'a Chip, index: EngineIndex, storage: &'a mut [u8]) -> Option<Self> {
+        let kind = chip.settings().kind(index)?;
+        let skip = storage.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        let (scratch, rest) = storage
+            .get_mut(skip..)?
+            .split_at_mut_checked(work::scratch_size(kind))?;
+        let (tlb, rest) = Tlb::mut_from_prefix(rest).ok()?;
+        let (staged, rest) =
+            <[Staged]>::mut_from_prefix_with_elems(rest, work::staged_writes(kind)).ok()?;
+        let cache = if has_cache(kind, chip.settings()) {
+            Some(Cache::mut_from_prefix(rest).ok()?.0)
+        } else {
+            None
+        };
+        Some(Self {
+            chip,
+            registers: chip.engine(index)?,
+            port: PortState {
+                mmu: Mmu::new(tlb),
+                cache,
+                staged,
+                counters: Counters::default(),
+            },
+            job: Job::new(kind, scratch),
+            state: State::Idle,
+            resets: 0,
+            invalidations: 0,
+            number: 0,
+            page: BusAddress(0),
+            slot: Slot::default(),
+            injection: None,
+            last_done: true,
+            lost_data: false,
+            stalls: 0,
+        })
+    }
+
+    /// Works until there is something to wait for.
+    pub fn run(&mut self, host: &impl Host) -> Wait {
+        loop {
+            if self.chip.is_stopped() {
+                self.reset(self.registers.orders().resets);
+                return Wait::Stopped;
+            }
+            let orders = self.registers.orders();
+            if orders.resets != self.resets {
+                self.reset(orders.resets);
+            }
+            if self.chip.invalidations() != self.invalidations {
+                self.invalidate(host);
+            }
+            match self.state {
+                State::Idle
+                    if orders.doorbell.newest == self.number || self.registers.is_broken() =>
+                {
+                    return Wait::Wake
+                }
+                State::Idle => self.start(host),
+                State::Stalled(_) if self.stop_is_asked() => self.end(host, Outcome::Stopped, None),
+                State::Stalled(retries) if retries == self.registers.retries() => {
+                    return Wait::Wake
+                }
+                State::Running if self.injection == Some(Injection::Slow) => {
+                    let delay = self.slot.argument.saturating_mul(1000);
+                    self.state = State::Slowed(host.now().saturating_add(delay));
+                }
+                State::Slowed(until) if host.now() < until => return Wait::Until(until),
+                State::Running | State::Slowed(_) | State::Stalled(_) => {
+                    self.state = State::Running;
+                    if let Some(wait) = self.step(host) {
+                        return wait;
+                    }
+                    host.relax();
+                }
+            }
+        }
+    }
+
+    fn reset(&mut self, resets: u32) {
+        (self.state, self.resets, self.number, self.last_done) = (State::Idle, resets, 0, true);
+        if let Some(cache) = &mut self.port.cache {
+            cache.clear();
+        }
+        self.acknowledge();
+        self.registers.finish_reset(resets);
+    }
+
+    fn invalidate(&mut self, host: &impl Host) {
+        self.invalidations = self.chip.invalidations();
+        self.port.mmu.invalidate();
+        if self.port.is_dirty() && self.port.flush(&mut host.memory()).is_err() {
+            self.chip.count_stray();
+            self.lost_data = true;
+        }
+        self.acknowledge();
+    }
+
+    #[inline]
+    fn acknowledge(&self) {
+        let holds = self.state != State::Idle || self.port.is_dirty();
+        self.registers
+            .acknowledge(holds.then_some(self.invalidations));
+    }
+
+    #[inline]
+    fn slot_index(&self) -> usize {
+        usize::from(self.number) % SLOTS
+    }
+
+    #[inline]
+    fn stop_is_asked(&self) -> bool {
+        self.registers.orders().doorbell.stop[self.slot_index()]
+    }
+
+    #[inline]
+    fn in_page(&self, offset: usize) -> Location {
+        Location::System(self.page).offset(offset as u64)
+    }
+
+    /// Where the field at `offset` of the current entry's report is.
+    #[inline]
+    fn in_report(&self, offset: usize) -> Location {
+        let report = offset_of!(EnginePage, reports) + self.slot_index() * size_of::<Report>();
+        self.in_page(report + offset)
+    }
+
+    fn start(&mut self, host: &impl Host) {
+        self.number = self.number.wrapping_add(1);
+        self.page = self.registers.page();
+        self.port.counters = Counters::default();
+        (self.state, self.injection, self.lost_data) = (State::Running, None, false);
+        // From here on invalidations wait for this engine. Those before need not, because it has
+        // yet to read a page table.
+        self.acknowledge();
+        let begun = self.begin(host, &mut host.memory());
+        match begun {
+            Ok(None) => (),
+            Ok(Some(outcome)) => self.end(host, outcome, None),
+            Err(trap) => self.end(host, Outcome::Failed, Some(trap)),
+        }
+    }
+
+    /// Reads the slot and readies its job. Returns how the entry ends, if it does at once.
+    fn begin(
+        &mut self,
+        host: &impl Host,
+        memory: &mut impl Memory,
+    ) -> Result<Option<Outcome>, Trap> {
+        let slot = offset_of!(EnginePage, slots) + self.slot_index() * size_of::<Slot>();
+        memory.read(self.in_page(slot), self.slot.as_mut_bytes())?;
+        let slot = &self.slot;
+        self.job.start(slot.commands, slot.size);
+        if self.stop_is_asked() || (slot.flags & Slot::FOLLOWS != 0 && !self.last_done) {
+            return Ok(Some(Outcome::Skipped));
+        }
+        memory.store(self.in_report(offset_of!(Report, start_time)), host.now())?;
+        memory.store(self.in_report(offset_of!(Report, command)), slot.commands)?;
+        memory.store(
+            self.in_report(offset_of!(Report, started)),
+            stamp(self.number),
+        )?;
+
+        self.injection = Injection::decode(slot.injection);
+        let flags = Slot::RESUME | Slot::FOLLOWS | Slot::FAULTING;
+        let unknown = slot.flags & !flags != 0 || (slot.injection != 0 && self.injection.is_none());
+        if unknown || slot.reserved != 0 || slot.root % PAGE_SIZE != 0 {
+            return Err(Cause::BadSlot.into());
+        }
+        self.port.mmu.switch(match self.chip.settings().mmu {
+            settings::Mmu::Device => Space::Tables(BusAddress(slot.root)),
+            settings::Mmu::None => {
+                let (base, pages) = self.chip.window();
+                Space::Window { base, pages }
+            }
+        });
+        // What an injected fault left dirty is not this job's, and neither is a failure to write it.
+        if self.port.flush(memory).is_err() {
+            self.chip.count_stray();
+        }
+        if self.injection != Some(Injection::SkipInvalidate) {
+            self.port.invalidate_cache();
+        }
+        if slot.flags & Slot::RESUME != 0 {
+            self.port.counters = self.job.restore(memory, slot)?;
+            memory.store(
+                self.in_report(offset_of!(Report, command)),
+                self.job.command(),
+            )?;
+        }
+        match self.injection {
+            Some(Injection::Hang | Injection::IgnorePreemption) => self.job.hang(),
+            Some(Injection::PageFault) => return Err(Trap::at(Cause::ReadUnmapped, slot.commands)),
+            Some(Injection::StrayDma) => {
+                memory.store(Location::System(BusAddress(slot.argument & !7)), u64::MAX)?
+            }
+            _ => (),
+        }
+        Ok(self.job.is_done().then_some(Outcome::Done))
+    }
+
+    /// Does one tile, and acts on how it went.
+    fn step(&mut self, host: &impl Host) -> Option<Wait> {
+        let (counters, command) = (self.port.counters, self.job.command());
+        let flow = {
+            let memory = &mut host.memory();
+            let show = self.in_page(offset_of!(EnginePage, command));
+            let flow = self.job.step(host, Port::new(memory, &mut self.port), show);
+            if self.job.command() != command && !self.job.is_done() {
+                // A refusal shows when the entry ends, in the same page.
+                let _ = memory.store(
+                    self.in_report(offset_of!(Report, command)),
+                    self.job.command(),
+                );
+            }
+            flow
+        };
+        let (wait, level) = match flow {
+            Ok(Flow::Done) if self.job.is_done() => {
+                self.end(host, Outcome::Done, None);
+                return None;
+            }
+            Ok(Flow::Done) => (None, Preempt::Command),
+            Ok(Flow::More) => (None, Preempt::Tile),
+            Ok(Flow::Wait(wait)) => (Some(wait), Preempt::Tile),
+            Err(trap) => {
+                // The tile will be done again, or never.
+                self.port.counters = counters;
+                self.trap(host, trap);
+                return None;
+            }
+        };
+        let preempt = self.chip.settings().preempt;
+        let deaf = self.injection == Some(Injection::IgnorePreemption)
+            || self.job.kind() == EngineKind::Paging;
+        if self.stop_is_asked() && !deaf && (preempt == Preempt::Tile || preempt == level) {
+            self.end(host, Outcome::Stopped, None);
+            return None;
+        }
+        wait
+    }
+
+    fn trap(&mut self, host: &impl Host, trap: Trap) {
+        if self.slot.flags & Slot::FAULTING == 0 || !trap.is_page_fault() {
+            return self.end(host, Outcome::Failed, Some(trap));
+        }
+        if self.chip.settings().fault == Fault::Switch {
+            return self.end(host, Outcome::Faulted, Some(trap));
+        }
+        // The driver may only make a read-only page writable, and then need not invalidate.
+        self.port.mmu.invalidate();
+        self.state = State::Stalled(self.registers.retries());
+        self.stalls = self.stalls.wrapping_add(1);
+        let stall = Stall {
+            serial: self.stalls,
+            address: trap.address.unwrap_or_default(),
+            cause: trap.cause as u32,
+            entry: self.number.into(),
+        };
+        let (at, body) = (
+            self.in_page(offset_of!(EnginePage, stall)),
+            offset_of!(Stall, address),
+        );
+        let written = {
+            let mut memory = host.memory();
+            let written = memory.write(at.offset(body as u64), &stall.as_bytes()[body..]);
+            written.and_then(|()| memory.store(at, stall.serial))
+        };
+        match written {
+            Ok(()) => host.interrupt(),
+            Err(stray) => self.end(host, Outcome::Failed, Some(stray.into())),
+        }
+    }
+
+    fn end(&mut self, host: &impl Host, mut outcome: Outcome, mut trap: Option<Trap>) {
+        {
+            let memory = &mut host.memory();
+            if let Err(failure) = self.leave(memory, outcome) {
+                (outcome, trap) = (Outcome::Failed, Some(failure));
+            }
+            if trap.is_some_and(|trap| trap.cause == Cause::Bus) {
+                self.chip.count_stray();
+            }
+            (self.state, self.last_done) = (State::Idle, outcome == Outcome::Done);
+            self.acknowledge();
+            if self.report(memory, host.now(), outcome, trap).is_err() {
+                self.chip.count_stray();
+            }
+        }
+        if self.injection != Some(Injection::LoseInterrupt) {
+            host.interrupt();
+        }
+    }
+
+    /// Puts into memory all that the job needs there once it is off the engine.
+    fn leave(&mut self, memory: &mut impl Memory, outcome: Outcome) -> Result<(), Trap> {
+        let skips = outcome == Outcome::Done && self.injection == Some(Injection::SkipFlush);
+        if outcome != Outcome::Skipped && !skips {
+            self.port.flush(memory)?;
+        }
+        if self.lost_data {
+            return Err(Stray.into());
+        }
+        if let Outcome::Stopped | Outcome::Faulted = outcome {
+            self.job.save(memory, &self.slot, self.port.counters)?;
+        }
+        Ok(())
+    }
+
+    fn report(
+        &self,
+        memory: &mut impl Memory,
+        now: u64,
+        outcome: Outcome,
+        trap: Option<Trap>,
+    ) -> Result<(), Stray> {
+        let report = Report {
+            start_time: now,
+            command: self.job.command(),
+            end_time: now,
+            outcome: outcome as u32,
+            cause: trap.map_or(0, |trap| trap.cause as u32),
+            address: trap.map_or(0, |trap| trap.address.unwrap_or(self.job.command())),
+            counters: self.port.counters,
+            ..Report::default()
+        };
+        let from = match outcome {
+            Outcome::Skipped => offset_of!(Report, start_time),
+            _ => offset_of!(Report, end_time),
+        };
+        memory.write(self.in_report(from), &report.as_bytes()[from..])?;
+        memory.store(
+            self.in_report(offset_of!(Report, ended)),
+            stamp(self.number),
+        )
+    }
+}

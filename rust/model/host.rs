@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What the chip needs of whatever hosts it: memory, a clock, an interrupt and arithmetic.
+
+use vnpu_hw::{address::Location, regs::EngineIndex, tile::Call};
+
+/// The bus refused an access: nothing is there, or it may not be written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stray;
+
+/// System and local memory, as one engine sees them for one tile.
+///
+/// No range crosses a multiple of 2 MiB. Others may use the same bytes at the same time.
+pub trait Memory {
+    /// Reads bytes.
+    fn read(&mut self, at: Location, into: &mut [u8]) -> Result<(), Stray>;
+    /// Writes bytes.
+    fn write(&mut self, at: Location, from: &[u8]) -> Result<(), Stray>;
+    /// Copies bytes. The ranges may overlap.
+    fn copy(&mut self, to: Location, from: Location, len: usize) -> Result<(), Stray>;
+    /// Loads a word that is aligned to 8, atomically and with acquire ordering.
+    fn load(&mut self, at: Location) -> Result<u64, Stray>;
+    /// Stores a word that is aligned to 8, atomically and with release ordering.
+    fn store(&mut self, at: Location, value: u64) -> Result<(), Stray>;
+    /// Atomically replaces a word that is aligned to 8 if it is `old`, and returns what it was.
+    fn compare_exchange(&mut self, at: Location, old: u64, new: u64) -> Result<u64, Stray>;
+}
+
+/// The world around the chip.
+pub trait Host {
+    /// A view of memory.
+    type Memory<'a>: Memory
+    where
+        Self: 'a;
+
+    /// Opens memory for one tile. An engine holds one view at most, and while it does it calls
+    /// only [`Host::now`] and [`Host::math`].
+    fn memory(&self) -> Self::Memory<'_>;
+    /// A clock in nanoseconds that never goes back.
+    fn now(&self) -> u64;
+    /// Raises the interrupt. The handler may use the registers from within this call.
+    fn interrupt(&self);
+    /// Ends the current or else the next [`Wait`](crate::Wait) of `engine`. Must not block.
+    fn wake(&self, engine: EngineIndex);
+    /// Hands `call` to `vnpu_math`, inside an FPU section if the host needs one.
+    fn math(&self, call: &mut Call<'_>);
+    /// Called between tiles, where the thread may give up the processor.
+    fn relax(&self) {}
+}

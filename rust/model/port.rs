@@ -1,0 +1,269 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! An engine's way to memory: by device address, through its MMU and its cache.
+
+use crate::{cache::Cache, mmu::Mmu, Memory, Stray};
+use vnpu_hw::{
+    address::{BusAddress, Location, LARGE_PAGE_SIZE},
+    pte::Entry,
+    slot::{Cause, Counters},
+};
+use zerocopy::{FromBytes, IntoBytes, KnownLayout};
+
+/// Why a tile was not done.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Trap {
+    pub(crate) cause: Cause,
+    /// The address accessed, if the cause is about one.
+    pub(crate) address: Option<u64>,
+}
+
+impl Trap {
+    /// Whether the tile would get further once a page is mapped.
+    pub(crate) fn is_page_fault(&self) -> bool {
+        matches!(
+            self.cause,
+            Cause::ReadUnmapped | Cause::WriteUnmapped | Cause::WriteReadOnly
+        )
+    }
+
+    pub(crate) fn at(cause: Cause, address: u64) -> Self {
+        Self {
+            cause,
+            address: Some(address),
+        }
+    }
+}
+
+impl From<Cause> for Trap {
+    fn from(cause: Cause) -> Self {
+        Self {
+            cause,
+            address: None,
+        }
+    }
+}
+
+impl From<Stray> for Trap {
+    fn from(_: Stray) -> Self {
+        Cause::Bus.into()
+    }
+}
+
+/// A write that has been translated and waits for [`Port::commit`].
+#[derive(FromBytes, IntoBytes, KnownLayout)]
+#[repr(C)]
+pub(crate) struct Staged {
+    address: u64,
+    offset: u32,
+    /// Twice the length, plus 1 in local memory.
+    len_and_space: u32,
+}
+
+/// The part of a port that lasts from tile to tile.
+pub(crate) struct PortState<'a> {
+    pub(crate) mmu: Mmu<'a>,
+    pub(crate) cache: Option<&'a mut Cache>,
+    pub(crate) staged: &'a mut [Staged],
+    pub(crate) counters: Counters,
+}
+
+/// Memory for the length of one tile.
+pub(crate) struct Port<'p, 'a, M> {
+    pub(crate) memory: &'p mut M,
+    pub(crate) state: &'p mut PortState<'a>,
+    staged: usize,
+}
+
+/// The bytes from `at` to the end of its large page.
+pub(crate) fn room(at: Location) -> usize {
+    (LARGE_PAGE_SIZE - at.address() % LARGE_PAGE_SIZE) as usize
+}
+
+fn count(counter: &mut u64, bytes: usize) {
+    *counter = counter.wrapping_add(bytes as u64);
+}
+
+fn refused(address: u64) -> impl Fn(Stray) -> Trap {
+    move |_| Trap::at(Cause::Bus, address)
+}
+
+impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
+    pub(crate) fn new(memory: &'p mut M, state: &'p mut PortState<'a>) -> Self {
+        Self {
+            memory,
+            state,
+            staged: 0,
+        }
+    }
+
+    /// Where `address` is, or `None` if it is sparse, and how many of `len` bytes follow it there.
+    #[inline(always)]
+    fn resolve(
+        &mut self,
+        address: u64,
+        len: usize,
+        write: bool,
+    ) -> Result<(Option<Location>, usize), Trap> {
+        let PortState { mmu, counters, .. } = &mut *self.state;
+        let (entry, span) = mmu
+            .translate(self.memory, address, &mut counters.tlb_misses)
+            .map_err(refused(address))?;
+        let offset = address & (span - 1);
+        let len = len.min((span - offset) as usize);
+        match entry {
+            Entry::Page {
+                writable: false, ..
+            } if write => Err(Trap::at(Cause::WriteReadOnly, address)),
+            Entry::Page { location, .. } => Ok((Some(location.offset(offset)), len)),
+            Entry::Sparse => Ok((None, len)),
+            _ if write => Err(Trap::at(Cause::WriteUnmapped, address)),
+            _ => Err(Trap::at(Cause::ReadUnmapped, address)),
+        }
+    }
+
+    #[inline(always)]
+    fn read_as(&mut self, cached: bool, mut address: u64, mut into: &mut [u8]) -> Result<(), Trap> {
+        while !into.is_empty() {
+            let (at, len) = self.resolve(address, into.len(), false)?;
+            let part;
+            (part, into) = into.split_at_mut(len);
+            match (at, &mut self.state.cache) {
+                (Some(at), Some(cache)) if cached => cache.read(self.memory, at, part),
+                (Some(at), _) => self.memory.read(at, part),
+                (None, _) => {
+                    part.fill(0);
+                    Ok(())
+                }
+            }
+            .map_err(refused(address))?;
+            address = address.wrapping_add(len as u64);
+        }
+        Ok(())
+    }
+
+    /// Reads commands, which are neither cached nor counted.
+    pub(crate) fn fetch(&mut self, address: u64, into: &mut [u8]) -> Result<(), Trap> {
+        self.read_as(false, address, into)
+    }
+
+    /// Reads operands.
+    #[inline]
+    pub(crate) fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Trap> {
+        count(&mut self.state.counters.bytes_read, into.len());
+        self.read_as(true, address, into)
+    }
+
+    /// Translates a write of `len` bytes, which [`Port::commit`] will take from `offset`. A tile
+    /// stages all its results first, so that a fault never leaves it half done.
+    #[inline]
+    pub(crate) fn stage(
+        &mut self,
+        mut address: u64,
+        mut offset: usize,
+        mut len: usize,
+    ) -> Result<(), Trap> {
+        count(&mut self.state.counters.bytes_written, len);
+        while len > 0 {
+            let (at, part) = self.resolve(address, len, true)?;
+            if let Some(at) = at {
+                *self
+                    .state
+                    .staged
+                    .get_mut(self.staged)
+                    .ok_or(Cause::BadCommand)? = Staged {
+                    address: at.address(),
+                    offset: offset as u32,
+                    len_and_space: 2 * part as u32 + u32::from(matches!(at, Location::Local(_))),
+                };
+                self.staged += 1;
+            }
+            (address, offset, len) = (address.wrapping_add(part as u64), offset + part, len - part);
+        }
+        Ok(())
+    }
+
+    /// Does the staged writes, from `bytes`.
+    pub(crate) fn commit(&mut self, bytes: &[u8]) -> Result<(), Trap> {
+        for write in &self.state.staged[..core::mem::take(&mut self.staged)] {
+            let at = match write.len_and_space % 2 {
+                0 => Location::System(BusAddress(write.address)),
+                _ => Location::Local(write.address),
+            };
+            let range =
+                write.offset as usize..write.offset as usize + write.len_and_space as usize / 2;
+            let part = bytes.get(range).ok_or(Cause::BadCommand)?;
+            match &mut self.state.cache {
+                Some(cache) => cache.write(self.memory, at, part)?,
+                None => self.memory.write(at, part)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes results: all of them, or on a fault none.
+    pub(crate) fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Trap> {
+        self.stage(address, 0, bytes.len())?;
+        self.commit(bytes)
+    }
+
+    /// Copies at least one byte, and at most as many as `bounce` holds. Returns how many.
+    pub(crate) fn copy(&mut self, to: u64, from: u64, bounce: &mut [u8]) -> Result<usize, Trap> {
+        let (source, len) = self.resolve(from, bounce.len(), false)?;
+        let (target, len) = self.resolve(to, len, true)?;
+        if let (Some(target), Some(source), None) = (target, source, &self.state.cache) {
+            self.memory.copy(target, source, len).map_err(refused(to))?;
+            count(&mut self.state.counters.bytes_read, len);
+            count(&mut self.state.counters.bytes_written, len);
+        } else {
+            self.read(from, &mut bounce[..len])?;
+            self.write(to, &bounce[..len])?;
+        }
+        Ok(len)
+    }
+
+    /// Runs `access` on the word that holds `address`, past the cache. `None` if it is sparse.
+    pub(crate) fn word<T>(
+        &mut self,
+        address: u64,
+        write: bool,
+        access: impl FnOnce(&mut M, Location) -> Result<T, Stray>,
+    ) -> Result<Option<T>, Trap> {
+        let Some(at) = self.resolve(address & !7, 8, write)?.0 else {
+            return Ok(None);
+        };
+        let result = match &mut self.state.cache {
+            Some(cache) => cache.bypass(self.memory, at, |memory| access(memory, at)),
+            None => access(self.memory, at),
+        };
+        result.map(Some).map_err(refused(address))
+    }
+
+    /// Stores a word at once, past the cache.
+    pub(crate) fn signal(&mut self, address: u64, value: u64) -> Result<(), Trap> {
+        self.word(address, true, |memory, at| memory.store(at, value))?;
+        count(&mut self.state.counters.bytes_written, 8);
+        Ok(())
+    }
+}
+
+impl PortState<'_> {
+    #[inline]
+    pub(crate) fn flush(&mut self, memory: &mut impl Memory) -> Result<(), Stray> {
+        self.cache
+            .as_mut()
+            .map_or(Ok(()), |cache| cache.flush(memory))
+    }
+
+    #[inline]
+    pub(crate) fn invalidate_cache(&mut self) {
+        if let Some(cache) = &mut self.cache {
+            cache.invalidate();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_dirty(&self) -> bool {
+        self.cache.as_ref().is_some_and(|cache| cache.is_dirty())
+    }
+}

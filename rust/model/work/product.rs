@@ -1,0 +1,405 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Matrix products, for `MatMul` and `Conv`.
+//!
+//! A block of the right factor stays in scratch memory while a few rows of the left at a time stream
+//! past it. Each tile finishes its sums over the block's whole depth, so nothing but a tile number
+//! is saved: the block is loaded again after a preemption, and sums that are deeper than one block
+//! wait in the output for the next.
+
+use super::{
+    area, bytes,
+    operand::{dense, Operand},
+    tiling::{Region, Tiling},
+    Flow, Resident, Work, TILE,
+};
+use crate::{port::Trap, Host, Memory};
+use core::ops::Range;
+use vnpu_hw::{
+    command::{
+        packed_size, BinaryOp, Conv, MatMul, Pack, Product, Shape, Tensor, Type, PANEL, RANK,
+    },
+    tile::{Block, Span, Step, View},
+};
+
+/// The most words of depth in a block.
+const DEPTH: u32 = 1152;
+/// The most panels in a block.
+const PANELS: u32 = 8;
+/// The products of words in a tile: some 25 µs on a host with AVX-512.
+const WORK: u32 = 2 << 20;
+/// The rows that the kernels like to take at once.
+const ROWS: u32 = 6;
+/// The bytes of one word of depth in a panel.
+const PANEL_ROW: u32 = 4 * PANEL;
+
+/// How many of `ty` make a word.
+fn per_word(ty: Type) -> u32 {
+    if ty.is_float() {
+        1
+    } else {
+        4
+    }
+}
+
+/// The least size that cuts `total` into as few parts as `most` does.
+fn even_part(total: u32, most: u32) -> u32 {
+    total.div_ceil(total.div_ceil(most).max(1)).max(1)
+}
+
+/// Part `index` of `0..total`.
+fn part(total: u32, size: u32, index: u64) -> Range<u32> {
+    let start = index as u32 * size;
+    start..start + size.min(total - start)
+}
+
+/// The rows of the left factor that a tile needs.
+pub(super) struct Left<'t> {
+    /// The tile's outputs, without their columns.
+    pub(super) rows: Region,
+    pub(super) k: &'t Range<u32>,
+    /// Where they go, in their own type, and the elements from one row to the next.
+    pub(super) at: u32,
+    pub(super) pitch: u32,
+}
+
+impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
+    #[inline(never)]
+    pub(super) fn matmul(&mut self, c: &MatMul) -> Result<Flow, Trap> {
+        self.product(&c.product, &c.shape, 4, c.k, &mut |work, left| {
+            let mut view = dense(left.at, &left.rows.extents);
+            view.strides[4] = left.pitch as i32;
+            work.load_raw(
+                &(&c.product.a).into(),
+                &left.rows.with(5, left.k.clone()),
+                &view,
+            )
+        })
+    }
+
+    #[inline(never)]
+    pub(super) fn conv(&mut self, c: &Conv) -> Result<Flow, Trap> {
+        self.product(&c.product, &c.shape, 1, c.k() as u32, &mut |work, left| {
+            work.load_windows(c, left)
+        })
+    }
+
+    /// Does the next tile of a product whose rows are dimensions `first_row` to 4 of `shape`.
+    fn product(
+        &mut self,
+        p: &Product,
+        shape: &Shape,
+        first_row: usize,
+        k: u32,
+        load_left: &mut dyn FnMut(&mut Self, &Left<'_>) -> Result<(), Trap>,
+    ) -> Result<Flow, Trap> {
+        let (n, per_word) = (shape[5], per_word(p.a.ty));
+        let depth = even_part(k.div_ceil(per_word), DEPTH);
+        let panels = even_part(
+            n.div_ceil(PANEL),
+            PANELS.min(area::B_SIZE / PANEL_ROW / depth),
+        );
+        let columns = panels * PANEL;
+        let rows = (WORK / (depth * columns))
+            .min(TILE / columns)
+            .min(area::A_SIZE / 4 / depth);
+        let mut row_shape = *shape;
+        row_shape[5] = 1;
+        let tiling = Tiling::new(&row_shape).grow(first_row..5, (rows / ROWS).max(1) * ROWS);
+
+        let row_tiles = tiling.count(first_row..RANK);
+        let layers = u64::from(k.div_ceil(depth * per_word).max(1));
+        let strips = u64::from(n.div_ceil(columns));
+        let count = tiling
+            .count(0..RANK)
+            .saturating_mul(strips)
+            .saturating_mul(layers);
+        self.next_of(count, |work, index| {
+            let block = index / row_tiles;
+            let (layer, strip, batch) = (
+                block % layers,
+                block / layers % strips,
+                block / layers / strips,
+            );
+            let rows = tiling.region(batch * row_tiles + index % row_tiles);
+            let region = rows.with(5, part(n, columns, strip));
+            let terms = part(k, depth * per_word, layer);
+            if *work.resident != Resident::Block(block) {
+                *work.resident = Resident::Nothing;
+                work.load_right(p, &region.without(first_row..5), first_row, k, &terms)?;
+                *work.resident = Resident::Block(block);
+            }
+            let pitch = (terms.len() as u32).next_multiple_of(per_word);
+            let half = matches!(p.a.ty, Type::F16 | Type::Bf16);
+            load_left(
+                work,
+                &Left {
+                    rows,
+                    k: &terms,
+                    at: if half { area::RAW } else { area::A },
+                    pitch,
+                },
+            )?;
+            if half {
+                let src = Span {
+                    at: area::RAW,
+                    len: rows.len() * pitch,
+                };
+                work.math(Step::Cast {
+                    dst: area::A,
+                    to: Type::F32,
+                    src,
+                    from: p.a.ty,
+                })?;
+            }
+            work.multiply(p, &region, &terms, terms.end == k)
+        })
+    }
+
+    /// Adds `terms` to the sums of `region`, from the factors in scratch memory, and stores them.
+    fn multiply(
+        &mut self,
+        p: &Product,
+        region: &Region,
+        terms: &Range<u32>,
+        last: bool,
+    ) -> Result<(), Trap> {
+        let integer = !p.a.ty.is_float();
+        let converts = last && integer && p.dst.ty == Type::F32;
+        let (k, rows) = (terms.len() as u32, region.without(5..RANK));
+        let depth = k.div_ceil(per_word(p.a.ty));
+        let block = Block {
+            a: area::A,
+            pitch: depth,
+            b: area::B,
+            sums: if converts { area::Z } else { area::X },
+            rows: rows.len(),
+            columns: region.extents[5],
+            depth,
+            integer,
+            accumulate: terms.start > 0,
+        };
+        if block.accumulate {
+            self.load(&p.dst, region, p.dst.ty, block.sums)?;
+        }
+        if integer {
+            self.make_unsigned(p.a.ty, &block, k)?;
+            self.load_zero_points(
+                &p.a_zero,
+                &rows,
+                if p.a.ty == Type::I8 { 128 } else { 0 },
+                area::Y,
+            )?;
+        }
+        self.math(Step::Multiply(block))?;
+        if integer {
+            self.math(Step::Offset {
+                block,
+                k,
+                a_zero: area::Y,
+                b_zero: area::B_ZERO,
+                b_sums: area::B_SUMS,
+            })?;
+        }
+        let x = Span {
+            at: area::X,
+            len: region.len(),
+        };
+        if converts {
+            self.math(Step::Cast {
+                dst: x.at,
+                to: Type::F32,
+                src: Span {
+                    at: block.sums,
+                    ..x
+                },
+                from: Type::I32,
+            })?;
+        }
+        if last {
+            self.combine(x, BinaryOp::Mul, &p.scale, region)?;
+            self.combine(x, BinaryOp::Add, &p.bias, region)?;
+            self.combine(x, BinaryOp::Add, &p.residual, region)?;
+            self.activate(x, p.activation)?;
+        }
+        self.store((&p.dst).into(), region, p.dst.ty, area::X)
+    }
+
+    /// Readies a left factor of bytes for the kernels: unsigned, with zeros after its `k` terms.
+    fn make_unsigned(&mut self, ty: Type, block: &Block, k: u32) -> Result<(), Trap> {
+        let pitch = 4 * block.pitch;
+        if ty == Type::I8 {
+            self.math(Step::FlipSigns(Span {
+                at: block.a,
+                len: block.rows * pitch,
+            }))?;
+        }
+        for row in (0..block.rows).filter(|_| k < pitch) {
+            bytes(self.scratch, block.a + row * pitch + k, pitch - k)?.fill(0);
+        }
+        Ok(())
+    }
+
+    /// Loads `region` of `zero` to `at` as `i32`, with `shift` added.
+    fn load_zero_points(
+        &mut self,
+        zero: &Tensor,
+        region: &Region,
+        shift: i32,
+        at: u32,
+    ) -> Result<(), Trap> {
+        let mut operand = Operand::from(zero);
+        operand.ty = Type::U8;
+        let raw = self.load(operand, region, Type::U8, area::RAW)?;
+        for i in 0..raw.len {
+            let byte = bytes(self.scratch, raw.at + i, 1)?[0];
+            let value = if zero.ty == Type::I8 {
+                i32::from(byte as i8)
+            } else {
+                byte.into()
+            };
+            bytes(self.scratch, at + 4 * i, 4)?.copy_from_slice(&(value + shift).to_le_bytes());
+        }
+        Ok(())
+    }
+
+    /// Loads to [`area::B`] the `terms` of the right factor for the batch and columns of `region`.
+    #[inline(never)]
+    fn load_right(
+        &mut self,
+        p: &Product,
+        region: &Region,
+        first_row: usize,
+        k: u32,
+        terms: &Range<u32>,
+    ) -> Result<(), Trap> {
+        let mut matrix = Operand::from(&p.b);
+        let mut batch = region.origin;
+        batch[first_row..].fill(0);
+        matrix.address = matrix.address_of(&batch);
+        let (first, columns) = (region.origin[5], region.extents[5]);
+        let depth = (terms.len() as u32).div_ceil(per_word(p.b.ty));
+        let size = depth * PANEL_ROW;
+        if p.packed {
+            for panel in 0..columns.div_ceil(PANEL) {
+                let address = packed_address(
+                    matrix.address,
+                    p.b.ty,
+                    k,
+                    terms.start,
+                    first + panel * PANEL,
+                );
+                self.port
+                    .read(address, bytes(self.scratch, area::B + panel * size, size)?)?;
+            }
+        } else {
+            self.load_panels(&matrix, terms, first..first + columns)?;
+        }
+        if p.b.ty.is_float() {
+            return Ok(());
+        }
+
+        if p.b.ty == Type::U8 {
+            self.math(Step::FlipSigns(Span {
+                at: area::B,
+                len: columns.div_ceil(PANEL) * size,
+            }))?;
+        }
+        self.load_zero_points(
+            &p.b_zero,
+            region,
+            if p.b.ty == Type::U8 { -128 } else { 0 },
+            area::B_ZERO,
+        )?;
+        // The sums of the columns are their products with a row of ones.
+        let (ones, rest) = bytes(self.scratch, area::A, 4 * depth)?.split_at_mut(terms.len());
+        ones.fill(1);
+        rest.fill(0);
+        self.math(Step::Multiply(Block {
+            a: area::A,
+            pitch: depth,
+            b: area::B,
+            sums: area::B_SUMS,
+            rows: 1,
+            columns,
+            depth,
+            integer: true,
+            accumulate: false,
+        }))
+    }
+
+    /// Packs part of `matrix` into panels at [`area::B`]. Their padding keeps what was there.
+    fn load_panels(
+        &mut self,
+        matrix: &Operand,
+        terms: &Range<u32>,
+        columns: Range<u32>,
+    ) -> Result<(), Trap> {
+        let ty = if matrix.ty.is_float() {
+            Type::F32
+        } else {
+            matrix.ty
+        };
+        let (per_word, size, width) = (per_word(ty), ty.size() as u32, columns.len() as u32);
+        let panel_size = (terms.len() as u32).div_ceil(per_word) * PANEL_ROW;
+        let height = TILE / width.max(1) / 4 * 4;
+        for first in terms.clone().step_by(height as usize) {
+            let count = height.min(terms.end - first);
+            let region = Region::at_origin([1; RANK])
+                .with(4, first..first + count)
+                .with(5, columns.clone());
+            self.load(*matrix, &region, ty, area::X)?;
+            let to = area::B + (first - terms.start) / per_word * PANEL_ROW;
+            for column in (0..width).step_by(PANEL as usize) {
+                // The rows that share a place in their words go together.
+                for lane in 0..per_word.min(count) {
+                    let extents = [
+                        1,
+                        1,
+                        1,
+                        1,
+                        (count - lane).div_ceil(per_word),
+                        PANEL.min(width - column),
+                    ];
+                    let view = |at: u32, row: u32, step: u32| View {
+                        at,
+                        strides: [0, 0, 0, 0, (row * per_word) as i32, step as i32],
+                    };
+                    let dst = view(to + column / PANEL * panel_size + lane, PANEL, per_word);
+                    let src = view(area::X + (lane * width + column) * size, width, 1);
+                    self.math(Step::Arrange {
+                        size,
+                        extents,
+                        dst,
+                        src,
+                    })?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(super) fn pack(&mut self, c: &Pack) -> Result<Flow, Trap> {
+        const HEIGHT: u32 = TILE / PANEL;
+        let layers = u64::from(c.k.div_ceil(HEIGHT));
+        self.next_of(layers * u64::from(c.n.div_ceil(PANEL)), |work, index| {
+            let (terms, columns) = (
+                part(c.k, HEIGHT, index % layers),
+                part(c.n, PANEL, index / layers),
+            );
+            let address = packed_address(c.dst, c.src.ty, c.k, terms.start, columns.start);
+            let size = (terms.len() as u32).div_ceil(per_word(c.src.ty)) * PANEL_ROW;
+            bytes(work.scratch, area::B, size)?.fill(0);
+            work.load_panels(&(&c.src).into(), &terms, columns)?;
+            work.port
+                .write(address, bytes(work.scratch, area::B, size)?)
+        })
+    }
+}
+
+/// Where `row` and the panel that starts at `column` are in the packed matrix of `k` rows at `base`.
+fn packed_address(base: u64, ty: Type, k: u32, row: u32, column: u32) -> u64 {
+    base.wrapping_add(packed_size(ty, k, column))
+        .wrapping_add(packed_size(ty, row, PANEL))
+}

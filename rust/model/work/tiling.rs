@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Cuts a shape into numbered boxes.
+
+use core::ops::Range;
+use vnpu_hw::command::{elements, Shape, RANK};
+
+/// A box within a shape, small enough for scratch memory.
+#[derive(Clone, Copy)]
+pub(super) struct Region {
+    pub(super) origin: Shape,
+    pub(super) extents: Shape,
+}
+
+impl Region {
+    pub(super) fn at_origin(extents: Shape) -> Self {
+        Self {
+            origin: [0; RANK],
+            extents,
+        }
+    }
+
+    pub(super) fn len(&self) -> u32 {
+        self.extents.iter().product()
+    }
+
+    /// The region with only its first elements along `dims`.
+    pub(super) fn without(mut self, dims: Range<usize>) -> Self {
+        self.extents[dims].fill(1);
+        self
+    }
+
+    /// The region with `range` along `dim`.
+    pub(super) fn with(mut self, dim: usize, range: Range<u32>) -> Self {
+        (self.origin[dim], self.extents[dim]) = (range.start, range.end - range.start);
+        self
+    }
+
+    /// The position of each element, in row-major order.
+    pub(super) fn positions(self) -> impl Iterator<Item = Shape> {
+        let mut next = self.origin;
+        (0..self.len()).map(move |_| {
+            let position = next;
+            for d in (0..RANK).rev() {
+                next[d] += 1;
+                if next[d] - self.origin[d] < self.extents[d] {
+                    break;
+                }
+                next[d] = self.origin[d];
+            }
+            position
+        })
+    }
+}
+
+pub(super) struct Tiling {
+    shape: Shape,
+    pub(super) tile: Shape,
+}
+
+impl Tiling {
+    /// Tiles of one element.
+    pub(super) fn new(shape: &Shape) -> Self {
+        Self {
+            shape: *shape,
+            tile: [1; RANK],
+        }
+    }
+
+    /// Grows the tiles along `dims`, innermost first, to at most `budget` elements.
+    pub(super) fn grow(mut self, dims: Range<usize>, budget: u32) -> Self {
+        for d in dims.rev() {
+            let others = self.tile.iter().product::<u32>() / self.tile[d];
+            self.tile[d] = self.shape[d].min(budget / others).max(self.tile[d]);
+        }
+        self
+    }
+
+    /// How many tiles there are along `dims`.
+    pub(super) fn count(&self, dims: Range<usize>) -> u64 {
+        let counts: Shape = core::array::from_fn(|d| self.shape[d].div_ceil(self.tile[d]));
+        elements(&counts[dims])
+    }
+
+    /// Tile `index`, in row-major order. There must be at least one tile.
+    pub(super) fn region(&self, mut index: u64) -> Region {
+        let mut region = Region::at_origin(self.shape);
+        for d in (0..RANK).rev().filter(|&d| self.tile[d] < self.shape[d]) {
+            let count = u64::from(self.shape[d].div_ceil(self.tile[d]));
+            region.origin[d] = (index % count) as u32 * self.tile[d];
+            region.extents[d] = self.tile[d].min(self.shape[d] - region.origin[d]);
+            index /= count;
+        }
+        region
+    }
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: MIT
+
+//! The chip's host: flat memory, a clock that can skip, and a count of interrupts.
+
+use std::{
+    cell::{Cell, RefCell, RefMut},
+    ops::Range,
+    time::Instant,
+};
+use vnpu_hw::{
+    address::{Location, LARGE_PAGE_SIZE},
+    regs::EngineIndex,
+    tile::Call,
+};
+use vnpu_math::Simd;
+use vnpu_model::{Host, Memory, Stray};
+
+/// The size of system memory. Only the pages that are touched take any of the host's.
+pub const SYSTEM_SIZE: usize = 2 << 30;
+
+/// System memory from bus address 0, and local memory after it.
+pub struct Ram {
+    bytes: Vec<u8>,
+    /// Where bus address 0 is in `bytes`, so that pages are aligned as real ones.
+    base: usize,
+    local_size: usize,
+}
+
+impl Ram {
+    #[inline]
+    fn range(&self, at: Location, len: usize) -> Result<Range<usize>, Stray> {
+        let (base, size) = match at {
+            Location::System(_) => (self.base, SYSTEM_SIZE),
+            Location::Local(_) => (self.base + SYSTEM_SIZE, self.local_size),
+        };
+        let (start, large) = (at.address() as usize, LARGE_PAGE_SIZE as usize);
+        assert!(
+            start % large + len <= large,
+            "an access crosses a large page"
+        );
+        (start < size && len <= size - start)
+            .then(|| base + start..base + start + len)
+            .ok_or(Stray)
+    }
+}
+
+/// Memory while an engine or a test has it.
+pub struct View<'a>(RefMut<'a, Ram>);
+
+impl Memory for View<'_> {
+    #[inline]
+    fn read(&mut self, at: Location, into: &mut [u8]) -> Result<(), Stray> {
+        into.copy_from_slice(&self.0.bytes[self.0.range(at, into.len())?]);
+        Ok(())
+    }
+
+    #[inline]
+    fn write(&mut self, at: Location, from: &[u8]) -> Result<(), Stray> {
+        let range = self.0.range(at, from.len())?;
+        self.0.bytes[range].copy_from_slice(from);
+        Ok(())
+    }
+
+    fn copy(&mut self, to: Location, from: Location, len: usize) -> Result<(), Stray> {
+        let (to, from) = (self.0.range(to, len)?, self.0.range(from, len)?);
+        self.0.bytes.copy_within(from, to.start);
+        Ok(())
+    }
+
+    fn load(&mut self, at: Location) -> Result<u64, Stray> {
+        assert_eq!(at.address() % 8, 0, "a misaligned load");
+        let mut word = [0; 8];
+        self.read(at, &mut word).map(|()| u64::from_le_bytes(word))
+    }
+
+    fn store(&mut self, at: Location, value: u64) -> Result<(), Stray> {
+        assert_eq!(at.address() % 8, 0, "a misaligned store");
+        self.write(at, &value.to_le_bytes())
+    }
+
+    fn compare_exchange(&mut self, at: Location, old: u64, new: u64) -> Result<u64, Stray> {
+        let found = self.load(at)?;
+        self.store(at, if found == old { new } else { found })
+            .map(|()| found)
+    }
+}
+
+/// A [`Host`] for one thread, which runs each engine by hand.
+pub struct Board {
+    ram: RefCell<Ram>,
+    started: Instant,
+    /// Nanoseconds that the clock has skipped.
+    pub skipped: Cell<u64>,
+    /// Interrupts so far.
+    pub interrupts: Cell<u32>,
+    /// The instruction set that the engines compute with.
+    pub simd: Cell<Simd>,
+    /// If set, the next step of arithmetic ends by filling scratch memory with this byte.
+    pub soil: Cell<Option<u8>>,
+    /// Called whenever an engine opens memory, which it does for each tile.
+    #[allow(clippy::type_complexity)]
+    pub(crate) on_tile: RefCell<Option<Box<dyn FnMut(&Board)>>>,
+}
+
+impl Board {
+    pub(crate) fn new(local_size: usize) -> Self {
+        let large = LARGE_PAGE_SIZE as usize;
+        let bytes = vec![0; large + SYSTEM_SIZE + local_size];
+        let base = bytes.as_ptr().align_offset(large);
+        Self {
+            ram: RefCell::new(Ram {
+                bytes,
+                base,
+                local_size,
+            }),
+            started: Instant::now(),
+            skipped: Cell::new(0),
+            interrupts: Cell::new(0),
+            simd: Cell::new(Simd::best()),
+            soil: Cell::new(None),
+            on_tile: RefCell::new(None),
+        }
+    }
+
+    /// Memory, for the test's own use.
+    pub fn ram(&self) -> View<'_> {
+        View(self.ram.borrow_mut())
+    }
+}
+
+impl Host for Board {
+    type Memory<'a> = View<'a>;
+
+    fn memory(&self) -> View<'_> {
+        if let Some(on_tile) = self.on_tile.borrow_mut().as_mut() {
+            on_tile(self);
+        }
+        self.ram()
+    }
+
+    fn now(&self) -> u64 {
+        (self.started.elapsed().as_nanos() as u64).saturating_add(self.skipped.get())
+    }
+
+    fn interrupt(&self) {
+        assert!(
+            self.ram.try_borrow().is_ok(),
+            "an interrupt with memory open"
+        );
+        self.interrupts.set(self.interrupts.get() + 1);
+    }
+
+    fn wake(&self, _: EngineIndex) {}
+
+    fn math(&self, call: &mut Call<'_>) {
+        self.simd.get().run(call);
+        if let Some(byte) = self.soil.take() {
+            call.scratch.fill(byte);
+        }
+    }
+}
