@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-//! The guest's first process: prepares the system, loads the module, runs the command, checks what
-//! it left behind, and powers off.
+//! The guest's first process: prepares the system, loads the module, runs the command, and checks
+//! what it left behind.
 
 mod command;
 mod system;
@@ -13,10 +13,9 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
-use rustix::system::{reboot, RebootCommand};
 
 use crate::settings::Chips;
-use crate::wire::{Kind, Sender, BOOTED, COMMAND_PORT};
+use crate::wire::{Kind, Sender, BOOTED, COMMAND_PORT, LOG_END};
 use crate::{control, module};
 use command::Request;
 
@@ -64,8 +63,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Ok(()) => sender.send(Kind::Finished, &[])?,
         Err(error) => sender.send(Kind::Failed, format!("{error:#}").as_bytes())?,
     }
-    reboot(RebootCommand::PowerOff)?;
-    Ok(ExitCode::SUCCESS)
+    fs::write("/dev/kmsg", format!("<0>{LOG_END}\n"))?;
+    // The launcher ends the machine. The kernel would panic if this process ended first.
+    loop {
+        std::thread::park();
+    }
 }
 
 fn serve(args: &Args, port: File, sender: &Sender) -> Result<()> {

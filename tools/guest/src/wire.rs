@@ -17,6 +17,8 @@ pub(crate) const CONTROL_PORT: &str = "vnpu.control";
 pub(crate) const WORK_TAG: &str = "work";
 /// Init writes this to the kernel's log where the boot ends and the module's story begins.
 pub(crate) const BOOTED: &str = "vnpu-init: booted";
+/// Init's last words in the kernel's log. Once they arrive, so has every earlier line.
+pub(crate) const LOG_END: &str = "vnpu-init: finished";
 
 /// The most that one frame of a stream holds.
 pub(crate) const CHUNK: usize = 64 << 10;

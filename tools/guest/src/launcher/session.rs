@@ -24,7 +24,7 @@ use super::qemu::Qemu;
 use super::streams::{self, RawMode};
 use super::{Args, GUEST_FAILED, TIMED_OUT};
 use crate::settings::Chips;
-use crate::wire::{Frame, Kind, Sender};
+use crate::wire::{Frame, Kind, Sender, LOG_END};
 
 /// For the boot, and for what follows the command. Far above what a busy host needs.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -99,6 +99,7 @@ struct Session<'a> {
     phase: Phase,
     deadline: Option<Instant>,
     log: KernelLog,
+    log_ended: bool,
     /// Whether the kernel's log goes to the user.
     showing_log: bool,
     raw_mode: Option<RawMode>,
@@ -109,9 +110,13 @@ struct Session<'a> {
 /// Runs a guest to its end, and returns the status to exit with.
 pub(super) fn run(args: &Args) -> Result<u8> {
     let mut session = Session::start(args)?;
-    let stop = session.serve();
+    let outcome = session.serve();
     session.raw_mode = None;
-    session.conclude(stop)
+    let status = outcome.or_else(|stop| session.explain(stop))?;
+    if let Some(line) = session.log.fault() {
+        bail!("the guest's kernel reported: {line}");
+    }
+    Ok(status)
 }
 
 impl<'a> Session<'a> {
@@ -166,33 +171,32 @@ impl<'a> Session<'a> {
             phase: Phase::Booting,
             deadline: Some(Instant::now() + PATIENCE),
             log: KernelLog::new(args.strict),
+            log_ended: false,
             showing_log: args.verbose,
             raw_mode: None,
             request: None,
         })
     }
 
-    /// Serves the guest until something stops it; at best that is `Stop::Closed`.
-    fn serve(&mut self) -> anyhow::Error {
-        let mut serve = || -> Result<std::convert::Infallible> {
-            self.execute("qmp_capabilities", json!({}))?;
-            self.sockets.clear();
-            loop {
-                self.step()?;
-                while let Some(request) = self.request.take() {
-                    self.answer(&request)?;
-                }
+    /// Serves the guest to its end, and returns the command's status.
+    fn serve(&mut self) -> Result<u8> {
+        self.execute("qmp_capabilities", json!({}))?;
+        self.sockets.clear();
+        loop {
+            self.step()?;
+            while let Some(request) = self.request.take() {
+                self.answer(&request)?;
             }
-        };
-        let Err(error) = serve();
-        error
+            if let (Phase::Finished(status), true) = (self.phase, self.log_ended) {
+                return Ok(status);
+            }
+        }
     }
 
-    /// Shows what went wrong, if anything did, and gives the exit status.
-    fn conclude(&mut self, stop: anyhow::Error) -> Result<u8> {
-        let status = match (stop.downcast_ref(), self.phase) {
-            (Some(&Stop::Signal(signal)), _) => return Ok(128 + signal as u8),
-            (Some(Stop::Closed), Phase::Finished(status)) => status,
+    /// Shows why the run ended early, and gives the exit status.
+    fn explain(&mut self, stop: anyhow::Error) -> Result<u8> {
+        Ok(match (stop.downcast_ref(), self.phase) {
+            (Some(&Stop::Signal(signal)), _) => 128 + signal as u8,
             (Some(Stop::Deadline), phase) => {
                 self.show_blocked_tasks();
                 let limit = self
@@ -214,11 +218,7 @@ impl<'a> Session<'a> {
                 eprintln!("vnpu: {stop:#}");
                 GUEST_FAILED
             }
-        };
-        if let Some(line) = self.log.fault() {
-            bail!("the guest's kernel reported: {line}");
-        }
-        Ok(status)
+        })
     }
 
     /// Handles one event. Returns a message of the monitor, for a caller that awaits one.
@@ -276,6 +276,10 @@ impl<'a> Session<'a> {
 
     /// Takes a console line. From the first fault on, the user sees them all.
     fn note(&mut self, line: &str) {
+        if line.ends_with(LOG_END) {
+            self.log_ended = true;
+            return;
+        }
         let line = self.log.take(line);
         if self.showing_log {
             self.show(line);
