@@ -41,8 +41,6 @@ pub trait Buffer: Send + Sync {
 
 /// An open device with one address space.
 pub trait Device: Send + Sync + Sized + 'static {
-    /// The PCI vendor ID.
-    const VENDOR: u32;
     /// Its memory.
     type Buffer: Buffer;
     /// Where one session's work goes.
@@ -58,7 +56,7 @@ pub trait Device: Send + Sync + Sized + 'static {
     fn is_lost(&self) -> bool;
     /// Whether `buffer` came from this opening of the device.
     fn owns(&self, buffer: &Self::Buffer) -> bool;
-    /// Allocates `size` bytes, which is not 0.
+    /// Allocates `size` bytes, which is not 0. Shared memory starts as zeros.
     fn allocate(&self, size: usize, placement: Placement) -> Result<Self::Buffer>;
     /// Makes a queue.
     fn queue(&self) -> Result<Self::Queue>;

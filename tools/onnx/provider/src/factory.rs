@@ -11,9 +11,10 @@ use vnpu_graph::{Description, Device, Error, Result};
 use crate::abi::{self, Handle, Status, Text};
 use crate::call::{answer, array, c_string, check, get, hand_over, string, take_back};
 use crate::heap::Heap;
-use crate::memory::{Allocator, Transfer};
+use crate::memory::{Allocator, Transfer, MEMORY_VENDOR};
 use crate::provider::{self, Provider};
 
+const VENDOR: u32 = vnpu_hw::regs::PCI_VENDOR as u32;
 const VENDOR_NAME: &CStr = c"vnpu";
 /// The key of a device's metadata that holds its name.
 const NODE: &CStr = c"node";
@@ -46,7 +47,7 @@ impl<D: Device> Entry<D> {
             check(abi::create_memory_info(
                 name,
                 abi::MEMORY_ON_NPU,
-                D::VENDOR,
+                MEMORY_VENDOR,
                 number as i32,
                 abi::MEMORY_DEFAULT,
                 ALIGNMENT,
@@ -56,7 +57,7 @@ impl<D: Device> Entry<D> {
             let out = &mut this.spare_hardware;
             check(abi::create_hardware(
                 abi::HARDWARE_NPU,
-                D::VENDOR,
+                VENDOR,
                 product,
                 name,
                 ptr::null(),
@@ -76,7 +77,7 @@ impl<D: Device> Entry<D> {
                 c"accel_idx".as_ptr(),
             ));
             abi::hardware_type(hardware) == abi::HARDWARE_NPU
-                && abi::hardware_vendor(hardware) == D::VENDOR
+                && abi::hardware_vendor(hardware) == VENDOR
                 && abi::hardware_product(hardware) == description.product
                 && description.name.ends_with(&format!("/accel{index}"))
         }
@@ -101,8 +102,8 @@ impl<D: Device> Factory<D> {
         extern "C" fn vendor(_: Handle) -> Text {
             VENDOR_NAME.as_ptr()
         }
-        extern "C" fn vendor_id<D: Device>(_: Handle) -> u32 {
-            D::VENDOR
+        extern "C" fn vendor_id(_: Handle) -> u32 {
+            VENDOR
         }
         extern "C" fn release(_: Handle) -> Text {
             concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
@@ -118,7 +119,7 @@ impl<D: Device> Factory<D> {
             devices: Self::devices,
             create_provider: Self::create_provider,
             release_provider: Self::release_provider,
-            vendor_id: vendor_id::<D>,
+            vendor_id: vendor_id,
             release,
             validate_compiled_model: 0,
             create_allocator: Self::create_allocator,

@@ -12,6 +12,9 @@ use crate::abi::{self, Handle, Status};
 use crate::call::{answer, array, hand_over, take_back, Tensor};
 use crate::heap::Heap;
 
+/// The device's memory names no vendor, as Python's `bind_output(name, "npu")` cannot give one.
+pub const MEMORY_VENDOR: u32 = 0;
+
 #[repr(C)]
 pub struct Allocator<D: Device> {
     table: abi::Allocator,
@@ -83,7 +86,7 @@ impl<D: Device> Transfer<D> {
         unsafe {
             match abi::location_type(location) {
                 abi::MEMORY_ON_CPU => Some(Location::Cpu),
-                abi::MEMORY_ON_NPU if abi::location_vendor(location) == D::VENDOR => {
+                abi::MEMORY_ON_NPU if abi::location_vendor(location) == MEMORY_VENDOR => {
                     let heap = self.heaps.get(abi::location_device(location) as usize)?;
                     Some(Location::Device(heap))
                 }
