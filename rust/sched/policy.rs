@@ -130,9 +130,11 @@ where
                 engine.stop_second();
             }
         }
-        if let (Stops::Slow, Some(second), Some(top)) = (self.stops, engine.second, *top) {
-            // Once it has started it may be too late.
-            if levels.rank(second.priority) < levels.rank(top) {
+        if let (Some(first), Some(second), Some(top)) = (engine.first, engine.second, *top) {
+            // A lesser entry must not start while its better waits. If stops are prompt and the
+            // runner is a lesser one too, `preempt` picks the one engine to disturb.
+            let is_lesser = |entry: Entry| levels.rank(entry.priority) < levels.rank(top);
+            if is_lesser(second) && (self.stops == Stops::Slow || !is_lesser(first)) {
                 engine.stop_second();
             }
         }

@@ -108,3 +108,22 @@ fn a_lent_priority_takes_effect_at_once_and_ends_at_once() {
     world.set_priority(low, Priority::Low);
     assert!(measure(&mut world, 50 * MS)[low] < 0.01);
 }
+
+#[test]
+fn a_lesser_job_in_slot_two_does_not_start_ahead_of_a_better_one() {
+    let mut world = World::new(0, 1, Preempt::Tile);
+    let mut once = |priority| {
+        let context = world.start(Load {
+            depth: 1,
+            ..Load::busy(MS).at(priority)
+        });
+        world.contexts[context].load.depth = 0;
+        context
+    };
+    let jobs = [Priority::High, Priority::Low, Priority::Normal];
+    let [_, low, normal] = jobs.map(&mut once);
+    world.run(2 * MS);
+    assert_eq!(world.contexts[low].used, 0);
+    world.run(2 * MS);
+    assert!(world.contexts[normal].latencies[0] < world.contexts[low].latencies[0]);
+}
