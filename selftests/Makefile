@@ -12,7 +12,7 @@ OUTPUT ?= $(abspath ../target/selftests)
 INSTALL_PATH ?= $(OUTPUT)/kselftest_install
 HARNESS := $(KSRC)/tools/testing/selftests
 
-CFLAGS += -O1 -g -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers -Werror -pthread
+CFLAGS += -O1 -g -Wall -Werror -pthread
 CPPFLAGS += -D_GNU_SOURCE= -D_FILE_OFFSET_BITS=64 -I../uapi -isystem $(HARNESS)
 CPPFLAGS += -idirafter $(KSRC)/tools/include
 LDFLAGS += -static
@@ -21,7 +21,7 @@ HEADERS := $(wildcard *.h lib/*.h ../uapi/*.h)
 LIB_64 := $(patsubst lib/%.c,$(OUTPUT)/lib/%.64.o,$(wildcard lib/*.c))
 LIB_32 := $(LIB_64:.64.o=.32.o)
 # These also run as 32-bit programs, which lay structures out by other rules.
-COMPAT := query
+COMPAT := abi
 TESTS := $(basename $(wildcard *_test.c)) $(COMPAT:%=%_32_test)
 PROGRAMS := $(addprefix $(OUTPUT)/,$(sort $(TESTS)))
 

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +14,7 @@
 #include <linux/capability.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -109,12 +111,27 @@ __u64 number_after(const char *text, const char *key)
 	return strtoull(at + strlen(key), NULL, 0);
 }
 
+__u64 read_number(const char *path)
+{
+	return number_after(read_text("%s", path), "");
+}
+
 bool run_command(const char *format, ...)
 {
 	char command[1024];
 
 	format_into(command, format);
 	return system(command) == 0;
+}
+
+pid_t spawn(void)
+{
+	pid_t child = fork();
+
+	MUST(child >= 0);
+	if (!child)
+		MUST(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0);
+	return child;
 }
 
 int reap(pid_t child)

@@ -8,10 +8,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 #include <linux/types.h>
-
-#ifndef __printf
-#define __printf(a, b) __attribute__((format(printf, a, b)))
-#endif
+#include <kselftest.h>
 
 #define KIB 1024ULL
 #define MIB (1024 * KIB)
@@ -22,7 +19,7 @@
 #define MS (1000 * US)
 #define SECOND (1000 * MS)
 
-/* How long a test waits for something that must happen. It is never used up in a run that passes. */
+/* How long a test waits for something that must happen. A run that passes never uses it up. */
 #define PATIENCE (20 * SECOND)
 
 #define to_user_pointer(pointer) ((__u64)(uintptr_t)(pointer))
@@ -59,9 +56,12 @@ __printf(1, 2) const char *read_text(const char *path_format, ...);
 __printf(2, 3) int write_text(const char *path, const char *format, ...);
 /* The number after the first @key in @text. */
 __u64 number_after(const char *text, const char *key);
+__u64 read_number(const char *path);
 
 /* Runs a shell command, and returns whether it succeeded. */
 __printf(1, 2) bool run_command(const char *format, ...);
+/* As fork(), but the child dies with the test. */
+pid_t spawn(void);
 /* Waits for a child, and returns its exit status, or 128 and the signal that ended it. */
 int reap(pid_t child);
 /* Gives up one capability for good. */
