@@ -90,13 +90,6 @@ impl Engine {
         self.online && self.first.is_none()
     }
 
-    /// Whether it holds one context at most, and no entry is being stopped.
-    #[inline]
-    pub(crate) fn is_undisturbed(&self) -> bool {
-        let is_live = |slot: &Option<Entry>| slot.is_none_or(|entry| !entry.is_stopping());
-        is_live(&self.first) && is_live(&self.second) && self.guest().is_none()
-    }
-
     /// Whether it holds entries, all of which are on their way out.
     #[inline]
     pub(crate) fn is_clearing(&self) -> bool {

@@ -24,14 +24,47 @@ where
 {
     /// Says what to do next. Call it until it answers [`Action::Wait`].
     pub fn poll(&mut self, now: u64) -> Action {
+        self.poll_steady(now).unwrap_or_else(|| self.poll_all(now))
+    }
+
+    /// The short way through the usual case, in which nothing can need stopping: each engine
+    /// serves one context, and whoever waits is its equal and must let its quantum run out.
+    #[inline]
+    fn poll_steady(&mut self, now: u64) -> Option<Action> {
+        let top = self.ledger.levels.top();
+        let (mut renewed, mut has_room) = (u64::MAX, false);
+        for engine in self.engines.get() {
+            let Some(first) = &engine.first else {
+                if top.is_some() {
+                    return None;
+                }
+                continue;
+            };
+            if first.is_stopping() || top.is_some_and(|top| top != first.priority) {
+                return None;
+            }
+            match &engine.second {
+                Some(second) if second.is_stopping() || second.context != first.context => {
+                    return None;
+                }
+                Some(_) => {}
+                None => has_room = true,
+            }
+            renewed = renewed.min(engine.renewed);
+        }
+        let until = top.map(|_| renewed.saturating_add(self.ledger.quantum));
+        if until.is_some_and(|until| now >= until) {
+            return None;
+        }
+        let action = has_room.then(|| self.follow(now, top)).flatten();
+        action.or(Some(Action::Wait { until }))
+    }
+
+    fn poll_all(&mut self, now: u64) -> Action {
         let idle = self.engines.get().iter().position(Engine::is_idle);
         let mut top = self.ledger.levels.top();
         if let Some(action) = idle.and_then(|idle| self.run(now, idle, self.ledger.head(top?)?)) {
             return action;
-        }
-
-        if top.is_none() && self.engines.get().iter().all(Engine::is_undisturbed) {
-            return self.fill(now, None).unwrap_or(Action::Wait { until: None });
         }
 
         let mut until = None;
@@ -45,7 +78,7 @@ where
         }
         // Filling comes before telling the caller of stops, so that the engine finds its next
         // entry in place when it stops.
-        if let Some(action) = self.fill(now, top) {
+        if let Some(action) = self.take_over(now, top).or_else(|| self.follow(now, top)) {
             return action;
         }
         for (engine, state) in self.engines.get_mut().iter_mut().enumerate() {
@@ -205,23 +238,17 @@ where
         }
     }
 
-    /// Fills one free second slot, if anything belongs there.
-    fn fill(&mut self, now: u64, top: Option<Priority>) -> Option<Action> {
-        if self
-            .engines
-            .get()
-            .iter()
-            .all(|engine| engine.second.is_some())
-        {
-            return None;
-        }
+    /// Queues the best waiting context behind an entry that is being stopped.
+    fn take_over(&mut self, now: u64, top: Option<Priority>) -> Option<Action> {
+        let top = top.filter(|_| self.takes_guests())?;
+        let is_open = |engine: &Engine| engine.second.is_none() && engine.is_clearing();
+        let index = self.engines.get().iter().position(is_open)?;
+        self.run(now, index, self.ledger.head(top)?)
+    }
+
+    /// Fills the slot behind one running entry, if anything belongs there.
+    fn follow(&mut self, now: u64, top: Option<Priority>) -> Option<Action> {
         let waiter = top.and_then(|top| Some((top, self.ledger.head(top)?)));
-        if let Some((_, waiter)) = waiter.filter(|_| self.takes_guests()) {
-            let is_open = |engine: &Engine| engine.second.is_none() && engine.is_clearing();
-            if let Some(index) = self.engines.get().iter().position(is_open) {
-                return self.run(now, index, waiter);
-            }
-        }
         let mut engines = self.engines.get().iter().enumerate();
         let (index, context) = engines.find_map(|(index, engine)| {
             let runner = engine.runner().filter(|_| engine.second.is_none())?;

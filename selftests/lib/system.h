@@ -38,7 +38,7 @@
 })
 
 /* Prints a reason and errno, and aborts, which the harness reports as a failure. */
-__printf(1, 2) _Noreturn void die(const char *format, ...);
+__printf(1, 2) __noreturn void die(const char *format, ...);
 
 /* CLOCK_MONOTONIC. */
 __u64 now(void);
