@@ -5,20 +5,100 @@
 #![expect(dead_code)]
 
 mod bus;
+mod device;
 
-use kernel::prelude::*;
+use accel::pm::WithPower;
+use kernel::{driver::Registration, pci, platform, prelude::*, InPlaceModule, ModuleMetadata};
+use vnpu_hw::settings::Settings;
 
 module! {
     type: Module,
     name: "vnpu",
     description: "DRM accel driver for the vnpu modelled NPU",
     license: "GPL",
+    params: {
+        devices: u16 {
+            default: 1,
+            description: "Soft chips to create, 0 to 16 (default 1)",
+        },
+        timeout_ms: u32 {
+            default: 10000,
+            description: "Engine time that a fenced job may use, in ms (default 10000)",
+        },
+    },
 }
 
-struct Module;
+accel::text_parameters! {
+    static SETTINGS for Module {
+        compute_engines: "Compute engines of a soft chip, 1 to 8 (default 1)",
+        copy_engines: "Copy engines of a soft chip, 1 to 8 (default 1)",
+        local_mb: "Local memory of a soft chip in MiB, 0 for none (default 64)",
+        preempt: "Where a soft chip can stop a job: tile (default), command or packet",
+        fault: "What a soft chip's engine does in a page fault: switch (default) or stall",
+        mmu: "A soft chip's address translation: device (default) or none",
+        coherent: "0 gives a soft chip's engines write-back caches (default 1)",
+    }
+}
 
-impl kernel::Module for Module {
-    fn init(_module: &'static ThisModule) -> Result<Self> {
-        Ok(Self)
+static_assert!(SETTINGS.len() == Settings::KEYS.len());
+
+const MAX_SOFT_CHIPS: u16 = 16;
+
+/// The settings of the soft chips, from the module's parameters.
+fn soft_settings() -> Result<Settings> {
+    let mut settings = Settings::SOFT;
+    for parameter in SETTINGS {
+        if let Some(value) = parameter.value() {
+            let (key, value) = (parameter.name().to_str()?, value.to_str()?);
+            settings.set(key, value).map_err(|why| {
+                pr_err!("{key}={value}: {}\n", format_args!("{why}"));
+                EINVAL
+            })?;
+        }
+    }
+    settings.check().map_err(|why| {
+        pr_err!("{}\n", format_args!("{why}"));
+        EINVAL
+    })?;
+    Ok(settings)
+}
+
+/// Adds the platform devices of the soft chips, and checks that each one starts.
+fn add_soft_chips() -> Result<KVec<soft::Slot>> {
+    let count = module_parameters::devices.value();
+    if count > MAX_SOFT_CHIPS {
+        pr_err!("devices={count}: the value must be 0 to {MAX_SOFT_CHIPS}\n");
+        return Err(EINVAL);
+    }
+    soft_settings()?;
+
+    let mut slots = KVec::new();
+    for index in 0..count {
+        let slot = soft::Slot::new(Module::NAME, index)?;
+        if !slot.is_bound() {
+            pr_err!("soft chip {index} did not start; devices=0 loads the driver without any\n");
+            return Err(ENODEV);
+        }
+        slots.push(slot, GFP_KERNEL)?;
+    }
+    Ok(slots)
+}
+
+#[pin_data]
+struct Module {
+    _soft_chips: KVec<soft::Slot>,
+    #[pin]
+    _soft: Registration<WithPower<platform::Adapter<bus::soft::Driver>>>,
+    #[pin]
+    _pci: Registration<WithPower<pci::Adapter<bus::pci::Driver>>>,
+}
+
+impl InPlaceModule for Module {
+    fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            _pci <- Registration::new(Self::NAME, module),
+            _soft <- Registration::new(Self::NAME, module),
+            _soft_chips: add_soft_chips()?,
+        })
     }
 }

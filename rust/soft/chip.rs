@@ -1,0 +1,372 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One soft chip: the model, its engines' threads, and the world that they see.
+
+use crate::{
+    iommu::{self, Blocked, Iommu, Table},
+    window::Window,
+};
+use accel::{
+    aperture::Aperture,
+    bindings, dma, irq,
+    thread::{self, Current, Waker},
+};
+use kernel::{
+    device::{Bound, Device},
+    devres,
+    prelude::*,
+    sync::{
+        aref::ARef,
+        atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed, Release},
+        Arc,
+    },
+};
+use vnpu_hw::{
+    address::{BusAddress, Location},
+    regs::{self, EngineIndex},
+    settings::Settings,
+    tile::Call,
+};
+use vnpu_model::{Engine, Host, Memory, Stray, Wait};
+
+unsafe extern "C" {
+    /// The hard-float object's one entry. It takes a `&mut Call`, and needs an FPU section on a CPU
+    /// with AVX2 and FMA.
+    fn vnpu_math_run(call: *mut c_void);
+}
+
+/// A chip on the soft bus. It stops when its device is unbound, and then reads as all ones.
+pub struct Chip {
+    dev: ARef<Device>,
+    model: vnpu_model::Chip,
+    powered: AtomicFlag,
+    gone: AtomicFlag,
+    iommu: Iommu,
+    dma: Arc<dma::Domain>,
+    local: Option<Arc<Aperture>>,
+    strays: Atomic<u64>,
+    line: Arc<irq::Line>,
+    engines: KVec<Arc<Waker>>,
+    /// Wakes the thread that delivers the interrupts that register writes cause.
+    relay: Arc<Waker>,
+    relay_pending: AtomicFlag,
+}
+
+impl Chip {
+    /// Starts a chip behind `dev`.
+    pub fn new(dev: &Device<Bound>, settings: Settings) -> Result<Arc<Self>> {
+        struct StopOnUnbind(Arc<Chip>);
+
+        impl Drop for StopOnUnbind {
+            fn drop(&mut self) {
+                self.0.gone.store(true, Relaxed);
+                self.0.stop_dma();
+                self.0.model.stop(&self.0.world(None));
+            }
+        }
+
+        // SAFETY: This only reads the CPU's features.
+        if !unsafe { bindings::cpu_has_avx2_and_fma() } {
+            dev_err!(dev, "the soft chip needs a CPU with AVX2 and FMA\n");
+            return Err(EOPNOTSUPP);
+        }
+        let local = match settings.local_mb as usize {
+            0 => None,
+            mb => {
+                let memory = Aperture::from_ram(mb << 20)
+                    .inspect_err(|_| dev_err!(dev, "cannot allocate local_mb={mb}\n"))?;
+                Some(Arc::new(memory, GFP_KERNEL)?)
+            }
+        };
+        let model = vnpu_model::Chip::new(settings);
+        let mut engines = KVec::new();
+        for _ in 0..settings.engines() {
+            engines.push(Waker::new()?, GFP_KERNEL)?;
+        }
+        let iommu = Iommu::new(iommu::ADDRESSES)?;
+        let this = Self {
+            dev: dev.into(),
+            model,
+            powered: AtomicFlag::new(true),
+            gone: AtomicFlag::new(false),
+            dma: dma::Domain::with_mapper(dev, KBox::new(iommu.clone(), GFP_KERNEL)?)?,
+            iommu,
+            local,
+            strays: Atomic::new(0),
+            line: irq::Line::new()?,
+            engines,
+            relay: Waker::new()?,
+            relay_pending: AtomicFlag::new(false),
+        };
+        let this = Arc::new(this, GFP_KERNEL)?;
+
+        // Resources go in reverse order, so the model stops before the unbind waits for its threads.
+        let stop = StopOnUnbind(this.clone());
+        this.spawn_threads(dev)?;
+        devres::register(dev, stop, GFP_KERNEL)?;
+        Ok(this)
+    }
+
+    fn spawn_threads(self: &Arc<Self>, dev: &Device<Bound>) -> Result {
+        for (index, waker) in (0..).map(EngineIndex).zip(&self.engines) {
+            let this = self.clone();
+            let mut storage = KVVec::from_elem(0u8, self.model.storage_size(index), GFP_KERNEL)?;
+            thread::spawn(
+                dev,
+                fmt!("{}/{}", dev.name(), index.0),
+                waker,
+                move |current| {
+                    this.run_engine(current, index, &mut storage);
+                },
+            )?;
+        }
+        let this = self.clone();
+        thread::spawn(
+            dev,
+            fmt!("{}/irq", dev.name()),
+            &self.relay,
+            move |current| {
+                while !current.should_stop() {
+                    if this.relay_pending.xchg(false, Full) {
+                        this.line.raise();
+                    }
+                    current.park(None);
+                }
+            },
+        )
+    }
+
+    fn run_engine(&self, current: &Current<'_>, index: EngineIndex, storage: &mut [u8]) {
+        let Some(mut engine) = Engine::new(&self.model, index, storage) else {
+            dev_err!(self.dev, "engine {} did not start\n", index.0);
+            return;
+        };
+        let world = self.world(Some(current));
+        loop {
+            match engine.run(&world) {
+                Wait::Wake => current.park(None),
+                Wait::Until(deadline) => current.park(Some(deadline)),
+                Wait::Stopped => return,
+            }
+        }
+    }
+
+    #[inline]
+    fn world<'a>(&'a self, engine: Option<&'a Current<'a>>) -> World<'a> {
+        World { chip: self, engine }
+    }
+
+    #[inline]
+    fn answers(&self) -> bool {
+        self.powered.load(Acquire) && !self.gone.load(Relaxed)
+    }
+
+    /// Reads a register. This never sleeps.
+    #[inline]
+    pub fn read(&self, offset: usize) -> u32 {
+        if !self.answers() {
+            return regs::GONE;
+        }
+        self.model.read(&self.world(None), offset)
+    }
+
+    /// Writes a register. This never sleeps.
+    #[inline]
+    pub fn write(&self, offset: usize, value: u32) {
+        if self.answers() {
+            self.model.write(&self.world(None), offset, value);
+        }
+    }
+
+    /// Cuts the power, as D3hot does: registers lose their values, and local memory keeps its own.
+    pub fn power_off(&self) {
+        self.powered.store(false, Relaxed);
+        self.model.power_off(&self.world(None));
+    }
+
+    /// Restores the power.
+    pub fn power_on(&self) {
+        self.powered.store(true, Release);
+    }
+
+    /// Takes system memory away from the chip for good, and waits for the accesses in progress.
+    pub fn stop_dma(&self) {
+        self.iommu.disable();
+    }
+
+    /// Where system memory gets its bus addresses.
+    pub fn dma(&self) -> &Arc<dma::Domain> {
+        &self.dma
+    }
+
+    /// The local memory.
+    pub fn local_memory(&self) -> Option<&Arc<Aperture>> {
+        self.local.as_ref()
+    }
+
+    /// The interrupt, which is mostly raised in the thread of the engine that has news.
+    pub fn interrupt(&self) -> &irq::Line {
+        &self.line
+    }
+
+    /// Calls `access` on the memory from `at` to where it stops being contiguous.
+    #[inline]
+    fn with_window<R>(
+        &self,
+        at: Location,
+        access: impl FnOnce(Window<'_>) -> Option<R>,
+    ) -> Result<R, Stray> {
+        self.iommu.with_table(|table| {
+            access(self.window(table, at)?).ok_or_else(|| self.blocked(Blocked::Stray, at))
+        })
+    }
+
+    #[inline]
+    fn window<'a>(&'a self, table: &'a Table, at: Location) -> Result<Window<'a>, Stray> {
+        let window = match at {
+            Location::System(BusAddress(address)) => table.window(address),
+            Location::Local(offset) => self.local_window(offset).ok_or(Blocked::Stray),
+        };
+        window.map_err(|why| self.blocked(why, at))
+    }
+
+    #[inline]
+    fn local_window(&self, offset: u64) -> Option<Window<'_>> {
+        let (local, offset) = (self.local.as_ref()?, usize::try_from(offset).ok()?);
+        let len = local.len().checked_sub(offset).filter(|&len| len > 0)?;
+        // SAFETY: The range is inside the aperture, which `self` keeps and only users' mappings share.
+        Some(unsafe { Window::new(local.ram()?.as_ptr().add(offset), len, true) })
+    }
+
+    /// Reports a stray access, ever more rarely.
+    #[cold]
+    fn blocked(&self, why: Blocked, at: Location) -> Stray {
+        if why == Blocked::Stray {
+            let count = self.strays.fetch_add(1u64, Relaxed) + 1;
+            let (place, address) = match at {
+                Location::System(BusAddress(address)) => ("bus address", address),
+                Location::Local(offset) => ("local memory at", offset),
+            };
+            if count <= 8 || count.is_power_of_two() {
+                dev_info!(
+                    self.dev,
+                    "blocked a stray DMA to {place} {address:#x} ({count} so far)\n"
+                );
+            }
+        }
+        Stray
+    }
+}
+
+/// The model's host, as one thread sees it.
+#[derive(Clone, Copy)]
+struct World<'a> {
+    chip: &'a Chip,
+    /// `None` in a register access, whose caller may hold any lock.
+    engine: Option<&'a Current<'a>>,
+}
+
+impl Host for World<'_> {
+    type Memory<'a>
+        = Self
+    where
+        Self: 'a;
+
+    #[inline]
+    fn memory(&self) -> Self {
+        *self
+    }
+
+    #[inline]
+    fn now(&self) -> u64 {
+        // SAFETY: This may be called in any context but an NMI.
+        unsafe { bindings::ktime_get() as u64 }
+    }
+
+    fn interrupt(&self) {
+        if self.engine.is_some() {
+            self.chip.line.raise();
+        } else {
+            self.chip.relay_pending.store(true, Release);
+            self.chip.relay.wake();
+        }
+    }
+
+    #[inline]
+    fn wake(&self, engine: EngineIndex) {
+        if let Some(waker) = self.chip.engines.get(usize::from(engine.0)) {
+            waker.wake();
+        }
+    }
+
+    fn math(&self, call: &mut Call<'_>) {
+        // SAFETY: Only engines compute, in their own threads and outside any other FPU section.
+        // `Chip::new` checked the CPU.
+        unsafe {
+            bindings::kernel_fpu_begin();
+            vnpu_math_run(core::ptr::from_mut(call).cast());
+            bindings::kernel_fpu_end();
+        }
+    }
+
+    #[inline]
+    fn relax(&self) {
+        if let Some(current) = self.engine {
+            current.relax();
+        }
+    }
+}
+
+/// Calls `part` with the bytes done so far, until what it returns adds up to `len`.
+#[inline]
+fn in_parts(len: usize, mut part: impl FnMut(usize) -> Result<usize, Stray>) -> Result<(), Stray> {
+    let mut done = 0;
+    while done < len {
+        done += part(done)?;
+    }
+    Ok(())
+}
+
+impl Memory for World<'_> {
+    fn read(&mut self, at: Location, into: &mut [u8]) -> Result<(), Stray> {
+        in_parts(into.len(), |done| {
+            let read = |window: Window<'_>| Some(window.read(into.get_mut(done..)?));
+            self.chip.with_window(at.offset(done as u64), read)
+        })
+    }
+
+    fn write(&mut self, at: Location, from: &[u8]) -> Result<(), Stray> {
+        in_parts(from.len(), |done| {
+            let write = |window: Window<'_>| window.write(from.get(done..)?);
+            self.chip.with_window(at.offset(done as u64), write)
+        })
+    }
+
+    fn copy(&mut self, to: Location, from: Location, len: usize) -> Result<(), Stray> {
+        let chip = self.chip;
+        in_parts(len, |done| {
+            let (to, from) = (to.offset(done as u64), from.offset(done as u64));
+            chip.iommu.with_table(|table| {
+                let copied = chip
+                    .window(table, to)?
+                    .copy(&chip.window(table, from)?, len - done);
+                copied.ok_or_else(|| chip.blocked(Blocked::Stray, to))
+            })
+        })
+    }
+
+    fn load(&mut self, at: Location) -> Result<u64, Stray> {
+        let load = |word: &Atomic<u64>| word.load(Acquire);
+        self.chip.with_window(at, |window| window.word(false, load))
+    }
+
+    fn store(&mut self, at: Location, value: u64) -> Result<(), Stray> {
+        let store = |word: &Atomic<u64>| word.store(value, Release);
+        self.chip.with_window(at, |window| window.word(true, store))
+    }
+
+    fn compare_exchange(&mut self, at: Location, old: u64, new: u64) -> Result<u64, Stray> {
+        let swap = |word: &Atomic<u64>| word.cmpxchg(old, new, Full).unwrap_or_else(|found| found);
+        self.chip.with_window(at, |window| window.word(true, swap))
+    }
+}

@@ -1,0 +1,392 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The soft bus's IOMMU: a table from bus address to memory.
+//!
+//! An access holds the table's lock to read, so removing an entry waits for the one in progress.
+//! Addresses are handed out in rising order with a page between neighbours, so that a stale or
+//! overrun address is almost surely blocked, and not let into another buffer.
+
+use crate::window::Window;
+use accel::{
+    bindings,
+    dma::{Access, Attachment, DmaBuf, Mapped, Mapper, Segment},
+    rwlock::RwLock,
+};
+use core::ops::Range;
+use kernel::{
+    error::to_result,
+    page::PAGE_SIZE,
+    prelude::*,
+    rbtree::{RBTree, RBTreeNodeReservation},
+    sizes::SZ_2M,
+    sync::{aref::ARef, Arc},
+};
+
+/// The bus addresses to hand out.
+pub(crate) const ADDRESSES: Range<u64> = 1 << 32..1 << 46;
+
+/// A dma-buf in the kernel's address space.
+///
+/// # Invariants
+///
+/// `map` came from `dma_buf_vmap()` of `buffer`.
+struct Vmap {
+    buffer: ARef<DmaBuf>,
+    map: bindings::iosys_map,
+}
+
+impl Vmap {
+    fn new(buffer: &DmaBuf) -> Result<Self> {
+        let mut map = bindings::iosys_map::default();
+        // SAFETY: Both are valid.
+        to_result(unsafe { bindings::dma_buf_vmap_unlocked(buffer.as_raw(), &mut map) })?;
+        let this = Self {
+            buffer: buffer.into(),
+            map,
+        };
+        if this.map.is_iomem {
+            return Err(EOPNOTSUPP);
+        }
+        Ok(this)
+    }
+
+    fn start(&self) -> *mut u8 {
+        // SAFETY: Both members of the union are pointers.
+        unsafe { self.map.__bindgen_anon_1.vaddr.cast() }
+    }
+}
+
+impl Drop for Vmap {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { bindings::dma_buf_vunmap_unlocked(self.buffer.as_raw(), &mut self.map) };
+    }
+}
+
+enum Backing {
+    /// The kernel address of each page.
+    Pages(KVVec<*mut u8>),
+    Import(Vmap),
+}
+
+/// # Invariants
+///
+/// `backing` is `len` bytes of memory that allow `access` as long as the entry is in a table.
+struct Entry {
+    start: u64,
+    len: usize,
+    access: Access,
+    backing: Backing,
+}
+
+// SAFETY: The memory belongs to no thread.
+unsafe impl Send for Entry {}
+// SAFETY: The memory is reached only through a `Window`, which expects concurrent use.
+unsafe impl Sync for Entry {}
+
+pub(crate) struct Table {
+    /// By their last address.
+    entries: RBTree<u64, Entry>,
+    addresses: Range<u64>,
+    /// Where the search for free addresses starts.
+    next: u64,
+    enabled: bool,
+}
+
+impl Table {
+    /// The first entry that ends at or above `address`.
+    #[inline]
+    fn at_or_above<R>(&self, address: u64, with: impl FnOnce(&Entry) -> Option<R>) -> Option<R> {
+        with(self.entries.cursor_lower_bound(&address)?.current().1)
+    }
+
+    /// The memory from `address` to where it stops being contiguous.
+    #[inline]
+    pub(crate) fn window(&self, address: u64) -> Result<Window<'_>, Blocked> {
+        if !self.enabled {
+            return Err(Blocked::Disabled);
+        }
+        let window = self.at_or_above(address, |entry| {
+            let offset = address.checked_sub(entry.start)? as usize;
+            let (start, len) = match &entry.backing {
+                Backing::Pages(pages) => {
+                    let (page, within) = (pages.get(offset / PAGE_SIZE)?, offset % PAGE_SIZE);
+                    (page.wrapping_add(within), PAGE_SIZE - within)
+                }
+                Backing::Import(map) => (map.start().wrapping_add(offset), entry.len - offset),
+            };
+            // SAFETY: The range is inside the entry, which stays while the table is borrowed.
+            Some(unsafe { Window::new(start, len, entry.access == Access::ReadWrite) })
+        });
+        window.ok_or(Blocked::Stray)
+    }
+
+    /// Finds room for `len` bytes and the page after them, from `from` on.
+    fn find_room(&self, mut from: u64, len: u64) -> Option<u64> {
+        let alignment = if len >= SZ_2M as u64 {
+            SZ_2M
+        } else {
+            PAGE_SIZE
+        } as u64;
+        loop {
+            let start = from.next_multiple_of(alignment);
+            let end = start.checked_add(len)?.checked_add(PAGE_SIZE as u64)?;
+            if end > self.addresses.end {
+                return None;
+            }
+            let past_obstacle = self.at_or_above(start.saturating_sub(PAGE_SIZE as u64), |entry| {
+                (entry.start < end).then_some(entry.start + (entry.len + PAGE_SIZE) as u64)
+            });
+            match past_obstacle {
+                Some(next) => from = next,
+                None => return Some(start),
+            }
+        }
+    }
+}
+
+/// Why an access did not happen.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Blocked {
+    /// Nothing is mapped there, or not for this kind of access.
+    Stray,
+    /// The device is not a bus master.
+    Disabled,
+}
+
+#[derive(Clone)]
+pub(crate) struct Iommu(Arc<RwLock<Table>>);
+
+/// Removes an entry when dropped.
+struct Unmap {
+    iommu: Iommu,
+    last: u64,
+}
+
+impl Drop for Unmap {
+    fn drop(&mut self) {
+        let node = self
+            .iommu
+            .0
+            .write(|table| table.entries.remove_node(&self.last));
+        // Outside the lock, since releasing the backing may sleep.
+        drop(node);
+    }
+}
+
+impl Iommu {
+    pub(crate) fn new(addresses: Range<u64>) -> Result<Self> {
+        let table = Table {
+            entries: RBTree::new(),
+            next: addresses.start,
+            addresses,
+            enabled: true,
+        };
+        Ok(Self(Arc::pin_init(RwLock::new(table), GFP_KERNEL)?))
+    }
+
+    /// Blocks every access from now on, and waits for those in progress.
+    pub(crate) fn disable(&self) {
+        self.0.write(|table| table.enabled = false);
+    }
+
+    /// Calls `access`, which must not sleep, while no entry can be removed.
+    #[inline]
+    pub(crate) fn with_table<R>(&self, access: impl FnOnce(&Table) -> R) -> R {
+        self.0.read(access)
+    }
+
+    /// # Safety
+    ///
+    /// `backing` must be `len` bytes that allow `access` until the result's `unmap` is dropped.
+    unsafe fn insert(&self, backing: Backing, len: usize, access: Access) -> Result<Mapped> {
+        if len == 0 || len % PAGE_SIZE != 0 {
+            return Err(EINVAL);
+        }
+        // Allocate first: once the entry is in, nothing may fail.
+        let node = RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?;
+        let unmap = KBox::new_uninit(GFP_KERNEL_ACCOUNT)?;
+        let mut segments = KVVec::from_elem(
+            Segment {
+                offset: 0,
+                address: 0,
+                len,
+            },
+            1,
+            GFP_KERNEL_ACCOUNT,
+        )?;
+
+        let mut entry = Some(backing);
+        let (address, last) = self
+            .0
+            .write(|table| {
+                let start = table
+                    .find_room(table.next, len as u64)
+                    .or_else(|| table.find_room(table.addresses.start, len as u64))?;
+                let last = start + len as u64 - 1;
+                let backing = entry.take()?;
+                table.entries.insert(node.into_node(
+                    last,
+                    Entry {
+                        start,
+                        len,
+                        access,
+                        backing,
+                    },
+                ));
+                table.next = last + 1;
+                Some((start, last))
+            })
+            .ok_or(ENOSPC)?;
+
+        segments[0].address = address;
+        let unmap: KBox<Unmap> = KBox::write(
+            unmap,
+            Unmap {
+                iommu: self.clone(),
+                last,
+            },
+        );
+        Ok(Mapped { segments, unmap })
+    }
+}
+
+impl Mapper for Iommu {
+    unsafe fn map_pages(&self, pages: &[*mut bindings::page], access: Access) -> Result<Mapped> {
+        let mut addresses = KVVec::with_capacity(pages.len(), GFP_KERNEL_ACCOUNT)?;
+        for &page in pages {
+            // SAFETY: The caller promises that the page is allocated.
+            let address = unsafe { bindings::reachable_page_address(page) };
+            if address.is_null() {
+                return Err(EFAULT);
+            }
+            addresses.push(address.cast(), GFP_KERNEL_ACCOUNT)?;
+        }
+        // SAFETY: The caller keeps the pages fit for `access` until `unmap` is dropped.
+        unsafe { self.insert(Backing::Pages(addresses), pages.len() * PAGE_SIZE, access) }
+    }
+
+    unsafe fn map_import(&self, attachment: &Attachment, access: Access) -> Result<Mapped> {
+        let buffer = attachment.buffer();
+        let backing = Backing::Import(Vmap::new(buffer)?);
+        // SAFETY: The backing maps the whole buffer for reading and writing, and keeps it alive.
+        unsafe { self.insert(backing, buffer.size(), access) }
+    }
+}
+
+#[cfg(CONFIG_KUNIT)]
+#[kunit_tests(vnpu_soft_iommu)]
+mod tests {
+    use super::*;
+    use kernel::page::Page;
+
+    const PAGE: u64 = PAGE_SIZE as u64;
+
+    /// Zeroed pages, and their mapping.
+    struct Buffer {
+        mapped: Mapped,
+        _pages: KVec<Page>,
+    }
+
+    impl Buffer {
+        fn new(iommu: &Iommu, count: usize, access: Access) -> Result<Self> {
+            let (mut pages, mut raw) = (KVec::new(), KVec::new());
+            for _ in 0..count {
+                let page = Page::alloc_page(GFP_KERNEL | __GFP_ZERO)?;
+                raw.push(page.as_ptr(), GFP_KERNEL)?;
+                pages.push(page, GFP_KERNEL)?;
+            }
+            Ok(Self {
+                // SAFETY: `mapped` is dropped before the pages, which nothing else uses.
+                mapped: unsafe { iommu.map_pages(&raw, access) }?,
+                _pages: pages,
+            })
+        }
+
+        fn address(&self) -> u64 {
+            self.mapped.segments[0].address
+        }
+    }
+
+    fn read(iommu: &Iommu, address: u64) -> Result<u8, Blocked> {
+        let mut byte = [0xff];
+        iommu.with_table(|table| table.window(address).map(|window| window.read(&mut byte)))?;
+        Ok(byte[0])
+    }
+
+    fn write(iommu: &Iommu, address: u64, bytes: &[u8]) -> Result<usize, Blocked> {
+        iommu.with_table(|table| table.window(address)?.write(bytes).ok_or(Blocked::Stray))
+    }
+
+    #[test]
+    fn only_mapped_bytes_are_reached() -> Result {
+        let iommu = Iommu::new(ADDRESSES)?;
+        let buffer = Buffer::new(&iommu, 2, Access::ReadWrite)?;
+        let _neighbour = Buffer::new(&iommu, 1, Access::ReadWrite)?;
+        let start = buffer.address();
+
+        assert_eq!(write(&iommu, start + PAGE - 1, &[7, 8]), Ok(1));
+        assert_eq!(read(&iommu, start + PAGE - 1), Ok(7));
+        assert_eq!(read(&iommu, start + 2 * PAGE - 1), Ok(0));
+        for address in [0, start - 1, start + 2 * PAGE, u64::MAX] {
+            assert_eq!(read(&iommu, address), Err(Blocked::Stray));
+        }
+        drop(buffer);
+        assert_eq!(read(&iommu, start), Err(Blocked::Stray));
+        assert!(Buffer::new(&iommu, 2, Access::ReadWrite)?.address() != start);
+        Ok(())
+    }
+
+    #[test]
+    fn read_only_memory_is_not_written() -> Result {
+        let iommu = Iommu::new(ADDRESSES)?;
+        let buffer = Buffer::new(&iommu, 1, Access::ReadOnly)?;
+        assert_eq!(write(&iommu, buffer.address(), &[1]), Err(Blocked::Stray));
+        let word = iommu.with_table(|table| {
+            Ok::<_, Blocked>(table.window(buffer.address())?.word(true, |_| ()))
+        });
+        assert_eq!(word, Ok(None));
+        assert_eq!(read(&iommu, buffer.address()), Ok(0));
+        Ok(())
+    }
+
+    #[test]
+    fn disabling_blocks_mapped_memory() -> Result {
+        let iommu = Iommu::new(ADDRESSES)?;
+        let buffer = Buffer::new(&iommu, 1, Access::ReadWrite)?;
+        iommu.disable();
+        assert_eq!(read(&iommu, buffer.address()), Err(Blocked::Disabled));
+        Ok(())
+    }
+
+    #[test]
+    fn addresses_wrap_around_live_entries() -> Result {
+        let iommu = Iommu::new(PAGE..7 * PAGE)?;
+        let first = Buffer::new(&iommu, 1, Access::ReadWrite)?;
+        let second = Buffer::new(&iommu, 1, Access::ReadWrite)?;
+        let _third = Buffer::new(&iommu, 1, Access::ReadWrite)?;
+        assert_eq!(
+            Buffer::new(&iommu, 1, Access::ReadWrite).err(),
+            Some(ENOSPC)
+        );
+
+        let freed = second.address();
+        drop(second);
+        assert_eq!(
+            Buffer::new(&iommu, 2, Access::ReadWrite).err(),
+            Some(ENOSPC)
+        );
+        assert_eq!(Buffer::new(&iommu, 1, Access::ReadWrite)?.address(), freed);
+        assert_eq!(read(&iommu, first.address()), Ok(0));
+        Ok(())
+    }
+
+    #[test]
+    fn large_mappings_suit_large_pages() -> Result {
+        let iommu = Iommu::new(ADDRESSES)?;
+        let _small = Buffer::new(&iommu, 1, Access::ReadWrite)?;
+        let large = Buffer::new(&iommu, SZ_2M / PAGE_SIZE, Access::ReadWrite)?;
+        assert_eq!(large.address() % SZ_2M as u64, 0);
+        Ok(())
+    }
+}
