@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: MIT
+
+//! Memory that commands can use.
+//!
+//! Each buffer owns a range of the process's addresses and is bound at the same device address, so
+//! it never collides with another buffer or, under SVA, with a pointer.
+
+mod access;
+mod import;
+
+use std::collections::hash_map::Entry;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex};
+
+use rustix::io::Errno;
+use zerocopy::{Immutable, IntoBytes};
+
+use crate::device::lock;
+use crate::mapping::{Mapping, READ_WRITE};
+use crate::vm::{Binding, ONE_CLIENT};
+use crate::{sys, Device, Error, Result, Vm};
+
+/// A region of memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Placement {
+    /// The machine's memory, which is fast for the CPU.
+    #[default]
+    System,
+    /// The chip's own memory, for what the CPU rarely touches.
+    Local,
+}
+
+/// How [`Vm::allocate`] makes a buffer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BufferOptions {
+    /// Where it should be. It goes in system memory while local memory has no room for it.
+    pub placement: Placement,
+    /// Whether it can be exported. Each such buffer adds a little to the cost of a submit.
+    pub shareable: bool,
+}
+
+/// Memory at a fixed device address, which is unbound when the last clone is dropped.
+///
+/// A job that still uses it then fails. [`RecordOptions::keep`](crate::RecordOptions::keep) ties
+/// buffers to a command list.
+#[derive(Clone, Debug)]
+pub struct Buffer(Arc<Inner>);
+
+/// The fields drop in order: the addresses are free for reuse only after they are unbound.
+#[derive(Debug)]
+struct Inner {
+    binding: Binding,
+    /// The range of the process that has the buffer's device address.
+    range: Mapping,
+    view: View,
+    handle: Handle,
+    size: usize,
+    shareable: bool,
+    /// For a foreign buffer, the dma-buf whose exporter is told of the CPU's accesses.
+    dma_buf: Option<OwnedFd>,
+    /// Held while the library copies, so that threads never race on the bytes.
+    copying: Mutex<()>,
+}
+
+/// What the CPU finds in a buffer's range.
+#[derive(Debug)]
+enum View {
+    /// The memory itself.
+    Direct,
+    /// The memory itself, which it cannot write.
+    ReadOnly,
+    /// A copy of this mapping of the memory, which stands for a cache that the chip does not snoop.
+    Copy(Mapping),
+    /// Nothing.
+    Hidden,
+}
+
+/// One use of a GEM handle.
+#[derive(Debug)]
+struct Handle {
+    device: Device,
+    number: u32,
+}
+
+impl Handle {
+    /// Takes the handle that `open` makes. No handle is closed meanwhile, since an import can
+    /// return one that is already open.
+    fn open(device: &Device, open: impl FnOnce() -> Result<u32>) -> Result<Self> {
+        let mut handles = lock(&device.0.handles);
+        let number = open()?;
+        *handles.entry(number).or_default() += 1;
+        let device = device.clone();
+        Ok(Self { device, number })
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if self.device.is_inherited() {
+            return;
+        }
+        if let Entry::Occupied(mut uses) = lock(&self.device.0.handles).entry(self.number) {
+            *uses.get_mut() -= 1;
+            if *uses.get() == 0 {
+                uses.remove();
+                // It fails only once the device is gone, and closing the file then frees the buffer.
+                _ = drm_ffi::gem::close(self.device.as_fd(), self.number);
+            }
+        }
+    }
+}
+
+impl Inner {
+    /// Binds the whole of `handle` at `range`.
+    fn bind(vm: &Vm, handle: Handle, range: Mapping, view: View, flags: u32) -> Result<Self> {
+        let (address, size) = (range.start() as u64, range.size());
+        Ok(Self {
+            binding: Binding::new(&vm.space, handle.number, address, size as u64, flags)?,
+            range,
+            view,
+            handle,
+            size,
+            shareable: false,
+            dma_buf: None,
+            copying: Mutex::default(),
+        })
+    }
+}
+
+impl Vm {
+    /// Makes a zeroed buffer of `size` bytes in system memory, private to this VM.
+    pub fn buffer(&self, size: usize) -> Result<Buffer> {
+        self.allocate(size, BufferOptions::default())
+    }
+
+    /// Makes a buffer as [`Vm::buffer`] does, and writes `contents` to it.
+    pub fn buffer_from<T: IntoBytes + Immutable>(&self, contents: &[T]) -> Result<Buffer> {
+        let buffer = self.buffer(size_of_val(contents))?;
+        buffer.write(0, contents)?;
+        Ok(buffer)
+    }
+
+    /// Makes a zeroed buffer of `size` bytes.
+    pub fn allocate(&self, size: usize, options: BufferOptions) -> Result<Buffer> {
+        let device = self.device();
+        let meanings = [
+            ONE_CLIENT,
+            (
+                Errno::INVAL,
+                "the size is zero, or past the limit that `vnpu info` shows",
+            ),
+            (
+                Errno::NOSPC,
+                "local memory is full, and a chip with no MMU can use no other",
+            ),
+        ];
+        let mut create = sys::drm_vnpu_buffer_create {
+            size: size as u64,
+            flags: match options.placement {
+                Placement::System => 0,
+                Placement::Local => sys::DRM_VNPU_BUFFER_LOCAL,
+            },
+            vm: if options.shareable { 0 } else { self.handle() },
+            ..Default::default()
+        };
+        let handle = Handle::open(device, || {
+            create = device.call(create).map_err(|errno| {
+                Error::driver(
+                    format_args!("create a buffer of {size} bytes"),
+                    errno,
+                    &meanings,
+                )
+            })?;
+            Ok(create.handle)
+        })?;
+        let memory = Mapping::file(device.as_fd(), create.mmap_offset, size, READ_WRITE)?;
+        let (range, view) = self.view_of(memory)?;
+        Ok(Buffer(Arc::new(Inner {
+            size,
+            shareable: options.shareable,
+            ..Inner::bind(self, handle, range, view, 0)?
+        })))
+    }
+
+    /// Whether `buffer` was made from this VM.
+    pub fn owns(&self, buffer: &Buffer) -> bool {
+        Arc::ptr_eq(&self.space, &buffer.0.binding.space)
+    }
+
+    /// What the CPU gets to see of `memory`.
+    fn view_of(&self, memory: Mapping) -> Result<(Mapping, View)> {
+        if self.device().properties().coherent {
+            Ok((memory, View::Direct))
+        } else {
+            Ok((Mapping::anonymous(memory.size())?, View::Copy(memory)))
+        }
+    }
+}
+
+impl Buffer {
+    /// The device address of the first byte, which is a multiple of 4 KiB.
+    pub fn address(&self) -> u64 {
+        self.0.binding.address
+    }
+
+    /// The size in bytes.
+    pub fn size(&self) -> usize {
+        self.0.size
+    }
+
+    /// Where the contents are now, or `None` if they are swapped out or were never used.
+    pub fn placement(&self) -> Result<Option<Placement>> {
+        Ok(match self.0.handle.query()?.place {
+            sys::DRM_VNPU_PLACE_SYSTEM => Some(Placement::System),
+            sys::DRM_VNPU_PLACE_LOCAL => Some(Placement::Local),
+            _ => None,
+        })
+    }
+
+    /// The device address of `size` bytes at `offset`, if they are all in the buffer.
+    pub fn address_of(&self, offset: usize, size: usize) -> Result<u64> {
+        if offset
+            .checked_add(size)
+            .is_some_and(|end| end <= self.size())
+        {
+            return Ok(self.address() + offset as u64);
+        }
+        Err(Error::Invalid(format!(
+            "{size} bytes at offset {offset} do not fit a buffer of {} bytes",
+            self.size()
+        )))
+    }
+}
+
+impl Handle {
+    fn query(&self) -> Result<sys::drm_vnpu_buffer_query> {
+        let query = sys::drm_vnpu_buffer_query {
+            handle: self.number,
+            ..Default::default()
+        };
+        let answer = self.device.call(query);
+        answer.map_err(|errno| Error::driver("query a buffer", errno, &[]))
+    }
+}

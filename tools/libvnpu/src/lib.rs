@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: MIT
+
+//! The user-mode driver of vnpu.
+//!
+//! A [`Device`] makes [`Vm`]s. A VM holds [`Buffer`]s and [`CommandList`]s, and has [`Queue`]s that
+//! run the lists. Each submission gives an [`Event`]. All of these are cheap to clone, can be shared
+//! between threads, and keep alive what they were made from.
+//!
+//! ```no_run
+//! use libvnpu::{command::Fill, Device};
+//!
+//! let vm = Device::open_default()?.vm()?;
+//! let buffer = vm.buffer(8)?;
+//! let fill = Fill { dst: buffer.address(), size: 8, pattern: 42 };
+//! vm.queue()?.run(&[fill.into()])?;
+//! assert_eq!(buffer.to_vec::<u64>()?, [42]);
+//! # Ok::<(), libvnpu::Error>(())
+//! ```
+
+mod buffer;
+mod context;
+mod device;
+mod error;
+mod event;
+mod list;
+mod mapping;
+mod node;
+mod plan;
+mod queue;
+mod speed;
+pub mod sys;
+mod transfer;
+mod vm;
+
+pub use buffer::{Buffer, BufferOptions, Placement};
+pub use device::{Device, Preempt, Properties};
+pub use error::{Cause, Error, Failure, Result};
+pub use event::Event;
+pub use list::{CommandList, RecordOptions};
+pub use node::{nodes, Backend, Node};
+pub use queue::{Engine, Priority, Queue, QueueOptions};
+pub use transfer::Transfers;
+pub use vm::Vm;
+pub use vnpu_hw::command;

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: MIT
+
+//! A device address space, and the binding of buffers in it.
+
+use std::sync::Arc;
+
+use rustix::io::Errno;
+
+use crate::{list::Pool, sys, Device, Error, Result};
+
+/// What a chip with no MMU says to a second client.
+pub(crate) const ONE_CLIENT: (Errno, &str) = (
+    Errno::BUSY,
+    "the chip has no MMU, so it has one VM, and that is in use",
+);
+
+/// An address space, from which buffers, command lists and queues are made.
+#[derive(Clone, Debug)]
+pub struct Vm {
+    pub(crate) space: Arc<Space>,
+    /// Kept beside the space and not in it, since its buffers refer to the space.
+    pub(crate) pool: Arc<Pool>,
+}
+
+/// The kernel's VM.
+#[derive(Debug)]
+pub(crate) struct Space {
+    pub device: Device,
+    pub handle: u32,
+    pub faulting: bool,
+}
+
+impl Vm {
+    pub(crate) fn new(device: &Device, flags: u32) -> Result<Self> {
+        let unsupported = "a faulting VM needs a chip with preempt=tile and mmu=device";
+        let meanings = [ONE_CLIENT, (Errno::OPNOTSUPP, unsupported)];
+        let created = device
+            .call(sys::drm_vnpu_vm_create { flags, vm: 0 })
+            .map_err(|errno| Error::driver("create a VM", errno, &meanings))?;
+        Ok(Self {
+            space: Arc::new(Space {
+                device: device.clone(),
+                handle: created.vm,
+                faulting: flags & sys::DRM_VNPU_VM_FAULTING != 0,
+            }),
+            pool: Arc::default(),
+        })
+    }
+
+    /// The device that the VM is on.
+    pub fn device(&self) -> &Device {
+        &self.space.device
+    }
+
+    /// The kernel's handle, for use with [`sys`].
+    pub fn handle(&self) -> u32 {
+        self.space.handle
+    }
+}
+
+impl Space {
+    /// Applies `op`, and returns the address that it took effect at.
+    fn apply(&self, op: sys::drm_vnpu_bind_op) -> Result<u64, Errno> {
+        let mut ops = [op];
+        let mut bind = sys::drm_vnpu_vm_bind {
+            vm: self.handle,
+            ops: sys::drm_vnpu_array::new(&mut ops),
+            ..Default::default()
+        };
+        // SAFETY: The only pointer is to `ops`.
+        unsafe { sys::ioctl(&self.device, &mut bind) }?;
+        Ok(ops[0].address)
+    }
+}
+
+impl Drop for Space {
+    fn drop(&mut self) {
+        if !self.device.is_inherited() {
+            let vm = self.handle;
+            // It fails only once the device is gone, and closing the file then frees the VM.
+            _ = self.device.call(sys::drm_vnpu_vm_destroy { vm, pad: 0 });
+        }
+    }
+}
+
+/// A range of device addresses with a buffer behind it.
+#[derive(Debug)]
+pub(crate) struct Binding {
+    pub space: Arc<Space>,
+    pub address: u64,
+    size: u64,
+}
+
+impl Binding {
+    /// Binds `size` bytes of `buffer` at `address`, or where they are if the chip has no MMU.
+    pub fn new(
+        space: &Arc<Space>,
+        buffer: u32,
+        address: u64,
+        size: u64,
+        flags: u32,
+    ) -> Result<Self> {
+        let has_mmu = space.device.properties().mmu_levels != 0;
+        let address = space
+            .apply(sys::drm_vnpu_bind_op {
+                kind: sys::DRM_VNPU_BIND_MAP,
+                flags,
+                address: if has_mmu { address } else { 0 },
+                size,
+                buffer,
+                ..Default::default()
+            })
+            .map_err(|errno| Error::driver(format_args!("bind {size} bytes"), errno, &[]))?;
+        Ok(Self {
+            space: space.clone(),
+            address,
+            size,
+        })
+    }
+}
+
+impl Drop for Binding {
+    fn drop(&mut self) {
+        if !self.space.device.is_inherited() {
+            // If this fails, the next binding at the address or the end of the VM frees the buffer.
+            _ = self.space.apply(sys::drm_vnpu_bind_op {
+                kind: sys::DRM_VNPU_BIND_UNMAP,
+                address: self.address,
+                size: self.size,
+                ..Default::default()
+            });
+        }
+    }
+}
