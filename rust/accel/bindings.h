@@ -6,6 +6,7 @@
  * ACCEL_CONST_<name>, which Rust sees as <name>.
  */
 
+#include <drm/drm_accel.h>
 #include <linux/dma-buf.h>
 #include <linux/dma-mapping.h>
 #include <linux/interrupt.h>

@@ -4,15 +4,24 @@
 //!
 //! Nothing here knows of a particular device, so the crate can be lifted into another driver.
 
+pub mod alarm;
 pub mod aperture;
 pub mod bindings;
 pub mod dma;
+pub mod drm;
+pub mod eventfd;
+pub mod fence;
+pub mod fifo;
 pub mod irq;
+pub mod job_queue;
 pub mod param;
 pub mod pci;
 pub mod pm;
 pub mod rwlock;
+pub mod syncobj;
+pub mod task;
 pub mod thread;
+pub mod work;
 
 use kernel::device::{Device, DeviceContext};
 

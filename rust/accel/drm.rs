@@ -1,0 +1,278 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A DRM device with an accel node. `kernel::drm` cannot register one, and does not exist where
+//! DRM is a module.
+
+pub mod debugfs;
+mod file;
+pub mod ioctl;
+
+pub use file::File;
+
+use crate::{bindings, raw_device};
+use core::{ops::Deref, ptr::NonNull};
+use kernel::{
+    device,
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    seq_file::SeqFile,
+    sync::aref::{ARef, AlwaysRefCounted},
+    types::{NotThreadSafe, Opaque},
+    ModuleMetadata,
+};
+
+/// What `DRM_IOCTL_VERSION` says of a driver.
+pub struct Info {
+    /// The driver's name.
+    pub name: &'static CStr,
+    /// A line about it.
+    pub description: &'static CStr,
+    /// Raised when the uAPI changes in a way that breaks programs, so never.
+    pub major: i32,
+    /// Raised when the uAPI grows.
+    pub minor: i32,
+}
+
+/// An accel driver with GEM and syncobjs. The type is also the driver's data in each device.
+pub trait Driver: Sized + Send + Sync + 'static {
+    /// The module that an open file keeps loaded.
+    type Module: ModuleMetadata;
+    /// The driver's data in each open file. It is dropped after the file's GEM handles and syncobjs.
+    type File: Send + Sync + 'static;
+
+    /// The driver's name and version.
+    const INFO: Info;
+    /// The driver's own ioctls, in the order of their numbers, from [`ioctls!`](crate::ioctls).
+    const IOCTLS: &'static [ioctl::Ioctl<Self>];
+    /// The driver's files in the device's debugfs folder.
+    const DEBUGFS: &'static [debugfs::Entry<Self>] = &[];
+
+    /// Makes the data for a file that is being opened.
+    fn open(dev: &Device<Self>) -> Result<Pin<KBox<Self::File>>>;
+
+    /// Runs before each of the driver's ioctls, and may refuse it.
+    fn admit(&self) -> Result {
+        Ok(())
+    }
+
+    /// Adds the driver's keys to a file's fdinfo.
+    fn show_fdinfo(_file: &File<Self>, _out: &SeqFile) {}
+}
+
+/// A DRM device. It can outlive its [`Registration`] and the hardware.
+///
+/// # Invariants
+///
+/// `raw` was made by `Device::new` for this `T`, and its reference count owns the whole.
+#[repr(C)]
+pub struct Device<T: Driver> {
+    raw: Opaque<bindings::drm_device>,
+    data: T,
+}
+
+// SAFETY: The last reference to a DRM device may be dropped on any thread, and `T` is `Send`.
+unsafe impl<T: Driver> Send for Device<T> {}
+// SAFETY: The C object has its own locks, and `T` is `Sync`.
+unsafe impl<T: Driver> Sync for Device<T> {}
+
+// SAFETY: By the type invariant the C reference count keeps the object alive.
+unsafe impl<T: Driver> AlwaysRefCounted for Device<T> {
+    fn inc_ref(&self) {
+        // SAFETY: The shared reference shows that the count is not zero.
+        unsafe { bindings::drm_dev_get(self.as_raw()) }
+    }
+
+    unsafe fn dec_ref(dev: NonNull<Self>) {
+        // SAFETY: The caller gives up a reference, and `raw` is the first field.
+        unsafe { bindings::drm_dev_put(dev.cast().as_ptr()) }
+    }
+}
+
+impl<T: Driver> Device<T> {
+    const FOPS: bindings::file_operations = bindings::file_operations {
+        owner: kernel::module::this_module::<T::Module>().as_ptr(),
+        open: Some(bindings::accel_open),
+        release: Some(bindings::drm_release),
+        unlocked_ioctl: Some(bindings::drm_ioctl),
+        #[cfg(CONFIG_COMPAT)]
+        compat_ioctl: Some(bindings::drm_compat_ioctl),
+        poll: Some(bindings::drm_poll),
+        read: Some(bindings::drm_read),
+        llseek: Some(bindings::noop_llseek),
+        mmap: Some(bindings::drm_gem_mmap),
+        #[cfg(CONFIG_MMU)]
+        get_unmapped_area: Some(bindings::drm_gem_get_unmapped_area),
+        show_fdinfo: Some(File::<T>::show_fdinfo_callback),
+        fop_flags: bindings::FOP_UNSIGNED_OFFSET,
+        ..pin_init::zeroed()
+    };
+
+    const VTABLE: bindings::drm_driver = bindings::drm_driver {
+        open: Some(File::<T>::open_callback),
+        postclose: Some(File::<T>::postclose_callback),
+        release: Some(Self::release_callback),
+        name: kernel::str::as_char_ptr_in_const_context(T::INFO.name).cast_mut(),
+        desc: kernel::str::as_char_ptr_in_const_context(T::INFO.description).cast_mut(),
+        major: T::INFO.major,
+        minor: T::INFO.minor,
+        driver_features: bindings::drm_driver_feature_DRIVER_COMPUTE_ACCEL
+            | bindings::drm_driver_feature_DRIVER_GEM
+            | bindings::drm_driver_feature_DRIVER_SYNCOBJ
+            | bindings::drm_driver_feature_DRIVER_SYNCOBJ_TIMELINE,
+        ioctls: ioctl::table(T::IOCTLS),
+        num_ioctls: T::IOCTLS.len() as c_int,
+        fops: &Self::FOPS,
+        ..pin_init::zeroed()
+    };
+
+    /// Makes a device below `parent`. User space sees it once it has a [`Registration`].
+    fn new(parent: &device::Device, data: T) -> Result<ARef<Self>> {
+        const { assert!(align_of::<Self>() <= bindings::ARCH_KMALLOC_MINALIGN) };
+        let vtable: &'static bindings::drm_driver = const { &Self::VTABLE };
+        // SAFETY: The parent and the table are valid, and a `Self` starts with the C object.
+        let this: *mut Self = from_err_ptr(unsafe {
+            bindings::__drm_dev_alloc(raw_device(parent), vtable, size_of::<Self>(), 0)
+        })?
+        .cast();
+        // SAFETY: `this` is a new allocation with room and alignment for a `Self`, whose C part is
+        // initialised with one reference. Nobody else can drop that before `data` is in place.
+        unsafe {
+            (&raw mut (*this).data).write(data);
+            Ok(ARef::from_raw(NonNull::new_unchecked(this)))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` belongs to a `Device<T>` whose last reference has gone.
+    unsafe extern "C" fn release_callback(raw: *mut bindings::drm_device) {
+        // SAFETY: Nothing can reach the data any more, and DRM frees its memory afterwards.
+        unsafe { (&raw mut (*raw.cast::<Self>()).data).drop_in_place() }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` belongs to a `Device<T>` that stays alive for `'a`.
+    pub(crate) unsafe fn from_raw<'a>(raw: *mut bindings::drm_device) -> &'a Self {
+        // SAFETY: `raw` is the first field, and the caller vouches for the rest.
+        unsafe { &*raw.cast() }
+    }
+
+    pub(crate) fn as_raw(&self) -> *mut bindings::drm_device {
+        self.raw.get()
+    }
+
+    /// The device that this one sits on.
+    pub fn parent(&self) -> &device::Device {
+        // SAFETY: A DRM device holds a reference to its parent, which never changes.
+        unsafe { device::Device::from_raw((*self.as_raw()).dev) }
+    }
+
+    /// Keeps the device from being unplugged, or fails with `ENODEV` if it has been.
+    pub fn enter(&self) -> Result<Present<'_>> {
+        let mut index = 0;
+        // SAFETY: The device is valid.
+        if !unsafe { bindings::drm_dev_enter(self.as_raw(), &mut index) } {
+            return Err(ENODEV);
+        }
+        Ok(Present {
+            index,
+            _dev: core::marker::PhantomData,
+            _thread: NotThreadSafe,
+        })
+    }
+
+    /// Tells user space that only unbinding and binding the driver can bring the device back.
+    ///
+    /// `drm_dev_wedged_event()` sends from the primary node, which an accel device lacks.
+    pub fn report_wedged(&self) -> Result {
+        let _present = self.enter()?;
+        let event = c"WEDGED=rebind".as_char_ptr().cast_mut();
+        let mut environment = [event, core::ptr::null_mut()];
+        // SAFETY: The accel minor and its `kdev` live as long as the device. The environment ends
+        // with null, and is only read.
+        to_result(unsafe {
+            bindings::kobject_uevent_env(
+                &raw mut (*(*(*self.as_raw()).accel).kdev).kobj,
+                bindings::kobject_action_KOBJ_CHANGE,
+                environment.as_mut_ptr(),
+            )
+        })
+    }
+
+    /// Offers `dump` in /sys/class/devcoredump, in place of the device's last one.
+    pub fn report_coredump(&self, dump: VVec<u8>) -> Result {
+        let _present = self.enter()?;
+        if dump.is_empty() {
+            return Err(EINVAL);
+        }
+        let (data, len, _) = dump.into_raw_parts();
+        let parent = raw_device(self.parent());
+        // SAFETY: The parent is valid. `data` comes from vmalloc and holds `len` bytes, and the
+        // callee takes it over.
+        unsafe { bindings::dev_coredump_replace(parent, data.cast(), len) };
+        Ok(())
+    }
+}
+
+impl<T: Driver> Deref for Device<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.data
+    }
+}
+
+/// While this lives, unplugging the device waits.
+///
+/// # Invariants
+///
+/// `index` comes from a `drm_dev_enter()` of this thread.
+#[must_use]
+pub struct Present<'a> {
+    index: c_int,
+    _dev: core::marker::PhantomData<&'a ()>,
+    _thread: NotThreadSafe,
+}
+
+impl Drop for Present<'_> {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::drm_dev_exit(self.index) }
+    }
+}
+
+/// A device's accel node. Dropping it unplugs the device: files that are open get `ENODEV`.
+pub struct Registration<T: Driver>(ARef<Device<T>>);
+
+impl<T: Driver> Registration<T> {
+    /// Makes a device for `data`, lets `prepare` see it, and then shows it to user space.
+    pub fn new(
+        parent: &device::Device,
+        data: T,
+        prepare: impl FnOnce(&Device<T>) -> Result,
+    ) -> Result<Self> {
+        let dev = Device::new(parent, data)?;
+        prepare(&dev)?;
+        // SAFETY: The device is valid, and is registered only here, right after it was made.
+        to_result(unsafe { bindings::drm_dev_register(dev.as_raw(), 0) })?;
+        let this = Self(dev);
+        debugfs::create(&this);
+        Ok(this)
+    }
+
+    /// The device.
+    pub fn device(&self) -> &Device<T> {
+        &self.0
+    }
+}
+
+impl<T: Driver> Drop for Registration<T> {
+    fn drop(&mut self) {
+        // SAFETY: The device is registered, and its parent is valid.
+        unsafe {
+            bindings::drm_dev_unplug(self.0.as_raw());
+            bindings::dev_coredump_forget(raw_device(self.0.parent()));
+        }
+    }
+}

@@ -1,0 +1,247 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! dma-fences: anyone's, which can be waited for, and a driver's own, which it must signal.
+
+use crate::{bindings, work::Worker};
+use core::{mem::MaybeUninit, ptr::NonNull};
+use kernel::{
+    container_of,
+    prelude::*,
+    sync::{
+        aref::{ARef, AlwaysRefCounted},
+        Arc,
+    },
+    types::{NotThreadSafe, Opaque},
+};
+
+/// A fence of any driver.
+#[repr(transparent)]
+pub struct Fence(Opaque<bindings::dma_fence>);
+
+// SAFETY: The last reference to a fence may be dropped on any thread.
+unsafe impl Send for Fence {}
+// SAFETY: A fence has its own lock.
+unsafe impl Sync for Fence {}
+
+// SAFETY: The C reference count keeps a fence alive.
+unsafe impl AlwaysRefCounted for Fence {
+    fn inc_ref(&self) {
+        // SAFETY: The shared reference shows that the count is not zero.
+        unsafe { bindings::dma_fence_get(self.as_raw()) }
+    }
+
+    unsafe fn dec_ref(fence: NonNull<Self>) {
+        // SAFETY: The caller gives up a reference.
+        unsafe { bindings::dma_fence_put(fence.cast().as_ptr()) }
+    }
+}
+
+impl Fence {
+    /// # Safety
+    ///
+    /// `raw` is null, or a fence with a reference that the caller gives up.
+    pub(crate) unsafe fn adopt(raw: *mut bindings::dma_fence) -> Option<ARef<Self>> {
+        // SAFETY: `Fence` is transparent, and the reference is the caller's to give.
+        NonNull::new(raw).map(|raw| unsafe { ARef::from_raw(raw.cast()) })
+    }
+
+    pub(crate) fn as_raw(&self) -> *mut bindings::dma_fence {
+        self.0.get()
+    }
+
+    /// Whether the fence has signalled, with or without an error.
+    pub fn is_signalled(&self) -> bool {
+        // SAFETY: The fence is valid.
+        unsafe { bindings::dma_fence_is_signaled(self.as_raw()) }
+    }
+}
+
+/// The names that a driver's fences have in debugfs, traces and sync_files.
+pub trait Names {
+    /// The driver's name.
+    const DRIVER: &'static CStr;
+    /// The name of this kind of timeline.
+    const TIMELINE: &'static CStr;
+}
+
+/// One timeline. Its fences must be signalled in the order of their sequence numbers.
+pub struct FenceContext {
+    id: u64,
+    ops: &'static bindings::dma_fence_ops,
+}
+
+impl FenceContext {
+    /// A new timeline.
+    pub fn new<N: Names>() -> Self {
+        extern "C" fn driver<N: Names>(_: *mut bindings::dma_fence) -> *const c_char {
+            N::DRIVER.as_char_ptr()
+        }
+        extern "C" fn timeline<N: Names>(_: *mut bindings::dma_fence) -> *const c_char {
+            N::TIMELINE.as_char_ptr()
+        }
+        Self {
+            // SAFETY: This only counts.
+            id: unsafe { bindings::dma_fence_context_alloc(1) },
+            // With an inline lock and no `release` or `wait`, a fence forgets its operations when
+            // it signals, and so can outlive the module.
+            ops: const {
+                &bindings::dma_fence_ops {
+                    get_driver_name: Some(driver::<N>),
+                    get_timeline_name: Some(timeline::<N>),
+                    ..pin_init::zeroed()
+                }
+            },
+        }
+    }
+
+    /// Makes a fence, charged to the caller's cgroup. If it is dropped before anyone else has seen
+    /// it, its sequence number can be used again.
+    pub fn create(&self, seqno: u64) -> Result<DriverFence> {
+        let memory = KBox::<bindings::dma_fence>::new_uninit(GFP_KERNEL_ACCOUNT)?;
+        let raw = KBox::<MaybeUninit<_>>::into_raw(memory).cast();
+        // SAFETY: `raw` comes from kmalloc, as the default release needs. Initialising it leaves
+        // one reference, which is ours.
+        let fence = unsafe {
+            bindings::dma_fence_init64(raw, self.ops, core::ptr::null_mut(), self.id, seqno);
+            Fence::adopt(raw)
+        };
+        Ok(DriverFence {
+            fence: fence.ok_or(ENOMEM)?,
+            result: Err(ECANCELED),
+        })
+    }
+}
+
+/// The right and the duty to signal a fence. Dropping it signals `ECANCELED`.
+///
+/// # Invariants
+///
+/// The fence has not signalled.
+pub struct DriverFence {
+    fence: ARef<Fence>,
+    result: Result,
+}
+
+impl DriverFence {
+    /// The fence, to hand to others.
+    pub fn fence(&self) -> &Fence {
+        &self.fence
+    }
+
+    /// Signals the fence.
+    pub fn signal(mut self, result: Result) {
+        self.result = result;
+    }
+}
+
+impl Drop for DriverFence {
+    fn drop(&mut self) {
+        let error = self.result.err().map_or(0, Error::to_errno);
+        // SAFETY: By the type invariant the fence can still take an error.
+        unsafe { bindings::dma_fence_finish(self.fence.as_raw(), error) }
+    }
+}
+
+/// Tells lockdep that a fence may be waiting for this thread. Until this is dropped, the thread may
+/// not allocate, or take a reservation lock or any lock that is held around those.
+#[must_use]
+pub struct Signalling {
+    cookie: bool,
+    _thread: NotThreadSafe,
+}
+
+impl Signalling {
+    /// Starts the section.
+    pub fn begin() -> Self {
+        Self {
+            // SAFETY: This only informs lockdep.
+            cookie: unsafe { bindings::dma_fence_begin_signalling() },
+            _thread: NotThreadSafe,
+        }
+    }
+}
+
+impl Drop for Signalling {
+    fn drop(&mut self) {
+        // SAFETY: This thread began the section.
+        unsafe { bindings::dma_fence_end_signalling(self.cookie) }
+    }
+}
+
+struct Callback {
+    raw: Opaque<bindings::dma_fence_cb>,
+    worker: Arc<Worker>,
+}
+
+/// Queues a worker when a fence signals. It watches one fence at a time.
+///
+/// # Invariants
+///
+/// `callback` is on no fence's list but that of `fence`, to which it was added.
+pub struct Watch {
+    callback: Pin<KBox<Callback>>,
+    fence: Option<ARef<Fence>>,
+}
+
+// SAFETY: The C callback is protected by its fence's lock, and can be removed on any thread.
+unsafe impl Send for Watch {}
+
+impl Watch {
+    /// A watch on no fence.
+    pub fn new(worker: Arc<Worker>) -> Result<Self> {
+        let raw = Opaque::zeroed();
+        Ok(Self {
+            callback: KBox::pin(Callback { raw, worker }, GFP_KERNEL_ACCOUNT)?,
+            fence: None,
+        })
+    }
+
+    /// Says whether `fence` has signalled. If not, watches it in place of any other.
+    pub fn poll(&mut self, fence: &Fence) -> bool {
+        if fence.is_signalled() {
+            return true;
+        }
+        if (self.fence.as_deref()).is_some_and(|watched| core::ptr::eq(watched, fence)) {
+            return false;
+        }
+        self.cancel();
+        let callback = Opaque::cast_into(self.raw());
+        // SAFETY: The callback is pinned and on no list, and `cancel` removes it before it is freed.
+        let error = unsafe {
+            bindings::dma_fence_add_callback(fence.as_raw(), callback, Some(Self::callback))
+        };
+        self.fence = (error == 0).then(|| fence.into());
+        self.fence.is_none()
+    }
+
+    /// Stops watching. The callback is not running afterwards.
+    pub fn cancel(&mut self) {
+        if let Some(fence) = self.fence.take() {
+            // SAFETY: By the type invariant the callback was added to this fence.
+            unsafe { bindings::dma_fence_remove_callback(fence.as_raw(), self.callback.raw.get()) };
+        }
+    }
+
+    /// A pointer to the C callback from which the whole [`Callback`] can be reached.
+    fn raw(&self) -> *const Opaque<bindings::dma_fence_cb> {
+        let whole = core::ptr::from_ref::<Callback>(&self.callback);
+        whole
+            .wrapping_byte_add(core::mem::offset_of!(Callback, raw))
+            .cast()
+    }
+
+    /// # Safety
+    ///
+    /// `raw` is the C part of a [`Callback`] that [`Watch::poll`] added to a fence.
+    unsafe extern "C" fn callback(_: *mut bindings::dma_fence, raw: *mut bindings::dma_fence_cb) {
+        // SAFETY: This runs under the fence's lock, which `cancel` takes before the box is freed.
+        let callback = unsafe { &*container_of!(Opaque::cast_from(raw), Callback, raw) };
+        Worker::queue(&callback.worker);
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}

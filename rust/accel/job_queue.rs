@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Jobs that run in order, each once the fences that it waits for have signalled.
+//!
+//! The queue only says how many jobs are ready. It has no lock or thread of its own, and a job stays
+//! in it while it runs, so a driver can take a job back from the hardware as often as it likes.
+//! Everything is allocated by [`Job::new`]; from [`JobQueue::push`] on nothing can fail.
+
+use crate::{
+    fence::{DriverFence, Fence, Watch},
+    fifo::{Fifo, Item},
+    work::Worker,
+};
+use kernel::{
+    prelude::*,
+    sync::{aref::ARef, Arc},
+};
+
+/// A driver's job, with its fences.
+pub struct Job<T> {
+    /// The driver's part.
+    pub data: T,
+    waits: KVec<ARef<Fence>>,
+    /// How many of `waits` are known to have signalled. They are released with the job, because
+    /// what another driver does then may not be fit for a signalling section.
+    passed: usize,
+    fence: Option<DriverFence>,
+}
+
+impl<T> Job<T> {
+    /// Makes a job that waits for `waits`, and whose end signals `fence`.
+    pub fn new(
+        data: T,
+        waits: KVec<ARef<Fence>>,
+        fence: Option<DriverFence>,
+    ) -> Result<Item<Self>> {
+        Item::new(Self {
+            data,
+            waits,
+            passed: 0,
+            fence,
+        })
+    }
+
+    /// The job's own fence, until it is signalled.
+    pub fn fence(&self) -> Option<&Fence> {
+        self.fence.as_ref().map(DriverFence::fence)
+    }
+
+    /// Signals the job's fence.
+    pub fn signal(&mut self, result: Result) {
+        if let Some(fence) = self.fence.take() {
+            fence.signal(result);
+        }
+    }
+
+    fn poll(&mut self, watch: &mut Watch) -> bool {
+        while let Some(fence) = self.waits.get(self.passed) {
+            if !watch.poll(fence) {
+                return false;
+            }
+            self.passed += 1;
+        }
+        true
+    }
+}
+
+/// The unfinished jobs of one timeline.
+pub struct JobQueue<T> {
+    watch: Watch,
+    jobs: Fifo<Job<T>>,
+}
+
+impl<T> JobQueue<T> {
+    /// Makes a queue that queues `worker` when [`JobQueue::poll`] may have a new answer.
+    pub fn new(worker: Arc<Worker>) -> Result<Self> {
+        Ok(Self {
+            watch: Watch::new(worker)?,
+            jobs: Fifo::default(),
+        })
+    }
+
+    /// Whether it holds no job.
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty()
+    }
+
+    /// Adds the newest job.
+    pub fn push(&mut self, job: Item<Job<T>>) {
+        self.jobs.push(job);
+    }
+
+    /// Counts the oldest jobs that are ready, up to `most`. A job is ready if `admit` says so, and
+    /// its fences have signalled.
+    pub fn poll(&mut self, most: usize, mut admit: impl FnMut(&mut T) -> bool) -> usize {
+        let jobs = self.jobs.iter_mut().take(most);
+        jobs.map(|job| admit(&mut job.data) && job.poll(&mut self.watch))
+            .take_while(|&ready| ready)
+            .count()
+    }
+
+    /// The jobs' data, oldest first.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.jobs.iter_mut().map(|job| &mut job.data)
+    }
+
+    /// Takes the oldest job out, ready or not.
+    pub fn pop(&mut self) -> Option<Item<Job<T>>> {
+        self.jobs.pop()
+    }
+}
+
+#[cfg(CONFIG_KUNIT)]
+#[kunit_tests(accel_job_queue)]
+mod tests {
+    use super::*;
+    use crate::{
+        fence::{FenceContext, Names},
+        work::Class,
+    };
+
+    struct Test;
+
+    impl Names for Test {
+        const DRIVER: &'static CStr = c"accel";
+        const TIMELINE: &'static CStr = c"test";
+    }
+
+    #[test]
+    fn a_waiting_job_holds_back_later_ones() -> Result {
+        let gate = FenceContext::new::<Test>().create(1)?;
+        let mut waits = KVec::new();
+        waits.push(gate.fence().into(), GFP_KERNEL)?;
+
+        let mut queue = JobQueue::new(Worker::new(Class::Signalling, || {})?)?;
+        queue.push(Job::new(0, KVec::new(), None)?);
+        queue.push(Job::new(1, waits, None)?);
+        queue.push(Job::new(2, KVec::new(), None)?);
+        assert_eq!(queue.poll(3, |_| true), 1);
+
+        gate.signal(Err(EIO));
+        assert_eq!(queue.poll(3, |_| true), 3);
+        assert_eq!(queue.poll(2, |_| true), 2);
+        assert_eq!(queue.poll(3, |job| *job != 1), 1);
+        Ok(())
+    }
+
+    #[test]
+    fn dropping_a_queue_signals_its_fences() -> Result {
+        let own = FenceContext::new::<Test>().create(1)?;
+        let fence = ARef::from(own.fence());
+        let mut queue = JobQueue::new(Worker::new(Class::Signalling, || {})?)?;
+        queue.push(Job::new((), KVec::new(), Some(own))?);
+        assert!(!fence.is_signalled());
+        drop(queue);
+        assert!(fence.is_signalled());
+        Ok(())
+    }
+}

@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a driver needs to know of the calling task.
+
+use crate::bindings;
+
+/// The size of a task's name.
+pub const NAME_SIZE: usize = 16;
+
+/// Whether the caller has `CAP_SYS_NICE`. Accel files are never master or authenticated, so this is
+/// the one way to guard high priorities.
+pub fn may_raise_priority() -> bool {
+    // SAFETY: This only reads the caller's credentials.
+    unsafe { bindings::capable(bindings::CAP_SYS_NICE as i32) }
+}
+
+/// The caller's name, padded with zeros. It may hold any bytes.
+pub fn name() -> [u8; NAME_SIZE] {
+    let mut name = [0; NAME_SIZE];
+    // SAFETY: The callee writes no more than the size that it is given.
+    unsafe { bindings::current_name(name.as_mut_ptr(), NAME_SIZE) };
+    name
+}

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Deferred work, on two workqueues that belong to the module.
+//!
+//! The queues are not a device's, because work may drop the last reference to its device.
+
+use crate::{bindings, fence::Signalling};
+use kernel::{
+    impl_has_work, new_work,
+    prelude::*,
+    sync::{
+        atomic::{Acquire, Atomic, Full},
+        rcu, Arc,
+    },
+    workqueue::{Queue, Work, WorkItem},
+};
+
+/// Each is null, or a workqueue that lives until an RCU grace period after it is taken out.
+static QUEUES: [Atomic<*mut c_void>; 2] = [const { Atomic::new(core::ptr::null_mut()) }; 2];
+
+/// What a [`Worker`] may do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    /// Fences wait for it. It runs when memory is short and while tasks are frozen, and lockdep
+    /// checks that it keeps the rules of a [`Signalling`] section.
+    Signalling,
+    /// It may allocate, and block for as long as it likes.
+    Background,
+}
+
+/// The module's workqueues. A [`Worker`] that is queued while they do not exist does not run.
+///
+/// Drop this last when the module is unloaded: it waits for all work, and for the RCU readers that
+/// may still be in a signalled fence's operations.
+pub struct Queues(());
+
+impl Queues {
+    /// Makes them. Fails with `EBUSY` if they exist.
+    pub fn new(name: &'static CStr) -> Result<Self> {
+        let mut this = None;
+        for (slot, signalling) in QUEUES.iter().zip([true, false]) {
+            // SAFETY: The name is a C string.
+            let queue = unsafe { bindings::workqueue_create(name.as_char_ptr(), signalling) };
+            if queue.is_null() {
+                return Err(ENOMEM);
+            }
+            if (slot.cmpxchg(core::ptr::null_mut(), queue.cast(), Full)).is_err() {
+                // SAFETY: Nobody else has seen the queue.
+                unsafe { bindings::destroy_workqueue(queue) };
+                return Err(EBUSY);
+            }
+            this.get_or_insert_with(|| Self(()));
+        }
+        this.ok_or(ENOMEM)
+    }
+}
+
+impl Drop for Queues {
+    fn drop(&mut self) {
+        let queues = (QUEUES.each_ref()).map(|slot| slot.xchg(core::ptr::null_mut(), Full));
+        rcu::synchronize_rcu();
+        for queue in queues.into_iter().filter(|queue| !queue.is_null()) {
+            // SAFETY: Since the grace period nobody else can reach the queue.
+            unsafe { bindings::destroy_workqueue(queue.cast()) };
+        }
+        // The work that has just been waited for may have signalled fences.
+        rcu::synchronize_rcu();
+    }
+}
+
+/// A function that runs later, in a kernel thread, and never twice at once.
+#[pin_data]
+pub struct Worker {
+    #[pin]
+    work: Work<Worker>,
+    class: Class,
+    body: KBox<dyn Fn() + Send + Sync>,
+}
+
+impl_has_work! {
+    impl HasWork<Self> for Worker { self.work }
+}
+
+impl Worker {
+    /// Makes a worker. `body` may be dropped where it runs.
+    pub fn new(class: Class, body: impl Fn() + Send + Sync + 'static) -> Result<Arc<Self>> {
+        let body: KBox<dyn Fn() + Send + Sync> = KBox::new(body, GFP_KERNEL_ACCOUNT)?;
+        let worker = pin_init!(Self {
+            work <- new_work!("accel::Worker"),
+            class,
+            body,
+        });
+        Arc::pin_init(worker, GFP_KERNEL_ACCOUNT)
+    }
+
+    /// Has the body start once more after this call. Fit for any context.
+    pub fn queue(this: &Arc<Self>) {
+        let _rcu = rcu::read_lock();
+        let queue = QUEUES[this.class as usize].load(Acquire);
+        if !queue.is_null() {
+            // SAFETY: The queue outlives this RCU section.
+            let queue = unsafe { Queue::from_raw(queue.cast()) };
+            // It is refused only if it is queued already.
+            let _ = queue.enqueue(this.clone());
+        }
+    }
+}
+
+impl WorkItem for Worker {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let _section = (this.class == Class::Signalling).then(Signalling::begin);
+        (this.body)();
+    }
+}
