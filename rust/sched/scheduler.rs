@@ -126,6 +126,13 @@ where
         Some(&mut self.ledger.contexts.get_mut(context.0)?.data)
     }
 
+    /// The first context, or the one that follows `after`, which may since have been removed. So a
+    /// walk over all contexts can change the scheduler between its steps.
+    pub fn next_context(&self, after: Option<ContextId>) -> Option<ContextId> {
+        let start = after.map_or(0, |after| after.0.saturating_add(1));
+        self.ledger.contexts.first_from(start).map(ContextId)
+    }
+
     /// The contexts in an engine's first and second slot.
     pub fn slots(&self, engine: usize) -> [Option<ContextId>; 2] {
         let engine = self.engines.get().get(engine).copied().unwrap_or_default();

@@ -51,6 +51,11 @@ impl<T: 'static, S: DerefMut<Target = [Record<T>]>> Table<S> {
         }
     }
 
+    /// The first taken record from `start` on.
+    pub(crate) fn first_from(&self, start: u32) -> Option<u32> {
+        (start..self.untouched).find(|&id| self.get(id).is_some())
+    }
+
     fn is_full(&self) -> bool {
         self.vacant == NIL && self.untouched as usize >= self.records.len().min(NIL as usize)
     }

@@ -36,6 +36,10 @@ fn a_full_table_refuses_until_it_grows_or_a_record_is_freed() -> Result<(), Erro
     let d = add(&mut scheduler, 'd')?;
     let data = [a, b, d].map(|context| scheduler.data(context).copied());
     assert_eq!(data, [Some('c'), Some('b'), Some('d')]);
+
+    scheduler.remove_context(b)?;
+    let walk = [None, Some(a), Some(b), Some(d)].map(|after| scheduler.next_context(after));
+    assert_eq!(walk, [Some(a), Some(d), Some(d), None]);
     Ok(())
 }
 
