@@ -267,9 +267,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             .count();
         let mut period = region.without(0..outer);
         if let Some(d) = (0..outer).rfind(|&d| region.extents[d] > 1) {
-            period.extents[d] = REPEAT
-                .div_ceil(period.len())
-                .min(region.len() / period.len());
+            period.extents[d] = REPEAT.min(region.len()).div_ceil(period.len().max(1));
         }
         self.load(operand, &period, ty, at)
     }

@@ -25,7 +25,7 @@ const LOWEST: Tensor = Tensor::immediate(Type::F32, 0xff80_0000);
 fn through(c: &Pool, region: &Region, tap: &Shape) -> (Operand, Region) {
     let (mut input, mut valid) = (Operand::from(&c.src), *region);
     for (axis, d) in (2..5).enumerate() {
-        let stride = i64::from(c.window.stride[axis]);
+        let stride = i64::from(c.window.stride[axis].max(1));
         let shift =
             i64::from(tap[d]) * i64::from(c.window.dilation[axis]) - i64::from(c.window.pad[axis]);
         let (low, high) = (
@@ -113,7 +113,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
 
     #[inline(never)]
     pub(super) fn pool(&mut self, c: &Pool) -> Result<Flow, Trap> {
-        let budget = (LOADS / elements(&c.window.kernel)).min(TILE.into()) as u32;
+        let budget = (LOADS / elements(&c.window.kernel).max(1)).min(TILE.into()) as u32;
         let tiling = Tiling::new(&c.shape).grow(0..RANK, budget);
         self.next_of(tiling.count(0..RANK), |work, index| {
             let region = tiling.region(index);

@@ -10,7 +10,7 @@
 use super::{
     area, bytes,
     operand::{dense, Operand},
-    tiling::{Region, Tiling},
+    tiling::{divide, Region, Tiling},
     Flow, Resident, Work, TILE,
 };
 use crate::{port::Trap, Host, Memory};
@@ -44,7 +44,7 @@ fn per_word(ty: Type) -> u32 {
 
 /// The least size that cuts `total` into as few parts as `most` does.
 fn even_part(total: u32, most: u32) -> u32 {
-    total.div_ceil(total.div_ceil(most).max(1)).max(1)
+    total.div_ceil(total.div_ceil(most.max(1)).max(1)).max(1)
 }
 
 /// Part `index` of `0..total`.
@@ -100,28 +100,25 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             PANELS.min(area::B_SIZE / PANEL_ROW / depth),
         );
         let columns = panels * PANEL;
-        let rows = (WORK / (depth * columns))
-            .min(TILE / columns)
+        let rows = (WORK / (depth * columns).max(1))
+            .min(TILE / columns.max(1))
             .min(area::A_SIZE / 4 / depth);
         let mut row_shape = *shape;
         row_shape[5] = 1;
         let tiling = Tiling::new(&row_shape).grow(first_row..5, (rows / ROWS).max(1) * ROWS);
 
         let row_tiles = tiling.count(first_row..RANK);
-        let layers = u64::from(k.div_ceil(depth * per_word).max(1));
-        let strips = u64::from(n.div_ceil(columns));
+        let layers = u64::from(k.div_ceil((depth * per_word).max(1)).max(1));
+        let strips = u64::from(n.div_ceil(columns.max(1)));
         let count = tiling
             .count(0..RANK)
             .saturating_mul(strips)
             .saturating_mul(layers);
         self.next_of(count, |work, index| {
-            let block = index / row_tiles;
-            let (layer, strip, batch) = (
-                block % layers,
-                block / layers % strips,
-                block / layers / strips,
-            );
-            let rows = tiling.region(batch * row_tiles + index % row_tiles);
+            let (block, row_tile) = divide(index, row_tiles);
+            let (blocks, layer) = divide(block, layers);
+            let (batch, strip) = divide(blocks, strips);
+            let rows = tiling.region(batch * row_tiles + row_tile);
             let region = rows.with(5, part(n, columns, strip));
             let terms = part(k, depth * per_word, layer);
             if *work.resident != Resident::Block(block) {
@@ -384,10 +381,8 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         const HEIGHT: u32 = TILE / PANEL;
         let layers = u64::from(c.k.div_ceil(HEIGHT));
         self.next_of(layers * u64::from(c.n.div_ceil(PANEL)), |work, index| {
-            let (terms, columns) = (
-                part(c.k, HEIGHT, index % layers),
-                part(c.n, PANEL, index / layers),
-            );
+            let (panel, layer) = divide(index, layers);
+            let (terms, columns) = (part(c.k, HEIGHT, layer), part(c.n, PANEL, panel));
             let address = packed_address(c.dst, c.src.ty, c.k, terms.start, columns.start);
             let size = (terms.len() as u32).div_ceil(per_word(c.src.ty)) * PANEL_ROW;
             bytes(work.scratch, area::B, size)?.fill(0);

@@ -5,7 +5,7 @@
 
 use super::{
     area, compute,
-    tiling::{Region, Tiling},
+    tiling::{divide, Region, Tiling},
     Flow, Work, TILE,
 };
 use crate::{port::Trap, Host, Memory};
@@ -90,7 +90,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
                 piece: pieces.piece(&region),
             };
             work.carrying(step, |work| {
-                if (index + 1) % pieces.count != 0 {
+                if divide(index + 1, pieces.count).1 != 0 {
                     return Ok(());
                 }
                 let mut output = region.without(first..RANK);
@@ -115,9 +115,10 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         };
         let softmax = matches!(c.op, RowOp::Softmax | RowOp::LogSoftmax);
         self.next_of(pieces.tiling.count(0..RANK) * passes, |work, index| {
-            let (sweep, piece) = (index / pieces.count, index % pieces.count);
-            let pass = (sweep % passes + 3 - passes) as u32;
-            let region = pieces.tiling.region(sweep / passes * pieces.count + piece);
+            let (sweep, piece) = divide(index, pieces.count);
+            let (rows, pass) = divide(sweep, passes);
+            let pass = (pass + 3 - passes) as u32;
+            let region = pieces.tiling.region(rows * pieces.count + piece);
             let x = work.load(&c.src, &region, domain, area::X)?;
             let affine = |work: &mut Self| {
                 work.combine(x, BinaryOp::Mul, &c.scale, &region)?;

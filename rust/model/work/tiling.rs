@@ -3,7 +3,13 @@
 //! Cuts a shape into numbered boxes.
 
 use core::ops::Range;
-use vnpu_hw::command::{elements, Shape, RANK};
+use vnpu_hw::command::{Shape, RANK};
+
+/// The quotient and remainder by a count that is never 0, in a form that cannot panic.
+#[inline]
+pub(super) fn divide(value: u64, count: u64) -> (u64, u64) {
+    (value / count.max(1), value % count.max(1))
+}
 
 /// A box within a shape, small enough for scratch memory.
 #[derive(Clone, Copy)]
@@ -70,26 +76,29 @@ impl Tiling {
     /// Grows the tiles along `dims`, innermost first, to at most `budget` elements.
     pub(super) fn grow(mut self, dims: Range<usize>, budget: u32) -> Self {
         for d in dims.rev() {
-            let others = self.tile.iter().product::<u32>() / self.tile[d];
-            self.tile[d] = self.shape[d].min(budget / others).max(self.tile[d]);
+            let others = self.tile.iter().product::<u32>() / self.tile[d].max(1);
+            self.tile[d] = self.shape[d].min(budget / others.max(1)).max(self.tile[d]);
         }
         self
     }
 
     /// How many tiles there are along `dims`.
     pub(super) fn count(&self, dims: Range<usize>) -> u64 {
-        let counts: Shape = core::array::from_fn(|d| self.shape[d].div_ceil(self.tile[d]));
-        elements(&counts[dims])
+        dims.fold(1, |count, d| count.saturating_mul(self.along(d)))
+    }
+
+    fn along(&self, dim: usize) -> u64 {
+        self.shape[dim].div_ceil(self.tile[dim].max(1)).into()
     }
 
     /// Tile `index`, in row-major order. There must be at least one tile.
     pub(super) fn region(&self, mut index: u64) -> Region {
         let mut region = Region::at_origin(self.shape);
         for d in (0..RANK).rev().filter(|&d| self.tile[d] < self.shape[d]) {
-            let count = u64::from(self.shape[d].div_ceil(self.tile[d]));
-            region.origin[d] = (index % count) as u32 * self.tile[d];
+            let step;
+            (index, step) = divide(index, self.along(d));
+            region.origin[d] = step as u32 * self.tile[d];
             region.extents[d] = self.tile[d].min(self.shape[d] - region.origin[d]);
-            index /= count;
         }
         region
     }

@@ -2,7 +2,13 @@
 
 //! Loads the windows of a convolution as the rows of a matrix, which never exists in memory.
 
-use super::{area, bytes, operand::Operand, product::Left, tiling::Region, Work};
+use super::{
+    area, bytes,
+    operand::Operand,
+    product::Left,
+    tiling::{divide, Region},
+    Work,
+};
 use crate::{port::Trap, Host, Memory};
 use vnpu_hw::command::{Conv, Type, RANK};
 
@@ -39,15 +45,13 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             && c.window.dilation[2] == 1
             && c.spread[2] == 1
             && input.strides[4] == c.channels.into();
-        let first = left.k.start / c.channels;
-        let first = [
-            first / width / height,
-            first / width % height,
-            first % width,
-        ];
+        let (taps, first_channel) = divide(left.k.start.into(), c.channels.into());
+        let (lines, column) = divide(taps, width.into());
+        let (plane, line) = divide(lines, height.into());
+        let first = [plane as u32, line as u32, column as u32];
 
         for (row, [group, batch, z, y, x, _]) in (0..).zip(left.rows.positions()) {
-            let (mut tap, mut channel, mut k) = (first, left.k.start % c.channels, left.k.start);
+            let (mut tap, mut channel, mut k) = (first, first_channel as u32, left.k.start);
             while k < left.k.end {
                 let seen_at = |axis: usize| seen(c, axis, [z, y, x][axis], tap[axis]);
                 let source =
