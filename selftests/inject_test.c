@@ -28,7 +28,6 @@ TEST_F(inject, a_lost_interrupt_only_delays_a_job)
 	struct client *client = &self->client;
 	__u64 hangs = query_statistics(client->fd).hangs;
 
-	expect_recovery_messages();
 	inject("lose-interrupt");
 	EXPECT_TRUE(context_works(client, client->context));
 	EXPECT_STREQ("", pending());

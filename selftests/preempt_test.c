@@ -156,8 +156,9 @@ TEST_F(level, an_endless_job_is_ended_and_the_next_one_runs)
 	__u64 resets = query_statistics(client->fd).engine_resets;
 	struct held endless;
 
-	expect_recovery_messages();
 	set_knob("timeout_ms", 20);
+	if (variant->preempt != DRM_VNPU_PREEMPT_TILE)
+		set_knob("preempt_timeout_ms", 1);
 	endless = submit_held(client, client->context);
 	set_knob("timeout_ms", PATIENCE / MS);
 	EXPECT_TRUE(context_works(&self->other, self->other.context));

@@ -21,18 +21,14 @@ struct dump {
 
 enum rung { CONTEXT_STOPPED = 1, ENGINE_RESET, DEVICE_RESET, WEDGED };
 
-static void start(void)
-{
-	use_chip("");
-	expect_recovery_messages();
-}
-
 /*
  * Submits a job that needs @rung to be got rid of, and returns its fence. A job keeps the timeouts
  * that it was submitted under, so no other job has to be quick.
  */
 static int submit_hang(struct client *client, __u32 context, enum rung rung)
 {
+	__u64 timeout = read_number(debugfs_path("timeout_ms"));
+	__u64 preempt_timeout = read_number(debugfs_path("preempt_timeout_ms"));
 	struct commands list = {};
 	int fence;
 
@@ -43,10 +39,11 @@ static int submit_hang(struct client *client, __u32 context, enum rung rung)
 	if (rung >= WEDGED)
 		inject("fail-device-reset");
 	set_knob("timeout_ms", 5);
-	set_knob("preempt_timeout_ms", rung == CONTEXT_STOPPED ? PATIENCE / MS : 5);
+	if (rung >= ENGINE_RESET)
+		set_knob("preempt_timeout_ms", 5);
 	fence = submit_fenced(client->fd, make_job(client, context, &list));
-	set_knob("timeout_ms", PATIENCE / MS);
-	set_knob("preempt_timeout_ms", PATIENCE / MS);
+	set_knob("timeout_ms", timeout);
+	set_knob("preempt_timeout_ms", preempt_timeout);
 	return fence;
 }
 
@@ -72,7 +69,7 @@ FIXTURE_VARIANT_ADD(ladder, reset_device) { DEVICE_RESET };
 
 FIXTURE_SETUP(ladder)
 {
-	start();
+	use_chip("");
 	set_knob("quantum_us", ENDLESS_QUANTUM_US);
 }
 
@@ -158,7 +155,7 @@ TEST(a_job_that_a_device_reset_cuts_short_fails_as_innocent)
 
 	/* Here a running job cannot be saved before the reset. */
 	use_chip("preempt=packet");
-	expect_recovery_messages();
+	set_knob("preempt_timeout_ms", 10);
 	client = open_client();
 	guilty = open_client();
 	held = hold_mid_tally(&client, client.context, create_tally(&client, 1024));
@@ -204,7 +201,8 @@ TEST(a_wedged_device_says_so_and_works_after_a_rebind)
 	int uevents, fence;
 	struct dump dump;
 
-	start();
+	use_chip("");
+	expect_in_log("wedged");
 	uevents = listen_for_uevents();
 	client = open_client();
 	guilty = open_client();
@@ -240,7 +238,7 @@ TEST(an_engine_that_ignores_preemption_is_reset_within_the_budget)
 	struct client client, guilty;
 	int fence;
 
-	start();
+	use_chip("");
 	set_knob("quantum_us", 1000);
 	client = open_client();
 	guilty = open_client();
@@ -262,7 +260,7 @@ TEST(the_budget_adds_up_over_preemptions)
 	struct client client, rival;
 	struct held endless;
 
-	start();
+	use_chip("");
 	set_knob("quantum_us", 5000);
 	client = open_client();
 	rival = open_client();
@@ -283,7 +281,7 @@ TEST(jobs_kept_off_the_engine_for_three_timeouts_are_not_reset)
 	struct tally tally;
 	__u64 hangs;
 
-	start();
+	use_chip("");
 	set_knob("quantum_us", ENDLESS_QUANTUM_US);
 	client = open_client();
 	other = open_client();
@@ -315,7 +313,7 @@ TEST(a_job_in_a_faulting_vm_has_no_budget_and_no_fence)
 	struct client client, resident;
 	struct drm_vnpu_job job;
 
-	start();
+	use_chip("");
 	client = client_from(open_device(), DRM_VNPU_VM_FAULTING);
 	resident = client_from(client.fd, 0);
 	set_knob("timeout_ms", 5);
@@ -338,7 +336,7 @@ TEST(a_bystander_stays_exact_through_100_hangs)
 	struct tally tally;
 	__u64 hangs;
 
-	start();
+	use_chip("");
 	set_knob("hang_limit", 0);
 	client = open_client();
 	guilty = open_client();
@@ -366,7 +364,7 @@ TEST(a_client_that_keeps_hanging_is_shut_out)
 	struct drm_vnpu_job job;
 	struct held bystander;
 
-	start();
+	use_chip("");
 	set_knob("hang_limit", 2);
 	client = open_client();
 	other = open_client();
@@ -395,7 +393,7 @@ TEST(closing_a_file_does_not_hide_a_hung_engine)
 	struct client client, guilty;
 	int fence;
 
-	start();
+	use_chip("");
 	client = open_client();
 	guilty = open_client();
 	inject("ignore-preemption");

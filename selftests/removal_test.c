@@ -44,7 +44,6 @@ FIXTURE_SETUP(removal)
 	if (variant->needs_pci && !is_pci())
 		SKIP(return, "only the PCI device can go this way");
 	use_chip("");
-	expect_recovery_messages();
 	set_knob("timeout_ms", 3 * PATIENCE / MS);
 }
 
@@ -132,7 +131,6 @@ TEST(unbind_does_not_wait_for_a_hung_engine_for_ever)
 	int fence;
 
 	use_chip("");
-	expect_recovery_messages();
 	client = open_client();
 	set_knob("timeout_ms", 10 * PATIENCE / MS);
 	inject("ignore-preemption");

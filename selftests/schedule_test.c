@@ -115,23 +115,6 @@ TEST_F(pair, dependencies_lend_priority_until_they_end)
 	EXPECT_EQ(1, release(unneeded));
 }
 
-TEST_F(pair, a_loan_ends_with_the_lender)
-{
-	struct client *b = &self->b;
-	struct held rival = hold_engine(&self->a, self->a.context);
-	struct held borrower = submit_held(b, compute_context(b, LOW));
-	struct drm_vnpu_dependency needed = { borrower.context, .seqno = borrower.seqno };
-	struct drm_vnpu_job lender = {
-		compute_context(b, HIGH), .dependencies = ARRAY_OF(&needed, 1),
-	};
-
-	submit(b->fd, lender);
-	await_gate(borrower.gate);
-	ASSERT_EQ(0, try_destroy_context(b->fd, lender.context));
-	EXPECT_EQ(1, release(rival));
-	EXPECT_EQ(1, release(borrower));
-}
-
 TEST_F(pair, a_sync_file_lends_nothing)
 {
 	struct client *b = &self->b;

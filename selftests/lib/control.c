@@ -147,8 +147,3 @@ void inject(const char *format, ...)
 	va_end(arguments);
 	MUST(write_text(debugfs_path("inject"), "%s\n", rule) == 0);
 }
-
-void expect_recovery_messages(void)
-{
-	expect_in_log(state->parent);
-}

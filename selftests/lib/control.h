@@ -41,8 +41,6 @@ void bind_driver(void);
 const char *debugfs_path(const char *name);
 void set_knob(const char *name, __u64 value);
 __printf(1, 2) void inject(const char *format, ...);
-/* Lets the kernel log hold what the driver says about hangs, resets and a lost device. */
-void expect_recovery_messages(void);
 
 /* With this quantum, nothing yields to an equal and no priority gets its share during a test. */
 #define ENDLESS_QUANTUM_US 10000000
