@@ -1,4 +1,41 @@
 # SPDX-License-Identifier: MIT
+#
+# The front door. Each target sets up whatever it needs; Documentation/getting-started.rst says how.
+# Kbuild, beside this file, builds the module.
 
-module:
-	@scripts/build.py module
+ifeq ($(shell command -v python3),)
+$(error python3 is missing. Install it once: sudo apt-get install python3-venv)
+endif
+
+BUILD := scripts/build.py
+
+all: ## the module for the stock kernel, and the tools; with KDIR=TREE, only the module, for TREE
+ifdef KDIR
+	@$(BUILD) module-for "$(KDIR)"
+else
+	@$(BUILD) all
+endif
+
+demo: ## boot a guest on each back end, run real work, and print what happened
+	@$(BUILD) demo
+
+test: ## run every test; SUITE="NAME..." runs only those suites
+	@$(BUILD) test $(SUITE)
+
+bench: ## run every benchmark beside its baseline
+	@$(BUILD) bench $(BENCH)
+
+lint: ## run every linter; LINT="NAME..." runs only those
+	@$(BUILD) lint $(LINT)
+
+docs: ## build the manual into target/html
+	@$(BUILD) lint sphinx
+
+clean: ## remove this checkout's build output, and keep the cache
+	$(RM) -r target
+
+help: ## list the targets
+	@sed -En 's/^([a-z]+): ## /make \1\t/p' Makefile | expand -t 14
+
+.PHONY: all demo test bench lint docs clean help
+.NOTPARALLEL:

@@ -4,13 +4,14 @@
 
 import argparse
 import os
+import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from buildlib import kernel, module, toolchain, tools, venv
-from buildlib.cache import CACHE, Command, Failure, say
+from buildlib import kernel, lint, module, runner, suites, toolchain, tools, tree, venv
+from buildlib.cache import CACHE, TARGET, Command, Failure, say
 
 PATHS: dict[str, Callable[[], Path]] = {
     "cache": lambda: CACHE,
@@ -24,7 +25,39 @@ PATHS: dict[str, Callable[[], Path]] = {
 
 def become(command: Command) -> NoReturn:
     """Replaces this process, so that signals and the exit status need no forwarding."""
-    os.execvp(command[0], list(command))
+    os.execvp(command[0], tuple(command))
+
+
+def build_all() -> None:
+    """Builds what `tools/vm` needs by default."""
+    tools.build()
+    tools.prepare_guest("stock")
+
+
+def vm(arguments: list[str]) -> NoReturn:
+    """Runs `vnpu vm`. A `vnpu run` in it gets our Python, unless the user has chosen one."""
+    command = tools.vm(arguments)
+    if "vnpu run" in " ".join(arguments) and not {"VNPU_PYTHON", "VIRTUAL_ENV"} & set(os.environ):
+        os.environ["VNPU_PYTHON"] = str(venv.runtime() / "python")
+    become(command)
+
+
+def demo() -> bool:
+    """Runs `vnpu demo` on each back end."""
+    build_all()
+    for backend in ["pci", "soft"]:
+        arguments = ["--backend", backend, "--", "vnpu", "demo"]
+        print(f"\n$ tools/vm {' '.join(arguments)}", flush=True)
+        if subprocess.run(tools.vm(arguments), stdin=subprocess.DEVNULL, check=False).returncode:
+            return False
+    return True
+
+
+def bench(arguments: list[str]) -> NoReturn:
+    """Runs the benchmarks' program, which boots the guests that it needs."""
+    build_all()
+    os.environ["VNPU_PYTHON"] = str(venv.runtime() / "python")
+    become([tools.RELEASE / "vnpu-bench", *arguments])
 
 
 def parser() -> argparse.ArgumentParser:
@@ -39,6 +72,21 @@ def parser() -> argparse.ArgumentParser:
         command.set_defaults(take=take)
         return command
 
+    step("all", "build the tools, and the module for the stock kernel", lambda _: build_all())
+    step("demo", "run the demonstration on both back ends", lambda _: demo())
+    step(
+        "test",
+        f"run test suites: {', '.join(suites.SUITES)}",
+        lambda a: runner.run(suites.SUITES, a.names, TARGET / "test-logs"),
+    ).add_argument("names", nargs="*")
+    step(
+        "lint", f"run linters: {', '.join(lint.LINTERS)}", lambda a: lint.run(a.names)
+    ).add_argument("names", nargs="*")
+    step(
+        "module-for",
+        "build vnpu.ko for a kernel tree, and print its path",
+        lambda a: print(tree.build(a.tree)),
+    ).add_argument("tree", type=Path)
     step(
         "path", "print where something is, setting it up first", lambda a: print(PATHS[a.what]())
     ).add_argument("what", choices=PATHS)
@@ -57,28 +105,28 @@ def parser() -> argparse.ArgumentParser:
         "build vnpu.ko under clippy, denying every warning",
         lambda a: module.clippy(kernel.KERNELS[a.kernel]()),
     ).add_argument("kernel", nargs="?", choices=kernel.KERNELS, default="stock")
-    step("vm", "build what is stale, then run `vnpu vm`", lambda a: become(tools.vm(a.rest)))
+    step("vm", "build what is stale, then run `vnpu vm`", lambda a: vm(a.rest))
+    step("bench", "run the benchmarks", lambda a: bench(a.rest))
     return top
 
 
 def main() -> int:
     """Takes the step that the command line names."""
-    # The arguments of `vm` are vnpu's, and argparse would not hand them on unchanged.
-    is_vm = sys.argv[1:2] == ["vm"]
-    arguments = parser().parse_args(["vm"] if is_vm else None)
+    # These steps' arguments are another program's, and argparse would not hand them on unchanged.
+    name = sys.argv[1:2]
+    arguments = parser().parse_args(name if name in (["vm"], ["bench"]) else None)
     arguments.rest = sys.argv[2:]
     os.environ["VNPU_CACHE"] = str(CACHE)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:
-        arguments.take(arguments)
+        return 1 if arguments.take(arguments) is False else 0
     except Failure as error:
         say(str(error))
         # As `vnpu vm` does, keep clear of the statuses that its command is likely to use.
-        return 125 if is_vm else 1
+        return 125 if name == ["vm"] else 1
     except KeyboardInterrupt:
         say("interrupted")
         return 130
-    return 0
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -36,18 +36,28 @@ class Failure(Exception):
     """An error whose message says all that the user needs."""
 
 
+class CommandFailure(Failure):
+    """A logged command that ended with a status other than 0."""
+
+    def __init__(self, title: str, status: int, log: Path) -> None:
+        tail = "\n".join(log.read_text(errors="replace").splitlines()[-200:])
+        super().__init__(f"{title} failed:\n{tail}\nThe whole log is {log}")
+        self.status = status
+
+
 def say(text: str) -> None:
     """Reports to standard error; standard output belongs to the user's command."""
     print(f"vnpu: {text}", file=sys.stderr, flush=True)
 
 
-def output(command: Command, env: Mapping[str, str] | None = None) -> str:
+def output(command: Command) -> str:
     """Runs a short command and returns what it printed."""
     done = subprocess.run(
-        command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
     )
     if done.returncode:
-        raise Failure(f"{shlex.join(map(str, command))} failed:\n{done.stderr.strip()}")
+        printed = (done.stdout + done.stderr).strip()
+        raise Failure(f"{shlex.join(map(str, command))} failed:\n{printed}")
     return done.stdout.strip()
 
 
@@ -80,7 +90,6 @@ def run_logged(
     log: Path,
     *,
     cwd: Path | None = None,
-    env: Mapping[str, str] | None = None,
 ) -> None:
     """Runs a command into a log. Shows progress once it proves slow, and the log if it fails."""
     terminal = sys.stderr.isatty()
@@ -91,7 +100,6 @@ def run_logged(
         subprocess.Popen(
             command,
             cwd=cwd,
-            env=env,
             stdin=subprocess.DEVNULL,
             stdout=sink,
             stderr=sink,
@@ -111,8 +119,7 @@ def run_logged(
             if terminal:
                 print("\r\x1b[K", end="", file=sys.stderr, flush=True)
     if child.returncode:
-        tail = "\n".join(log.read_text(errors="replace").splitlines()[-200:])
-        raise Failure(f"{title} failed:\n{tail}\nThe whole log is {log}")
+        raise CommandFailure(title, child.returncode, log)
 
 
 def _show_progress(title: str, seconds: float, log: Path, terminal: bool) -> None:

@@ -15,7 +15,7 @@ def _make(kernel: Kernel, folder: Path, *arguments: str) -> list[str]:
     log = folder / "make.log"
     command = kernel.make("--no-print-directory", f"M={CHECKOUT}", f"MO={folder}", *arguments)
     title = f"building vnpu.ko for the {kernel.name} kernel"
-    run_logged(title, toolchain.inside(command, share=[TARGET]), log)
+    run_logged(title, toolchain.inside(command), log)
     lines = log.read_text().splitlines()
     return lines if any("warning" in line.lower() for line in lines) else []
 

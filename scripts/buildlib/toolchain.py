@@ -7,12 +7,13 @@ user ids, and its owner can delete it.
 
 import functools
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from . import host
-from .cache import CACHE, CHECKOUT, Command, entry, output, run_logged, significant_lines
+from .cache import CACHE, CHECKOUT, TARGET, Command, entry, output, run_logged, significant_lines
 
 SUITE = "trixie"
 PREVIOUS_SUITE = "bookworm"
@@ -70,10 +71,10 @@ def root() -> Path:
         pins = folder / "pins"
         pins.write_text(PINS)
         # The first source is the main archive, at whichever mirror mmdebstrap chose.
-        sources = '"$1/etc/apt/sources.list"'
+        add_backports = rf"s/\[[^]]*\] //; 1{{p;s/ {SUITE} / {BACKPORTS} /}}"
         options = [
             f"--include={','.join(packages)}",
-            f"--setup-hook=sed -i -E 's/\\[[^]]*\\] //; 1{{p;s/ {SUITE} / {BACKPORTS} /}}' {sources}",
+            f"--setup-hook=sed -i -E '{add_backports}' \"$1/etc/apt/sources.list\"",
             f'--setup-hook=cp {shlex.quote(str(pins))} "$1/etc/apt/preferences.d/backports"',
         ]
         _mmdebstrap(SUITE, folder / "root", keys, options)
@@ -92,7 +93,7 @@ def backports_source() -> str:
 def inside(command: Command, *, cwd: Path = CHECKOUT, share: Sequence[Path] = ()) -> Command:
     """Wraps a command to run in the root.
 
-    It sees /tmp, the cache, the checkout, `cwd` and `share` at their own paths.
+    It sees /tmp, the cache, the checkout and its output, `cwd` and `share` at their own paths.
     """
     top = root()
     host.require_namespaces()
@@ -102,11 +103,23 @@ def inside(command: Command, *, cwd: Path = CHECKOUT, share: Sequence[Path] = ()
     for name in ["bin", "sbin", "lib", "lib32", "lib64"]:
         wrapped += ["--symlink", f"usr/{name}", f"/{name}"]
     wrapped += ["--dev", "/dev", "--proc", "/proc"]
-    for folder in sorted({Path("/tmp"), CACHE, CHECKOUT, cwd, *share} - {Path("/")}):
+    TARGET.mkdir(parents=True, exist_ok=True)
+    for folder in sorted({Path("/tmp"), CACHE, CHECKOUT, TARGET, cwd, *share} - {Path("/")}):
         wrapped += ["--bind", folder, folder]
+    words = [str(word) for word in [cwd, *command]]
+    # Make cannot take a space or a colon in a path, so such a folder also gets a plain name.
+    for alias, folder in [
+        ("/vnpu/target", TARGET),
+        ("/vnpu/cache", CACHE),
+        ("/vnpu/src", CHECKOUT),
+    ]:
+        if re.search(r"[^\w./+-]", str(folder), re.ASCII):
+            wrapped += ["--bind", folder, alias]
+            words = [word.replace(str(folder), alias) for word in words]
     kept = [f"{name}={os.environ[name]}" for name in KEPT_VARIABLES if name in os.environ]
     path = "PATH=/usr/lib/llvm-19/bin:/usr/bin:/usr/sbin"
-    return [*wrapped, "--chdir", cwd, "/usr/bin/env", "-i", path, "LANG=C.UTF-8", *kept, *command]
+    wrapped += ["--chdir", words[0], "/usr/bin/env", "-i", path, "LANG=C.UTF-8", *kept]
+    return [*wrapped, *words[1:]]
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 //! `vnpu vm-control`: what a person at the machine could do to it, for tests inside the guest.
 
 use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -66,10 +67,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             ask(Kind::Plug, &[device.index])?;
             await_device(device.index)?;
         }
-        Action::Suspend => {
-            fs::write("/sys/power/mem_sleep", "deep").context("the guest cannot suspend to RAM")?;
-            fs::write("/sys/power/state", "mem").context("the system did not suspend")?;
-        }
+        Action::Suspend => suspend()?,
         Action::Reload { settings } => reload(settings)?,
     }
     Ok(ExitCode::SUCCESS)
@@ -84,6 +82,32 @@ fn ask(kind: Kind, data: &[u8]) -> Result<()> {
         Kind::Done => Ok(()),
         _ => bail!("{}", reply.text()),
     }
+}
+
+/// Suspends to RAM. The launcher wakes the guest as soon as it sleeps.
+fn suspend() -> Result<()> {
+    // The firmware's resume leaves the chipset's ACPI registers unmapped, which breaks hot-plug and
+    // the next suspend. So put back the bridge's ACPI base and interrupt routes, and then the
+    // enable bit of the hot-plug event.
+    const BRIDGE: &str = "/sys/bus/pci/devices/0000:00:1f.0/config";
+    const REGISTERS: u64 = 0x40;
+    const HOT_PLUG_EVENT: &str = "/sys/firmware/acpi/interrupts/gpe01";
+    let bridge = File::options().read(true).write(true).open(BRIDGE)?;
+    let mut saved = [0; 0x30];
+    bridge.read_exact_at(&mut saved, REGISTERS)?;
+
+    fs::write("/sys/power/mem_sleep", "deep").context("the guest cannot suspend to RAM")?;
+    let slept = fs::write("/sys/power/state", "mem");
+    // Other programs get the kind of sleep that needs no such repair.
+    fs::write("/sys/power/mem_sleep", "s2idle")?;
+    slept.context("the system did not suspend")?;
+
+    bridge.write_all_at(&saved, REGISTERS)?;
+    // The kernel writes the whole register whenever a mask changes.
+    for change in ["mask\n", "unmask\n"] {
+        fs::write(HOT_PLUG_EVENT, change).context("cannot enable hot-plug again")?;
+    }
+    Ok(())
 }
 
 fn reload(settings: Vec<Setting>) -> Result<()> {

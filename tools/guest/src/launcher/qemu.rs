@@ -238,7 +238,7 @@ fn kernel_arguments(args: &Args) -> String {
         } else {
             "loglevel=5"
         },
-        "oops=panic panic=-1 hostname=vnpu",
+        "oops=panic panic=-1 hostname=vnpu mem_sleep_default=s2idle",
         // A busy host makes the guest's timers look broken.
         "tsc=reliable no_timer_check",
         // The guest guards nothing that its user could not read on the host.

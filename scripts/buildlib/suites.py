@@ -1,0 +1,118 @@
+# SPDX-License-Identifier: MIT
+"""What `make test` runs. To add a suite, add a line to SUITES."""
+
+import functools
+import json
+from collections.abc import Callable
+
+from . import host, kernel, toolchain, tools, venv
+from .cache import CHECKOUT, JOBS, TARGET, Command, locked, output, run_logged
+from .results import ktap, libtest, pytest
+from .runner import Suite
+
+Prepare = Callable[[], Command]
+
+# Only a hang should reach it, on the slowest host.
+SECONDS = "3600"
+
+
+def guest(options: str, prepare: Prepare) -> Prepare:
+    """Runs a command in a guest whose kernel must stay silent."""
+    return lambda: tools.vm([*options.split(), "--strict", "--timeout", SECONDS, "--", *prepare()])
+
+
+@functools.cache
+def _test_programs() -> list[str]:
+    tools.build()
+    log = tools.cargo(
+        "building the tests", "test", "--no-run", "--message-format=json-render-diagnostics"
+    )
+    messages = [json.loads(line) for line in log.splitlines() if line.startswith('{"reason"')]
+    return [m["executable"] for m in messages if m.get("executable") and m["profile"]["test"]]
+
+
+def cargo_tests() -> Command:
+    """Every Rust test that needs no device."""
+    _test_programs()
+    cargo = [host.cargo(), "test", "--release", "--workspace", "--no-fail-fast"]
+    return ["timeout", SECONDS, *cargo]
+
+
+def device_tests() -> Command:
+    """The Rust tests marked `#[ignore = "needs a device"]`, one at a time."""
+    programs = [p for p in _test_programs() if ": test" in output([p, "--list", "--ignored"])]
+    loop = 'for program; do "$program" --ignored --test-threads=1 || status=1; done; exit $status'
+    return ["sh", "-c", f"status=0; {loop}", "sh", *programs]
+
+
+def selftests(*programs: str) -> Prepare:
+    """The named selftest programs, or all, installed and run as the kernel's are."""
+
+    def prepare() -> Command:
+        folder = TARGET / "selftests"
+        make = ["make", "-C", "selftests", f"-j{JOBS}", f"KSRC={kernel.source()}", "install"]
+        with locked(TARGET / "selftests.lock", "the selftests"):
+            command = toolchain.inside([*make, f"OUTPUT={folder}"])
+            run_logged("building the selftests", command, TARGET / "selftests.log")
+        chosen = [word for program in programs for word in ["--test", f"vnpu:{program}"]]
+        return [folder / "kselftest_install/run_kselftest.sh", *chosen]
+
+    return prepare
+
+
+def kunit() -> Command:
+    """The results of the KUnit suites, which ran when the module was loaded."""
+    return ["sh", "-c", "cat /sys/kernel/debug/kunit/*/results"]
+
+
+def python_tests(folder: str) -> Prepare:
+    """The pytest files in a folder."""
+
+    def prepare() -> Command:
+        tools.build()
+        python = venv.runtime() / "python"
+        return [
+            "env",
+            f"VNPU_PYTHON={python}",
+            python,
+            "-m",
+            "pytest",
+            "--verbose",
+            "-p",
+            "no:cacheprovider",
+            folder,
+        ]
+
+    return prepare
+
+
+def onnx_guest_tests() -> Command:
+    """The ONNX Runtime tests for a guest, once the host has worked out their expected results."""
+    prepare = [venv.runtime() / "python", CHECKOUT / "tools/onnx/tests/prepare_guest.py"]
+    command = python_tests("tools/onnx/tests/guest")()
+    run_logged("preparing the ONNX tests", prepare, TARGET / "onnx.log", cwd=CHECKOUT)
+    return command
+
+
+def launcher_tests() -> Command:
+    """The tests of tools/vm, which boot guests of their own."""
+    tools.prepare_guest("stock")
+    return python_tests("tools/guest/tests")()
+
+
+# KUnit has its own suite, and would run again each time that a selftest reloads the module.
+DEBUG = "--kernel debug --append kunit.enable=0"
+
+SUITES = {
+    "cargo": Suite(libtest, cargo_tests),
+    "scripts": Suite(pytest, python_tests("scripts/tests")),
+    "vm": Suite(pytest, launcher_tests),
+    "kunit": Suite(ktap, guest("--kernel debug --backend soft", kunit)),
+    "selftests-soft": Suite(ktap, guest(f"{DEBUG} --backend soft", selftests())),
+    "selftests-pci": Suite(ktap, guest(f"{DEBUG} --backend pci --iommu", selftests())),
+    "kmemleak": Suite(ktap, guest(f"{DEBUG} --backend soft --kmemleak", selftests("query_test"))),
+    "device-soft": Suite(libtest, guest("--backend soft", device_tests)),
+    "device-pci": Suite(libtest, guest("--backend pci", device_tests)),
+    "onnx-host": Suite(pytest, python_tests("tools/onnx/tests/host")),
+    "onnx-guest": Suite(pytest, guest("--backend pci", onnx_guest_tests)),
+}
