@@ -9,7 +9,7 @@ pub mod ioctl;
 
 pub use file::File;
 
-use crate::{bindings, raw_device};
+use crate::{bindings, gem, raw_device};
 use core::{ops::Deref, ptr::NonNull};
 use kernel::{
     device,
@@ -39,6 +39,8 @@ pub trait Driver: Sized + Send + Sync + 'static {
     type Module: ModuleMetadata;
     /// The driver's data in each open file. It is dropped after the file's GEM handles and syncobjs.
     type File: Send + Sync + 'static;
+    /// The driver's data in each GEM object.
+    type Object: gem::DriverObject<Driver = Self>;
 
     /// The driver's name and version.
     const INFO: Info;
@@ -111,6 +113,7 @@ impl<T: Driver> Device<T> {
         open: Some(File::<T>::open_callback),
         postclose: Some(File::<T>::postclose_callback),
         release: Some(Self::release_callback),
+        gem_prime_import: Some(gem::import_callback::<T::Object>),
         name: kernel::str::as_char_ptr_in_const_context(T::INFO.name).cast_mut(),
         desc: kernel::str::as_char_ptr_in_const_context(T::INFO.description).cast_mut(),
         major: T::INFO.major,
@@ -253,6 +256,8 @@ impl<T: Driver> Registration<T> {
         prepare: impl FnOnce(&Device<T>) -> Result,
     ) -> Result<Self> {
         let dev = Device::new(parent, data)?;
+        // SAFETY: Nobody else has the device yet. If this fails, objects get small pages.
+        unsafe { bindings::drm_gem_huge_mnt_create(dev.as_raw(), c"within_size".as_char_ptr()) };
         prepare(&dev)?;
         // SAFETY: The device is valid, and is registered only here, right after it was made.
         to_result(unsafe { bindings::drm_dev_register(dev.as_raw(), 0) })?;

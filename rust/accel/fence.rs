@@ -54,6 +54,15 @@ impl Fence {
         // SAFETY: The fence is valid.
         unsafe { bindings::dma_fence_is_signaled(self.as_raw()) }
     }
+
+    /// Waits until the fence has signalled, with or without an error, unless a signal comes first.
+    pub fn wait(&self) -> Result {
+        // SAFETY: The fence is valid. The timeout is `MAX_SCHEDULE_TIMEOUT`.
+        match unsafe { bindings::dma_fence_wait_timeout(self.as_raw(), true, c_long::MAX) } {
+            ..0 => Err(ERESTARTSYS),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// The names that a driver's fences have in debugfs, traces and sync_files.

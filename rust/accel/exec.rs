@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Many reservation locks held at once, without deadlock.
+//!
+//! C header: `include/drm/drm_exec.h`
+
+use crate::{
+    bindings,
+    fence::Fence,
+    gem::{DriverObject, Locked, Object},
+};
+use kernel::{error::to_result, prelude::*, types::NotThreadSafe, types::Opaque};
+
+/// The usage of a fence that only memory management waits for.
+pub(crate) const BOOKKEEP: bindings::dma_resv_usage =
+    bindings::dma_resv_usage_DMA_RESV_USAGE_BOOKKEEP;
+
+/// A set of locked reservations, each with room for some fences.
+///
+/// # Invariants
+///
+/// `raw` is initialised and never moves. Outside [`Exec::lock`], this thread holds the reservation
+/// of each object in it, and each has `slots` free fence slots.
+pub(crate) struct Exec {
+    raw: KBox<Opaque<bindings::drm_exec>>,
+    slots: u32,
+    _not_send: NotThreadSafe,
+}
+
+impl Exec {
+    /// Calls `prepare` until it gets through without contention. A signal interrupts the wait.
+    ///
+    /// # Safety
+    ///
+    /// `prepare` adds objects only with `slots` fences reserved, and returns at the first error.
+    pub(crate) unsafe fn lock(
+        slots: u32,
+        mut prepare: impl FnMut(*mut bindings::drm_exec) -> Result,
+    ) -> Result<Self> {
+        /// Most VMs have only private objects.
+        const USUAL_OBJECTS: u32 = 8;
+        let flags = bindings::EXEC_INTERRUPTIBLE_WAIT | bindings::EXEC_IGNORE_DUPLICATES;
+
+        let raw = KBox::new(Opaque::uninit(), GFP_KERNEL)?;
+        // SAFETY: The box is valid for writes.
+        unsafe { bindings::drm_exec_init(raw.get(), flags, USUAL_OBJECTS) };
+        let exec = Self {
+            raw,
+            slots,
+            _not_send: NotThreadSafe,
+        };
+        // SAFETY: `exec` is initialised. This loop is `drm_exec_until_all_locked()`.
+        while unsafe { bindings::drm_exec_cleanup(exec.as_raw()) } {
+            match prepare(exec.as_raw()) {
+                Err(error) if error == EDEADLK => {}
+                Err(error) if error == EINTR => return Err(ERESTARTSYS),
+                other => other?,
+            }
+        }
+        Ok(exec)
+    }
+
+    /// Locks `object` and reserves `slots` fences in it.
+    ///
+    /// # Safety
+    ///
+    /// `exec` is the argument of a `prepare` that is running.
+    pub(crate) unsafe fn add<T: DriverObject>(
+        exec: *mut bindings::drm_exec,
+        object: &Object<T>,
+        slots: u32,
+    ) -> Result {
+        // SAFETY: Both are valid. The C side refuses to reserve no fences.
+        to_result(unsafe {
+            match slots {
+                0 => bindings::drm_exec_lock_obj(exec, object.as_raw()),
+                _ => bindings::drm_exec_prepare_obj(exec, object.as_raw(), slots),
+            }
+        })
+    }
+
+    pub(crate) fn as_raw(&self) -> *mut bindings::drm_exec {
+        self.raw.get()
+    }
+
+    /// Gives access to `object`, if its reservation is one of the set.
+    pub(crate) fn get<'a, T: DriverObject>(
+        &'a mut self,
+        object: &'a Object<T>,
+    ) -> Result<Locked<'a, T>> {
+        // SAFETY: Both are valid.
+        if !unsafe { bindings::drm_exec_holds(self.as_raw(), object.resv()) } {
+            return Err(EINVAL);
+        }
+        // SAFETY: We hold the lock, and `self`, the only source of a `Locked`, stays borrowed.
+        Ok(unsafe { Locked::new(object) })
+    }
+
+    /// Adds `fence` to every reservation. One fence more than was reserved is a bug, and warns.
+    pub(crate) fn add_fence(&mut self, fence: &Fence) {
+        if kernel::warn_on!(self.slots == 0) {
+            return;
+        }
+        self.slots -= 1;
+        // SAFETY: By the type invariant each object is locked and has a free slot.
+        unsafe { bindings::drm_exec_add_fence(self.as_raw(), fence.as_raw(), BOOKKEEP) }
+    }
+}
+
+impl Drop for Exec {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::drm_exec_fini(self.as_raw()) }
+    }
+}

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The pages of an object's shmem file, held in memory.
+//!
+//! `drm_gem_get_pages()` does not serve: its pages cannot outlive the object, as a DMA mapping's
+//! must be able to, and it charges whichever task happens to call it.
+
+use super::{DriverObject, Frames, Locked};
+use crate::{
+    bindings,
+    dma::{Access, Pages},
+};
+use kernel::{
+    alloc::flags::__GFP_NOWARN,
+    error::from_err_ptr,
+    fs::File,
+    page::PAGE_SHIFT,
+    prelude::*,
+    sync::{aref::ARef, Arc},
+};
+
+/// A reference on a memory cgroup, or null without the controller.
+pub(super) struct Cgroup(*mut bindings::mem_cgroup);
+
+impl Cgroup {
+    pub(super) fn current() -> Self {
+        // SAFETY: Any task may call this.
+        Self(unsafe { bindings::mem_cgroup_get_current() })
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        // SAFETY: We own a reference, or the pointer is null.
+        unsafe { bindings::mem_cgroup_put(self.0) }
+    }
+}
+
+/// Every page of a shmem file. They cannot be swapped out or moved until this is dropped.
+///
+/// # Invariants
+///
+/// `pages` are the first pages of `file` in order, with one reference on each of their folios.
+pub struct Shmem {
+    file: ARef<File>,
+    pages: KVVec<*mut bindings::page>,
+}
+
+// SAFETY: Any thread may release a folio.
+unsafe impl Send for Shmem {}
+// SAFETY: Nothing changes after construction.
+unsafe impl Sync for Shmem {}
+
+impl Shmem {
+    /// The size in bytes.
+    pub fn size(&self) -> usize {
+        self.pages.len() << PAGE_SHIFT
+    }
+
+    /// Brings in the next folio, and appends its pages up to `total`.
+    fn grow(&mut self, total: usize, payer: &Cgroup) -> Result {
+        let first = self.pages.len();
+        // SAFETY: The file is a shmem file, and `payer` holds its cgroup.
+        let folio = from_err_ptr(unsafe {
+            bindings::shmem_hold_folio(self.file.as_ptr(), first, payer.0)
+        })?;
+        // SAFETY: We hold a reference on the folio.
+        let end = unsafe { bindings::folio_next_index(folio) };
+        for index in first..end.min(total) {
+            // SAFETY: The folio covers `index`.
+            let page = unsafe { bindings::folio_file_page(folio, index) };
+            self.pages.push_within_capacity(page)?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Shmem {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant. Nobody uses the pages through `self` any more.
+        unsafe {
+            bindings::shmem_release_pages(self.file.as_ptr(), self.pages.as_ptr(), self.pages.len())
+        }
+    }
+}
+
+// SAFETY: By the type invariant we hold the pages, and they carry only user data.
+unsafe impl Pages for Shmem {
+    fn pages(&self) -> &[*mut bindings::page] {
+        &self.pages
+    }
+
+    fn access(&self) -> Access {
+        Access::ReadWrite
+    }
+}
+
+// SAFETY: As above.
+unsafe impl Frames for Shmem {
+    fn frame(&self, index: usize) -> Option<usize> {
+        // SAFETY: We hold the page.
+        Some(unsafe { bindings::page_to_pfn(*self.pages.get(index)?) })
+    }
+
+    fn write_combined(&self) -> bool {
+        false
+    }
+}
+
+impl<T: DriverObject> Locked<'_, T> {
+    fn file(&self) -> Result<(&File, &Cgroup)> {
+        let object = self.object();
+        let payer = object.payer.as_ref().ok_or(EINVAL)?;
+        // SAFETY: An object with a payer holds a shmem file, which is in no descriptor table.
+        let file = unsafe { File::from_raw_file((*object.as_raw()).filp) };
+        Ok((file, payer))
+    }
+
+    /// Allocates or swaps in all of the object's pages, at the cost of its creator's cgroup.
+    ///
+    /// Running out gives `ENOMEM`, and never calls the OOM killer.
+    pub fn hold_pages(&mut self) -> Result<Arc<Shmem>> {
+        let (file, payer) = self.file()?;
+        let total = self.object().size() >> PAGE_SHIFT;
+        if self.object().size() as u64 > crate::shrinker::total_memory() {
+            return Err(ENOMEM);
+        }
+        let mut shmem = Shmem {
+            file: file.into(),
+            pages: KVVec::with_capacity(total, GFP_KERNEL_ACCOUNT | __GFP_NOWARN)?,
+        };
+        while shmem.pages.len() < total {
+            shmem.grow(total, payer)?;
+        }
+        Ok(Arc::new(shmem, GFP_KERNEL_ACCOUNT)?)
+    }
+
+    /// Throws away the contents of the shmem file, in memory and in swap. It then reads as zeros.
+    ///
+    /// A [`Shmem`] that is still held keeps its pages, which are no longer the file's.
+    pub fn discard_pages(&mut self) {
+        if let Ok((file, _)) = self.file() {
+            // SAFETY: The file is a shmem file, and holds its inode.
+            unsafe { bindings::shmem_truncate_range((*file.as_ptr()).f_inode, 0, !0) }
+        }
+    }
+}

@@ -1,0 +1,395 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Device address spaces: which GEM objects are bound where, and which of those were evicted.
+//!
+//! The VM runs in immediate mode. Its mappings change under a mutex that is never held across an
+//! allocation, so they can change while a fence waits to signal. Its lists of shared and evicted
+//! objects are under its reservation lock.
+//!
+//! Each mapping and each [`Link`] holds a reference on the VM. To free one, unmap everything and
+//! call [`Vm::collect`].
+//!
+//! C header: `include/drm/drm_gpuvm.h`
+
+mod mappings;
+
+pub use mappings::{Change, Guard, Mapping};
+
+use crate::{
+    bindings, drm,
+    exec::{Exec, BOOKKEEP},
+    fence::Fence,
+    gem::{DriverObject, Locked, Object},
+};
+use core::{
+    marker::PhantomData,
+    ops::{Deref, Range},
+    ptr::{self, NonNull},
+};
+use kernel::{
+    error::{from_result, to_result},
+    ffi::c_int,
+    new_mutex,
+    prelude::*,
+    sync::{
+        aref::{ARef, AlwaysRefCounted},
+        Mutex,
+    },
+    types::Opaque,
+};
+
+/// A driver's data in each of its VMs.
+pub trait DriverVm: Sized + Send + Sync + 'static {
+    /// The objects that are bound in these VMs.
+    type Object: DriverObject<Vm = Self>;
+    /// The data that changes together with the mappings, such as the page tables.
+    type State: Send + Unpin;
+
+    /// Makes an evicted object usable in `vm` again.
+    fn validate(vm: &Vm<Self>, object: Locked<'_, Self::Object>) -> Result;
+}
+
+type Device<T> = drm::Device<<<T as DriverVm>::Object as DriverObject>::Driver>;
+
+/// A reference on the empty GEM object that holds a VM's reservation.
+pub(crate) struct ResvObject(NonNull<bindings::drm_gem_object>);
+
+impl Drop for ResvObject {
+    fn drop(&mut self) {
+        // SAFETY: We own a reference, and each holder of one also holds the device.
+        unsafe { bindings::drm_gem_object_put(self.0.as_ptr()) }
+    }
+}
+
+/// An address space.
+///
+/// # Invariants
+///
+/// - `raw` is initialised, lives in a `KBox<Self>`, and its reference count owns that box.
+/// - Its tree of mappings is only touched under `state`.
+/// - Every `drm_gpuvm_bo` of an `Object<T::Object>` belongs to a `Vm<T>`, and the other way round.
+#[pin_data]
+#[repr(C)]
+pub struct Vm<T: DriverVm> {
+    #[pin]
+    raw: Opaque<bindings::drm_gpuvm>,
+    #[pin]
+    state: Mutex<T::State>,
+    #[pin]
+    data: T,
+}
+
+// SAFETY: A VM may be freed on any thread, and all of its data is `Send`.
+unsafe impl<T: DriverVm> Send for Vm<T> {}
+// SAFETY: Each part of the C object is used under its lock, and the rest is `Sync`.
+unsafe impl<T: DriverVm> Sync for Vm<T> {}
+
+// SAFETY: By the type invariant the C reference count keeps the VM alive.
+unsafe impl<T: DriverVm> AlwaysRefCounted for Vm<T> {
+    fn inc_ref(&self) {
+        // SAFETY: The shared reference shows that the count is not zero.
+        unsafe { bindings::drm_gpuvm_get(self.as_raw()) };
+    }
+
+    unsafe fn dec_ref(vm: NonNull<Self>) {
+        // SAFETY: The caller gives up a reference, and `raw` is the first field.
+        unsafe { bindings::drm_gpuvm_put(vm.cast().as_ptr()) }
+    }
+}
+
+impl<T: DriverVm> Vm<T> {
+    const OPS: bindings::drm_gpuvm_ops = bindings::drm_gpuvm_ops {
+        vm_free: Some(Self::free_callback),
+        vm_bo_validate: Some(Self::validate_callback),
+        sm_step_remap: Some(mappings::remap_callback),
+        sm_step_unmap: Some(mappings::unmap_callback),
+        ..pin_init::zeroed()
+    };
+
+    /// Makes an empty VM whose mappings may lie in `range`.
+    pub fn new(
+        dev: &Device<T>,
+        range: Range<u64>,
+        data: impl PinInit<T, Error>,
+        state: T::State,
+    ) -> Result<ARef<Self>> {
+        let size = range.end.checked_sub(range.start).ok_or(EINVAL)?;
+        // SAFETY: The device is alive.
+        let resv = unsafe { bindings::drm_gpuvm_resv_object_alloc(dev.as_raw()) };
+        let resv = ResvObject(NonNull::new(resv).ok_or(ENOMEM)?);
+        let vm = try_pin_init!(Self {
+            raw: Opaque::zeroed(),
+            state <- new_mutex!(state, "gpuvm::Vm::state"),
+            data <- data,
+        });
+        let vm = KBox::try_pin_init(vm, GFP_KERNEL_ACCOUNT)?;
+        // SAFETY: The VM stays where it is until `free_callback` drops it in place.
+        let vm = NonNull::from(KBox::leak(unsafe { Pin::into_inner_unchecked(vm) }));
+        // SAFETY: The VM is ours alone; the name and the operations are static. This takes its own
+        // references on the device and on `resv`, and leaves a count of one, which we own.
+        unsafe {
+            bindings::drm_gpuvm_init(
+                vm.cast().as_ptr(),
+                c"accel".as_char_ptr(),
+                bindings::drm_gpuvm_flags_DRM_GPUVM_RESV_PROTECTED
+                    | bindings::drm_gpuvm_flags_DRM_GPUVM_IMMEDIATE_MODE,
+                dev.as_raw(),
+                resv.0.as_ptr(),
+                range.start,
+                size,
+                0,
+                0,
+                &Self::OPS,
+            );
+            Ok(ARef::from_raw(vm))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` is a `Vm<T>` whose count has reached zero.
+    unsafe extern "C" fn free_callback(raw: *mut bindings::drm_gpuvm) {
+        // SAFETY: By the type invariant the count owned this box.
+        drop(unsafe { KBox::from_raw(raw.cast::<Self>()) });
+    }
+
+    /// # Safety
+    ///
+    /// `link` belongs to a `Vm<T>`, and this is called from [`Vm::validate`].
+    unsafe extern "C" fn validate_callback(
+        link: *mut bindings::drm_gpuvm_bo,
+        _exec: *mut bindings::drm_exec,
+    ) -> c_int {
+        from_result(|| {
+            // SAFETY: The link cannot be freed while the VM's reservation is held, and it holds
+            // both of these. The object shares that reservation or was locked along with it, and
+            // the caller borrows the only source of a `Locked`.
+            let (vm, object) = unsafe {
+                let object = Object::from_raw((*link).obj);
+                (&*(*link).vm.cast::<Self>(), Locked::new(object))
+            };
+            T::validate(vm, object)?;
+            // SAFETY: The object's reservation is held.
+            unsafe { bindings::drm_gpuvm_bo_evict(link, false) };
+            Ok(0)
+        })
+    }
+
+    fn as_raw(&self) -> *mut bindings::drm_gpuvm {
+        self.raw.get()
+    }
+
+    pub(crate) fn resv_object(&self) -> ResvObject {
+        // SAFETY: `r_obj` never changes, is not null, and the VM holds a reference on it.
+        unsafe {
+            let object = (*self.as_raw()).r_obj;
+            bindings::drm_gem_object_get(object);
+            ResvObject(NonNull::new_unchecked(object))
+        }
+    }
+
+    pub(crate) fn resv(&self) -> *mut bindings::dma_resv {
+        // SAFETY: Neither pointer ever changes.
+        unsafe { (*(*self.as_raw()).r_obj).resv }
+    }
+
+    /// The device that the VM belongs to.
+    pub fn device(&self) -> &Device<T> {
+        // SAFETY: The VM holds a reference on the device that `new` was given.
+        unsafe { drm::Device::from_raw((*self.as_raw()).drm) }
+    }
+
+    /// Whether `object` may be bound here: it is this device's, and not private to another VM.
+    pub fn accepts(&self, object: &Object<T::Object>) -> bool {
+        ptr::eq(object.device(), self.device())
+            && (!object.is_private() || object.resv() == self.resv())
+    }
+
+    /// Locks the VM's reservation and those of `objects`, with room for `fences` fences in each.
+    pub fn lock_reservations<'a>(
+        &self,
+        objects: impl Iterator<Item = &'a Object<T::Object>> + Clone,
+        fences: u32,
+    ) -> Result<Reservations<'_, T>> {
+        let prepare = |exec| {
+            // SAFETY: The VM is alive, and `exec` is being prepared.
+            to_result(unsafe { bindings::drm_gpuvm_prepare_vm(self.as_raw(), exec, fences) })?;
+            let mut shared = objects
+                .clone()
+                .filter(|object| object.resv() != self.resv());
+            // SAFETY: `exec` is being prepared.
+            shared.try_for_each(|object| unsafe { Exec::add(exec, object, fences) })
+        };
+        // SAFETY: `prepare` reserves `fences` slots and stops at the first error.
+        let exec = unsafe { Exec::lock(fences, prepare) }?;
+        Ok(Reservations { vm: self, exec })
+    }
+
+    /// Locks the reservations of the VM and of everything bound in it, with room for `fences`
+    /// fences in each, and has the driver bring back whatever was evicted.
+    ///
+    /// Private objects that were not evicted cost nothing.
+    pub fn validate(&self, fences: u32) -> Result<Reservations<'_, T>> {
+        // SAFETY: The VM is alive, and its reservation is locked before its list is walked.
+        let prepare = |exec| unsafe {
+            to_result(bindings::drm_gpuvm_prepare_vm(self.as_raw(), exec, fences))?;
+            to_result(bindings::drm_gpuvm_prepare_objects(
+                self.as_raw(),
+                exec,
+                fences,
+            ))
+        };
+        // SAFETY: `prepare` reserves `fences` slots and stops at the first error.
+        let exec = unsafe { Exec::lock(fences, prepare) }?;
+        // SAFETY: Every object that can be on the evicted list is locked by `exec`.
+        to_result(unsafe { bindings::drm_gpuvm_validate(self.as_raw(), exec.as_raw()) })?;
+        Ok(Reservations { vm: self, exec })
+    }
+
+    /// Lets go of the objects that are no longer mapped. This takes the VM's reservation lock.
+    pub fn collect(&self) {
+        // SAFETY: The VM is alive.
+        unsafe { bindings::drm_gpuvm_bo_deferred_cleanup(self.as_raw()) }
+    }
+}
+
+impl<T: DriverVm> Deref for Vm<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.data
+    }
+}
+
+/// The reservation locks of a VM and of some objects.
+pub struct Reservations<'a, T: DriverVm> {
+    vm: &'a Vm<T>,
+    exec: Exec,
+}
+
+impl<T: DriverVm> Reservations<'_, T> {
+    /// Gives access to one of the locked objects.
+    pub fn get<'a>(&'a mut self, object: &'a Object<T::Object>) -> Result<Locked<'a, T::Object>> {
+        self.exec.get(object)
+    }
+
+    /// Keeps all that is locked from being evicted until `fence` signals. This does not allocate.
+    pub fn add_fence(&mut self, fence: &Fence) {
+        self.exec.add_fence(fence);
+    }
+
+    /// Makes `object` known to the VM, ready to be mapped.
+    pub fn link(&mut self, object: &Object<T::Object>) -> Result<Link<T>> {
+        if !self.vm.accepts(object) {
+            return Err(EINVAL);
+        }
+        // SAFETY: Both are alive.
+        let fresh = unsafe { bindings::drm_gpuvm_bo_create(self.vm.as_raw(), object.as_raw()) };
+        if fresh.is_null() {
+            return Err(ENOMEM);
+        }
+        // SAFETY: `fresh` is on no list yet. We trade its reference for one on the link that is in
+        // use, and we hold the VM's reservation, which protects its list of shared objects.
+        let raw = unsafe {
+            let raw = bindings::drm_gpuvm_bo_obtain_prealloc(fresh);
+            bindings::drm_gpuvm_bo_extobj_add(raw);
+            raw
+        };
+        Ok(Link {
+            raw,
+            _vm: PhantomData,
+        })
+    }
+}
+
+/// The tie between one VM and one object. What it holds is let go by a later [`Vm::collect`].
+///
+/// # Invariants
+///
+/// We own a reference on `raw`, which belongs to a `Vm<T>`.
+pub struct Link<T: DriverVm> {
+    raw: *mut bindings::drm_gpuvm_bo,
+    _vm: PhantomData<ARef<Vm<T>>>,
+}
+
+// SAFETY: Any thread may drop the reference.
+unsafe impl<T: DriverVm> Send for Link<T> {}
+// SAFETY: A shared reference reads only fields that never change.
+unsafe impl<T: DriverVm> Sync for Link<T> {}
+
+impl<T: DriverVm> Drop for Link<T> {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::drm_gpuvm_bo_put_deferred(self.raw) };
+    }
+}
+
+impl<T: DriverObject> Object<T> {
+    /// Calls `visit` on the object's links until it returns something. The links stay alive, and
+    /// their lists of mappings unchanged, during each call.
+    fn find_link<R>(
+        &self,
+        mut visit: impl FnMut(*mut bindings::drm_gpuvm_bo) -> Option<R>,
+    ) -> Option<R> {
+        // SAFETY: The mutex was initialised with the object, and lives as long.
+        let _list = unsafe { Mutex::<()>::from_raw(&raw mut (*self.as_raw()).gpuva.lock) }.lock();
+        let mut link = ptr::null_mut();
+        loop {
+            // SAFETY: We hold the list's lock, and `link` is null or on the list.
+            link = unsafe { bindings::drm_gem_next_gpuvm_bo(self.as_raw(), link) };
+            if link.is_null() {
+                return None;
+            }
+            if let Some(found) = visit(link) {
+                return Some(found);
+            }
+        }
+    }
+}
+
+impl<T: DriverObject> Locked<'_, T> {
+    /// Whether no fenced work can be using the object.
+    ///
+    /// A job that was submitted before a shared object was bound can reach it too, though its
+    /// fence is only in the VM's reservation. So this asks each VM as well.
+    pub fn is_unused(&self) -> bool {
+        let busy = |link: *mut bindings::drm_gpuvm_bo| {
+            // SAFETY: The link holds its VM, and testing a reservation needs no lock.
+            let idle =
+                unsafe { bindings::dma_resv_test_signaled((*(*(*link).vm).r_obj).resv, BOOKKEEP) };
+            (!idle).then_some(())
+        };
+        self.object().is_idle() && self.object().find_link(busy).is_none()
+    }
+
+    /// Marks the object as evicted in each VM that it is bound in, and then calls `unmap` for it.
+    pub fn evict(&mut self, mut unmap: impl FnMut(&Vm<T::Vm>)) {
+        // `unmap` locks the VM, which must not happen under the list's lock. So each round starts
+        // afresh, and going by address visits every VM once without memory for a copy of the list.
+        let mut done = ptr::null_mut();
+        loop {
+            let mut next = None;
+            self.object().find_link(|link| {
+                // SAFETY: The link is alive, and this field never changes.
+                let vm = unsafe { (*link).vm };
+                if vm > done && next.is_none_or(|next| vm < next) {
+                    next = Some(vm);
+                }
+                None::<()>
+            });
+            let Some(next) = next else {
+                return;
+            };
+            done = next;
+            // SAFETY: The link is alive and holds its VM, which by that type's invariant is a
+            // `Vm<T::Vm>`. The object's reservation, which protects the mark, is held.
+            let vm = self.object().find_link(|link| unsafe {
+                ((*link).vm == next).then(|| {
+                    bindings::drm_gpuvm_bo_evict(link, true);
+                    ARef::from(&*next.cast::<Vm<T::Vm>>())
+                })
+            });
+            vm.inspect(|vm| unmap(vm));
+        }
+    }
+}
