@@ -135,6 +135,8 @@ pub enum Step {
         piece: Piece,
         pass: u32,
     },
+    /// Runs at most `budget` instructions of the launch in the [`Core`](crate::warp::Core).
+    Warps { budget: u32 },
     /// Multiplies a block.
     Multiply(Block),
     /// Inverts the top bit of each byte, which turns `u8` into `i8` less 128, and back.

@@ -5,8 +5,9 @@
 //! Every path gives the same bits. Sums have a fixed order, products of matrices use FMA and
 //! nothing else does, the transcendental functions are our own, and NaNs are made canonical.
 //!
-//! Only the matrix product is written with intrinsics. The other loops are plain code, inlined into
-//! one function for each instruction set and vectorised there by the compiler.
+//! Only the matrix product and the warp interpreter are written with intrinsics. The other loops
+//! are plain code, inlined into one function for each instruction set and vectorised there by the
+//! compiler.
 //!
 //! Nothing here may panic, since it runs with the kernel's FPU section open: what could go wrong
 //! gives `None`, and index arithmetic wraps before it is checked.
@@ -19,6 +20,7 @@ mod multiply;
 mod reduce;
 mod rows;
 mod scratch;
+mod warp;
 
 use vnpu_hw::tile::{Call, Step};
 
@@ -65,6 +67,10 @@ impl Simd {
 impl Simd {
     /// Does one step with this instruction set.
     pub fn run(self, call: &mut Call<'_>) {
+        if let Step::Warps { budget } = *call.step {
+            call.done = warp::run(self, call.scratch, budget).is_some();
+            return;
+        }
         let done = match self.0 {
             // SAFETY: The portable code needs no particular instructions.
             #[cfg(not(MODULE))]
@@ -164,6 +170,7 @@ unsafe fn step<V: multiply::Vector>(call: &mut Call<'_>) -> Option<()> {
         }
         // SAFETY: The caller vouches for `V`.
         Step::Multiply(block) => unsafe { multiply::run::<V>(scratch, &block) },
+        Step::Warps { .. } => None,
         Step::FlipSigns(x) => multiply::flip_signs(scratch, x),
         Step::Offset {
             block,

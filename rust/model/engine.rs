@@ -237,7 +237,7 @@ impl<'a> Engine<'a> {
         let slot = offset_of!(EnginePage, slots) + self.slot_index() * size_of::<Slot>();
         memory.read(self.in_page(slot), self.slot.as_mut_bytes())?;
         let slot = &self.slot;
-        self.job.start(slot.commands, slot.size);
+        self.job.start(slot);
         if self.stop_is_asked() || (slot.flags & Slot::FOLLOWS != 0 && !self.last_done) {
             return Ok(Some(Outcome::Skipped));
         }

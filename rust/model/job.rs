@@ -43,6 +43,8 @@ pub(crate) struct Job<'a> {
     resident: Resident,
     /// Whether an injected fault keeps the job from ever ending.
     hung: bool,
+    /// Whether the save area can hold a launch.
+    may_launch: bool,
 }
 
 /// The first `len` bytes of the slot's save area.
@@ -65,12 +67,14 @@ impl<'a> Job<'a> {
             progress: Progress::new_zeroed(),
             resident: Resident::Nothing,
             hung: false,
+            may_launch: false,
         }
     }
 
     #[inline]
-    pub(crate) fn start(&mut self, commands: u64, size: u64) {
-        (self.commands, self.size, self.offset) = (commands, size, 0);
+    pub(crate) fn start(&mut self, slot: &Slot) {
+        (self.commands, self.size, self.offset) = (slot.commands, slot.size, 0);
+        self.may_launch = work::saves_launches(slot);
         (self.fetched, self.hung) = (0, false);
         self.progress.clear();
     }
@@ -175,6 +179,14 @@ impl<'a> Job<'a> {
         if self.kind == EngineKind::Copy && !self.command.runs_on_copy_engine() {
             return Err(Cause::BadCommand.into());
         }
+        // Another command in a stopped launch's place would mix its scratch memory into that state.
+        let refused = match self.command {
+            Command::Launch(_) => !self.may_launch,
+            _ => self.progress.launch != 0,
+        };
+        if refused {
+            return Err(Cause::BadCommand.into());
+        }
         work::prepare(&mut self.command);
         Ok(())
     }
@@ -196,7 +208,7 @@ impl<'a> Job<'a> {
     }
 
     pub(crate) fn save(
-        &self,
+        &mut self,
         memory: &mut impl Memory,
         slot: &Slot,
         counters: Counters,
@@ -208,6 +220,9 @@ impl<'a> Job<'a> {
             counters,
             progress: self.progress,
         };
+        work::transfer_launch(self.scratch, &self.progress, slot, |at, bytes| {
+            memory.write(at, bytes)
+        })?;
         Ok(memory.write(save_area(slot, size_of::<Saved>())?, saved.as_bytes())?)
     }
 
@@ -223,6 +238,9 @@ impl<'a> Job<'a> {
             return Err(Cause::BadSlot.into());
         }
         (self.offset, self.hung, self.progress) = (saved.offset, saved.hung != 0, saved.progress);
+        work::transfer_launch(self.scratch, &self.progress, slot, |at, bytes| {
+            memory.read(at, bytes)
+        })?;
         Ok(saved.counters)
     }
 }

@@ -100,6 +100,7 @@ impl Command {
             Self::WriteValue(WriteValue { address, .. })
             | Self::WaitValue(WaitValue { address, .. })
             | Self::Timestamp(Timestamp { address }) => aligned(*address),
+            Self::Launch(c) => c.check().map_err(|_| Invalid::Shape),
             Self::Convert(c) => operands(&c.shape, &c.dst, &[&c.src]),
             Self::Unary(c) => {
                 let bitwise = c.function.op == UnaryOp::BitNot;

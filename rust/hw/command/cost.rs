@@ -106,6 +106,10 @@ impl Command {
             Self::Nop(_) | Self::WriteValue(_) | Self::WaitValue(_) => 0,
             Self::Timestamp(_) | Self::Barrier(_) => 0,
             Self::Fill(Fill { size, .. }) | Self::CopyBytes(CopyBytes { size, .. }) => size / 4,
+            // As if each warp ran each instruction once: its loops cannot be known.
+            Self::Launch(c) => {
+                elements(&c.grid).saturating_mul(elements(&[c.warps(), c.instructions, 8]))
+            }
             Self::Delay(c) => c.nanoseconds,
             Self::Convert(Convert { shape, .. })
             | Self::Unary(Unary { shape, .. })

@@ -13,6 +13,7 @@ mod ops;
 mod set;
 mod tensor;
 
+pub use crate::launch::Launch;
 pub use field::{Field, Float, Writer};
 pub use ops::*;
 pub use set::*;
@@ -155,6 +156,7 @@ commands! {
     Pack = 0x21,
     Conv = 0x22,
     Pool = 0x23,
+    Launch = 0x40,
 }
 
 impl Command {

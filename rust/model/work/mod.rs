@@ -9,6 +9,7 @@
 mod bytes;
 mod elementwise;
 mod index;
+mod launch;
 mod operand;
 mod pool;
 mod product;
@@ -18,6 +19,7 @@ mod windows;
 
 pub(crate) use bytes::step_move;
 pub(crate) use elementwise::prepare;
+pub(crate) use launch::{saves_launches, transfer_launch};
 
 use crate::{
     port::{Port, Trap},
@@ -80,6 +82,8 @@ pub(crate) fn staged_writes(kind: EngineKind) -> usize {
 pub(crate) struct Progress {
     /// The tiles that are done, or for some commands the bytes or nanoseconds.
     pub(crate) tile: u64,
+    /// Not 0 once a launch has state of its own in scratch memory.
+    pub(crate) launch: u64,
     /// Not 0 if `carry` may not be all zeros.
     carries: u64,
     carry: Carry,
@@ -88,7 +92,7 @@ pub(crate) struct Progress {
 impl Progress {
     #[inline]
     pub(crate) fn clear(&mut self) {
-        self.tile = 0;
+        (self.tile, self.launch) = (0, 0);
         if self.carries != 0 {
             self.zero();
         }
@@ -101,6 +105,8 @@ pub(crate) enum Resident {
     Nothing,
     /// This block of a product's right factor is in scratch memory.
     Block(u64),
+    /// A launch's arguments, constants and code are in scratch memory.
+    Kernel,
     /// A delay has been counted up to this time.
     Clock(u64),
 }
@@ -155,6 +161,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             Command::Pack(c) => self.pack(c),
             Command::Conv(c) => self.conv(c),
             Command::Pool(c) => self.pool(c),
+            Command::Launch(c) => self.launch(c),
         }
     }
 

@@ -1,0 +1,238 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The modifiers that choose among an opcode's variants.
+
+use super::{coded, Number};
+
+/// The relations for which a comparison is true, as a set of bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Compare(pub u8);
+
+impl Compare {
+    /// Less.
+    pub const LT: Self = Self(1);
+    /// Equal.
+    pub const EQ: Self = Self(2);
+    /// Less or equal.
+    pub const LE: Self = Self(3);
+    /// Greater.
+    pub const GT: Self = Self(4);
+    /// Less or greater.
+    pub const NE: Self = Self(5);
+    /// Unordered: one of the operands is NaN.
+    pub const NAN: Self = Self(8);
+
+    /// The names of the sets from 1 on. They are PTX's.
+    pub const NAMES: [&str; 14] = [
+        "lt", "eq", "le", "gt", "ne", "ge", "num", "nan", "ltu", "equ", "leu", "gtu", "neu", "geu",
+    ];
+
+    /// The name in assembly. The sets that are never and always true are not defined.
+    pub fn name(self) -> Option<&'static str> {
+        Self::NAMES
+            .get(usize::from(self.0).checked_sub(1)?)
+            .copied()
+    }
+
+    /// Whether the comparison is true for `relation`.
+    #[inline(always)]
+    pub const fn includes(self, relation: Self) -> bool {
+        self.0 & relation.0 != 0
+    }
+}
+
+coded! {
+    /// What a load or store moves. Its address must be a multiple of its size.
+    Access {
+        /// A byte, extended with zeros.
+        U8 = 0 "u8",
+        /// A byte, extended with its sign.
+        S8 = 1 "s8",
+        /// Two bytes, extended with zeros.
+        U16 = 2 "u16",
+        /// Two bytes, extended with their sign.
+        S16 = 3 "s16",
+        /// One word.
+        B32 = 4 "b32",
+        /// Two words.
+        B64 = 5 "b64",
+        /// Four words.
+        B128 = 6 "b128",
+    }
+}
+
+impl Access {
+    /// The size in memory.
+    #[inline(always)]
+    pub const fn bytes(self) -> u32 {
+        match self {
+            Self::U8 | Self::S8 => 1,
+            Self::U16 | Self::S16 => 2,
+            Self::B32 => 4,
+            Self::B64 => 8,
+            Self::B128 => 16,
+        }
+    }
+
+    /// The size in registers.
+    #[inline(always)]
+    pub const fn words(self) -> u8 {
+        match self {
+            Self::B64 => 2,
+            Self::B128 => 4,
+            _ => 1,
+        }
+    }
+
+    /// What a load leaves in a register, given a word that starts with the bytes it read.
+    #[inline(always)]
+    pub const fn extend(self, word: u32) -> u32 {
+        match self {
+            Self::U8 => word as u8 as u32,
+            Self::S8 => word as i8 as u32,
+            Self::U16 => word as u16 as u32,
+            Self::S16 => word as i16 as u32,
+            _ => word,
+        }
+    }
+}
+
+coded! {
+    /// How an atomic instruction combines the value in memory with `b`.
+    AtomicOp {
+        /// The sum.
+        Add = 0 "add",
+        /// Bitwise and.
+        And = 1 "and",
+        /// Bitwise or.
+        Or = 2 "or",
+        /// Bitwise exclusive or.
+        Xor = 3 "xor",
+        /// `b`.
+        Exchange = 4 "exch",
+        /// `c` if the value equals `b`.
+        CompareExchange = 5 "cas",
+        /// The lesser, unsigned.
+        MinU = 6 "umin",
+        /// The lesser, signed.
+        MinS = 7 "smin",
+        /// The greater, unsigned.
+        MaxU = 8 "umax",
+        /// The greater, signed.
+        MaxS = 9 "smax",
+        /// One more, wrapping from `b` to zero.
+        Increment = 10 "inc",
+        /// One less, wrapping from zero to `b`.
+        Decrement = 11 "dec",
+        /// The floating-point sum.
+        AddFloat = 12 "fadd",
+    }
+}
+
+/// An atomic update of one or two words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Atomic {
+    /// The update.
+    pub op: AtomicOp,
+    /// Whether the value has 64 bits.
+    pub wide: bool,
+}
+
+impl Atomic {
+    /// The modifier.
+    pub const fn encode(self) -> u8 {
+        (self.op as u8) << 1 | self.wide as u8
+    }
+
+    /// The update with this modifier, if there is one.
+    #[inline]
+    pub fn decode(modifier: u8) -> Option<Self> {
+        Some(Self {
+            op: AtomicOp::decode(modifier >> 1)?,
+            wide: modifier & 1 != 0,
+        })
+    }
+
+    /// The size of the value.
+    #[inline]
+    pub const fn access(self) -> Access {
+        if self.wide {
+            Access::B64
+        } else {
+            Access::B32
+        }
+    }
+
+    /// The value that replaces `old`. For a 32-bit update, only its low word counts.
+    #[inline]
+    pub fn apply(self, old: u64, b: u64, c: u64) -> u64 {
+        // Extending the sign keeps both the signed and the unsigned order.
+        let extend = |x: u64| if self.wide { x } else { x as i32 as u64 };
+        let (old, b) = (extend(old), extend(b));
+        match self.op {
+            AtomicOp::Add => old.wrapping_add(b),
+            AtomicOp::And => old & b,
+            AtomicOp::Or => old | b,
+            AtomicOp::Xor => old ^ b,
+            AtomicOp::Exchange => b,
+            AtomicOp::CompareExchange if old == b => c,
+            AtomicOp::CompareExchange => old,
+            AtomicOp::MinU => old.min(b),
+            AtomicOp::MinS => (old as i64).min(b as i64) as u64,
+            AtomicOp::MaxU => old.max(b),
+            AtomicOp::MaxS => (old as i64).max(b as i64) as u64,
+            AtomicOp::Increment if old >= b => 0,
+            AtomicOp::Increment => old.wrapping_add(1),
+            AtomicOp::Decrement if old == 0 || old > b => b,
+            AtomicOp::Decrement => old.wrapping_sub(1),
+            AtomicOp::AddFloat if self.wide => Number::F64.add(old, b),
+            AtomicOp::AddFloat => Number::F32.add(old, b),
+        }
+    }
+}
+
+coded! {
+    /// Which lane a shuffle reads. `c` holds a bound and a segment mask, as in PTX.
+    Shuffle {
+        /// `b` lanes below.
+        Up = 0 "up",
+        /// `b` lanes above.
+        Down = 1 "down",
+        /// The lane whose number differs in the bits of `b`.
+        Butterfly = 2 "bfly",
+        /// Lane `b` of the segment.
+        Index = 3 "idx",
+    }
+}
+
+impl Shuffle {
+    /// The lane that `lane` reads, or `None` if it is out of bounds and keeps its own value.
+    #[inline]
+    pub fn source(self, lane: u32, b: u32, c: u32) -> Option<u32> {
+        let (b, segment) = (b & 31, c >> 8 & 31);
+        let bound = lane & segment | c & 31 & !segment;
+        let source = match self {
+            Self::Up => return lane.checked_sub(b).filter(|&source| source >= bound),
+            Self::Down => lane.wrapping_add(b),
+            Self::Butterfly => lane ^ b,
+            Self::Index => lane & segment | b & !segment,
+        };
+        (source <= bound).then_some(source)
+    }
+}
+
+coded! {
+    /// What `thread` reads.
+    ThreadWord {
+        /// The thread's place in its block.
+        X = 0 "x",
+        /// The thread's place in its block.
+        Y = 1 "y",
+        /// The thread's place in its block.
+        Z = 2 "z",
+        /// The thread's number in its block: 32 times its warp, plus its lane.
+        Index = 3 "index",
+        /// How many threads voted true at the last barrier.
+        Votes = 4 "votes",
+    }
+}

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Which lanes and which warp run next: divergence, barriers, and the blocks of the grid.
+//!
+//! Every lane has its own program counter. A warp runs the lanes with the least one, and lanes
+//! merge when theirs are equal. That needs no stack, and works for any control flow. The compiler
+//! orders the code so that the first chance to merge is taken.
+
+use vnpu_hw::isa::{LaunchWord, Operand, Trap, LANES};
+use vnpu_hw::launch::MAX_WARPS;
+use vnpu_hw::warp::{members, row, Core, Row, State, Stop, Warp};
+
+/// Backward branches after which other lanes, or other warps, get a turn. They may hold a lock
+/// that the loop waits for.
+pub(super) const PATIENCE: u32 = 256;
+
+/// Takes `lanes` out of the active ones, to go on later at `pc`.
+#[inline(always)]
+fn set_aside(warp: &mut Warp, lanes: u32, pc: u32) {
+    match lanes {
+        u32::MAX => warp.pcs = [pc; LANES],
+        _ => members(lanes).for_each(|lane| warp.pcs[lane % LANES] = pc),
+    }
+    warp.active &= !lanes;
+}
+
+/// Chooses the active lanes afresh.
+#[inline(never)]
+pub(super) fn regroup(warp: &mut Warp) {
+    let mut candidates = warp.ready | warp.active;
+    if candidates == 0 {
+        // Whatever these wait for has ended or is at a barrier.
+        candidates = core::mem::take(&mut warp.at_sync);
+    }
+    set_aside(warp, warp.active, warp.pc);
+
+    let (mut nearest, mut next, mut group) = (u32::MAX, u32::MAX, 0);
+    for lane in members(candidates) {
+        let distance = warp.pcs[lane % LANES].wrapping_sub(warp.first);
+        if distance < nearest {
+            (next, nearest, group) = (nearest, distance, 0);
+        }
+        if distance == nearest {
+            group |= 1u32.wrapping_shl(lane as u32);
+        } else {
+            next = next.min(distance);
+        }
+    }
+    (warp.active, warp.ready) = (group, candidates & !group);
+    warp.pc = nearest.wrapping_add(warp.first);
+    let meet = next.wrapping_add(warp.first);
+    warp.meet = if warp.ready != 0 && meet > warp.pc {
+        meet
+    } else {
+        u32::MAX
+    };
+    if warp.ready == 0 {
+        (warp.first, warp.loops) = (0, 0);
+    }
+}
+
+/// Sends the `taken` lanes to `target`. Returns whether that is backward.
+#[inline(always)]
+pub(super) fn branch(warp: &mut Warp, taken: u32, target: u32) -> bool {
+    let (after, others) = (warp.pc, warp.active & !taken);
+    let backward = target < after;
+    if others != 0 {
+        set_aside(warp, others, after);
+        warp.ready |= others;
+    }
+    warp.pc = target;
+    if warp.ready != 0 {
+        warp.loops = warp.loops.wrapping_add(backward.into());
+        if warp.loops >= PATIENCE {
+            (warp.first, warp.loops) = (after, 0);
+        }
+        if others != 0 || warp.first != 0 {
+            regroup(warp);
+        }
+    }
+    backward
+}
+
+/// Holds the active lanes until all that their `masks` name have come to a `wsync` too.
+#[inline(never)]
+pub(super) fn synchronise(warp: &mut Warp, masks: &Row) {
+    let named = members(warp.active).fold(0, |named, lane| named | masks[lane % LANES]);
+    if named & warp.ready == 0 {
+        warp.ready |= warp.at_sync & named;
+        warp.at_sync &= !named;
+    } else {
+        warp.at_sync |= warp.active;
+        set_aside(warp, warp.active, warp.pc);
+    }
+    regroup(warp);
+}
+
+/// Holds the active lanes of the current warp at a barrier.
+#[inline(always)]
+pub(super) fn arrive(state: &mut State, barrier: u8, votes: u32) -> Result<(), Trap> {
+    if state.at_barrier != 0 && state.barrier != barrier.into() {
+        return Err(Trap::Barrier);
+    }
+    state.barrier = barrier.into();
+    state.votes = state.votes.wrapping_add(votes.count_ones());
+    state.at_barrier |= 1u32.wrapping_shl(state.current);
+    let warp = &mut state.warps[state.current as usize % MAX_WARPS];
+    warp.at_barrier |= warp.active;
+    set_aside(warp, warp.active, warp.pc);
+    if warp.ready | warp.at_sync != 0 {
+        regroup(warp);
+    }
+    Ok(())
+}
+
+/// Lets the block go on from its barrier. Threads that have ended are not waited for.
+fn release(state: &mut State) {
+    state.runnable = core::mem::take(&mut state.at_barrier);
+    state.last_votes = core::mem::take(&mut state.votes);
+    for index in members(state.runnable) {
+        let warp = &mut state.warps[index % MAX_WARPS];
+        let lanes = core::mem::take(&mut warp.at_barrier);
+        let pc = warp.pcs[lanes.trailing_zeros() as usize % LANES];
+        if warp.pcs.iter().fold(0, |apart, other| apart | other ^ pc) == 0 {
+            (warp.active, warp.pc, warp.meet) = (lanes, pc, u32::MAX);
+        } else {
+            warp.ready = lanes;
+            regroup(warp);
+        }
+    }
+}
+
+/// Starts the next block. Returns false if there is none.
+fn start_block(core: &mut Core) -> bool {
+    let state = &mut core.state;
+    let mut carry = core::mem::replace(&mut state.started, 1) != 0;
+    for (axis, (place, &size)) in state.block.iter_mut().zip(&state.grid).enumerate() {
+        *place = place.wrapping_add(carry.into());
+        carry = *place >= size;
+        if size == 0 {
+            return false;
+        } else if carry {
+            *place = 0;
+        }
+        core.rows[row(0, Operand::launch(LaunchWord::Block, axis as u16))] = [*place; LANES];
+    }
+    if carry {
+        return false;
+    }
+    let mut threads = state.threads;
+    for (index, warp) in state.warps.iter_mut().enumerate() {
+        if threads == 0 {
+            break;
+        }
+        warp.active = u32::MAX.wrapping_shr((LANES as u32).saturating_sub(threads));
+        (warp.pc, warp.meet, warp.first, warp.loops) = (0, u32::MAX, 0, 0);
+        state.runnable |= 1u32.wrapping_shl(index as u32);
+        threads = threads.saturating_sub(LANES as u32);
+    }
+    true
+}
+
+/// Finds a warp that can run, from the current one on. Warps take turns in order, and after the
+/// last one their requests are served together.
+#[inline(always)]
+pub(super) fn schedule(core: &mut Core) -> Result<(), Stop> {
+    let state = &mut core.state;
+    match state.runnable.checked_shr(state.current).unwrap_or(0) {
+        0 => start_round(core),
+        later => {
+            state.current = state.current.wrapping_add(later.trailing_zeros());
+            Ok(())
+        }
+    }
+}
+
+#[inline(never)]
+fn start_round(core: &mut Core) -> Result<(), Stop> {
+    let state = &mut core.state;
+    if state.waiting != 0 {
+        return Err(Stop::Memory);
+    } else if state.runnable == 0 && state.at_barrier != 0 {
+        release(state);
+    } else if state.runnable == 0 && !start_block(core) {
+        return Err(Stop::Done);
+    }
+    core.state.current = core.state.runnable.trailing_zeros();
+    Ok(())
+}

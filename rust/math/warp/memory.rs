@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Accesses to shared memory and the argument bank, and the sorting of generic addresses.
+
+use vnpu_hw::isa::{Access, Atomic, Instruction, Opcode, Operand, Trap, LANES, SHARED_WINDOW};
+use vnpu_hw::warp::{members, part, row, wide, Core, Row, ROWS, SHARED_WORDS};
+
+use super::lanes::{vectors, Mask, NUMBERS};
+use super::simd::Simd;
+
+/// A load, store or atomic instruction, decoded.
+#[derive(Clone, Copy)]
+pub(super) struct Transfer {
+    kind: Kind,
+    access: Access,
+    offset: i32,
+    operands: [usize; 4],
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Load,
+    Store,
+    Atomic(Atomic),
+}
+
+impl Transfer {
+    #[inline(always)]
+    pub fn new(
+        opcode: Opcode,
+        instruction: Instruction,
+        operands: [usize; 4],
+    ) -> Result<Self, Trap> {
+        let modifier = instruction.modifier();
+        let (kind, access, offset) = match opcode {
+            Opcode::Atomic | Opcode::AtomicShared => {
+                let atomic = Atomic::decode(modifier).ok_or(Trap::Opcode)?;
+                (Kind::Atomic(atomic), Some(atomic.access()), 0)
+            }
+            Opcode::Store | Opcode::StoreShared => {
+                (Kind::Store, Access::decode(modifier), instruction.offset())
+            }
+            _ => (Kind::Load, Access::decode(modifier), instruction.offset()),
+        };
+        Ok(Self {
+            kind,
+            access: access.ok_or(Trap::Opcode)?,
+            offset,
+            operands,
+        })
+    }
+
+    #[inline(always)]
+    fn address(&self, rows: &[Row; ROWS], lane: usize) -> u32 {
+        rows[self.operands[1] % ROWS][lane % LANES].wrapping_add_signed(self.offset)
+    }
+
+    /// The low words of the addresses of a vector of lanes.
+    #[inline(always)]
+    fn addresses<S: Simd>(&self, s: S, rows: &[Row; ROWS], at: usize) -> S::Vector {
+        s.add(
+            s.load(&rows[self.operands[1] % ROWS], at),
+            s.splat(self.offset as u32),
+        )
+    }
+
+    /// Checks that the lanes' addresses are aligned, and within a space of `bytes`.
+    #[inline(always)]
+    fn check<S: Simd>(
+        &self,
+        s: S,
+        rows: &[Row; ROWS],
+        mask: &Mask,
+        bytes: u32,
+        beyond: Trap,
+    ) -> Result<(), Trap> {
+        let size = self.access.bytes();
+        let last = s.splat(bytes.checked_sub(size).ok_or(beyond)?);
+        let (mut highest, mut bits) = (s.splat(0), s.splat(0));
+        for at in vectors::<S>() {
+            let addresses = s.and(self.addresses(s, rows, at), s.load(&mask.row, at));
+            (highest, bits) = (s.max_u(highest, addresses), s.or(bits, addresses));
+        }
+        if s.signs(s.gt_u(highest, last)) != 0 {
+            Err(beyond)
+        } else if s.signs(s.sub(s.splat(0), s.and(bits, s.splat(size.wrapping_sub(1))))) != 0 {
+            Err(Trap::Misaligned)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Runs the instruction on shared memory.
+    #[inline(always)]
+    pub fn shared<S: Simd>(&self, s: S, core: &mut Core, mask: &Mask) -> Result<(), Trap> {
+        self.check(
+            s,
+            &core.rows,
+            mask,
+            core.state.shared_bytes,
+            Trap::SharedAddress,
+        )?;
+        if self.access != Access::B32 || matches!(self.kind, Kind::Atomic(_)) {
+            self.shared_by_lane(core, mask.bits);
+            return Ok(());
+        }
+        let d = self.operands[0] % ROWS;
+        for at in vectors::<S>() {
+            let (active, indices) = (
+                s.load(&mask.row, at),
+                s.shr_u(self.addresses(s, &core.rows, at), s.splat(2)),
+            );
+            let first = self.address(&core.rows, at) >> 2;
+            let steps = s.and(s.sub(indices, s.splat(first)), active);
+            let in_order = s.signs(s.not(s.eq(steps, s.and(s.load(&NUMBERS, 0), active)))) == 0
+                && (first as usize) < SHARED_WORDS - LANES;
+            let first = first as usize % SHARED_WORDS;
+            if let Kind::Load = self.kind {
+                let words = if in_order {
+                    s.load(&core.shared, first)
+                } else if s.signs(s.not(s.eq(steps, s.splat(0)))) == 0 {
+                    s.splat(core.shared[first])
+                } else {
+                    s.gather(&core.shared, indices)
+                };
+                mask.put(s, &mut core.rows[d], at, words);
+            } else if in_order {
+                let words = s.select(
+                    active,
+                    s.load(&core.rows[d], at),
+                    s.load(&core.shared, first),
+                );
+                s.store(&mut core.shared, first, words);
+            } else {
+                self.shared_by_lane(core, s.signs(active).wrapping_shl(at as u32));
+            }
+        }
+        Ok(())
+    }
+
+    /// Lanes go in order, so the highest one's store to an address is the one that stays.
+    #[inline(never)]
+    fn shared_by_lane(&self, core: &mut Core, lanes: u32) {
+        let [d, _, b, c] = self.operands;
+        let words = usize::from(self.access.words());
+        let bits = u32::MAX.wrapping_shr(32u32.saturating_sub(self.access.bytes() << 3));
+        for lane in members(lanes).map(|lane| lane % LANES) {
+            let address = self.address(&core.rows, lane);
+            let index = |word: usize| (address as usize / 4).wrapping_add(word) % SHARED_WORDS;
+            let shift = (address % 4) << 3;
+            let mut updated = [0; 2];
+            if let Kind::Atomic(atomic) = self.kind {
+                let old = u64::from(core.shared[index(0)]) | u64::from(core.shared[index(1)]) << 32;
+                let new = atomic.apply(old, wide(&core.rows, b, lane), wide(&core.rows, c, lane));
+                updated = [new as u32, (new >> 32) as u32];
+            }
+            for word in 0..words {
+                let (memory, register) = (
+                    &mut core.shared[index(word)],
+                    &mut core.rows[part(d, word)][lane],
+                );
+                match self.kind {
+                    Kind::Load => *register = self.access.extend(memory.wrapping_shr(shift)),
+                    Kind::Store => {
+                        *memory ^=
+                            (*memory ^ register.wrapping_shl(shift)) & bits.wrapping_shl(shift)
+                    }
+                    Kind::Atomic(_) => *register = core::mem::replace(memory, updated[word % 2]),
+                }
+            }
+        }
+    }
+
+    /// Runs the instruction, a load, on the argument bank.
+    #[inline(always)]
+    pub fn argument<S: Simd>(&self, s: S, core: &mut Core, mask: &Mask) -> Result<(), Trap> {
+        self.check(
+            s,
+            &core.rows,
+            mask,
+            core.state.argument_words << 2,
+            Trap::ArgumentAddress,
+        )?;
+        for lane in members(mask.bits).map(|lane| lane % LANES) {
+            let address = self.address(&core.rows, lane);
+            let first = row(0, Operand::argument((address / 4) as u16));
+            for word in 0..self.access.words().into() {
+                let bytes = core.rows[part(first, word)][0].wrapping_shr((address % 4) << 3);
+                core.rows[part(self.operands[0], word)][lane] = self.access.extend(bytes);
+            }
+        }
+        Ok(())
+    }
+
+    /// Of generic addresses: the lanes whose address is in shared memory, and whether each lane's
+    /// address follows the one before.
+    #[inline(always)]
+    pub fn sort<S: Simd>(&self, s: S, rows: &[Row; ROWS], mask: &Mask) -> (u32, bool) {
+        let a = self.operands[1];
+        let first = wide(rows, a, 0);
+        let (mut shared, mut stray) = (0, s.splat(0));
+        for at in vectors::<S>() {
+            let (low, high) = (s.load(&rows[a % ROWS], at), s.load(&rows[part(a, 1)], at));
+            let carry = s.gt_u(low, self.addresses(s, rows, at));
+            let space = s.add(s.sub(high, carry), s.splat((self.offset >> 31) as u32));
+            shared |= s
+                .signs(s.eq(space, s.splat(SHARED_WINDOW)))
+                .wrapping_shl(at as u32);
+
+            let step = s.shl(
+                s.load(&NUMBERS, at),
+                s.splat(self.access.bytes().trailing_zeros()),
+            );
+            let apart = s.xor(low, s.add(s.splat(first as u32), step));
+            let apart = s.or(apart, s.xor(high, s.splat((first >> 32) as u32)));
+            stray = s.or(stray, s.and(apart, s.load(&mask.row, at)));
+        }
+        let wraps = (first as u32).checked_add(LANES as u32 * 16).is_none();
+        (
+            shared & mask.bits,
+            !wraps && s.signs(s.not(s.eq(stray, s.splat(0)))) == 0,
+        )
+    }
+}

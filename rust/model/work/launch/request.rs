@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Does the accesses to device memory that warps wait for.
+//!
+//! Lanes are served in order, in runs of neighbouring addresses. A lane touches only its own
+//! registers, and leaves `pending` once it is served, so a fault in the middle loses nothing.
+
+use crate::{
+    port::{Port, Trap},
+    Memory,
+};
+use vnpu_hw::{
+    address::PAGE_SIZE,
+    isa::{self, Access, Atomic, Instruction, Opcode, LANES},
+    launch::Launch,
+    slot::Cause,
+    warp::{members, part, row, wide, Core, Row, Warp, ROWS},
+};
+use zerocopy::IntoBytes;
+
+/// What one access takes of a tile's budget, in instructions.
+const ACCESS_COST: u32 = 6;
+
+/// Serves the waiting warps, until all can run or `budget` is spent.
+pub(super) fn serve(
+    port: &mut Port<'_, '_, impl Memory>,
+    core: &mut Core,
+    launch: &Launch,
+    budget: &mut u32,
+) -> Result<(), Trap> {
+    let state = &mut core.state;
+    for index in members(state.waiting) {
+        let mut request = Request {
+            base: index.wrapping_mul(state.registers as usize),
+            warp: &mut state.warps[index],
+            rows: &mut core.rows,
+            code: launch.code,
+        };
+        while request.warp.pending != 0 {
+            if *budget == 0 {
+                return Ok(());
+            }
+            *budget = budget.saturating_sub(ACCESS_COST);
+            let before = port.state.counters;
+            let served = request
+                .serve_run(port)
+                .inspect_err(|_| port.state.counters = before)?;
+            request.warp.pending &= !served;
+        }
+        state.waiting &= !(1 << index);
+        state.runnable |= 1 << index;
+    }
+    Ok(())
+}
+
+struct Request<'c> {
+    warp: &'c mut Warp,
+    rows: &'c mut [Row; ROWS],
+    base: usize,
+    code: u64,
+}
+
+/// Consecutive lanes whose accesses are one, within a page.
+struct Run {
+    address: u64,
+    first: usize,
+    lanes: usize,
+    /// Whether they all have the same address, not neighbouring ones.
+    same: bool,
+}
+
+impl Run {
+    fn mask(&self) -> u32 {
+        (u32::MAX >> (LANES - self.lanes)) << self.first
+    }
+}
+
+impl Request<'_> {
+    #[inline]
+    fn row(&self, field: usize) -> usize {
+        row(self.base, Instruction(self.warp.request).operand(field))
+    }
+
+    #[cold]
+    fn trap(&self, trap: isa::Trap) -> Trap {
+        let instruction = u64::from(self.warp.pc.wrapping_sub(1)) * size_of::<Instruction>() as u64;
+        Trap::at(
+            Cause::BadKernel,
+            trap.at(self.code.wrapping_add(instruction)),
+        )
+    }
+
+    /// The first pending lane's address.
+    #[inline(always)]
+    fn first(&self, access: Access, offset: i32) -> Result<Run, Trap> {
+        let first = self.warp.pending.trailing_zeros() as usize % LANES;
+        let address = wide(self.rows, self.row(1), first).wrapping_add_signed(offset.into());
+        if address & u64::from(access.bytes() - 1) != 0 {
+            return Err(self.trap(isa::Trap::Misaligned));
+        }
+        Ok(Run {
+            address,
+            first,
+            lanes: 1,
+            same: false,
+        })
+    }
+
+    /// The longest run from the first pending lane on.
+    #[inline(always)]
+    fn run(&self, access: Access, loads: bool) -> Result<Run, Trap> {
+        let mut run = self.first(access, Instruction(self.warp.request).offset())?;
+        let size = u64::from(access.bytes());
+        let pending = (self.warp.pending >> run.first).trailing_ones() as usize;
+        run.lanes = pending;
+        if self.warp.contiguous == 0 {
+            let a = self.row(1);
+            let start = wide(self.rows, a, run.first);
+            let distance = |lane: usize| wide(self.rows, a, run.first + lane).wrapping_sub(start);
+            run.same = loads && pending > 1 && distance(1) == 0;
+            let step = if run.same { 0 } else { size };
+            run.lanes = (1..pending)
+                .find(|&lane| distance(lane) != lane as u64 * step)
+                .unwrap_or(pending);
+        }
+        if !run.same {
+            let room = (PAGE_SIZE - run.address % PAGE_SIZE) >> size.trailing_zeros();
+            run.lanes = run.lanes.min(room as usize);
+        }
+        Ok(run)
+    }
+
+    /// Serves some of the pending lanes, and returns them.
+    #[inline(always)]
+    fn serve_run(&mut self, port: &mut Port<'_, '_, impl Memory>) -> Result<u32, Trap> {
+        let instruction = Instruction(self.warp.request);
+        let (modifier, d) = (instruction.modifier(), self.row(0));
+        match (instruction.opcode(), Access::decode(modifier)) {
+            (Some(opcode @ (Opcode::Load | Opcode::Store)), Some(access)) => {
+                let loads = opcode == Opcode::Load;
+                let run = self.run(access, loads)?;
+                let words = self.rows[d][run.first..][..run.lanes].as_mut_bytes();
+                match (access == Access::B32 && !run.same, loads) {
+                    (true, true) => port.read(run.address, words)?,
+                    (true, false) => port.write(run.address, words)?,
+                    (false, true) => self.load(port, &run, access, d)?,
+                    (false, false) => self.store(port, &run, access, d)?,
+                }
+                Ok(run.mask())
+            }
+            (Some(Opcode::Atomic), _) => {
+                self.atomic(port, Atomic::decode(modifier).ok_or(Cause::BadSlot)?, d)
+            }
+            (Some(Opcode::Fence), _) => {
+                port.state.flush(port.memory)?;
+                port.state.invalidate_cache();
+                Ok(u32::MAX)
+            }
+            // The interpreter asks for nothing else, so this came from a save area.
+            _ => Err(Cause::BadSlot.into()),
+        }
+    }
+
+    #[inline(never)]
+    fn load(
+        &mut self,
+        port: &mut Port<'_, '_, impl Memory>,
+        run: &Run,
+        access: Access,
+        d: usize,
+    ) -> Result<(), Trap> {
+        let size = access.bytes() as usize;
+        let step = if run.same { 0 } else { size };
+        let mut buffer = [0u32; 4 * LANES];
+        port.read(
+            run.address,
+            &mut buffer.as_mut_bytes()[..size + step * (run.lanes - 1)],
+        )?;
+        for word in 0..access.words().into() {
+            let lanes = self.rows[part(d, word)][run.first..][..run.lanes].iter_mut();
+            for (register, at) in lanes.zip((0..LANES).map(|lane| lane * step)) {
+                *register = access.extend(buffer[at / 4 + word] >> (at % 4 * 8));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn store(
+        &self,
+        port: &mut Port<'_, '_, impl Memory>,
+        run: &Run,
+        access: Access,
+        d: usize,
+    ) -> Result<(), Trap> {
+        let size = access.bytes() as usize;
+        let bits = u32::MAX >> (32 - 8 * size.min(4));
+        let mut buffer = [0u32; 4 * LANES];
+        for word in 0..access.words().into() {
+            let lanes = self.rows[part(d, word)][run.first..][..run.lanes].iter();
+            for (register, at) in lanes.zip((0..LANES).map(|lane| lane * size)) {
+                buffer[at / 4 + word] |= (register & bits) << (at % 4 * 8);
+            }
+        }
+        port.write(run.address, &buffer.as_bytes()[..size * run.lanes])
+    }
+
+    /// Tries the first pending lane's update once. If another engine or the CPU gets in between,
+    /// the lane stays pending, so that contention cannot make a tile long.
+    #[inline(never)]
+    fn atomic(
+        &mut self,
+        port: &mut Port<'_, '_, impl Memory>,
+        atomic: Atomic,
+        d: usize,
+    ) -> Result<u32, Trap> {
+        let access = atomic.access();
+        let run = self.first(access, 0)?;
+        let [b, c] = [2, 3].map(|field| wide(self.rows, self.row(field), run.first));
+        let shift = run.address % 8 * 8;
+        let bits = (u64::MAX >> (64 - 8 * access.bytes())) << shift;
+        let update = port.word(run.address, true, |memory, at| {
+            let word = memory.load(at)?;
+            let new = word & !bits | atomic.apply(word >> shift, b, c) << shift & bits;
+            Ok((memory.compare_exchange(at, word, new)? == word).then_some(word >> shift))
+        })?;
+        // Sparse memory reads as zero.
+        let Some(old) = update.unwrap_or(Some(0)) else {
+            return Ok(0);
+        };
+        for word in 0..access.words().into() {
+            self.rows[part(d, word)][run.first] = (old >> (32 * word)) as u32;
+        }
+        let counters = &mut port.state.counters;
+        counters.bytes_read = counters.bytes_read.wrapping_add(access.bytes().into());
+        counters.bytes_written = counters.bytes_written.wrapping_add(access.bytes().into());
+        Ok(run.mask())
+    }
+}
