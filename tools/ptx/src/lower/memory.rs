@@ -1,0 +1,313 @@
+// SPDX-License-Identifier: MIT
+
+//! Lowers loads, stores and atomics, and moves addresses between spaces.
+//!
+//! Global, constant and local memory are all in the VM, so their addresses are generic as they
+//! are. A shared address is an offset, and is made generic by [`SHARED_WINDOW`].
+
+use vnpu_hw::isa::{self, Access, Atomic, AtomicOp, Compare, Instruction, Opcode, SHARED_WINDOW};
+
+use super::{exactly, unsupported, Binding, Lowered, Lowering, Modifiers};
+use crate::ir::{Op, Value, Words};
+use crate::syntax::{Kind, Operand, Space, Type};
+
+/// A launch runs on one engine, in order, so only other engines and the CPU need fences.
+const ORDERINGS: [&str; 4] = ["relaxed", "acquire", "release", "acq_rel"];
+const SCOPES: [&str; 4] = ["cta", "cluster", "gpu", "gl"];
+const CACHE_HINTS: [&str; 10] = [
+    "volatile", "weak", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt",
+];
+
+/// What an operand in brackets names.
+enum Place {
+    /// An address in a register or a constant, and an offset to add.
+    Address(Words, i64),
+    /// Bytes from this offset on in words that the compiler can name: a call's or a kernel's
+    /// parameters.
+    Words(Vec<Value>, u32),
+}
+
+impl<'a> Lowering<'a> {
+    fn place(&mut self, operand: &Operand<'a>, bytes: u32) -> Lowered<Place> {
+        let (binding, offset) = match operand {
+            Operand::Memory(inner) => match **inner {
+                Operand::Name(name, offset) => (self.look_up(name)?, offset),
+                Operand::Integer(address) => {
+                    return Ok(Place::Address(Words::constant(0, 2), address))
+                }
+                _ => return unsupported(),
+            },
+            _ => return Err("expected an address in brackets".into()),
+        };
+        let within = |start: u32, end: u32| {
+            let start = u32::try_from(offset)
+                .ok()
+                .and_then(|offset| offset.checked_add(start));
+            let fits = |start: &u32| {
+                start.is_multiple_of(bytes.min(4)) && start.saturating_add(bytes) <= end
+            };
+            let start = start
+                .filter(fits)
+                .ok_or("the access is misaligned or beyond the parameter")?;
+            Ok::<_, String>((start / 4..(start + bytes).div_ceil(4), start % 4))
+        };
+        Ok(match binding {
+            Binding::Register(words) => Place::Address(self.resize(words, false, 2), offset),
+            Binding::Passed { first, words } => {
+                let (range, byte) = within(0, words * 4)?;
+                Place::Words(
+                    range.map(|index| Value::Word(first + index)).collect(),
+                    byte,
+                )
+            }
+            Binding::Memory(Space::Param, start) => {
+                let (range, byte) = within(start, self.argument_bytes.next_multiple_of(4))?;
+                let argument = |index| Value::Uniform(isa::Operand::argument(index as u16));
+                Place::Words(range.map(argument).collect(), byte)
+            }
+            variable => {
+                let (base, start) = self.variable_address(variable)?;
+                Place::Address(base, start.wrapping_add(offset))
+            }
+        })
+    }
+
+    /// The address operand and the offset for `opcode`.
+    fn address(&mut self, opcode: Opcode, base: Words, offset: i64) -> (Words, i32) {
+        let base = match opcode {
+            Opcode::Load | Opcode::Store | Opcode::Atomic => base,
+            _ => base.first_words(1),
+        };
+        let has_offset = !matches!(opcode, Opcode::Atomic | Opcode::AtomicShared);
+        if has_offset && Instruction::OFFSETS.contains(&offset) {
+            return (base, offset as i32);
+        }
+        (
+            self.add(base, Words::constant(offset as u64, base.len())),
+            0,
+        )
+    }
+
+    pub fn store_local(&mut self, offset: u32, value: Value) {
+        let store = Op::new(
+            Opcode::Store,
+            Access::B32 as u8,
+            value.into(),
+            &[self.frame],
+        );
+        self.push(store.at(offset as i32));
+    }
+
+    /// Runs `access` between fences, if its modifiers order it with the rest of the system.
+    fn ordered(
+        &mut self,
+        modifiers: &mut Modifiers<'a>,
+        access: impl FnOnce(&mut Self) -> Lowered,
+    ) -> Lowered {
+        let ordering = modifiers.one_of(&ORDERINGS).unwrap_or("relaxed");
+        let fenced = modifiers.take("sys") && ordering != "relaxed";
+        modifiers.ignore(&SCOPES);
+        modifiers.ignore(&CACHE_HINTS);
+        if fenced {
+            self.effect(Opcode::Fence, 0, &[]);
+        }
+        access(self)?;
+        if fenced {
+            self.effect(Opcode::Fence, 0, &[]);
+        }
+        Ok(())
+    }
+
+    pub fn fence(&mut self, modifiers: &mut Modifiers<'a>) -> Lowered {
+        modifiers.ignore(&["sc", "acq_rel", "cta", "cluster"]);
+        if modifiers.one_of(&["gl", "gpu", "sys"]).is_some() {
+            self.effect(Opcode::Fence, 0, &[]);
+        }
+        Ok(())
+    }
+
+    pub fn load_or_store(
+        &mut self,
+        stores: bool,
+        modifiers: &mut Modifiers<'a>,
+        operands: &'a [Operand<'a>],
+    ) -> Lowered {
+        let ty = modifiers.ty()?;
+        let count = match modifiers.one_of(&["v2", "v4"]) {
+            Some("v2") => 2,
+            Some(_) => 4,
+            None => 1,
+        };
+        let [first, second] = exactly(operands)?;
+        let (data, address) = if stores {
+            (second, first)
+        } else {
+            (first, second)
+        };
+        let items = match data {
+            Operand::List(items) => &items[..],
+            single => std::slice::from_ref(single),
+        };
+        let access = match (ty.bytes() * count, ty.is_signed()) {
+            _ if items.len() != count as usize => return Err(format!("expected {count} values")),
+            (1, false) => Access::U8,
+            (1, true) => Access::S8,
+            (2, false) => Access::U16,
+            (2, true) => Access::S16,
+            (4, _) => Access::B32,
+            (8, _) => Access::B64,
+            (16, _) => Access::B128,
+            _ => return Err("a vector has at most 16 bytes".into()),
+        };
+        let space = modifiers.take_with(Space::parse);
+        self.ordered(modifiers, |this| {
+            let place = this.place(address, access.bytes())?;
+            if stores {
+                let value = this.pack(items, ty)?;
+                this.store(space, place, access, value)
+            } else {
+                let is_extended = count == 1 && matches!(place, Place::Address(..));
+                match this.load(space, place, access) {
+                    value if is_extended => this.write_extended(&items[0], value, ty.is_signed()),
+                    value => this.unpack(items, ty, value),
+                }
+            }
+        })
+    }
+
+    fn load(&mut self, space: Option<Space>, place: Place, access: Access) -> Words {
+        match place {
+            Place::Words(words, 0) => words.into_iter().collect(),
+            Place::Words(words, byte) => {
+                self.shift_right(false, words[0].into(), (byte * 8).into())
+            }
+            Place::Address(base, offset) => {
+                let opcode = match space {
+                    Some(Space::Shared) => Opcode::LoadShared,
+                    // A function's parameter is in local memory once it has an address.
+                    Some(Space::Param) if self.callers.is_empty() => Opcode::LoadArgument,
+                    _ => Opcode::Load,
+                };
+                let (base, offset) = self.address(opcode, base, offset);
+                let value = self.program.group(access.words().into());
+                self.push(Op::new(opcode, access as u8, value, &[base]).at(offset));
+                value
+            }
+        }
+    }
+
+    fn store(
+        &mut self,
+        space: Option<Space>,
+        place: Place,
+        access: Access,
+        mut value: Words,
+    ) -> Lowered {
+        match place {
+            Place::Words(words, byte) if words[0].word().is_some() => {
+                if access.bytes() < 4 {
+                    let mask = ((1u32 << (access.bytes() * 8)) - 1) << (byte * 8);
+                    let shifted = self.shift_left(value, (byte * 8).into());
+                    value = self.merge(mask.into(), shifted, words[0].into());
+                }
+                words
+                    .iter()
+                    .zip(value.iter())
+                    .for_each(|(&to, &from)| self.push(Op::mov(to, from)));
+            }
+            Place::Address(base, offset)
+                if space != Some(Space::Param) || !self.callers.is_empty() =>
+            {
+                let shared = space == Some(Space::Shared);
+                let opcode = if shared {
+                    Opcode::StoreShared
+                } else {
+                    Opcode::Store
+                };
+                let (base, offset) = self.address(opcode, base, offset);
+                self.push(Op::new(opcode, access as u8, value, &[base]).at(offset));
+            }
+            _ => return Err("a kernel's parameters are read-only".into()),
+        }
+        Ok(())
+    }
+
+    pub fn atomic(
+        &mut self,
+        has_result: bool,
+        modifiers: &mut Modifiers<'a>,
+        operands: &'a [Operand<'a>],
+    ) -> Lowered {
+        let ty = modifiers.ty()?;
+        let op = modifiers.take_with(|name| {
+            Some(match (name, ty.kind) {
+                _ if ty.bits < 32 => return None,
+                ("add", Kind::Float) => AtomicOp::AddFloat,
+                (_, Kind::Float) => return None,
+                ("min", Kind::Signed) => AtomicOp::MinS,
+                ("max", Kind::Signed) => AtomicOp::MaxS,
+                ("min", _) => AtomicOp::MinU,
+                ("max", _) => AtomicOp::MaxU,
+                _ => (0..16)
+                    .filter_map(AtomicOp::decode)
+                    .find(|op| op.name() == name)?,
+            })
+        });
+        let atomic = Atomic {
+            op: op.map_or_else(unsupported, Ok)?,
+            wide: ty.bits == 64,
+        };
+        let opcode = match modifiers.take_with(Space::parse) {
+            Some(Space::Shared) => Opcode::AtomicShared,
+            Some(Space::Param) => return unsupported(),
+            _ => Opcode::Atomic,
+        };
+        let (d, address, sources) = match operands {
+            [d, address, sources @ ..] if has_result => (d, address, sources),
+            [address, sources @ ..] => (&Operand::Name("_", 0), address, sources),
+            [] => return Err("expected operands".into()),
+        };
+        let [b, c] = match atomic.op {
+            AtomicOp::CompareExchange => self.sources(sources, [ty; 2])?,
+            _ => [
+                self.sources(sources, [ty])?[0],
+                Words::constant(0, ty.words()),
+            ],
+        };
+        let Place::Address(base, offset) = self.place(address, ty.bytes())? else {
+            return unsupported();
+        };
+        self.ordered(modifiers, |this| {
+            let (address, _) = this.address(opcode, base, offset);
+            let old = this.modified(opcode, atomic.encode(), &[address, b, c]);
+            this.write(d, old)
+        })
+    }
+
+    /// `cvta` and `isspacep`.
+    pub fn address_space(
+        &mut self,
+        name: &str,
+        modifiers: &mut Modifiers<'a>,
+        operands: &'a [Operand<'a>],
+    ) -> Lowered {
+        let [d, source] = exactly(operands)?;
+        let address = self.read(source, Type::new(Kind::Unsigned, 64))?;
+        let window = Value::Constant(SHARED_WINDOW);
+        modifiers.ignore(&["u64"]);
+        let result = match (
+            name,
+            modifiers.take_with(Space::parse),
+            modifiers.take("to"),
+        ) {
+            ("cvta", Some(Space::Global | Space::Local), _) => address,
+            ("cvta", Some(Space::Shared), true) => [address[0], Value::ZERO].into(),
+            ("cvta", Some(Space::Shared), false) => [address[0], window].into(),
+            (_, Some(Space::Shared), false) => {
+                self.compare(Compare::EQ, Kind::Bits, address[1].into(), window.into())
+            }
+            _ => return unsupported(),
+        };
+        self.write(d, result)
+    }
+}

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: MIT
+
+//! The syntax tree of a PTX module. Names borrow from the source text.
+
+/// How the bits of a value are meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Bits,
+    Unsigned,
+    Signed,
+    Float,
+    Predicate,
+}
+
+/// A scalar type, such as `.s32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Type {
+    pub kind: Kind,
+    pub bits: u32,
+}
+
+impl Type {
+    pub const PREDICATE: Self = Self::new(Kind::Predicate, 32);
+    pub const U32: Self = Self::new(Kind::Unsigned, 32);
+
+    pub const fn new(kind: Kind, bits: u32) -> Self {
+        Self { kind, bits }
+    }
+
+    /// The type with this name, which has no leading dot.
+    pub fn parse(name: &str) -> Option<Self> {
+        let (kind, bits) = match name.split_at_checked(1)? {
+            ("p", "red") => return Some(Self::PREDICATE),
+            ("b", bits) => (Kind::Bits, bits),
+            ("u", bits) => (Kind::Unsigned, bits),
+            ("s", bits) => (Kind::Signed, bits),
+            ("f", bits) if bits != "8" => (Kind::Float, bits),
+            _ => return None,
+        };
+        let bits = bits.parse().ok()?;
+        matches!(bits, 8 | 16 | 32 | 64).then_some(Self { kind, bits })
+    }
+
+    pub fn bytes(self) -> u32 {
+        self.bits / 8
+    }
+
+    pub fn words(self) -> usize {
+        self.bits.div_ceil(32) as usize
+    }
+
+    pub fn is_signed(self) -> bool {
+        self.kind == Kind::Signed
+    }
+}
+
+/// Where a variable lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    /// `.global` and `.const`, which the chip does not tell apart.
+    Global,
+    Shared,
+    Local,
+    Param,
+}
+
+impl Space {
+    /// The space with this name, which has no leading dot.
+    pub fn parse(name: &str) -> Option<Self> {
+        match name {
+            "global" | "const" => Some(Self::Global),
+            "shared" => Some(Self::Shared),
+            "local" => Some(Self::Local),
+            "param" => Some(Self::Param),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Variable<'a> {
+    pub line: u32,
+    pub name: &'a str,
+    pub space: Space,
+    pub element: Type,
+    pub is_array: bool,
+    pub is_external: bool,
+    pub bytes: u32,
+    pub align: u32,
+    /// The space that a kernel's parameter is declared to point into.
+    pub points_to: Option<Space>,
+    pub initial: Vec<Operand<'a>>,
+}
+
+#[derive(Debug)]
+pub enum Operand<'a> {
+    /// A register, label or function, or the address of a variable plus an offset.
+    Name(&'a str, i64),
+    /// `!p`.
+    Not(&'a str),
+    Integer(i64),
+    Single(f32),
+    Double(f64),
+    /// `[x]`.
+    Memory(Box<Operand<'a>>),
+    /// `{x, y}` or `(x, y)`.
+    List(Vec<Operand<'a>>),
+    /// `d|p`.
+    Both(Box<[Operand<'a>; 2]>),
+}
+
+impl Operand<'_> {
+    /// The bits of a literal as a value of type `ty`.
+    pub fn literal(&self, ty: Type) -> Option<u64> {
+        Some(match (self, ty.kind, ty.bits) {
+            (&Self::Integer(n), Kind::Predicate, _) => u64::from(n != 0).wrapping_neg(),
+            (&Self::Integer(n), Kind::Float, 32) => (n as f32).to_bits().into(),
+            (&Self::Integer(n), Kind::Float, 64) => (n as f64).to_bits(),
+            (&Self::Integer(n), ..) => n as u64,
+            (&Self::Single(x), _, 32) => x.to_bits().into(),
+            (&Self::Single(x), _, 64) => f64::from(x).to_bits(),
+            (&Self::Double(x), _, 32) => (x as f32).to_bits().into(),
+            (&Self::Double(x), _, 64) => x.to_bits(),
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Debug)]
+pub struct Instruction<'a> {
+    pub line: u32,
+    pub guard: Option<Operand<'a>>,
+    /// The opcode with all its modifiers, such as `ld.global.f32`.
+    pub name: &'a str,
+    pub operands: Vec<Operand<'a>>,
+}
+
+#[derive(Debug)]
+pub enum Statement<'a> {
+    Scope(Vec<Statement<'a>>),
+    Label(&'a str),
+    /// One register, or with a count, that many whose names end in their number.
+    Registers(Type, &'a str, Option<u32>),
+    Variable(Variable<'a>),
+    Instruction(Instruction<'a>),
+}
+
+#[derive(Debug, Default)]
+pub struct Function<'a> {
+    pub line: u32,
+    pub name: &'a str,
+    pub is_kernel: bool,
+    pub results: Vec<Variable<'a>>,
+    pub parameters: Vec<Variable<'a>>,
+    pub max_threads: Option<u32>,
+    pub required_block: Option<[u32; 3]>,
+    pub max_registers: Option<u32>,
+    pub body: Vec<Statement<'a>>,
+}
+
+/// The variables and the functions that have a body.
+#[derive(Debug, Default)]
+pub struct Module<'a> {
+    pub variables: Vec<Variable<'a>>,
+    pub functions: Vec<Function<'a>>,
+}

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: MIT
+
+//! Bundles: lazy loading, the fallback to PTX, the cache, and what a launch is checked for.
+
+use std::fs;
+
+use vnpu_ptx::{Argument, Bundle, Cache, Geometry};
+
+use crate::harness::{compile, wrap};
+
+/// A kernel that holds `count` values at once.
+fn hungry(count: u32) -> String {
+    let each = |line: &dyn Fn(u32) -> String| (0..count).map(line).collect::<String>();
+    let loads = each(&|n| format!("ld.u32 %v{n}, [%out+{}];", 4 * n));
+    wrap(&format!(
+        ".reg .b32 %v<{count}>; {loads} {}",
+        each(&|n| format!("st.u32 [%out], %v{n};"))
+    ))
+}
+
+#[test]
+fn code_for_another_chip_is_compiled_again_one_kernel_at_a_time_and_cached() {
+    let folder = tempfile::tempdir().unwrap();
+    let cache = Cache(Some(folder.path().into()));
+    let entries = || {
+        fs::read_dir(folder.path())
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+            .collect::<Vec<_>>()
+    };
+    let modified = || entries()[0].metadata().unwrap().modified().unwrap();
+
+    let mut bundle = compile(&(hungry(4) + ".entry other() { ret; }"));
+    let native = bundle.kernel("k", 256, &cache).unwrap();
+    assert!(entries().is_empty());
+
+    bundle.version += 1;
+    let bundle = Bundle::from_bytes(&bundle.to_bytes()).unwrap();
+    assert_eq!(bundle.kernel("k", 256, &cache).unwrap(), native);
+    assert_eq!(entries().len(), 1);
+
+    // A hit leaves the entry alone, and a damaged one is replaced.
+    fs::File::open(&entries()[0])
+        .unwrap()
+        .set_modified(std::time::UNIX_EPOCH)
+        .unwrap();
+    assert_eq!(bundle.kernel("k", 256, &cache).unwrap(), native);
+    assert_eq!(modified(), std::time::UNIX_EPOCH);
+    let good = fs::read(&entries()[0]).unwrap();
+    let mut damaged = good.clone();
+    damaged[40] ^= 1;
+    fs::write(&entries()[0], damaged).unwrap();
+    assert_eq!(bundle.kernel("k", 256, &cache).unwrap(), native);
+    assert_eq!(fs::read(&entries()[0]).unwrap(), good);
+
+    let unwritable = Cache(Some(entries()[0].join("below a file")));
+    assert_eq!(bundle.kernel("k", 256, &unwritable).unwrap(), native);
+}
+
+#[test]
+fn a_large_block_gets_code_with_fewer_registers() {
+    let bundle = compile(&hungry(60));
+    let [small, large] =
+        [256, 1024].map(|threads| bundle.kernel("k", threads, &Cache(None)).unwrap());
+    assert_eq!((small.registers, small.local_bytes), (60, 0));
+    assert!(large.registers <= 32 && large.local_bytes > 0);
+}
+
+#[test]
+fn damaged_bundles_are_errors() {
+    let bytes = compile(&hungry(2)).to_bytes();
+    for length in 0..bytes.len() {
+        assert!(Bundle::from_bytes(&bytes[..length]).is_err());
+        let mut damaged = bytes.clone();
+        damaged[length] ^= 0x81;
+        if let Ok(kernel) =
+            Bundle::from_bytes(&damaged).and_then(|bundle| bundle.kernel("k", 1, &Cache(None)))
+        {
+            let _ = (
+                kernel.to_string(),
+                kernel.launch(&Geometry::linear(1, 1), &[Argument::Bytes(&[0; 8])]),
+            );
+        }
+    }
+}
+
+#[test]
+fn a_launch_that_does_not_suit_the_kernel_says_why() {
+    let bundle = compile(&(wrap("") + ".entry _Z3twoi() .maxntid 64 { } .entry _Z3twof() { }"));
+    let error = |name, geometry, arguments: &[Argument<'_>]| {
+        let kernel = bundle.kernel(name, 1, &Cache(None));
+        kernel
+            .and_then(|kernel| kernel.launch(&geometry, arguments))
+            .unwrap_err()
+            .to_string()
+    };
+    let (one, pointer) = (Geometry::linear(1, 1), Argument::Bytes(&[0; 8]));
+    let roomy = Geometry {
+        shared_bytes: 50_000,
+        ..one
+    };
+    for (found, expected) in [
+        (
+            error("two", one, &[]),
+            "the bundle has: k, _Z3twoi, _Z3twof",
+        ),
+        (error("k", one, &[]), "takes 1 arguments, not 0"),
+        (
+            error("k", one, &[Argument::Bytes(&[0; 4])]),
+            "argument 0 has 8 bytes, not 4",
+        ),
+        (error("k", one, &[Argument::Shared(8)]), "cannot be shared"),
+        (
+            error("k", Geometry::linear(1, 1025), &[pointer]),
+            "1 to 1024 threads",
+        ),
+        (error("k", roomy, &[pointer]), "49152 shared bytes"),
+        (
+            error("_Z3twoi", Geometry::linear(1, 65), &[]),
+            "`two`: its blocks have at most 64",
+        ),
+    ] {
+        assert!(found.contains(expected), "{found}");
+    }
+}

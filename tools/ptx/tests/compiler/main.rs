@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: MIT
+
+//! Compiles kernels and runs them on the chip's model, on the host.
+
+mod bundles;
+mod classic;
+mod features;
+mod harness;
+mod instructions;
+mod random;
+mod refusals;
+mod untrusted;

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: MIT
+
+//! What the compiler does not take is refused with its line and name, and never with a panic.
+
+use fastrand::Rng;
+use vnpu_ptx::Bundle;
+
+use crate::harness::{clang, wrap};
+
+#[test]
+fn refusals_name_the_line_and_the_instruction() {
+    for (body, name, reason) in [
+        (
+            "tex.1d.v4.f32.s32 {%r0,%r1,%r2,%r3}, [%d0, {%r0}];",
+            "tex.1d.v4.f32.s32",
+            "not supported",
+        ),
+        (
+            "match.any.sync.b32 %r0, %r1, -1;",
+            "match.any.sync.b32",
+            "not supported",
+        ),
+        ("add.rz.f32 %r0, %r0, %r0;", "add.rz.f32", "`.rz`"),
+        ("add.f16 %h0, %h0, %h0;", "add.f16", "only in conversions"),
+        (
+            "ld.global.L2::128B.u32 %r0, [%out];",
+            "ld.global.L2",
+            "`::`",
+        ),
+        ("mov.u32 %r0, %clock;", "mov.u32", "`%clock`"),
+        ("mov.u32 %r4, 0;", "mov.u32", "`%r4` is not declared"),
+        ("mov.u32 %tid.x %r0;", "mov.u32", "expected `,`"),
+        ("mov.u32 %tid.x, 1;", "mov.u32", "not a register"),
+        ("add.u64 %d0, %r0, 1;", "add.u64", "fewer than 64 bits"),
+        ("add.u32 %r0, %r0;", "add.u32", "2 source operands"),
+        ("bra nowhere;", "bra", "`nowhere`"),
+        ("again: again:", "again", "defined twice"),
+        ("call.uni k, ();", "call.uni", "`k` is recursive"),
+        (
+            "call.uni vprintf, ();",
+            "call.uni",
+            "does not define `vprintf`",
+        ),
+        ("call %d0, (), shape;", "call", "through a pointer"),
+        ("bar.sync 0, 64;", "bar.sync", "part of a block"),
+        ("bar.sync 16;", "bar.sync", "below 16"),
+        ("st.param.u32 [out], 1;", "st.param.u32", "read-only"),
+        (
+            "ld.param.u32 %r0, [out+8];",
+            "ld.param.u32",
+            "beyond the parameter",
+        ),
+        (
+            ".shared .b8 big[49153];",
+            "big",
+            "49152 bytes of shared memory",
+        ),
+        (".branchtargets a, b;", ".branchtargets", "not supported"),
+    ] {
+        let refusal =
+            Bundle::compile(&wrap(&format!("/* one\ntwo */\n{body}")), None).expect_err(body);
+        assert_eq!(
+            (refusal.line, refusal.name.as_str()),
+            (4, name),
+            "{refusal}"
+        );
+        assert!(refusal.reason.contains(reason), "{refusal}");
+    }
+}
+
+#[test]
+fn calls_that_expand_without_bound_are_refused() {
+    let calls = |to| format!("call f{to}; call f{to};");
+    let functions: String = (0..40)
+        .map(|n| format!(".func f{n}() {{ {} }}", calls(n + 1)))
+        .collect();
+    let refusal = Bundle::compile(
+        &(wrap(&calls(0)) + &functions + ".func f40() { ret; }"),
+        None,
+    )
+    .unwrap_err();
+    assert!(refusal.reason.contains("too large"), "{refusal}");
+}
+
+#[test]
+fn damaged_ptx_compiles_or_is_refused() {
+    let ptx = clang("features.cu", &["-O1", "-g"]);
+    assert!(Bundle::compile(&ptx, None).is_ok());
+    let ptx = clang("features.cu", &["-O1"]);
+    let pieces: Vec<&str> = ptx
+        .split_inclusive(|c: char| !c.is_alphanumeric())
+        .collect();
+    let mut rng = Rng::with_seed(1);
+    let mut refused = 0;
+    for _ in 0..1500 {
+        let mut damaged = pieces.clone();
+        let at = rng.usize(..pieces.len());
+        // A piece with the same ending tends to keep the syntax, and so to reach the later passes.
+        let alike = pieces
+            .iter()
+            .filter(|piece| piece.bytes().last() == pieces[at].bytes().last());
+        damaged[at] = rng.choice(alike.collect::<Vec<_>>()).unwrap();
+        refused += usize::from(Bundle::compile(&damaged.concat(), Some(16)).is_err());
+    }
+    assert!((100..1400).contains(&refused), "{refused}");
+}
