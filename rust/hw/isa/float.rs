@@ -264,7 +264,7 @@ impl Conversion {
             return format.pack(value, self.rounding);
         }
         let (most_negative, most_positive) = match self.to {
-            Number::U32 => (0, u32::MAX as u64),
+            Number::U32 => (0, u32::MAX.into()),
             Number::S32 => (1 << 31, i32::MAX as u64),
             Number::S64 => (1 << 63, i64::MAX as u64),
             _ => (0, u64::MAX),
