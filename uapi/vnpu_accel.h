@@ -688,8 +688,8 @@ struct drm_vnpu_sync {
 	/** @flags: &enum drm_vnpu_sync_flags. */
 	__u32 flags;
 	/**
-	 * @handle: The syncobj or the file descriptor. To signal a sync_file it is zero going in, and
-	 * the new descriptor coming out.
+	 * @handle: The syncobj or the file descriptor. To signal a sync_file it is ignored going in,
+	 * and is the new descriptor coming out.
 	 */
 	__u32 handle;
 	/** @pad: Zero. */

@@ -2,10 +2,20 @@
 
 //! A DRM accel driver for the vnpu chip: the module's entry and its parameters.
 
-#![expect(dead_code)]
-
 mod bus;
+mod context;
+mod debugfs;
 mod device;
+mod file;
+mod handles;
+mod inject;
+mod memory;
+mod query;
+mod scheduler;
+mod submit;
+mod sync;
+mod timeline;
+mod user;
 
 use accel::pm::WithPower;
 use kernel::{driver::Registration, pci, platform, prelude::*, InPlaceModule, ModuleMetadata};
@@ -91,11 +101,14 @@ struct Module {
     _soft: Registration<WithPower<platform::Adapter<bus::soft::Driver>>>,
     #[pin]
     _pci: Registration<WithPower<pci::Adapter<bus::pci::Driver>>>,
+    /// Last, so that it is dropped when every chip has been unbound.
+    _queues: accel::work::Queues,
 }
 
 impl InPlaceModule for Module {
     fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
+            _queues: accel::work::Queues::new(Self::NAME)?,
             _pci <- Registration::new(Self::NAME, module),
             _soft <- Registration::new(Self::NAME, module),
             _soft_chips: add_soft_chips()?,

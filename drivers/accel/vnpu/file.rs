@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An open file: one client, with its contexts and its VMs.
+
+use crate::{
+    context::{Context, MAX_CONTEXTS},
+    device::Npu,
+    handles::Handles,
+    memory,
+    scheduler::{Account, Kind},
+};
+use accel::drm;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    seq_file::SeqFile,
+    seq_print,
+    sync::{Arc, Mutex},
+};
+
+/// The driver's data in a file. The contexts come first, so that closing cancels their jobs before
+/// it takes their memory away.
+#[pin_data]
+pub(crate) struct Client {
+    #[pin]
+    pub(crate) contexts: Handles<Context>,
+    #[pin]
+    pub(crate) vms: memory::Vms,
+    pub(crate) account: Arc<Account>,
+    /// Held from the choice of a submit's sequence numbers until its jobs are queued.
+    #[pin]
+    pub(crate) submitting: Mutex<()>,
+}
+
+impl Client {
+    pub(crate) fn new(npu: &Npu) -> Result<Pin<KBox<Self>>> {
+        let client = try_pin_init!(Self {
+            contexts <- Handles::new(MAX_CONTEXTS),
+            vms <- memory::Vms::new(),
+            account: Account::new(&npu.scheduler)?,
+            submitting <- new_mutex!((), "vnpu::Client::submitting"),
+        });
+        KBox::try_pin_init(client, GFP_KERNEL_ACCOUNT)
+    }
+
+    /// Prints the keys of Documentation/gpu/drm-usage-stats.rst.
+    pub(crate) fn show_fdinfo(file: &drm::File<Npu>, out: &SeqFile) {
+        let npu = file.device();
+        for kind in Kind::ALL {
+            let (name, time) = (kind.name(), file.account.engine_time(kind));
+            seq_print!(out, "drm-engine-{}:\t{} ns\n", name, time);
+            let engines = kind.engines(&npu.settings).len();
+            seq_print!(out, "drm-engine-capacity-{}:\t{}\n", name, engines);
+        }
+        for (region, usage) in ["system", "local"].into_iter().zip(memory::usage(file)) {
+            for (key, bytes) in [
+                ("total", usage.private + usage.shared),
+                ("shared", usage.shared),
+                ("resident", usage.resident),
+                ("purgeable", usage.purgeable),
+                ("active", usage.active),
+            ] {
+                seq_print!(out, "drm-{}-{}:\t{} KiB\n", key, region, bytes >> 10);
+            }
+        }
+    }
+}

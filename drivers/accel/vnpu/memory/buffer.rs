@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Buffers: their ioctls, and what mmap and PRIME ask of them.
+
+use super::{
+    residency::{self, LockedBuffer, Residency},
+    store::Store,
+    usage::Tally,
+    vm::{Vm, VmData},
+    window::Claim,
+    Device, File, MAX_BUFFER_SIZE,
+};
+use crate::device::Npu;
+use accel::{
+    dma::{Access, DmaBuf},
+    gem::{self, Shmem, View},
+    pinned::Pinned,
+    pm::Awake,
+};
+use kernel::{
+    page::{page_align, PAGE_SHIFT},
+    prelude::*,
+    sync::{atomic::Relaxed, Arc},
+};
+use vnpu_uapi as uapi;
+
+pub(super) type Buffer = gem::Object<BufferData>;
+
+/// Whose memory a buffer is, and so whether it can move.
+pub(super) enum Kind {
+    /// The driver's, wherever it fits. `local` is the owner's wish.
+    Movable { local: bool },
+    /// A fixed part of the window of a chip with no MMU.
+    Window { _claim: Claim },
+    /// A process's.
+    Pinned(Access),
+    /// Another device's.
+    Imported,
+}
+
+/// The driver's part of a GEM object.
+pub(crate) struct BufferData {
+    pub(super) kind: Kind,
+    pub(super) tally: Tally,
+}
+
+impl gem::DriverObject for BufferData {
+    type Driver = Npu;
+    type Vm = VmData;
+    type Reserved = Residency;
+    type FaultGuard = Option<Awake>;
+
+    fn fault(mut buffer: LockedBuffer<'_>, index: usize) -> Result<(View, Option<Awake>)> {
+        let dev = buffer.object().device();
+        match &*residency::present(&mut buffer)?.ok_or(EFAULT)? {
+            Store::System(mapping) => {
+                let view = View {
+                    frames: mapping.owner().clone(),
+                    pages: 0..mapping.len() >> PAGE_SHIFT,
+                    first: 0,
+                };
+                Ok((view, None))
+            }
+            Store::Local(room) => {
+                let aperture = dev.bus.local_memory().ok_or(EFAULT)?;
+                // A BAR is dead while the chip sleeps. Suspending zaps what is mapped from here on.
+                let awake = aperture
+                    .is_io()
+                    .then(|| dev.bus.power().get())
+                    .transpose()?;
+                if awake.is_some() {
+                    dev.memory.bar_mapped.store(true, Relaxed);
+                }
+                let (piece, address) =
+                    room.extent_at((index as u64) << PAGE_SHIFT).ok_or(EFAULT)?;
+                let page = |bytes: u64| (bytes >> PAGE_SHIFT) as usize;
+                let view = View {
+                    frames: aperture.clone(),
+                    pages: page(piece.start)..page(piece.end),
+                    first: page(address),
+                };
+                Ok((view, awake))
+            }
+            Store::Pinned(_) | Store::Imported(_) => Err(EFAULT),
+        }
+    }
+
+    fn export(mut buffer: LockedBuffer<'_>) -> Result<Arc<Shmem>> {
+        match buffer.object().kind {
+            Kind::Movable { .. } => residency::settle_in_system(&mut buffer),
+            Kind::Window { .. } => Err(EOPNOTSUPP),
+            Kind::Pinned(_) | Kind::Imported => Err(EINVAL),
+        }
+    }
+
+    fn import(dev: &Device, buf: &DmaBuf) -> Result<(Self, Residency)> {
+        if !super::has_mmu(dev) {
+            return Err(EOPNOTSUPP);
+        }
+        let store = Store::Imported(dev.bus.dma().import(buf, Access::ReadWrite)?);
+        let data = Self {
+            kind: Kind::Imported,
+            tally: Tally::new(dev, buf.size()),
+        };
+        data.tally.record(Some(&store), false);
+        Ok((data, Residency::fixed(store)?))
+    }
+}
+
+fn checked_size(size: u64) -> Result<usize> {
+    if size == 0 || size > MAX_BUFFER_SIZE {
+        return Err(EINVAL);
+    }
+    page_align(size as usize).ok_or(EINVAL)
+}
+
+/// The VM that a new buffer is to be private to, if any.
+fn owner(file: &File, handle: u32) -> Result<Option<Arc<Vm>>> {
+    (handle != 0).then(|| file.vms.get(handle)).transpose()
+}
+
+/// Makes a buffer with its memory, and returns its handle and mmap offset.
+fn publish(
+    file: &File,
+    vm: Option<Arc<Vm>>,
+    size: usize,
+    kind: Kind,
+    residency: Residency,
+) -> Result<(u32, u64)> {
+    let config = gem::Config {
+        size,
+        shmem: !matches!(kind, Kind::Pinned(_)),
+        private_to: vm.as_ref().map(|vm| &*vm.inner),
+    };
+    let tally = Tally::new(file.device(), size);
+    let buffer = Buffer::new(file.device(), config, BufferData { kind, tally }, residency)?;
+    residency::populate(&mut buffer.lock()?.locked())?;
+    Ok((
+        buffer.create_handle(file)?,
+        buffer.mmap_offset().unwrap_or(0),
+    ))
+}
+
+/// `DRM_IOCTL_VNPU_BUFFER_CREATE`.
+pub(crate) fn buffer_create(file: &File, args: &mut uapi::drm_vnpu_buffer_create) -> Result {
+    if args.flags & !uapi::DRM_VNPU_BUFFER_LOCAL != 0 || args.pad != 0 {
+        return Err(EINVAL);
+    }
+    let (size, vm) = (checked_size(args.size)?, owner(file, args.vm)?);
+    let dev = file.device();
+    dev.scheduler.check()?;
+    let (kind, residency) = if super::has_mmu(dev) {
+        let local = args.flags & uapi::DRM_VNPU_BUFFER_LOCAL != 0;
+        (Kind::Movable { local }, Residency::default())
+    } else {
+        let claim = Claim::new(dev, file.vms.client, false)?;
+        let store = Store::Local(claim.allocate(size as u64)?);
+        (Kind::Window { _claim: claim }, Residency::fixed(store)?)
+    };
+    (args.handle, args.mmap_offset) = publish(file, vm, size, kind, residency)?;
+    args.size = size as u64;
+    Ok(())
+}
+
+/// `DRM_IOCTL_VNPU_BUFFER_PIN`.
+pub(crate) fn buffer_pin(file: &File, args: &mut uapi::drm_vnpu_buffer_pin) -> Result {
+    let access = match args.flags {
+        0 => Access::ReadWrite,
+        uapi::DRM_VNPU_PIN_READ_ONLY => Access::ReadOnly,
+        _ => return Err(EINVAL),
+    };
+    let size = checked_size(args.size)?;
+    if args.pad != 0 || size as u64 != args.size {
+        return Err(EINVAL);
+    }
+    let (dev, vm) = (file.device(), owner(file, args.vm)?);
+    if !super::has_mmu(dev) {
+        return Err(EOPNOTSUPP);
+    }
+    dev.scheduler.check()?;
+    let pinned = Pinned::new(args.pointer as usize, size, access)?;
+    let residency = Residency::fixed(Store::Pinned(dev.bus.dma().map(pinned)?))?;
+    (args.handle, _) = publish(file, vm, size, Kind::Pinned(access), residency)?;
+    Ok(())
+}
+
+/// `DRM_IOCTL_VNPU_BUFFER_QUERY`.
+pub(crate) fn buffer_query(file: &File, args: &mut uapi::drm_vnpu_buffer_query) -> Result {
+    let buffer = Buffer::lookup(file, args.handle)?;
+    args.place = buffer.tally.place();
+    args.size = buffer.size() as u64;
+    args.mmap_offset = buffer.mmap_offset().unwrap_or(0);
+    Ok(())
+}
+
+/// `DRM_IOCTL_VNPU_BUFFER_ADVISE`.
+pub(crate) fn buffer_advise(file: &File, args: &mut uapi::drm_vnpu_buffer_advise) -> Result {
+    let purgeable = match (args.advice, args.pad) {
+        (uapi::DRM_VNPU_ADVICE_NEEDED, 0) => false,
+        (uapi::DRM_VNPU_ADVICE_PURGEABLE, 0) => true,
+        _ => return Err(EINVAL),
+    };
+    let buffer = Buffer::lookup(file, args.handle)?;
+    let mut guard = buffer.lock()?;
+    match buffer.kind {
+        Kind::Movable { .. } if !buffer.is_exported() => {}
+        Kind::Window { .. } => return Err(EOPNOTSUPP),
+        _ => return Err(EINVAL),
+    }
+    args.retained = residency::set_purgeable(&mut guard.locked(), purgeable).into();
+    Ok(())
+}

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Serving a page fault in a faulting VM.
+
+use super::{
+    buffer::Buffer,
+    mirror::{self, Mirror},
+    residency::{self, Effort},
+    vm::{self, GpuVm, READ_ONLY},
+};
+use core::ops::Range;
+use kernel::{
+    prelude::*,
+    sync::{aref::ARef, Arc},
+};
+use vnpu_hw::address::{DeviceAddress, ADDRESS_BITS, LARGE_PAGE_SIZE};
+
+/// A fault maps what it can of the aligned run of this many bytes around it.
+const FAULT_AROUND: u64 = LARGE_PAGE_SIZE;
+
+/// What a faulting address stands for.
+enum Source {
+    /// It is sparse, and was bound since the fault.
+    Ready,
+    Buffer(ARef<Buffer>),
+    /// Nothing is bound in this range, so it shows the process.
+    Process(Arc<Mirror>, Range<u64>),
+}
+
+fn find_source(vm: &GpuVm, address: u64, around: Range<u64>, write: bool) -> Result<Source> {
+    let space = vm.lock();
+    if let Some(mapping) = space.first_in(address..address + 1) {
+        return match mapping.object {
+            None => Ok(Source::Ready),
+            Some(_) if write && mapping.flags & READ_ONLY != 0 => Err(EFAULT),
+            Some(buffer) => Ok(Source::Buffer(buffer.into())),
+        };
+    }
+    let mirror = space.mirror.clone().ok_or(EFAULT)?;
+    let mut start = around.start;
+    while let Some(below) = space.first_in(start..address) {
+        start = below.range.end;
+    }
+    let above = space.first_in(address..around.end);
+    let end = above.map_or(around.end, |above| above.range.start);
+    Ok(Source::Process(mirror, start..end))
+}
+
+/// See [`vm::Vm::serve_fault`].
+pub(super) fn serve(vm: &GpuVm, DeviceAddress(address): DeviceAddress, write: bool) -> Result {
+    if address >> ADDRESS_BITS != 0 {
+        return Err(EFAULT);
+    }
+    let start = address - address % FAULT_AROUND;
+    let around = start..start + FAULT_AROUND;
+    loop {
+        match find_source(vm, address, around.clone(), write)? {
+            Source::Ready => return Ok(()),
+            Source::Buffer(buffer) => {
+                let mut guard = buffer.lock()?;
+                let store = residency::acquire(&mut guard.locked(), Effort::FreeOnly)?;
+                return vm::map_buffer(vm, &buffer, &*store.ok_or(EFAULT)?, around);
+            }
+            Source::Process(mirror, gap) => match mirror::serve(vm, &mirror, address, gap, write) {
+                Err(error) if error == EBUSY => kernel::task::might_sleep(),
+                other => return other,
+            },
+        }
+    }
+}

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The allocator of local memory.
+
+use super::tables::Runs;
+use accel::shrinker::without_shrinkers;
+use kernel::{
+    gpu::buddy::{
+        AllocatedBlocks, GpuBuddy, GpuBuddyAllocFlag, GpuBuddyAllocFlags, GpuBuddyAllocMode,
+        GpuBuddyParams,
+    },
+    prelude::*,
+    ptr::Alignment,
+};
+use vnpu_hw::address::{Location, PAGE_SIZE};
+
+const PAGE: Alignment = Alignment::new::<{ PAGE_SIZE as usize }>();
+
+/// All of a chip's local memory.
+pub(super) struct Heap(GpuBuddy);
+
+/// `len` bytes of an allocation, from `offset` on, that lie together at `address`.
+struct Extent {
+    offset: u64,
+    address: u64,
+    len: u64,
+}
+
+/// Some local memory. It holds whatever its last owner left there.
+pub(super) struct Allocation {
+    extents: KVVec<Extent>,
+    _blocks: Pin<KBox<AllocatedBlocks>>,
+}
+
+impl Heap {
+    pub(super) fn new(size: u64) -> Result<Self> {
+        let params = GpuBuddyParams {
+            base_offset: 0,
+            size,
+            chunk_size: PAGE,
+        };
+        GpuBuddy::new(params).map(Self)
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    pub(super) fn free(&self) -> u64 {
+        self.0.avail()
+    }
+
+    /// Allocates `size` bytes in as few pieces as there can be, or fails with `ENOSPC`.
+    pub(super) fn allocate(&self, size: u64) -> Result<Allocation> {
+        if size > self.free() {
+            return Err(ENOSPC);
+        }
+        self.take(
+            size,
+            GpuBuddyAllocMode::Simple,
+            GpuBuddyAllocFlags::default(),
+        )
+    }
+
+    /// Allocates `size` bytes in one piece, at a low address if it can, or fails with `ENOSPC`.
+    pub(super) fn allocate_contiguous(&self, size: u64) -> Result<Allocation> {
+        if size > self.free() {
+            return Err(ENOSPC);
+        }
+        // Only a search of a range goes by address, and only a plain one joins smaller blocks.
+        let flags = GpuBuddyAllocFlag::Contiguous.into();
+        self.take(size, GpuBuddyAllocMode::Range(0..self.size()), flags)
+            .or_else(|_| self.take(size, GpuBuddyAllocMode::Simple, flags))
+    }
+
+    fn take(
+        &self,
+        size: u64,
+        mode: GpuBuddyAllocMode,
+        flags: GpuBuddyAllocFlags,
+    ) -> Result<Allocation> {
+        // The shrinker can be the one to drop a buffer, which takes the allocator's lock.
+        let blocks = self.0.alloc_blocks(mode, size, PAGE, flags);
+        let blocks = without_shrinkers(|| KBox::pin_init(blocks, GFP_KERNEL_ACCOUNT))?;
+
+        let mut extents = KVVec::<Extent>::new();
+        let mut offset = 0;
+        for block in blocks.iter() {
+            let (address, len) = (block.offset(), block.size());
+            match extents.last_mut() {
+                Some(last) if last.address + last.len == address => last.len += len,
+                _ => {
+                    let extent = Extent {
+                        offset,
+                        address,
+                        len,
+                    };
+                    extents.push(extent, GFP_KERNEL_ACCOUNT)?;
+                }
+            }
+            offset += len;
+        }
+        Ok(Allocation {
+            extents,
+            _blocks: blocks,
+        })
+    }
+}
+
+impl Allocation {
+    /// The piece that holds byte `offset`: its offsets in the allocation, and where it starts.
+    pub(super) fn extent_at(&self, offset: u64) -> Option<(core::ops::Range<u64>, u64)> {
+        let index = self.extents.partition_point(|e| e.offset + e.len <= offset);
+        let extent = self.extents.get(index)?;
+        Some((extent.offset..extent.offset + extent.len, extent.address))
+    }
+}
+
+impl Runs for Allocation {
+    fn run_at(&self, offset: u64) -> Option<(Location, u64)> {
+        let (piece, address) = self.extent_at(offset)?;
+        let location = Location::Local(address + (offset - piece.start));
+        Some((location, piece.end - offset))
+    }
+}

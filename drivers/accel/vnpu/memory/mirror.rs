@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Shared virtual addressing: the parts of a process that a VM shows where nothing is bound.
+
+use super::{
+    tables::{Runs, Target},
+    vm::{GpuVm, Space},
+    Device,
+};
+use accel::{
+    dma::{Access, Mapping, Pages},
+    hmm::{self, Invalidate, Snapshot},
+};
+use core::ops::Range;
+use kernel::{
+    prelude::*,
+    rbtree::{RBTree, RBTreeNodeReservation},
+    sync::aref::ARef,
+};
+use vnpu_hw::address::{Location, PAGE_SIZE};
+
+/// The subscription to a process's page tables. It holds its VM until that is closed.
+pub(super) type Mirror = hmm::Mirror<Follower>;
+
+pub(super) struct Follower(pub(super) ARef<GpuVm>);
+
+impl Invalidate for Follower {
+    fn invalidate(&self, range: Range<usize>) {
+        let range = range.start as u64..range.end as u64;
+        self.0.lock().drop_chunks(self.0.device(), range);
+    }
+}
+
+/// The pages that one fault brought in. They leave together too.
+pub(super) struct Chunk(Mapping<Snapshot>);
+
+/// The chunks in a VM's page tables, by their last byte. None overlaps another, or a mapping.
+pub(super) type Chunks = RBTree<u64, Chunk>;
+
+impl Chunk {
+    fn range(&self) -> Range<u64> {
+        let range = self.0.owner().range();
+        range.start as u64..range.end as u64
+    }
+
+    fn is_writable(&self) -> bool {
+        self.0.owner().access() == Access::ReadWrite
+    }
+}
+
+impl Runs for Chunk {
+    fn run_at(&self, offset: u64) -> Option<(Location, u64)> {
+        super::store::on_bus(&self.0, offset)
+    }
+}
+
+impl Space {
+    fn first_chunk_in(&self, range: Range<u64>) -> Option<&Chunk> {
+        let key = *self.chunks.cursor_lower_bound(&range.start)?.current().0;
+        let chunk = self.chunks.get(&key)?;
+        (!range.is_empty() && chunk.range().start < range.end).then_some(chunk)
+    }
+
+    /// Takes away each chunk that overlaps `range`, and returns once the chip has let go of them.
+    pub(super) fn drop_chunks(&mut self, dev: &Device, range: Range<u64>) {
+        let mut next = range.start;
+        while let Some(chunk) = self.first_chunk_in(next..range.end).map(Chunk::range) {
+            next = chunk.end;
+            self.tables.write(chunk, Target::Nothing);
+        }
+        if next == range.start {
+            return;
+        }
+        self.flush(dev);
+        while let Some(chunk) = self.first_chunk_in(range.clone()).map(Chunk::range) {
+            self.chunks.remove(&(chunk.end - 1));
+        }
+    }
+}
+
+/// Maps the process's page at `address`, and as much of `around` as comes easily.
+///
+/// Fails with `EBUSY` if something changed meanwhile, and the fault must be looked at afresh.
+pub(super) fn serve(
+    vm: &GpuVm,
+    mirror: &Mirror,
+    address: u64,
+    around: Range<u64>,
+    write: bool,
+) -> Result {
+    let page = address - address % PAGE_SIZE..address - address % PAGE_SIZE + PAGE_SIZE;
+    // Several jobs can have faulted on one chunk.
+    let served = |chunk: &Chunk| chunk.is_writable() || !write;
+    if vm.lock().first_chunk_in(page.clone()).is_some_and(served) {
+        return Ok(());
+    }
+
+    let access = match write {
+        true => Access::ReadWrite,
+        false => Access::ReadOnly,
+    };
+    let fault = |range: Range<u64>| {
+        mirror.fault(
+            address as usize,
+            range.start as usize..range.end as usize,
+            access,
+        )
+    };
+    // A neighbour may be a guard page or lie past the end of its file, which is no fault of the job.
+    // One page also gets through where the process changes its memory too often for many to.
+    let snapshot = fault(around).or_else(|_| fault(page))?;
+    let chunk = Chunk(vm.device().bus.dma().map(snapshot)?);
+    let range = chunk.range();
+    let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+    let target = Target::Memory {
+        runs: &chunk,
+        offset: 0,
+        writable: write,
+    };
+    let mut tables = super::vm::reserve(vm, range.clone(), target)?;
+
+    let mut space = vm.lock();
+    let free = !space.closed && space.first_in(range.clone()).is_none();
+    if !free || !chunk.0.owner().is_current(mirror) {
+        drop(space);
+        return Err(EBUSY);
+    }
+    space.drop_chunks(vm.device(), range.clone());
+    space.tables.write(range.clone(), target);
+    space.chunks.insert(node.into_node(range.end - 1, chunk));
+    tables.release(&mut space);
+    space.flush(vm.device());
+    Ok(())
+}

@@ -1,0 +1,319 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where a buffer's contents are, and how they move: into local memory, out of it, and to swap.
+//!
+//! ```text
+//!                 bind, submit                  fault, bind, submit
+//!          <--------------------------       <------------------------
+//!   local                              system                           swapped or purged
+//!          -------------------------->       ------------------------>
+//!           another buffer needs room                shrinker
+//! ```
+//!
+//! Every move is made under the buffer's reservation lock and is complete when that is released.
+//! It starts by taking the buffer out of all page tables. So fences decide only *whether* a buffer
+//! may move, and no mistake about them lets a job reach memory that has a new owner.
+
+use super::{
+    buffer::{Buffer, BufferData, Kind},
+    local,
+    store::Store,
+    tables::{Runs, Target},
+    Device,
+};
+use accel::{
+    gem::{Locked, Reclaim, Shmem},
+    shrinker::{self, Shrink},
+};
+use kernel::{
+    page::PAGE_SHIFT,
+    prelude::*,
+    sync::{aref::ARef, Arc},
+};
+use vnpu_hw::{pte::Entry, slot::Move};
+
+pub(super) type LockedBuffer<'a> = Locked<'a, BufferData>;
+
+/// What a buffer's reservation lock protects.
+#[derive(Default)]
+pub(crate) struct Residency {
+    /// `None` while the contents are only in the shmem file, or in swap.
+    store: Option<Arc<Store>>,
+    /// Whether a VM has been given `store`. If so it stays until the buffer is next evicted.
+    in_use: bool,
+    /// The owner can do without the contents.
+    purgeable: bool,
+    /// The contents were thrown away while `purgeable` was set.
+    purged: bool,
+}
+
+impl Residency {
+    /// For memory that never moves.
+    pub(super) fn fixed(store: Store) -> Result<Self> {
+        Ok(Self {
+            store: Some(Arc::new(store, GFP_KERNEL_ACCOUNT)?),
+            ..Self::default()
+        })
+    }
+}
+
+/// How hard to try for local memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effort {
+    /// Evict idle buffers to make room.
+    Evict,
+    /// Take only what is free. A fault must not evict what the same job will need next.
+    FreeOnly,
+}
+
+/// Publishes the buffer's place, and makes it the newest on the list that it now belongs on.
+fn file(buffer: &mut LockedBuffer<'_>) {
+    let object = buffer.object();
+    let memory = &object.device().memory;
+    let movable = matches!(object.kind, Kind::Movable { .. }) && !object.is_exported();
+    let lru = buffer.store.as_deref().map(|store| match store {
+        Store::Local(_) => &memory.evictable,
+        _ if buffer.purgeable => &memory.purgeable,
+        _ => &memory.swappable,
+    });
+    object
+        .tally
+        .record(buffer.store.as_deref(), buffer.purgeable);
+    buffer.set_lru(lru.filter(|_| movable));
+}
+
+fn set_store(buffer: &mut LockedBuffer<'_>, store: Option<Arc<Store>>) {
+    buffer.store = store;
+    file(buffer);
+}
+
+/// Takes the buffer out of every VM's and every process's page tables.
+fn unmap_everywhere(buffer: &mut LockedBuffer<'_>) {
+    let object = buffer.object();
+    buffer.evict(|vm| {
+        let mut space = vm.lock();
+        space.for_each_range_of(object, |space, range| {
+            space.tables.write(range, Target::Nothing);
+        });
+        space.flush(vm.device());
+    });
+    buffer.unmap_cpu();
+    buffer.in_use = false;
+}
+
+/// Has the paging engine fill `size` bytes of `to` from `from`, or with zeros.
+pub(super) fn transfer(dev: &Device, to: &dyn Runs, from: Option<&dyn Runs>, size: u64) -> Result {
+    let entry = |location| Entry::Page {
+        location,
+        writable: true,
+    };
+    let mut moves = KVVec::new();
+    let mut done = 0;
+    while done < size {
+        let (target, len) = to.run_at(done).ok_or(EINVAL)?;
+        let (source, len) = match from {
+            None => (Entry::Sparse, len),
+            Some(from) => {
+                let (source, source_len) = from.run_at(done).ok_or(EINVAL)?;
+                (entry(source), len.min(source_len))
+            }
+        };
+        let step = Move {
+            to: entry(target).encode(),
+            from: source.encode(),
+            size: len.min(size - done),
+        };
+        moves.push(step, GFP_KERNEL)?;
+        done += step.size;
+    }
+    dev.scheduler.page(&moves)
+}
+
+/// The buffer's shmem pages, allocated or swapped in, and mapped for the chip.
+fn system_store(buffer: &mut LockedBuffer<'_>) -> Result<Arc<Store>> {
+    let dma = buffer.object().device().bus.dma();
+    let store = Store::System(dma.map(buffer.hold_pages()?)?);
+    Ok(Arc::new(store, GFP_KERNEL_ACCOUNT)?)
+}
+
+/// Room in local memory for a buffer that wants it, if there is any to be had.
+fn local_room(buffer: &Buffer, effort: Effort) -> Result<Option<local::Allocation>> {
+    let (dev, size) = (buffer.device(), buffer.size() as u64);
+    let wanted = matches!(buffer.kind, Kind::Movable { local: true }) && !buffer.is_exported();
+    let Some(heap) = dev
+        .memory
+        .heap
+        .as_ref()
+        .filter(|heap| wanted && size <= heap.size())
+    else {
+        return Ok(None);
+    };
+    loop {
+        match heap.allocate(size) {
+            Err(error) if error == ENOSPC => {}
+            other => return other.map(Some),
+        }
+        // Whatever this thread has locked is passed over, so a VM never evicts its own buffers.
+        let short = (size.saturating_sub(heap.free()) >> PAGE_SHIFT).max(1) as usize;
+        if effort == Effort::FreeOnly || dev.memory.evictable.scan::<Evict>(dev, short) == 0 {
+            return Ok(None);
+        }
+    }
+}
+
+/// Gives a new buffer its memory, zeroed.
+pub(super) fn populate(buffer: &mut LockedBuffer<'_>) -> Result {
+    let object = buffer.object();
+    if buffer.store.is_none() {
+        buffer.store = Some(match local_room(object, Effort::Evict)? {
+            None => system_store(buffer)?,
+            Some(room) => {
+                transfer(object.device(), &room, None, object.size() as u64)?;
+                Arc::new(Store::Local(room), GFP_KERNEL_ACCOUNT)?
+            }
+        });
+    }
+    file(buffer);
+    Ok(())
+}
+
+/// The buffer's memory wherever it is, after swapping it in if need be. `None` if it is purged.
+pub(super) fn present(buffer: &mut LockedBuffer<'_>) -> Result<Option<Arc<Store>>> {
+    if buffer.store.is_none() && !buffer.purged {
+        let store = system_store(buffer)?;
+        set_store(buffer, Some(store));
+    }
+    Ok(buffer.store.clone())
+}
+
+/// The memory to put in a VM's page tables for this buffer. `None` if it is purged.
+pub(super) fn acquire(buffer: &mut LockedBuffer<'_>, effort: Effort) -> Result<Option<Arc<Store>>> {
+    let Some(current) = present(buffer)? else {
+        return Ok(None);
+    };
+    let object = buffer.object();
+    if !buffer.in_use && matches!(*current, Store::System(_)) {
+        if let Some(room) = local_room(object, effort)? {
+            let local = Arc::new(Store::Local(room), GFP_KERNEL_ACCOUNT)?;
+            buffer.unmap_cpu();
+            transfer(
+                object.device(),
+                &*local,
+                Some(&*current),
+                object.size() as u64,
+            )?;
+            buffer.store = Some(local);
+            drop(current);
+            buffer.discard_pages();
+        }
+    }
+    buffer.in_use = true;
+    file(buffer);
+    Ok(buffer.store.clone())
+}
+
+/// Moves an unused buffer from `local` to system memory.
+fn move_to_system(buffer: &mut LockedBuffer<'_>, local: &Store) -> Result {
+    let object = buffer.object();
+    let moved = system_store(buffer).and_then(|system| {
+        unmap_everywhere(buffer);
+        transfer(object.device(), &*system, Some(local), object.size() as u64)?;
+        Ok(system)
+    });
+    let system = moved.inspect_err(|_| buffer.discard_pages())?;
+    set_store(buffer, Some(system));
+    Ok(())
+}
+
+/// Puts the buffer in system memory for good, and returns its pages.
+pub(super) fn settle_in_system(buffer: &mut LockedBuffer<'_>) -> Result<Arc<Shmem>> {
+    if buffer.purgeable {
+        return Err(EINVAL);
+    }
+    if let Some(local) = present(buffer)?.filter(|store| matches!(**store, Store::Local(_))) {
+        if !buffer.is_unused() {
+            return Err(EBUSY);
+        }
+        move_to_system(buffer, &local)?;
+    }
+    buffer.set_lru(None);
+    match buffer.store.as_deref() {
+        Some(Store::System(mapping)) => Ok(mapping.owner().clone()),
+        _ => Err(EINVAL),
+    }
+}
+
+/// Says whether the contents may be thrown away, and returns whether they are still there.
+pub(super) fn set_purgeable(buffer: &mut LockedBuffer<'_>, purgeable: bool) -> bool {
+    let retained = !buffer.purged;
+    buffer.purgeable = purgeable;
+    if !purgeable && core::mem::take(&mut buffer.purged) {
+        // VMs have passed over the buffer since the purge. Make them look again.
+        unmap_everywhere(buffer);
+    }
+    file(buffer);
+    retained
+}
+
+/// Lets go of the memory of a buffer whose contents are in its shmem file, or are not wanted.
+fn release(buffer: &mut LockedBuffer<'_>) {
+    unmap_everywhere(buffer);
+    set_store(buffer, None);
+    if buffer.purgeable {
+        buffer.purged = true;
+        buffer.discard_pages();
+    }
+}
+
+/// Frees local memory.
+struct Evict;
+
+impl Reclaim<BufferData> for Evict {
+    fn reclaim(mut buffer: LockedBuffer<'_>) -> bool {
+        // The buffer may have moved between leaving the list and being locked.
+        let local = buffer.store.clone();
+        let local = local.filter(|store| matches!(**store, Store::Local(_)));
+        let Some(local) = local.filter(|_| buffer.is_unused()) else {
+            return false;
+        };
+        if buffer.purgeable {
+            release(&mut buffer);
+            return true;
+        }
+        move_to_system(&mut buffer, &local).is_ok()
+    }
+}
+
+/// Frees system memory, or leaves it for the kernel to swap out.
+struct Release;
+
+impl Reclaim<BufferData> for Release {
+    fn reclaim(mut buffer: LockedBuffer<'_>) -> bool {
+        let in_system = matches!(buffer.store.as_deref(), Some(Store::System(_)));
+        let free = in_system && !buffer.object().is_exported() && buffer.is_unused();
+        if free {
+            release(&mut buffer);
+        }
+        free
+    }
+}
+
+/// The device's shrinker.
+pub(super) struct Reclaimer(pub(super) ARef<Device>);
+
+impl Shrink for Reclaimer {
+    fn count(&self) -> usize {
+        let memory = &self.0.memory;
+        let swappable = shrinker::can_swap().then(|| memory.swappable.pages());
+        memory.purgeable.pages() + swappable.unwrap_or(0)
+    }
+
+    fn scan(&self, pages: usize) -> usize {
+        let memory = &self.0.memory;
+        let purged = memory.purgeable.scan::<Release>(&self.0, pages);
+        if purged >= pages || !shrinker::can_swap() {
+            return purged;
+        }
+        purged + memory.swappable.scan::<Release>(&self.0, pages - purged)
+    }
+}

@@ -1,0 +1,389 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A VM's page tables, changed without allocating.
+//!
+//! A change has three steps. First the tables that [`needed`] names are pinned, which allocates
+//! those that are missing. Then, perhaps much later, [`PageTables::write`] stores the entries and
+//! the pins are dropped. Last, [`PageTables::flush`] invalidates the TLB and frees the tables that
+//! fell empty.
+//!
+//! A pinned table may lie under an entry that still maps a large page. The chip does not see it
+//! until the large page is split into it.
+
+#[cfg(CONFIG_KUNIT)]
+mod tests;
+
+use core::ops::Range;
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed, Release},
+};
+use vnpu_hw::{
+    address::{BusAddress, DeviceAddress, Location, LARGE_PAGE_SIZE, PAGE_SIZE},
+    pte::{self, Entry, ENTRIES, LARGE_PAGE_LEVEL, LEVELS},
+};
+
+const ROOT_LEVEL: u32 = LEVELS - 1;
+
+/// A zeroed page that the chip can read.
+pub(super) trait TablePage {
+    fn address(&self) -> BusAddress;
+    fn entries(&self) -> &[Atomic<u64>];
+}
+
+impl TablePage for accel::dma::Block {
+    fn address(&self) -> BusAddress {
+        BusAddress(Self::address(self))
+    }
+
+    fn entries(&self) -> &[Atomic<u64>] {
+        self.words()
+    }
+}
+
+/// Memory that is contiguous in pieces.
+pub(super) trait Runs {
+    /// Where byte `offset` is, and how many bytes follow it there.
+    fn run_at(&self, offset: u64) -> Option<(Location, u64)>;
+}
+
+/// What a range of addresses leads to.
+#[derive(Clone, Copy)]
+pub(super) enum Target<'a> {
+    Nothing,
+    Sparse,
+    Memory {
+        runs: &'a dyn Runs,
+        offset: u64,
+        writable: bool,
+    },
+}
+
+/// The table of `level` that covers `address`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct TableId {
+    level: u32,
+    address: u64,
+}
+
+impl TableId {
+    fn new(level: u32, address: u64) -> Self {
+        Self {
+            level,
+            address: address - address % (pte::span(level) * ENTRIES as u64),
+        }
+    }
+}
+
+/// Consecutive entries of one table.
+struct Step {
+    level: u32,
+    address: u64,
+    count: u64,
+    first: Entry,
+}
+
+/// The entry for what lies `bytes` after what `entry` maps.
+fn advance(entry: Entry, bytes: u64) -> Entry {
+    match entry {
+        Entry::Page { location, writable } => Entry::Page {
+            location: location.offset(bytes),
+            writable,
+        },
+        other => other,
+    }
+}
+
+/// Cuts a mapping into steps, with large pages wherever both sides are aligned.
+fn steps(range: Range<u64>, target: Target<'_>) -> impl Iterator<Item = Step> + '_ {
+    let mut address = range.start;
+    core::iter::from_fn(move || {
+        let left = range.end.saturating_sub(address);
+        let (first, len, aligned) = match target {
+            Target::Nothing => return None,
+            Target::Sparse => (Entry::Sparse, left, true),
+            Target::Memory {
+                runs,
+                offset,
+                writable,
+            } => {
+                let (location, len) = runs.run_at(offset + (address - range.start))?;
+                let aligned = location.address() % LARGE_PAGE_SIZE == 0;
+                (Entry::Page { location, writable }, len.min(left), aligned)
+            }
+        };
+        let large = aligned && address % LARGE_PAGE_SIZE == 0 && len >= LARGE_PAGE_SIZE;
+        let level = if large { LARGE_PAGE_LEVEL } else { 0 };
+        let room = ENTRIES - pte::index(DeviceAddress(address), level);
+        let step = Step {
+            level,
+            address,
+            count: (len / pte::span(level)).min(room as u64),
+            first,
+        };
+        address += step.count * pte::span(level);
+        (step.count > 0).then_some(step)
+    })
+}
+
+/// The tables that must be pinned before `range` can be pointed at `target`.
+pub(super) fn needed(range: Range<u64>, target: Target<'_>) -> impl Iterator<Item = TableId> + '_ {
+    // Clearing needs a table only where it may have to split a large page.
+    let edges = [range.start, range.end]
+        .into_iter()
+        .filter(move |edge| matches!(target, Target::Nothing) && edge % LARGE_PAGE_SIZE != 0)
+        .map(|edge| TableId::new(0, edge));
+    let mut last = None;
+    let inner = steps(range, target).map(|step| TableId::new(step.level, step.address));
+    Iterator::chain(inner, edges).filter(move |&id| last.replace(id) != Some(id))
+}
+
+/// One table, and what the driver knows of it. Nothing is decided by what the chip could alter.
+pub(super) struct Table<P> {
+    page: P,
+    level: u32,
+    /// One bit for each entry that maps a page or is sparse.
+    leaves: [u64; ENTRIES / 64],
+    /// Empty at level 0.
+    children: KVec<Option<KBox<Self>>>,
+    child_count: u32,
+    pins: u64,
+    /// Whether the parent's entry points here.
+    linked: bool,
+    next_retired: Option<KBox<Self>>,
+}
+
+impl<P: TablePage> Table<P> {
+    fn new(page: P, level: u32) -> Result<KBox<Self>> {
+        let count = if level == 0 { 0 } else { ENTRIES };
+        let mut children = KVec::with_capacity(count, GFP_KERNEL_ACCOUNT)?;
+        for _ in 0..count {
+            children.push_within_capacity(None)?;
+        }
+        let table = Self {
+            page,
+            level,
+            leaves: [0; ENTRIES / 64],
+            children,
+            child_count: 0,
+            pins: 0,
+            linked: false,
+            next_retired: None,
+        };
+        Ok(KBox::new(table, GFP_KERNEL_ACCOUNT)?)
+    }
+
+    fn index(&self, address: u64) -> usize {
+        pte::index(DeviceAddress(address), self.level)
+    }
+
+    fn child(&mut self, index: usize) -> Option<&mut Self> {
+        self.children.get_mut(index)?.as_deref_mut()
+    }
+
+    fn is_leaf(&self, index: usize) -> bool {
+        self.leaves[index / 64] & (1 << (index % 64)) != 0
+    }
+
+    fn is_unused(&self) -> bool {
+        self.pins == 0 && self.child_count == 0 && self.leaves.iter().all(|&bits| bits == 0)
+    }
+
+    fn store(&mut self, index: usize, entry: Entry) {
+        let bit = 1 << (index % 64);
+        match entry {
+            Entry::Page { .. } | Entry::Sparse => self.leaves[index / 64] |= bit,
+            Entry::Invalid | Entry::Table(_) => self.leaves[index / 64] &= !bit,
+        }
+        self.page.entries()[index].store(entry.encode(), Release);
+    }
+
+    /// Points entry `index` at its table, which takes over what the entry mapped.
+    fn link(&mut self, index: usize) -> Option<&mut Self> {
+        if !self.child(index)?.linked {
+            let old = match self.is_leaf(index) {
+                true => Entry::decode(self.page.entries()[index].load(Relaxed), self.level),
+                false => Entry::Invalid,
+            };
+            let child = self.child(index)?;
+            if child.level == 0 {
+                (0..ENTRIES).for_each(|i| child.store(i, advance(old, i as u64 * PAGE_SIZE)));
+            }
+            child.linked = true;
+            let entry = Entry::Table(child.page.address());
+            self.store(index, entry);
+        }
+        self.child(index)
+    }
+
+    /// Overwrites entry `index`, and with it all that a table of level 0 under it maps.
+    fn replace(&mut self, index: usize, entry: Entry, pending: &mut Pending<P>) {
+        pending.stale |= self.is_leaf(index);
+        self.store(index, entry);
+        if let Some(child) = self.child(index) {
+            // Its entries stay as they are for a walk that is under way. `link` rewrites them.
+            pending.stale |= child.linked;
+            child.linked = false;
+            child.leaves.fill(0);
+            self.prune(index, pending);
+        }
+    }
+
+    /// Retires the table under entry `index` if nothing needs it.
+    fn prune(&mut self, index: usize, pending: &mut Pending<P>) {
+        let slot = self.children.get_mut(index);
+        let Some(mut child) = slot.and_then(|slot| slot.take_if(|child| child.is_unused())) else {
+            return;
+        };
+        if child.linked {
+            self.store(index, Entry::Invalid);
+            pending.stale = true;
+        }
+        self.child_count -= 1;
+        child.next_retired = pending.retired.take();
+        pending.retired = Some(child);
+    }
+
+    fn set(&mut self, step: &Step, pending: &mut Pending<P>) -> Option<()> {
+        let first = self.index(step.address);
+        if self.level > step.level {
+            return self.link(first)?.set(step, pending);
+        }
+        for i in 0..step.count {
+            let entry = advance(step.first, i * pte::span(self.level));
+            self.replace(first + i as usize, entry, pending);
+        }
+        Some(())
+    }
+
+    fn clear(&mut self, range: Range<u64>, pending: &mut Pending<P>) {
+        let span = pte::span(self.level);
+        let mut start = range.start;
+        while start < range.end {
+            let end = range.end.min(start - start % span + span);
+            let index = self.index(start);
+            let whole = self.level <= LARGE_PAGE_LEVEL && end - start == span;
+            let child = match (whole, self.is_leaf(index)) {
+                (true, _) => None,
+                (false, true) => self.link(index),
+                (false, false) => self.child(index),
+            };
+            match child {
+                Some(child) => {
+                    child.clear(start..end, pending);
+                    self.prune(index, pending);
+                }
+                // With no table to split it into, a large page goes whole, which is the safe side.
+                None => self.replace(index, Entry::Invalid, pending),
+            }
+            start = end;
+        }
+    }
+
+    fn unpin(&mut self, id: TableId, pending: &mut Pending<P>) {
+        let index = self.index(id.address);
+        if self.level == id.level {
+            self.pins = self.pins.saturating_sub(1);
+        } else if let Some(child) = self.child(index) {
+            child.unpin(id, pending);
+            self.prune(index, pending);
+        }
+    }
+}
+
+/// What the next flush must do.
+struct Pending<P> {
+    /// Whether an entry has changed that the chip may have cached.
+    stale: bool,
+    /// Tables that the chip may still be walking.
+    retired: Option<KBox<Table<P>>>,
+}
+
+/// Tables on their way into the tree, one for each level below the root.
+pub(super) struct Spares<P>([Option<KBox<Table<P>>>; ROOT_LEVEL as usize]);
+
+/// The levels at which [`PageTables::pin`] lacked a table.
+pub(super) struct Missing(Range<u32>);
+
+impl<P: TablePage> Spares<P> {
+    pub(super) fn new() -> Self {
+        Self([const { None }; ROOT_LEVEL as usize])
+    }
+
+    /// Allocates what was missing.
+    pub(super) fn fill(&mut self, missing: Missing, page: impl Fn() -> Result<P>) -> Result {
+        for level in missing.0 {
+            if let spare @ None = &mut self.0[level as usize] {
+                *spare = Some(Table::new(page()?, level)?);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The tree of tables of one VM.
+pub(super) struct PageTables<P> {
+    root: KBox<Table<P>>,
+    pending: Pending<P>,
+}
+
+impl<P: TablePage> PageTables<P> {
+    pub(super) fn new(root: P) -> Result<Self> {
+        Ok(Self {
+            root: Table::new(root, ROOT_LEVEL)?,
+            pending: Pending {
+                stale: false,
+                retired: None,
+            },
+        })
+    }
+
+    /// Keeps table `id` in the tree until [`Self::unpin`], making it from `spares` if need be.
+    pub(super) fn pin(&mut self, id: TableId, spares: &mut Spares<P>) -> Result<(), Missing> {
+        let mut table = &mut *self.root;
+        while table.level > id.level {
+            let (index, levels) = (table.index(id.address), id.level..table.level);
+            if table.children[index].is_none() {
+                if levels
+                    .clone()
+                    .any(|level| spares.0[level as usize].is_none())
+                {
+                    return Err(Missing(levels));
+                }
+                table.children[index] = spares.0[table.level as usize - 1].take();
+                table.child_count += 1;
+            }
+            table = table.child(index).ok_or(Missing(levels))?;
+        }
+        table.pins += 1;
+        Ok(())
+    }
+
+    pub(super) fn unpin(&mut self, id: TableId) {
+        self.root.unpin(id, &mut self.pending);
+    }
+
+    /// Points `range` at `target`. The tables that [`needed`] names must be pinned, unless the
+    /// range is cleared and cuts no large page.
+    pub(super) fn write(&mut self, range: Range<u64>, target: Target<'_>) {
+        let mut done = range.start;
+        for step in steps(range.clone(), target) {
+            if self.root.set(&step, &mut self.pending).is_none() {
+                break;
+            }
+            done += step.count * pte::span(step.level);
+        }
+        // Whatever could not be mapped must not go on showing what it did before.
+        self.root.clear(done..range.end, &mut self.pending);
+    }
+
+    /// Calls `invalidate` if the chip may know of anything that is gone, and then frees tables.
+    pub(super) fn flush(&mut self, invalidate: impl FnOnce()) {
+        if core::mem::take(&mut self.pending.stale) {
+            invalidate();
+        }
+        while let Some(mut table) = self.pending.retired.take() {
+            self.pending.retired = table.next_retired.take();
+        }
+    }
+}

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How much memory buffers take, kept so that a monitor can read it with no reservation lock.
+
+use super::{
+    buffer::{Buffer, Kind},
+    store::Store,
+    Device, File,
+};
+use kernel::sync::{
+    atomic::{Atomic, Relaxed},
+    Arc,
+};
+use vnpu_uapi::{DRM_VNPU_PLACE_ABSENT, DRM_VNPU_PLACE_LOCAL, DRM_VNPU_PLACE_SYSTEM};
+
+/// One buffer's entry in the device's accounts. Its reservation lock orders the changes.
+pub(super) struct Tally {
+    system_used: Arc<Atomic<i64>>,
+    size: i64,
+    place: Atomic<u32>,
+    purgeable: Atomic<bool>,
+}
+
+impl Tally {
+    pub(super) fn new(dev: &Device, size: usize) -> Self {
+        Self {
+            system_used: dev.memory.system_used.clone(),
+            size: size as i64,
+            place: Atomic::new(DRM_VNPU_PLACE_ABSENT),
+            purgeable: Atomic::new(false),
+        }
+    }
+
+    /// An `enum drm_vnpu_place`.
+    pub(super) fn place(&self) -> u32 {
+        self.place.load(Relaxed)
+    }
+
+    pub(super) fn record(&self, store: Option<&Store>, purgeable: bool) {
+        let place = match store {
+            None => DRM_VNPU_PLACE_ABSENT,
+            Some(Store::Local(_)) => DRM_VNPU_PLACE_LOCAL,
+            Some(_) => DRM_VNPU_PLACE_SYSTEM,
+        };
+        let in_system = |place| self.size * i64::from(place == DRM_VNPU_PLACE_SYSTEM);
+        let change = in_system(place) - in_system(self.place.xchg(place, Relaxed));
+        self.system_used.add(change, Relaxed);
+        self.purgeable.store(purgeable, Relaxed);
+    }
+}
+
+impl Drop for Tally {
+    fn drop(&mut self) {
+        self.record(None, false);
+    }
+}
+
+/// The bytes of one file's buffers in one region, as `drm-usage-stats.rst` defines them.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    pub(crate) private: u64,
+    pub(crate) shared: u64,
+    pub(crate) resident: u64,
+    pub(crate) purgeable: u64,
+    pub(crate) active: u64,
+}
+
+/// What `file` has in system memory, and what in local memory. A buffer that is nowhere counts
+/// where it would like to be.
+pub(crate) fn usage(file: &File) -> [Usage; 2] {
+    let mut regions = [Usage::default(); 2];
+    Buffer::for_each(file, |buffer, shared| {
+        let (place, size) = (buffer.tally.place(), buffer.size() as u64);
+        let resident = place != DRM_VNPU_PLACE_ABSENT;
+        let wants_local = matches!(buffer.kind, Kind::Movable { local: true });
+        let local = place == DRM_VNPU_PLACE_LOCAL
+            || (!resident && wants_local && file.device().memory.heap.is_some());
+        let usage = &mut regions[usize::from(local)];
+        match shared {
+            true => usage.shared += size,
+            false => usage.private += size,
+        }
+        if resident {
+            usage.resident += size;
+            if !buffer.is_idle() {
+                usage.active += size;
+            } else if buffer.tally.purgeable.load(Relaxed) {
+                usage.purgeable += size;
+            }
+        }
+    });
+    regions
+}

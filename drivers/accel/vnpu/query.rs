@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The query ioctl.
+
+use crate::{context, device::Npu, memory, submit, sync, user};
+use accel::{alarm, drm};
+use kernel::{prelude::*, time::NSEC_PER_MSEC};
+use vnpu_hw::{
+    address::{ADDRESS_BITS, LARGE_PAGE_SIZE, PAGE_SIZE},
+    pte, regs,
+    settings::{Fault, Mmu, Preempt},
+    slot::SLOTS,
+};
+use vnpu_uapi::*;
+use zerocopy::Immutable;
+
+pub(crate) fn query(file: &drm::File<Npu>, args: &mut drm_vnpu_query) -> Result {
+    let npu = file.device();
+    match args.type_ {
+        DRM_VNPU_QUERY_DEVICE => answer(args, || Ok(device(npu))),
+        DRM_VNPU_QUERY_MEMORY => answer(args, || Ok(npu.memory.regions())),
+        DRM_VNPU_QUERY_LIMITS => answer(args, || Ok(limits(npu))),
+        DRM_VNPU_QUERY_TIMESTAMP => answer(args, || timestamp(npu)),
+        DRM_VNPU_QUERY_STATISTICS => answer(args, || Ok(npu.scheduler.statistics())),
+        _ => Err(EINVAL),
+    }
+}
+
+/// Copies out as much of the answer as the caller has room for.
+fn answer<T: IntoBytes + Immutable>(
+    args: &mut drm_vnpu_query,
+    make: impl FnOnce() -> Result<T>,
+) -> Result {
+    let len = size_of::<T>().min(args.size as usize);
+    if len > 0 {
+        let mut writer = user::slice(args.pointer, len).writer();
+        writer.write_slice(&make()?.as_bytes()[..len])?;
+    }
+    args.size = size_of::<T>() as u32;
+    Ok(())
+}
+
+fn device(npu: &Npu) -> drm_vnpu_device {
+    let settings = &npu.settings;
+    let flag = |set, flag| if set { flag } else { 0 };
+    let (mmu_levels, page_sizes) = match settings.mmu {
+        Mmu::Device => (pte::LEVELS, PAGE_SIZE | LARGE_PAGE_SIZE),
+        Mmu::None => (0, PAGE_SIZE),
+    };
+    drm_vnpu_device {
+        chip_version: npu.version,
+        flags: flag(settings.coherent, DRM_VNPU_DEVICE_COHERENT)
+            | flag(settings.fault == Fault::Stall, DRM_VNPU_DEVICE_FAULT_STALLS),
+        compute_engines: settings.compute_engines.into(),
+        copy_engines: settings.copy_engines.into(),
+        engine_slots: SLOTS as u32,
+        preempt: match settings.preempt {
+            Preempt::Tile => DRM_VNPU_PREEMPT_TILE,
+            Preempt::Command => DRM_VNPU_PREEMPT_COMMAND,
+            Preempt::Packet => DRM_VNPU_PREEMPT_PACKET,
+        },
+        mmu_levels,
+        address_bits: ADDRESS_BITS,
+        page_sizes,
+    }
+}
+
+fn limits(npu: &Npu) -> drm_vnpu_limits {
+    let tuning = npu.scheduler.tuning();
+    drm_vnpu_limits {
+        buffer_size: memory::MAX_BUFFER_SIZE,
+        commands_size: submit::MAX_COMMANDS_SIZE,
+        vms: memory::MAX_VMS,
+        contexts: context::MAX_CONTEXTS,
+        bind_ops: memory::MAX_BIND_OPS,
+        jobs: submit::MAX_JOBS,
+        syncs: sync::MAX_SYNCS,
+        dependencies: submit::MAX_DEPENDENCIES,
+        timeout_ms: (tuning.budget / NSEC_PER_MSEC as u64) as u32,
+        hangs: tuning.hang_limit as u32,
+        bind_queues: memory::BIND_QUEUES,
+        pad: 0,
+    }
+}
+
+fn timestamp(npu: &Npu) -> Result<drm_vnpu_timestamp> {
+    let _awake = npu.bus.power().get()?;
+    let cpu_ns = alarm::now();
+    let before = npu.bus.read(regs::CLOCK_HIGH);
+    let low = npu.bus.read(regs::CLOCK_LOW);
+    let high = npu.bus.read(regs::CLOCK_HIGH);
+    if high == regs::GONE {
+        npu.scheduler.check_presence();
+        return Err(ENODEV);
+    }
+    // If the lower half went round between the reads, then it was zero at some time between them.
+    let low = if high == before { low } else { 0 };
+    Ok(drm_vnpu_timestamp {
+        device_ns: (u64::from(high) << 32) | u64::from(low),
+        cpu_ns,
+        deviation_ns: alarm::now().saturating_sub(cpu_ns),
+    })
+}

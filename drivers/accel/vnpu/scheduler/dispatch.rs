@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A job's way into a slot and out again.
+
+use super::{count, engine::Entry, job::Tenant, Key, Kind, Mode, State};
+use crate::timeline::{Cause, Failure, Seqno};
+use vnpu_hw::{
+    dump::Trigger,
+    slot::{Outcome, Report},
+};
+use vnpu_sched::Action;
+use vnpu_uapi::drm_vnpu_job_counters;
+
+impl State {
+    /// Draws the consequences of whatever has changed: ends the jobs that must fail, fills the
+    /// slots, rings the doorbells and sets the alarm.
+    pub(super) fn dispatch(&mut self) {
+        self.refresh_stale();
+        let mut alarm = u64::MAX;
+        for kind in Kind::ALL {
+            alarm = alarm.min(self.follow_policy(kind).unwrap_or(u64::MAX));
+        }
+        self.dispatch_paging();
+        if matches!(self.mode, Mode::Running | Mode::Draining { .. }) {
+            for engine in &mut self.engines {
+                engine.ring(&*self.bus);
+            }
+        }
+        self.conclude_recovery();
+
+        alarm = alarm.min(self.next_watch().unwrap_or(u64::MAX));
+        // An alarm that comes too early does no harm, so it is never put back or cancelled.
+        if alarm < self.alarm_at.unwrap_or(u64::MAX) {
+            if let Some(timer) = &mut self.workers.alarm {
+                timer.set(alarm);
+                self.alarm_at = Some(alarm);
+            }
+        }
+    }
+
+    /// Does all that the policy of `kind` asks, and says when it wants to be asked again.
+    fn follow_policy(&mut self, kind: Kind) -> Option<u64> {
+        let (now, base) = (self.now, kind.engines(&self.settings).start);
+        loop {
+            match self.policy(kind).poll(now) {
+                Action::Run {
+                    engine,
+                    context,
+                    follows,
+                } => {
+                    self.fill_slot(base + engine, Key(kind, context), follows);
+                }
+                Action::Stop {
+                    engine,
+                    first,
+                    second,
+                } => {
+                    for (position, _) in [first, second].iter().enumerate().filter(|it| *it.1) {
+                        self.engines[base + engine].stop(now, position);
+                    }
+                }
+                Action::Wait { until } => return until,
+            }
+        }
+    }
+
+    fn fill_slot(&mut self, engine: usize, key: Key, follows: bool) -> Option<()> {
+        let queue = self.queue(key)?;
+        let (tenant, slot) = queue.slot(follows)?;
+        queue.entries += 1;
+        self.engines[engine].push(self.now, Some(tenant), &slot);
+        Some(())
+    }
+
+    /// Takes all that the engines have reported.
+    pub(super) fn collect_reports(&mut self) {
+        for index in 0..self.engines.len() {
+            if self.engines[index].is_idle() {
+                continue;
+            }
+            while let Some(report) = self.engines[index].result() {
+                self.retire(index, &report);
+            }
+            if let Some(stall) = self.engines[index].take_stall() {
+                self.stalled(index, &stall);
+            }
+        }
+    }
+
+    /// Takes the oldest entry out of an engine, as `report` says it ended.
+    pub(super) fn retire(&mut self, engine: usize, report: &Report) {
+        let Some(entry) = self.engines[engine].pop(self.now) else {
+            return;
+        };
+        let Some(Tenant { key, seqno, .. }) = entry.job else {
+            return self.paged(Outcome::decode(report.outcome));
+        };
+        let used = self.charge(key, &entry, report);
+        let outcome = match self.apply_report(engine, key, seqno, report) {
+            Some(true) => vnpu_sched::Outcome::Finished,
+            _ => vnpu_sched::Outcome::Again,
+        };
+        let (now, base) = (self.now, key.0.engines(&self.settings).start);
+        self.policy(key.0).retire(now, engine - base, used, outcome);
+        self.mark_stale(key);
+    }
+
+    /// Books an entry's engine time, and returns it. The chip is believed as far as it can be right.
+    fn charge(&mut self, key: Key, entry: &Entry, report: &Report) -> u64 {
+        let claimed = report.end_time.saturating_sub(report.start_time);
+        let used = claimed.min(self.now.saturating_sub(entry.queued_at));
+        match key.0 {
+            Kind::Compute => count(&mut self.statistics.compute_ns, used),
+            Kind::Copy => count(&mut self.statistics.copy_ns, used),
+        }
+        let stopped = report.outcome == Outcome::Stopped as u32;
+        count(&mut self.statistics.preemptions, stopped.into());
+
+        let Some(queue) = self.queue(key) else {
+            return used;
+        };
+        queue.entries = queue.entries.saturating_sub(1);
+        queue.account.charge(key.0, used);
+        let engine_ns = queue.job(0).map_or(0, |job| {
+            count(&mut job.used, used);
+            job.used
+        });
+        let succeeded = report.outcome == Outcome::Done as u32 && queue.banned.is_none();
+        queue.timeline.record(|status| {
+            count(&mut status.engine_ns, used);
+            count(&mut status.preemptions, stopped.into());
+            if succeeded {
+                let counters = &report.counters;
+                status.last_job = drm_vnpu_job_counters {
+                    engine_ns,
+                    commands: counters.commands,
+                    bytes_read: counters.bytes_read,
+                    bytes_written: counters.bytes_written,
+                    tlb_misses: counters.tlb_misses,
+                    instructions: counters.instructions,
+                    active_lanes: counters.active_lanes,
+                };
+            }
+        });
+        used
+    }
+
+    /// Acts on how the entry of job `seqno` ended, and says whether the job has succeeded.
+    fn apply_report(
+        &mut self,
+        engine: usize,
+        key: Key,
+        seqno: Seqno,
+        report: &Report,
+    ) -> Option<bool> {
+        let queue = self.queue(key).filter(|queue| queue.banned.is_none())?;
+        let job = queue.job(0)?;
+        let failure = Failure {
+            cause: Cause::from_chip(report.cause),
+            address: report.address,
+            command: report.command,
+        };
+        match Outcome::decode(report.outcome) {
+            Some(Outcome::Skipped) => {}
+            // A job cannot have run before the one that it follows has succeeded.
+            _ if job.seqno != seqno => self.ban(key, Cause::DeviceError.into()),
+            Some(Outcome::Done) => return Some(self.end_job(key)),
+            Some(Outcome::Stopped) => {
+                job.saved = true;
+                // Its slices may be too short for the alarm to see the budget end.
+                if job.allowance.budget.is_some_and(|budget| job.used > budget) {
+                    let job = job.tenant();
+                    self.hang(&job, engine, Trigger::Timeout, report.command);
+                }
+            }
+            Some(Outcome::Faulted) => {
+                job.saved = true;
+                self.fault(key, failure, true);
+            }
+            Some(Outcome::Failed) => self.ban(key, failure),
+            None => self.ban(key, Cause::DeviceError.into()),
+        }
+        Some(false)
+    }
+}

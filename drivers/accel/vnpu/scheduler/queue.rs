@@ -1,0 +1,410 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A context's queue: which of its jobs are ready, whom it waits for, and how its jobs end.
+//!
+//! A change in one queue can reach others, through dependencies and lent priority. It only marks
+//! them stale, and [`State::refresh_stale`] works through the marks, so nothing recurses. The marks
+//! and the waiters are lists linked through the queues, so nothing allocates.
+
+use super::{
+    count,
+    fault::Faults,
+    job::{Allowance, Dependency, Job, JobConfig, Tenant},
+    Account, Key, Kind, Policy, Scheduler, State,
+};
+use crate::{
+    memory::Vm,
+    timeline::{Cause, Failure, Seqno, Timeline},
+};
+use accel::{
+    dma::Block,
+    fifo::Item,
+    job_queue::{self, JobQueue},
+    work::{Class, Worker},
+};
+use kernel::{
+    prelude::*,
+    sync::{Arc, SetOnce},
+};
+use vnpu_hw::slot::Slot;
+use vnpu_sched::Priority;
+
+/// The ready jobs that the policy is told of: one for each slot, and one that shows that the
+/// context stays busy.
+const LOOKAHEAD: usize = 3;
+
+pub(crate) struct QueueConfig {
+    pub(crate) kind: Kind,
+    pub(crate) priority: Priority,
+    pub(crate) vm: Arc<Vm>,
+    pub(crate) save_area: Block,
+}
+
+/// How a queue's workers find it. They may run after it has been removed.
+pub(super) struct Locator {
+    pub(super) scheduler: Arc<Scheduler>,
+    timeline: Arc<Timeline>,
+    key: SetOnce<Key>,
+}
+
+impl Locator {
+    pub(super) fn find(&self, state: &mut State) -> Option<Key> {
+        let key = self.key.copy()?;
+        Arc::ptr_eq(&state.queue(key)?.timeline, &self.timeline).then_some(key)
+    }
+}
+
+/// A context's hold on its queue. Dropping it cancels the jobs, and does not wait for them.
+pub(crate) struct QueueHandle {
+    locator: Arc<Locator>,
+    key: Key,
+}
+
+impl QueueHandle {
+    pub(crate) fn new(account: &Arc<Account>, config: QueueConfig) -> Result<Self> {
+        let scheduler = &account.scheduler;
+        let locator = Locator {
+            scheduler: scheduler.clone(),
+            timeline: Timeline::new()?,
+            key: SetOnce::new(),
+        };
+        let locator = Arc::new(locator, GFP_KERNEL_ACCOUNT)?;
+        let (kind, priority) = (config.kind, config.priority);
+        let client = account.id(kind).ok_or(EINVAL)?;
+        let mut queue = Some(Item::new(Queue::new(account, &locator, config)?)?);
+
+        let (wanted, grow) = (Policy::contexts_wanted, Policy::grow_contexts);
+        let key = scheduler.with_room(kind, wanted, grow, |state| {
+            // Under the lock, so that no queue appears after all have been banned.
+            account.check()?;
+            let queue = queue.take().ok_or(EINVAL)?;
+            // This cannot fail: the table has room, and the account keeps its client.
+            let id = state.policy(kind).add_context(client, priority, queue);
+            id.map(|id| Key(kind, id)).map_err(|_| ENOSPC)
+        })?;
+        locator.key.populate(key);
+        Ok(Self { locator, key })
+    }
+
+    pub(crate) fn timeline(&self) -> &Timeline {
+        &self.locator.timeline
+    }
+
+    /// Notes the handle that the context has in its file, for dumps.
+    pub(crate) fn set_name(&self, handle: u32) {
+        if let Some(queue) = self.locator.scheduler.state.lock().queue(self.key) {
+            queue.name = handle;
+        }
+    }
+
+    /// Makes a job for this queue.
+    pub(crate) fn job(&self, config: JobConfig) -> Job {
+        Job::new(self.key, config)
+    }
+
+    /// Makes a dependency on one of this queue's jobs.
+    pub(crate) fn dependency(&self, seqno: Seqno) -> Dependency {
+        Dependency {
+            key: self.key,
+            timeline: self.locator.timeline.clone(),
+            seqno,
+        }
+    }
+
+    pub(crate) fn cancel(&self) {
+        let scheduler = &self.locator.scheduler;
+        scheduler.update(|state| state.ban(self.key, Cause::Cancelled.into()));
+    }
+}
+
+impl Drop for QueueHandle {
+    fn drop(&mut self) {
+        let scheduler = &self.locator.scheduler;
+        scheduler.update(|state| {
+            state.ban(self.key, Cause::Cancelled.into());
+            if let Some(queue) = state.queue(self.key) {
+                queue.closed = true;
+            }
+        });
+        scheduler.reap();
+    }
+}
+
+pub(super) struct Queue {
+    jobs: JobQueue<Job>,
+    pub(super) timeline: Arc<Timeline>,
+    pub(super) account: Arc<Account>,
+    pub(super) name: u32,
+    pub(super) vm: Arc<Vm>,
+    save_area: Block,
+    /// Only a queue in a faulting VM has this.
+    pub(super) faults: Option<Faults>,
+    priority: Priority,
+    /// For each priority, the last job that it has been lent to.
+    lent: [Seqno; Priority::ALL.len()],
+    /// The timeline's `ended`.
+    ended: Seqno,
+    /// Why the queue is banned. Its jobs end as soon as none is in a slot.
+    pub(super) banned: Option<Cause>,
+    /// A watchdog has caught its job.
+    pub(super) hung: bool,
+    /// Its handle is gone, so it is removed when its jobs have ended.
+    closed: bool,
+    /// How many slots its jobs are in.
+    pub(super) entries: u8,
+    /// While it is stale, the next queue that is.
+    next_stale: Option<Option<Key>>,
+    /// While it waits for a job of another queue: that queue, and its next waiter.
+    waiting: Option<(Key, Option<Key>)>,
+    first_waiter: Option<Key>,
+}
+
+impl Queue {
+    fn new(account: &Arc<Account>, locator: &Arc<Locator>, config: QueueConfig) -> Result<Self> {
+        let own = locator.clone();
+        let on_fence = Worker::new(Class::Signalling, move || {
+            own.scheduler.update(|state| {
+                if let Some(key) = own.find(state) {
+                    state.mark_stale(key);
+                }
+            });
+        })?;
+        let faults = config.vm.is_faulting().then(|| Faults::new(locator));
+        Ok(Self {
+            jobs: JobQueue::new(on_fence)?,
+            timeline: locator.timeline.clone(),
+            account: account.clone(),
+            name: 0,
+            vm: config.vm,
+            save_area: config.save_area,
+            faults: faults.transpose()?,
+            priority: config.priority,
+            lent: Default::default(),
+            ended: Seqno::default(),
+            banned: None,
+            hung: false,
+            closed: false,
+            entries: 0,
+            next_stale: None,
+            waiting: None,
+            first_waiter: None,
+        })
+    }
+
+    /// The unfinished job at `position`, where the oldest has 0.
+    pub(super) fn job(&mut self, position: usize) -> Option<&mut Job> {
+        self.jobs.iter_mut().nth(position)
+    }
+
+    /// The slot that runs the oldest job, or the one that follows it.
+    pub(super) fn slot(&mut self, follows: bool) -> Option<(Tenant, Slot)> {
+        let job = self.job(usize::from(follows))?;
+        let (tenant, mut slot) = (job.tenant(), job.slot());
+        slot.root = self.vm.root().0;
+        slot.save_area = self.save_area.address();
+        slot.save_area_size = self.save_area.len() as u32;
+        if follows {
+            slot.flags |= Slot::FOLLOWS;
+        }
+        if self.faults.is_some() {
+            slot.flags |= Slot::FAULTING;
+        }
+        Some((tenant, slot))
+    }
+
+    /// The queue's own priority, or a higher one that is lent to one of its unfinished jobs.
+    fn effective_priority(&self) -> Priority {
+        let mut loans = Priority::ALL.into_iter().zip(self.lent);
+        let loan = loans.rfind(|&(_, until)| until > self.ended);
+        loan.map_or(self.priority, |(lent, _)| lent.max(self.priority))
+    }
+}
+
+impl State {
+    pub(super) fn enqueue(&mut self, mut job: Item<job_queue::Job<Job>>) {
+        let key = job.data.key;
+        job.data.allowance = Allowance {
+            budget: job.fence().map(|_| self.tuning.budget),
+            patience: self.tuning.patience,
+        };
+        match self.queue(key) {
+            Some(queue) => queue.jobs.push(job),
+            // The submit holds the queue's handle, so this does not happen.
+            None => self.ended.push(job),
+        }
+        self.mark_stale(key);
+    }
+
+    /// Makes all of a queue's unfinished jobs fail. Only the first failure is kept.
+    pub(super) fn ban(&mut self, key: Key, failure: Failure) {
+        if let Some(queue) = self.queue(key).filter(|queue| queue.banned.is_none()) {
+            queue.banned = Some(failure.cause);
+            let first = queue.ended.next();
+            (queue.timeline).record(|status| status.failure = Some((first, failure)));
+            queue.timeline.announce();
+        }
+        self.mark_stale(key);
+    }
+
+    /// Bans each queue that `chosen` picks.
+    pub(super) fn ban_all(&mut self, cause: Cause, chosen: impl Fn(&Queue) -> bool) {
+        for kind in Kind::ALL {
+            let mut last = None;
+            while let Some(id) = self.policy(kind).next_context(last) {
+                if self.queue(Key(kind, id)).is_some_and(|queue| chosen(queue)) {
+                    self.ban(Key(kind, id), cause.into());
+                }
+                last = Some(id);
+            }
+        }
+    }
+
+    /// Ends a queue's oldest job, which must be in no slot, and says whether there was one.
+    pub(super) fn end_job(&mut self, key: Key) -> bool {
+        let Some(queue) = self.queue(key) else {
+            return false;
+        };
+        let Some(mut job) = queue.jobs.pop() else {
+            return false;
+        };
+        let seqno = job.data.seqno;
+        queue.ended = seqno;
+        // The status comes first: whoever the fence wakes may ask for it.
+        let mut result = Ok(());
+        queue.timeline.record(|status| {
+            status.ended = seqno;
+            result = match status.failure {
+                None => Ok(()),
+                Some((first, failure)) if first == seqno => Err(failure.cause.error()),
+                Some((_, failure)) if failure.cause == Cause::Unplugged => Err(ENODEV),
+                Some(_) => Err(ECANCELED),
+            };
+        });
+        job.signal(result);
+        queue.timeline.announce();
+        job.data.end();
+
+        self.ended.push(job);
+        match result {
+            Ok(()) => count(&mut self.statistics.jobs_completed, 1),
+            Err(_) => count(&mut self.statistics.jobs_failed, 1),
+        }
+        self.wake_waiters(key);
+        true
+    }
+
+    pub(super) fn mark_stale(&mut self, key: Key) {
+        let first = self.stale;
+        if let Some(queue) = self.queue(key).filter(|queue| queue.next_stale.is_none()) {
+            queue.next_stale = Some(first);
+            self.stale = Some(key);
+        }
+    }
+
+    /// Tells the policies what each stale queue can run.
+    pub(super) fn refresh_stale(&mut self) {
+        while let Some(key) = self.stale.take() {
+            let Some(queue) = self.queue(key) else {
+                return;
+            };
+            let banned = queue.banned.is_some();
+            self.stale = queue.next_stale.take().flatten();
+            match banned {
+                true => self.wind_up(key),
+                false => self.refresh(key),
+            };
+        }
+    }
+
+    fn refresh(&mut self, key: Key) -> Option<()> {
+        let queue = self.queue(key)?;
+        let priority = queue.effective_priority();
+        let ready = queue.jobs.poll(LOOKAHEAD, Job::poll);
+        let parked = queue.faults.as_ref().is_some_and(Faults::is_parked);
+
+        let now = self.now;
+        let policy = self.policy(key.0);
+        policy.set_priority(now, key.1, priority);
+        policy.set_ready(now, key.1, if parked { 0 } else { ready as u32 });
+        if ready == LOOKAHEAD {
+            return Some(());
+        }
+
+        let blocker = self.queue(key)?.job(ready)?.unmet().first()?;
+        let other = blocker.key;
+        match blocker.outcome() {
+            None => {
+                self.add_waiter(other, key);
+                self.lend(key, ready, priority);
+            }
+            // Only the oldest job may ban its queue: those before it still have to run.
+            Some(_) if ready == 0 => self.ban(key, Cause::Dependency.into()),
+            Some(_) => {}
+        }
+        Some(())
+    }
+
+    /// Lends `priority` to all that the job at `position` in queue `key` still waits for.
+    fn lend(&mut self, key: Key, position: usize, priority: Priority) -> Option<()> {
+        let job = self.queue(key)?.job(position)?;
+        if priority <= job.lent {
+            return None;
+        }
+        job.lent = priority;
+        for index in 0..job.unmet().len() {
+            let dependency = self.queue(key)?.job(position)?.unmet().get(index)?;
+            if dependency.outcome().is_none() {
+                let (other, seqno) = (dependency.key, dependency.seqno);
+                let until = &mut self.queue(other)?.lent[priority as usize];
+                *until = seqno.max(*until);
+                self.mark_stale(other);
+            }
+        }
+        Some(())
+    }
+
+    /// Has `waiter` refreshed when the next job of `key` ends.
+    fn add_waiter(&mut self, key: Key, waiter: Key) -> Option<()> {
+        let next = self.queue(key)?.first_waiter;
+        let waiting = &mut self.queue(waiter)?.waiting;
+        // What it waits for changes only when a job of that queue ends, which takes it off the list.
+        if waiting.is_none() {
+            *waiting = Some((key, next));
+            self.queue(key)?.first_waiter = Some(waiter);
+        }
+        Some(())
+    }
+
+    fn wake_waiters(&mut self, key: Key) -> Option<()> {
+        let mut next = self.queue(key)?.first_waiter.take();
+        while let Some(waiter) = next {
+            (_, next) = self.queue(waiter)?.waiting.take()?;
+            self.mark_stale(waiter);
+        }
+        Some(())
+    }
+
+    /// Takes a banned queue off the engines, then ends its jobs, and removes it if it is closed.
+    fn wind_up(&mut self, key: Key) -> Option<()> {
+        let now = self.now;
+        self.policy(key.0).set_ready(now, key.1, 0);
+        if self.queue(key)?.entries > 0 {
+            return None;
+        }
+        while self.end_job(key) {}
+
+        let queue = self.queue(key)?;
+        match queue.waiting {
+            _ if !queue.closed => {}
+            // This takes it off that list and marks it stale, so it comes here once more.
+            Some((other, _)) => self.wake_waiters(other)?,
+            None if queue.next_stale.is_some() => {}
+            None => {
+                let queue = self.policy(key.0).remove_context(key.1).ok()?;
+                self.closed.push(queue);
+                Worker::queue(self.workers.reaper.as_ref()?);
+            }
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How far a context has got, and why it stopped. The scheduler writes this; queries, waits and
+//! the jobs that depend on the context read it.
+
+use accel::alarm;
+use kernel::{
+    new_condvar, new_mutex,
+    prelude::*,
+    sync::{Arc, CondVar, CondVarTimeoutResult, Mutex},
+    time::{msecs_to_jiffies, NSEC_PER_MSEC},
+};
+use vnpu_hw::slot;
+use vnpu_uapi::*;
+
+/// A job's place in its context. The first job has 1, so 0 stands for none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Seqno(pub(crate) u64);
+
+impl Seqno {
+    pub(crate) fn next(self) -> Self {
+        Self(self.0.wrapping_add(1))
+    }
+}
+
+/// Why a context was banned. The uAPI header describes each.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+pub(crate) enum Cause {
+    ReadUnmapped = DRM_VNPU_CAUSE_READ_UNMAPPED,
+    WriteUnmapped = DRM_VNPU_CAUSE_WRITE_UNMAPPED,
+    WriteReadOnly = DRM_VNPU_CAUSE_WRITE_READ_ONLY,
+    BadCommand = DRM_VNPU_CAUSE_BAD_COMMAND,
+    BadIndex = DRM_VNPU_CAUSE_BAD_INDEX,
+    BadKernel = DRM_VNPU_CAUSE_BAD_KERNEL,
+    Timeout = DRM_VNPU_CAUSE_TIMEOUT,
+    Unresponsive = DRM_VNPU_CAUSE_UNRESPONSIVE,
+    Dependency = DRM_VNPU_CAUSE_DEPENDENCY,
+    Reset = DRM_VNPU_CAUSE_RESET,
+    DeviceError = DRM_VNPU_CAUSE_DEVICE_ERROR,
+    Wedged = DRM_VNPU_CAUSE_WEDGED,
+    Unplugged = DRM_VNPU_CAUSE_UNPLUGGED,
+    Cancelled = DRM_VNPU_CAUSE_CANCELLED,
+    NoMemory = DRM_VNPU_CAUSE_NO_MEMORY,
+}
+
+impl Cause {
+    /// The cause for a code that the chip reported, which may be anything.
+    pub(crate) fn from_chip(code: u32) -> Self {
+        match slot::Cause::decode(code) {
+            Some(slot::Cause::ReadUnmapped) => Self::ReadUnmapped,
+            Some(slot::Cause::WriteUnmapped) => Self::WriteUnmapped,
+            Some(slot::Cause::WriteReadOnly) => Self::WriteReadOnly,
+            Some(slot::Cause::BadCommand) => Self::BadCommand,
+            Some(slot::Cause::BadIndex) => Self::BadIndex,
+            Some(slot::Cause::BadKernel) => Self::BadKernel,
+            _ => Self::DeviceError,
+        }
+    }
+
+    /// The error on the failed job's fence.
+    pub(crate) fn error(self) -> Error {
+        match self {
+            Self::ReadUnmapped | Self::WriteUnmapped | Self::WriteReadOnly => EFAULT,
+            Self::BadCommand | Self::BadIndex | Self::BadKernel => EINVAL,
+            Self::Timeout | Self::Unresponsive => ETIMEDOUT,
+            Self::Dependency | Self::Cancelled => ECANCELED,
+            Self::Reset | Self::DeviceError | Self::Wedged => EIO,
+            Self::Unplugged => ENODEV,
+            Self::NoMemory => ENOMEM,
+        }
+    }
+
+    /// Whether the context's own job is to blame.
+    pub(crate) fn is_guilty(self) -> bool {
+        matches!(self.error(), EFAULT | EINVAL | ETIMEDOUT)
+    }
+}
+
+/// What banned a context.
+#[derive(Clone, Copy)]
+pub(crate) struct Failure {
+    pub(crate) cause: Cause,
+    /// The device address of the access, or zero.
+    pub(crate) address: u64,
+    /// The device address of the command, or zero.
+    pub(crate) command: u64,
+}
+
+impl From<Cause> for Failure {
+    fn from(cause: Cause) -> Self {
+        Self {
+            cause,
+            address: 0,
+            command: 0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Status {
+    /// The last job that has succeeded or failed, and so touches no memory any more.
+    pub(crate) ended: Seqno,
+    /// The first job that fails, and why. All later ones fail too.
+    pub(crate) failure: Option<(Seqno, Failure)>,
+    pub(crate) engine_ns: u64,
+    pub(crate) preemptions: u64,
+    pub(crate) last_job: drm_vnpu_job_counters,
+}
+
+impl Status {
+    /// How job `seqno` ended, if it has.
+    pub(crate) fn outcome(&self, seqno: Seqno) -> Option<Result<(), Cause>> {
+        (seqno <= self.ended).then_some(match self.failure {
+            Some((first, failure)) if seqno >= first => Err(failure.cause),
+            _ => Ok(()),
+        })
+    }
+}
+
+/// A context's [`Status`], which can be waited on. It may outlive the context.
+#[pin_data]
+pub(crate) struct Timeline {
+    #[pin]
+    status: Mutex<Status>,
+    #[pin]
+    changed: CondVar,
+}
+
+impl Timeline {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let timeline = pin_init!(Self {
+            status <- new_mutex!(Status::default(), "vnpu::Timeline"),
+            changed <- new_condvar!(),
+        });
+        Arc::pin_init(timeline, GFP_KERNEL_ACCOUNT)
+    }
+
+    pub(crate) fn read<R>(&self, read: impl FnOnce(&Status) -> R) -> R {
+        read(&self.status.lock())
+    }
+
+    /// Changes what nobody waits for.
+    pub(crate) fn record(&self, change: impl FnOnce(&mut Status)) {
+        change(&mut self.status.lock());
+    }
+
+    /// Wakes the waiters, after jobs have ended or the context has been banned.
+    pub(crate) fn announce(&self) {
+        self.changed.notify_all();
+    }
+
+    /// Sleeps until `test` has an answer, a signal comes, or the monotonic clock reaches `deadline`.
+    pub(crate) fn wait<R>(
+        &self,
+        deadline: u64,
+        mut test: impl FnMut(&Status) -> Option<R>,
+    ) -> Result<R> {
+        let mut status = self.status.lock();
+        loop {
+            if let Some(answer) = test(&status) {
+                return Ok(answer);
+            }
+            let interrupted = if deadline >= i64::MAX as u64 {
+                self.changed.wait_interruptible(&mut status)
+            } else {
+                let left = deadline.saturating_sub(alarm::now());
+                if left == 0 {
+                    return Err(ETIME);
+                }
+                let millis = left.div_ceil(NSEC_PER_MSEC as u64).min(i32::MAX as u64);
+                let jiffies = msecs_to_jiffies(millis as u32);
+                let woken = self
+                    .changed
+                    .wait_interruptible_timeout(&mut status, jiffies);
+                matches!(woken, CondVarTimeoutResult::Signal { .. })
+            };
+            if interrupted {
+                return Err(ERESTARTSYS);
+            }
+        }
+    }
+}
