@@ -119,8 +119,9 @@ impl Command {
             | Self::Rows(Rows { shape, .. }) => each(shape, 2),
             Self::Gather(Gather { shape, lookup, .. })
             | Self::Scatter(Scatter { shape, lookup, .. }) => {
-                let by_row = lookup.indices.strides[5] == 0 && shape[5] > 1;
-                each(shape, if by_row { 4 } else { 200 })
+                let varies = |d: &usize| shape[*d] > 1 && lookup.indices.strides[*d] != 0;
+                let lookups = &shape[..(0..RANK).rfind(varies).map_or(0, |d| d + 1)];
+                each(shape, 2).saturating_add(elements(lookups).saturating_mul(200))
             }
             Self::MatMul(c) => product(&c.shape, c.k.into()),
             Self::Conv(c) => product(&c.shape, c.k()),

@@ -278,14 +278,21 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         &mut self,
         operand: Operand,
         region: &Region,
-        ty: Type,
+        mut ty: Type,
         mut at: u32,
     ) -> Result<(), Trap> {
+        let len = region.len();
+        if matches!(operand.ty, Type::F16 | Type::Bf16) && !ty.is_float() {
+            self.math(Step::Cast {
+                dst: area::STAGE,
+                to: Type::F32,
+                src: Span { at, len },
+                from: ty,
+            })?;
+            (at, ty) = (area::STAGE, Type::F32);
+        }
         if operand.ty != ty {
-            let src = Span {
-                at,
-                len: region.len(),
-            };
+            let src = Span { at, len };
             self.math(Step::Cast {
                 dst: area::RAW,
                 to: operand.ty,

@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: MIT
+
+//! Each command gives what the reference does, and the same bits however it is run.
+
+use crate::{
+    cases::{self, Case, Kind},
+    reference::Reference,
+    seeds,
+};
+use vnpu_hw::{
+    address::PAGE_SIZE,
+    command::*,
+    pte::Entry,
+    regs::EngineIndex,
+    settings::{Mmu, Settings},
+    slot::{Outcome, Slot},
+};
+use vnpu_math::Simd;
+use vnpu_sim::{encode, Sim};
+
+fn matches_the_reference(kind: Kind, count: u64) {
+    for seed in seeds(count) {
+        let mut sim = Sim::new();
+        let case = Case::new(&mut sim, kind, seed);
+        let reference = Reference::new(&case, case.contents(&sim));
+        let result = sim.run(&case.job).map_err(|failure| failure.to_string());
+        if let Err(error) = result.and_then(|_| reference.compare(case.contents(&sim))) {
+            panic!("seed {seed}: {error}\n{}", case.command);
+        }
+    }
+}
+
+macro_rules! against_the_reference {
+    ($($kind:ident: $count:literal,)*) => {$(
+        #[test]
+        fn $kind() {
+            matches_the_reference(cases::$kind, $count);
+        }
+    )*};
+}
+
+against_the_reference! {
+    fill: 20,
+    copy: 20,
+    convert: 500,
+    unary: 400,
+    binary: 400,
+    ternary: 150,
+    reduce: 400,
+    rows: 200,
+    gather: 100,
+    scatter: 100,
+    matmul: 150,
+    conv: 120,
+    pool: 120,
+}
+
+/// Checks that `run` on a chip with `settings` leaves the bits that a plain run does.
+fn same_bits(settings: Settings, mut run: impl FnMut(&mut Sim, &Case)) {
+    for (&kind, seed) in cases::KINDS
+        .iter()
+        .flat_map(|kind| seeds(40).map(move |seed| (kind, seed)))
+    {
+        let (mut plain, mut other) = (Sim::new(), Sim::with_settings(settings));
+        let [first, second] = [&mut plain, &mut other].map(|sim| Case::new(sim, kind, seed));
+        plain.run(&first.job).unwrap();
+        run(&mut other, &second);
+        assert!(
+            first.contents(&plain) == second.contents(&other),
+            "seed {seed}: {}",
+            first.command
+        );
+    }
+}
+
+const TWO_ENGINES: Settings = Settings {
+    compute_engines: 2,
+    ..Settings::SOFT
+};
+const INCOHERENT: Settings = Settings {
+    coherent: false,
+    ..TWO_ENGINES
+};
+
+fn run(sim: &mut Sim, case: &Case) {
+    sim.run(&case.job).unwrap();
+}
+
+#[test]
+fn same_bits_with_every_instruction_set() {
+    for simd in Simd::available()
+        .into_iter()
+        .filter(|&simd| simd != Simd::best())
+    {
+        same_bits(TWO_ENGINES, |sim, case| {
+            sim.board.simd.set(simd);
+            run(sim, case);
+        });
+    }
+}
+
+#[test]
+fn same_bits_when_stopped_at_every_tile_and_moved() {
+    let mut inside = std::collections::BTreeSet::new();
+    for settings in [TWO_ENGINES, INCOHERENT] {
+        same_bits(settings, |sim, case| {
+            let (report, stops) = sim.run_preempted(&encode(&case.job), 1).unwrap();
+            assert_eq!(report.counters.commands, case.job.len() as u64);
+            if case.job.len() == 1 && stops > 0 {
+                inside.insert(case.command.name());
+            }
+        });
+    }
+    assert_eq!(
+        inside.len(),
+        cases::KINDS.len(),
+        "only {inside:?} were stopped inside"
+    );
+}
+
+#[test]
+fn same_bits_when_every_page_faults() {
+    let mut faults = 0;
+    same_bits(TWO_ENGINES, |sim, case| {
+        let mut slot = Slot {
+            flags: Slot::FAULTING,
+            ..sim.slot(&encode(&case.job))
+        };
+        for &(address, size) in case.buffers.iter().chain([&(slot.commands, 1)]) {
+            for page in (address..address + size as u64).step_by(PAGE_SIZE as usize) {
+                sim.map(page, 0, Entry::Invalid);
+            }
+        }
+        loop {
+            let report = sim.run_slot(EngineIndex(faults as u8 % 2), slot);
+            if report.outcome != Outcome::Faulted as u32 {
+                break assert_eq!(report.outcome, Outcome::Done as u32);
+            }
+            // A page comes read-only if it was read, so a write in place faults again.
+            let writable = report.cause != vnpu_hw::slot::Cause::ReadUnmapped as u32;
+            sim.map(
+                report.address,
+                0,
+                Entry::Page {
+                    location: sim.location(report.address),
+                    writable,
+                },
+            );
+            slot.flags |= Slot::RESUME;
+            faults += 1;
+        }
+    });
+    assert!(faults > 1000);
+}
+
+#[test]
+fn same_bits_with_caches_and_with_no_mmu() {
+    same_bits(INCOHERENT, run);
+    same_bits(
+        Settings {
+            mmu: Mmu::None,
+            ..TWO_ENGINES
+        },
+        run,
+    );
+}
+
+#[test]
+fn same_bits_when_split() {
+    let mut split = std::collections::BTreeSet::new();
+    same_bits(TWO_ENGINES, |sim, case| {
+        let mut job = case.job.clone();
+        for _ in 0..6 {
+            let halve =
+                |command: Command| command.split().map_or(vec![command], |(a, b)| vec![a, b]);
+            job = job.into_iter().flat_map(halve).collect();
+        }
+        if job.len() > case.job.len() {
+            assert!(job.last().unwrap().cost() <= case.command.cost());
+            split.insert(case.command.name());
+        }
+        sim.run(&job).unwrap();
+    });
+    assert_eq!(split.len(), cases::KINDS.len());
+}
+
+#[test]
+fn what_another_job_left_in_scratch_memory_never_shows() {
+    same_bits(TWO_ENGINES, |sim, case| {
+        sim.soil(EngineIndex(0), 0x7f);
+        run(sim, case);
+    });
+    // The padding of a packed matrix is the one output that no input decides.
+    for ty in [Type::F32, Type::I8] {
+        let (mut sim, size) = (Sim::new(), packed_size(ty, 3, 5) as usize);
+        let (src, dst) = (
+            Tensor::strided(sim.alloc(64), ty, [0, 0, 0, 0, 5, 1]),
+            sim.alloc(size),
+        );
+        sim.soil(EngineIndex(0), 0x7f);
+        sim.run(&[Pack {
+            dst,
+            src,
+            k: 3,
+            n: 5,
+        }
+        .into()])
+            .unwrap();
+        assert_eq!(sim.read::<u8>(dst, size), vec![0; size]);
+    }
+}
+
+#[test]
+fn commands_survive_encoding() {
+    for &kind in cases::KINDS {
+        let job = Case::new(&mut Sim::new(), kind, 1).job;
+        let bytes = encode(&job);
+        let decoded: Result<Vec<_>, _> = decode_all(&bytes).map(|(_, command)| command).collect();
+        assert_eq!(decoded, Ok(job));
+        assert_eq!(Command::decode(&bytes[..15]), Err(Invalid::Truncated));
+    }
+    let fill = Command::from(Fill {
+        dst: 0x1000,
+        size: 32,
+        pattern: 7,
+    });
+    let words: Vec<u8> = [2 | 32 << 32, 0x1000, 32, 7u64]
+        .iter()
+        .flat_map(|word| word.to_le_bytes())
+        .collect();
+    assert_eq!(encode(&[fill]), words);
+    assert_eq!(
+        fill.to_string(),
+        "Fill { dst=0x1000 size=0x20 pattern=0x7 }"
+    );
+}
