@@ -28,6 +28,7 @@ LINKS = {"awk": "gawk", "cc": "gcc"}
 
 # Settings of the host's own compilers, or of a calling make, mean nothing in the root.
 KEPT_VARIABLES = ["HOME", "TERM"]
+VARIABLES = ["PATH=/usr/lib/llvm-19/bin:/usr/bin:/usr/sbin", "LANG=C.UTF-8", "TMPDIR=/run/tmp"]
 
 
 def _mmdebstrap(suite: str, target: Path, keyring: Path, options: Command) -> None:
@@ -103,6 +104,8 @@ def inside(command: Command, *, cwd: Path = CHECKOUT, share: Sequence[Path] = ()
     for name in ["bin", "sbin", "lib", "lib32", "lib64"]:
         wrapped += ["--symlink", f"usr/{name}", f"/{name}"]
     wrapped += ["--dev", "/dev", "--proc", "/proc"]
+    # Process ids repeat from one such namespace to the next, and temporary files' names with them.
+    wrapped += ["--tmpfs", "/run/tmp"]
     TARGET.mkdir(parents=True, exist_ok=True)
     for folder in sorted({Path("/tmp"), CACHE, CHECKOUT, TARGET, cwd, *share} - {Path("/")}):
         wrapped += ["--bind", folder, folder]
@@ -117,8 +120,7 @@ def inside(command: Command, *, cwd: Path = CHECKOUT, share: Sequence[Path] = ()
             wrapped += ["--bind", folder, alias]
             words = [word.replace(str(folder), alias) for word in words]
     kept = [f"{name}={os.environ[name]}" for name in KEPT_VARIABLES if name in os.environ]
-    path = "PATH=/usr/lib/llvm-19/bin:/usr/bin:/usr/sbin"
-    wrapped += ["--chdir", words[0], "/usr/bin/env", "-i", path, "LANG=C.UTF-8", *kept]
+    wrapped += ["--chdir", words[0], "/usr/bin/env", "-i", *VARIABLES, *kept]
     return [*wrapped, *words[1:]]
 
 
