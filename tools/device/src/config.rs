@@ -36,6 +36,8 @@ const POWER_STATE: u16 = 0b11;
 const D0: u16 = 0;
 const D3_HOT: u16 = 3;
 const CAN_RESET_FUNCTION: u64 = 1 << 28;
+/// Without this, Linux takes the function for one older than PCI Express 1.1.
+const ROLE_BASED_ERRORS: u64 = 1 << 15;
 const RESET_FUNCTION: u16 = 1 << 15;
 
 /// What a write to the space does to the chip.
@@ -92,7 +94,7 @@ impl Config {
 
         // A version 2 endpoint, on a link of one lane at 2.5 GT/s.
         field(EXPRESS, 4, capability(0x10, 0, 2), 0);
-        field(EXPRESS + 4, 4, CAN_RESET_FUNCTION, 0);
+        field(EXPRESS + 4, 4, CAN_RESET_FUNCTION | ROLE_BASED_ERRORS, 0);
         field(DEVICE_CONTROL, 2, 0, 0xffff);
         field(EXPRESS + 12, 4, 0x11, 0);
         field(EXPRESS + 16, 4, 0x11 << 16, 0xff);
