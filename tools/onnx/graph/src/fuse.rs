@@ -35,7 +35,7 @@ impl Fused {
     }
 }
 
-/// A formula in one variable. `Add` and `Mul` match in either order.
+/// A formula in one variable, whose reductions share one axis. `Add` and `Mul` match in either order.
 #[derive(Clone, Copy)]
 enum Pattern {
     X,
@@ -84,18 +84,28 @@ const DEVIATION: Pattern = Op(
     &[Op("Add", &[Op("ReduceMean", &[SQUARED]), Epsilon])],
 );
 
+const SHIFTED: Pattern = Op("Sub", &[X, Op("ReduceMax", &[X])]);
+const POWERS: Pattern = Op("Exp", &[SHIFTED]);
+const TOTAL: Pattern = Op("ReduceSum", &[POWERS]);
+
 /// Each formula, with the operator that replaces it and its `approximate` attribute.
-const FORMULAS: [(Pattern, &str, &str); 4] = [
+const FORMULAS: [(Pattern, &str, &str); 6] = [
     (half_x_times!(ERF_GATE), "Gelu", "none"),
     (half_x_times!(TANH_GATE), "Gelu", "tanh"),
     (Op("Mul", &[X, Op("Sigmoid", &[X])]), "Swish", ""),
     (Op("Div", &[CENTRED, DEVIATION]), "LayerNormalization", ""),
+    (Op("Div", &[POWERS, TOTAL]), "Softmax", ""),
+    (Op("Sub", &[SHIFTED, Op("Log", &[TOTAL])]), "LogSoftmax", ""),
 ];
+
+/// The opset whose definitions the replacements follow.
+const OPSET: i32 = 24;
 
 #[derive(Clone, Copy, Default)]
 struct Captures {
     x: Option<ValueId>,
     epsilon: f32,
+    axis: Option<i64>,
 }
 
 struct Matcher<'a> {
@@ -113,20 +123,23 @@ impl Matcher<'_> {
             .known_float()
     }
 
-    /// Whether a `ReduceMean` is over the last axis alone, and keeps it.
-    fn is_row_mean(&self, node: &Node) -> Option<bool> {
+    /// The one axis that a reduction is over, and keeps. The last is -1 where the rank is known.
+    fn reduced_axis(&self, node: &Node) -> Option<i64> {
         let axes = match node.input(1) {
             Some(axes) => self.constants[axes].as_ref()?.known_integers()?,
             None => node.ints("axes")?.to_vec(),
+        };
+        let ([axis], 1) = (&axes[..], node.int("keepdims", 1)) else {
+            return None;
         };
         let rank = self.graph.values[node.input(0)?]
             .shape
             .as_ref()
             .map_or(0, Vec::len);
-        Some(node.int("keepdims", 1) == 1 && (axes == [-1] || axes == [rank as i64 - 1]))
+        Some(if *axis == rank as i64 - 1 { -1 } else { *axis })
     }
 
-    fn matches(&self, pattern: Pattern, value: ValueId, found: Captures) -> Option<Captures> {
+    fn matches(&self, pattern: Pattern, value: ValueId, mut found: Captures) -> Option<Captures> {
         match pattern {
             X => found.x.is_none_or(|x| x == value).then_some(Captures {
                 x: Some(value),
@@ -140,8 +153,14 @@ impl Matcher<'_> {
             Either(patterns) => patterns.iter().find_map(|&p| self.matches(p, value, found)),
             Op(operator, operands) => {
                 let node = self.producers[value].filter(|node| node.operator == operator)?;
-                if operator == "ReduceMean" && !self.is_row_mean(node)? {
-                    return None;
+                if operator.starts_with("Reduce") {
+                    let axis = self.reduced_axis(node)?;
+                    // A layer normalisation over any other axis would take in those after it.
+                    if *found.axis.get_or_insert(axis) != axis
+                        || operator == "ReduceMean" && axis != -1
+                    {
+                        return None;
+                    }
                 }
                 let in_order = |order: [usize; 2]| {
                     let mut pairs = operands.iter().zip(order);
@@ -163,10 +182,15 @@ impl Matcher<'_> {
                 let found = self.matches(pattern, node.output(0)?, Captures::default())?;
                 let attributes = vec![
                     ("approximate".into(), Attribute::Text(approximate.into())),
+                    (
+                        "axis".into(),
+                        Attribute::Ints(vec![found.axis.unwrap_or(-1)]),
+                    ),
                     ("epsilon".into(), Attribute::Floats(vec![found.epsilon])),
                 ];
                 Some(Node {
                     operator: operator.into(),
+                    version: OPSET,
                     inputs: vec![found.x],
                     attributes,
                     ..node.clone()

@@ -8,7 +8,7 @@ use super::Call;
 use crate::builder::Builder;
 use crate::error::{ensure, fail};
 use crate::tensor::{axis, count, extents, Tensor};
-use crate::{fold, Result};
+use crate::{fold, Node, Result};
 
 /// Replaces `axis` of `x` with the axes of `indices`.
 pub(super) fn take(b: &mut Builder, x: &Tensor, axis: usize, indices: &Tensor) -> Result<Tensor> {
@@ -61,14 +61,14 @@ pub(super) fn gather_elements(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     )
 }
 
-fn reduction(n: &Call) -> Result<ScatterOp> {
+pub(super) fn reduction(n: &Node) -> Result<ScatterOp> {
     Ok(match n.text("reduction", "none") {
         "none" => ScatterOp::Replace,
         "add" => ScatterOp::Add,
         "mul" => ScatterOp::Mul,
         "min" => ScatterOp::Min,
         "max" => ScatterOp::Max,
-        other => fail!("the reduction {other:?} is unknown"),
+        other => fail!("the reduction {other:?} is not supported"),
     })
 }
 

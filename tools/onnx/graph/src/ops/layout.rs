@@ -252,7 +252,13 @@ pub(super) fn pad(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     );
     let mut widths = vec![[0; 2]; x.rank()];
     for (i, axis) in distinct_axes(&axes, x.rank())?.into_iter().enumerate() {
-        let both = [pads[i], pads[axes.len() + i]];
+        let mut both = [pads[i], pads[axes.len() + i]];
+        // A cut that is deeper than the input goes on into the padding of the other side.
+        for side in 0..2 {
+            let excess = both[side].saturating_add(x.shape[axis] as i64).min(0);
+            both[side] -= excess;
+            both[1 - side] = both[1 - side].saturating_add(excess);
+        }
         let cut = extents(&both.map(|pad| pad.saturating_neg().max(0)))?;
         ensure!(
             cut[0] + cut[1] <= x.shape[axis],

@@ -237,6 +237,7 @@ pub fn accept(graph: &Graph, node: &Node) -> Result<()> {
                 "statistics for each position are not supported"
             );
         }
+        "Scatter" | "ScatterElements" | "ScatterND" => drop(index::reduction(node)?),
         "Dropout" => ensure!(node.input(2).is_none(), "training is not supported"),
         "Resize" | "Upsample" if node.text("mode", "nearest") != "nearest" => {
             let float = node
@@ -254,6 +255,16 @@ pub fn accept(graph: &Graph, node: &Node) -> Result<()> {
             ensure!(
                 kernel.len() <= 3,
                 "the chip's windows have at most 3 dimensions"
+            );
+            let overhangs = node.flag("ceil_mode")
+                && node
+                    .ints("strides")
+                    .unwrap_or_default()
+                    .iter()
+                    .any(|&stride| stride > 1);
+            ensure!(
+                !(overhangs && node.flag("count_include_pad")),
+                "ONNX and the CPU provider differ on count_include_pad with ceil_mode"
             );
             let taps = kernel
                 .iter()

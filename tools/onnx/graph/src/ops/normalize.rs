@@ -16,6 +16,26 @@ fn merged(shape: &[usize], axis: usize) -> Vec<usize> {
     [&shape[..axis], &[count(&shape[axis..])]].concat()
 }
 
+/// The chip's own row operation rounds the logarithm of a probability near 1 to 0. Here the
+/// greatest element's term, which is exactly 1, is kept out of the sum.
+fn log_softmax(b: &mut Builder, x: &Tensor, axis: usize) -> Result<Tensor> {
+    let greatest = over(b, ReduceOp::Max, Type::F32, x, &[axis])?;
+    let shifted = b.binary(BinaryOp::Sub, x, &greatest)?;
+    let powers = b.unary(UnaryOp::Exp, &shifted)?;
+    let is_greatest = one_hot_maximum(b, x, axis)?;
+    let terms = b.binary(BinaryOp::Sub, &powers, &is_greatest)?;
+    let rest = over(b, ReduceOp::Sum, Type::F32, &terms, &[axis])?;
+    let logarithm = b.unary(UnaryOp::Log1p, &rest)?;
+    b.binary(BinaryOp::Sub, &shifted, &logarithm)
+}
+
+/// Marks the first of the greatest elements along `axis`.
+fn one_hot_maximum(b: &mut Builder, x: &Tensor, axis: usize) -> Result<Tensor> {
+    let greatest = over(b, ReduceOp::ArgMax, Type::I64, x, &[axis])?;
+    let positions = b.iota(x.shape[axis])?.trailing(x.rank() - axis - 1);
+    b.binary(BinaryOp::Equal, &greatest, &positions)
+}
+
 pub(super) fn softmax(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let x = n.tensor(0)?;
     // Before opset 13 a row is all the axes from `axis` on.
@@ -28,12 +48,8 @@ pub(super) fn softmax(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     };
     let result = match n.operator.as_str() {
         "Softmax" => b.rows(RowOp::Softmax, rows, axis, [None; 2], 0.0)?,
-        "LogSoftmax" => b.rows(RowOp::LogSoftmax, rows, axis, [None; 2], 0.0)?,
-        _ => {
-            let greatest = over(b, ReduceOp::ArgMax, Type::I64, rows, &[axis])?;
-            let positions = b.iota(rows.shape[axis])?.trailing(rows.rank() - axis - 1);
-            b.binary(BinaryOp::Equal, &greatest, &positions)?
-        }
+        "LogSoftmax" => log_softmax(b, rows, axis)?,
+        _ => one_hot_maximum(b, rows, axis)?,
     };
     b.reshape(&result, &x.shape)
 }

@@ -113,20 +113,20 @@ fn positions(n: &Call, axis: &Axis) -> Result<Vec<f32>> {
         region: [low, high],
         ..
     } = *axis;
-    let (input, single) = (axis.input as f32, axis.output == 1);
+    let (input, output, single) = (axis.input as f32, axis.output as f32, axis.output == 1);
     let position = |x: f32| {
         Ok(match transformation(n) {
             "asymmetric" => x / scale,
             "align_corners" | "pytorch_half_pixel" if single => 0.0,
-            "align_corners" => x * (input - 1.0) / (exact - 1.0),
+            "align_corners" => x * (input - 1.0) / (output - 1.0),
             "half_pixel" | "pytorch_half_pixel" => (x + 0.5) / scale - 0.5,
             "half_pixel_symmetric" => {
-                input / 2.0 * (1.0 - exact.floor() / exact) + (x + 0.5) / scale - 0.5
+                input / 2.0 * (1.0 - output / exact) + (x + 0.5) / scale - 0.5
             }
             "tf_half_pixel_for_nn" => (x + 0.5) / scale,
             "tf_crop_and_resize" if single => 0.5 * (low + high) * (input - 1.0),
             "tf_crop_and_resize" => {
-                low * (input - 1.0) + x * (high - low) * (input - 1.0) / (exact - 1.0)
+                low * (input - 1.0) + x * (high - low) * (input - 1.0) / (output - 1.0)
             }
             other => fail!("the transformation {other:?} is unknown"),
         })
