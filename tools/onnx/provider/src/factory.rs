@@ -18,7 +18,8 @@ const VENDOR: u32 = vnpu_hw::regs::PCI_VENDOR as u32;
 const VENDOR_NAME: &CStr = c"vnpu";
 /// The key of a device's metadata that holds its name.
 const NODE: &CStr = c"node";
-const ALIGNMENT: usize = 64;
+/// None in particular. Any other makes the memory differ from what Python calls "npu".
+const ALIGNMENT: usize = 0;
 
 #[repr(C)]
 pub struct Factory<D: Device> {
@@ -119,7 +120,7 @@ impl<D: Device> Factory<D> {
             devices: Self::devices,
             create_provider: Self::create_provider,
             release_provider: Self::release_provider,
-            vendor_id: vendor_id,
+            vendor_id,
             release,
             validate_compiled_model: 0,
             create_allocator: Self::create_allocator,

@@ -113,6 +113,16 @@ impl<D: Device> Heap<D> {
         state.spare_bytes += size;
     }
 
+    pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        let (buffer, offset) = self.find(address, bytes.len())?;
+        buffer.read(offset, bytes)
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let (buffer, offset) = self.find(address, bytes.len())?;
+        buffer.write(offset, bytes)
+    }
+
     /// The buffer that holds `size` bytes at `address`, and their offset in it.
     pub fn find(&self, address: u64, size: usize) -> Result<(Arc<D::Buffer>, usize)> {
         let state = self.state();

@@ -2,13 +2,13 @@
 
 //! The kernel that ONNX Runtime calls in place of a group of nodes.
 
-use std::ptr;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::{ptr, slice};
 
 use vnpu_graph::{Argument, Device, Error, Result, Session};
 
 use crate::abi::{self, Handle, Status};
-use crate::call::{answer, check, hand_over, Tensor};
+use crate::call::{answer, array, check, hand_over, Tensor};
 use crate::heap::Heap;
 
 #[repr(C)]
@@ -47,17 +47,27 @@ impl<D: Device> Kernel<D> {
 
     unsafe fn run(&self, context: Handle) -> Result<()> {
         let mut session = self.session.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut staged_inputs, mut staged_outputs) = (Vec::new(), Vec::new());
         let input = |index| {
             let mut value = ptr::null();
             // SAFETY: The context has an input for each of the session's, and owns them.
             unsafe {
                 check(abi::kernel_input(context, index, &mut value))?;
-                self.argument(value)
+                self.argument(value, &mut staged_inputs)
             }
         };
         let inputs = (0..session.input_count())
             .map(input)
             .collect::<Result<Vec<_>>>()?;
+        for Staged {
+            heap,
+            address,
+            tensor,
+        } in &staged_inputs
+        {
+            // SAFETY: The input is in the CPU's memory, and nothing writes it during the run.
+            heap.write(*address, unsafe { array(tensor.data, tensor.size) })?;
+        }
         session.run(&inputs, |index, shape| {
             let shape: Vec<i64> = shape.iter().map(|&size| size as i64).collect();
             let mut value = ptr::null();
@@ -70,23 +80,74 @@ impl<D: Device> Kernel<D> {
                     shape.len(),
                     &mut value,
                 ))?;
-                self.argument(value)
+                self.argument(value, &mut staged_outputs)
             }
-        })
+        })?;
+        for Staged {
+            heap,
+            address,
+            tensor,
+        } in &staged_outputs
+        {
+            // SAFETY: The output is in the CPU's memory, and is ours alone during the run.
+            heap.read(*address, unsafe {
+                slice::from_raw_parts_mut(tensor.data, tensor.size)
+            })?;
+        }
+        Ok(())
     }
 
-    unsafe fn argument(&self, value: Handle) -> Result<Argument<D>> {
+    /// `value` must be a tensor that lasts for `'a`.
+    unsafe fn argument<'a>(
+        &'a self,
+        value: Handle,
+        staged: &mut Vec<Staged<'a, D>>,
+    ) -> Result<Argument<D>> {
         if value.is_null() {
             return Err(Error::new(
                 "ONNX Runtime gave no tensor for an input or output",
             ));
         }
-        // SAFETY: The caller passes a live tensor.
-        let tensor = unsafe { Tensor::new(value) }?;
-        let memory = (tensor.size > 0).then(|| self.heap.find(tensor.data as u64, tensor.size));
+        // SAFETY: By the caller's promise.
+        let (tensor, place) = unsafe {
+            (
+                Tensor::new(value)?,
+                abi::location_type(abi::value_location(value)),
+            )
+        };
+        let shape = tensor.shape.iter().map(|&size| size as usize).collect();
+        let (heap, mut address, size) = (&*self.heap, tensor.data as u64, tensor.size);
+        if size == 0 {
+            return Ok(Argument {
+                shape,
+                memory: None,
+            });
+        }
+        if place == abi::MEMORY_ON_CPU {
+            address = heap.allocate(size);
+            staged.push(Staged {
+                heap,
+                address,
+                tensor,
+            });
+        }
         Ok(Argument {
-            shape: tensor.shape.iter().map(|&size| size as usize).collect(),
-            memory: memory.transpose()?,
+            shape,
+            memory: Some(heap.find(address, size)?),
         })
+    }
+}
+
+/// Device memory that stands in for a tensor in the CPU's. ONNX Runtime passes such tensors where a
+/// node on the CPU meets one on the device.
+struct Staged<'a, D: Device> {
+    heap: &'a Heap<D>,
+    address: u64,
+    tensor: Tensor<'a>,
+}
+
+impl<D: Device> Drop for Staged<'_, D> {
+    fn drop(&mut self) {
+        self.heap.free(self.address);
     }
 }

@@ -6,7 +6,7 @@
 use std::slice;
 use std::sync::Arc;
 
-use vnpu_graph::{Buffer, Device, Error, Result};
+use vnpu_graph::{Device, Error, Result};
 
 use crate::abi::{self, Handle, Status};
 use crate::call::{answer, array, hand_over, take_back, Tensor};
@@ -134,26 +134,19 @@ impl<D: Device> Transfer<D> {
             if size == 0 {
                 return Ok(());
             }
-            let read = |heap: &Heap<D>, bytes: &mut [u8]| {
-                let (buffer, offset) = heap.find(source.data as u64, size)?;
-                buffer.read(offset, bytes)
-            };
-            let write = |heap: &Heap<D>, bytes: &[u8]| {
-                let (buffer, offset) = heap.find(target.data as u64, size)?;
-                buffer.write(offset, bytes)
-            };
+            let (source_address, target_address) = (source.data as u64, target.data as u64);
             let ends = [from, to].map(|value| self.locate(abi::value_location(value)));
             match ends {
                 [Some(Location::Cpu), Some(Location::Device(to))] => {
-                    write(to, array(source.data, size))
+                    to.write(target_address, array(source.data, size))
                 }
                 [Some(Location::Device(from)), Some(Location::Cpu)] => {
-                    read(from, slice::from_raw_parts_mut(target.data, size))
+                    from.read(source_address, slice::from_raw_parts_mut(target.data, size))
                 }
                 [Some(Location::Device(from)), Some(Location::Device(to))] => {
                     let mut bytes = vec![0; size];
-                    read(from, &mut bytes)?;
-                    write(to, &bytes)
+                    from.read(source_address, &mut bytes)?;
+                    to.write(target_address, &bytes)
                 }
                 _ => Err(Error::new("neither end of the copy is a vnpu device")),
             }

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: MIT
+
+//! The ONNX Runtime plug-in: the provider, on devices that libvnpu drives.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use libvnpu::command::Command;
+use libvnpu::{BufferOptions, CommandList, Queue, Vm};
+use vnpu_graph::{Buffer, Description, Device, Error, Placement, Result};
+
+vnpu_provider::export_provider!(Npu);
+
+struct Npu {
+    vm: Vm,
+    lost: AtomicBool,
+}
+
+impl Npu {
+    /// Passes a result on, and notes whether it means that the device must be opened again.
+    fn watch<T>(&self, result: libvnpu::Result<T>) -> Result<T> {
+        result.map_err(|error| {
+            self.lost
+                .fetch_or(error.is_device_lost(), Ordering::Relaxed);
+            Error::new(error)
+        })
+    }
+}
+
+struct Memory(libvnpu::Buffer);
+
+impl Buffer for Memory {
+    fn address(&self) -> u64 {
+        self.0.address()
+    }
+
+    fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.0.read(offset, bytes).map_err(Error::new)
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.0.write(offset, bytes).map_err(Error::new)
+    }
+}
+
+impl Device for Npu {
+    type Buffer = Memory;
+    /// A queue whose job failed takes no more, so the next run makes a new one.
+    type Queue = Option<Queue>;
+    type Recording = CommandList;
+
+    fn list() -> Result<Vec<Description>> {
+        let describe = |node: libvnpu::Node| Description {
+            name: node.path.display().to_string(),
+            product: node.product.into(),
+        };
+        Ok(libvnpu::nodes()
+            .map_err(Error::new)?
+            .into_iter()
+            .map(describe)
+            .collect())
+    }
+
+    fn open(description: &Description) -> Result<Self> {
+        let vm = libvnpu::Device::open(&description.name).and_then(|device| device.vm());
+        Ok(Self {
+            vm: vm.map_err(Error::new)?,
+            lost: AtomicBool::new(false),
+        })
+    }
+
+    fn is_lost(&self) -> bool {
+        self.lost.load(Ordering::Relaxed) || self.vm.device().is_lost()
+    }
+
+    fn owns(&self, buffer: &Memory) -> bool {
+        self.vm.owns(&buffer.0)
+    }
+
+    fn allocate(&self, size: usize, placement: Placement) -> Result<Memory> {
+        let placement = match placement {
+            Placement::Shared => libvnpu::Placement::System,
+            Placement::Device => libvnpu::Placement::Local,
+        };
+        let options = BufferOptions {
+            placement,
+            ..BufferOptions::default()
+        };
+        self.watch(self.vm.allocate(size, options)).map(Memory)
+    }
+
+    fn queue(&self) -> Result<Option<Queue>> {
+        self.watch(self.vm.queue()).map(Some)
+    }
+
+    fn record(&self, _: &Option<Queue>, commands: &[Command]) -> Result<CommandList> {
+        self.watch(self.vm.record(commands))
+    }
+
+    fn run(&self, place: &mut Option<Queue>, list: &CommandList) -> Result<()> {
+        let queue = self.watch(place.take().map_or_else(|| self.vm.queue(), Ok))?;
+        self.watch(queue.submit(list).and_then(|event| event.wait()))?;
+        *place = Some(queue);
+        Ok(())
+    }
+}
