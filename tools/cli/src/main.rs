@@ -2,6 +2,8 @@
 
 //! The `vnpu` command. Each subcommand is one module, with an `Args` and a `run`.
 
+mod run;
+
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -10,6 +12,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "vnpu", version)]
 enum Command {
+    Run(run::Args),
     Vm(vnpu_guest::launcher::Args),
     VmControl(vnpu_guest::control::Args),
     #[command(hide = true)]
@@ -18,6 +21,7 @@ enum Command {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Run(args) => run::run(args),
         Command::Vm(args) => vnpu_guest::launcher::run(args),
         Command::VmControl(args) => vnpu_guest::control::run(args),
         Command::VmInit(args) => vnpu_guest::init::run(args),
