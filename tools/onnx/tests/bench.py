@@ -1,0 +1,77 @@
+# SPDX-License-Identifier: MIT
+"""Times models in a guest on the PCI device, beside the CPU provider on one thread of the host.
+
+The two sides take turns, as the host's speed drifts. Each model gives a line of JSON with the
+medians. The guest runs this file too, and takes its orders on standard input.
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+import support
+
+MODELS = ["minilm", "minilm-quantized", "resnet50"]
+ROUNDS, RUNS = 9, 5
+
+
+def feeds(name: str) -> support.Feeds:
+    """128 tokens, or one image of 224 by 224."""
+    if name.startswith("minilm"):
+        return support.tokens(1, 128)
+    return {"image": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+
+
+def milliseconds(session: ort.InferenceSession, inputs: support.Feeds) -> list[float]:
+    """Times a few runs, after one that warms the caches."""
+    times = []
+    for _ in range(RUNS + 1):
+        start = time.perf_counter()
+        session.run(None, inputs)
+        times.append((time.perf_counter() - start) * 1000)
+    return times[1:]
+
+
+def guest() -> None:
+    """Answers each line that names a model with a round of times."""
+    support.register(support.PLUGIN)
+    loaded = None
+    for line in sys.stdin:
+        name, path = json.loads(line)
+        if loaded != name:
+            loaded, session, inputs = name, support.on_device(Path(path)), feeds(name)
+        print(json.dumps(milliseconds(session, inputs)), flush=True)
+
+
+def host(names: list[str], options: list[str]) -> None:
+    """Boots the guest with `options`, and compares each of the models."""
+    import models
+
+    paths = {name: models.path(name) for name in names}
+    vnpu = str(support.TARGET / "release/vnpu")
+    command = [vnpu, "vm", *options, "--", sys.executable, __file__, "--guest"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as vm:
+        assert vm.stdin and vm.stdout
+        for name, path in paths.items():
+            session, device, cpu = support.on_cpu(path), [], []
+            for _ in range(ROUNDS):
+                print(json.dumps([name, str(path)]), file=vm.stdin, flush=True)
+                device += json.loads(vm.stdout.readline() or sys.exit("the guest has failed"))
+                cpu += milliseconds(session, feeds(name))
+            medians = {"device_ms": statistics.median(device), "cpu_ms": statistics.median(cpu)}
+            print(json.dumps({"model": name} | medians), flush=True)
+    sys.exit(vm.returncode)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["--guest"]:
+        guest()
+    else:
+        # Arguments: the models' names, then "--" and options for `vnpu vm`.
+        split = [*sys.argv, "--"].index("--")
+        host(sys.argv[1:split] or MODELS, sys.argv[split + 1 :])

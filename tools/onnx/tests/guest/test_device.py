@@ -1,0 +1,126 @@
+# SPDX-License-Identifier: MIT
+"""The real path: ONNX Runtime, the plug-in, libvnpu, the driver and the PCI device.
+
+These run in a guest, after prepare_guest.py has run on the host.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+import support
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
+
+MINILM = support.PREPARED / "minilm"
+DOUBLE = support.PREPARED / "double.onnx"
+X = np.arange(128, dtype=np.float32).reshape(2, 64)
+
+
+def vnpu(*arguments: str | Path) -> str:
+    """Runs the `vnpu` command."""
+    return subprocess.check_output(["vnpu", *arguments], text=True)
+
+
+def counters() -> Any:
+    """The device's statistics."""
+    return json.loads(vnpu("info", "--json"))[0]["statistics"]
+
+
+def careless_session() -> ort.InferenceSession:
+    """A session with ONNX Runtime's defaults, under which Python falls back to the CPU."""
+    options = ort.SessionOptions()
+    options.add_provider_for_devices(support.devices(), {})
+    return ort.InferenceSession(DOUBLE, options)
+
+
+def assert_works(session: ort.InferenceSession) -> None:
+    """Checks that a session of `DOUBLE` gives the right result, from the device."""
+    before = counters()["jobs_completed"]
+    np.testing.assert_array_equal(session.run(None, {"x": X})[0], 2 * X)
+    assert counters()["jobs_completed"] > before
+
+
+@pytest.fixture(scope="module", autouse=True)
+def plugin() -> None:
+    """Loads the plug-in once."""
+    support.register(Path(vnpu("path", "onnxruntime").rstrip("\n")))
+
+
+def test_the_device_is_listed_as_an_npu() -> None:
+    (device,) = support.devices()
+    assert device.device.type == ort.OrtHardwareDeviceType.NPU
+    assert device.ep_metadata["node"] == "/dev/accel/accel0"
+    # Only the entry from ONNX Runtime's own search of the machine has this.
+    assert device.device.metadata["accel_idx"] == "0"
+
+
+def test_minilm_at_any_batch_and_length() -> None:
+    session = support.on_device(MINILM / "onnx/model.onnx")
+    cpu, model = (np.load(support.PREPARED / f"{name}.npz") for name in ["cpu", "model"])
+    for index, key in enumerate(cpu.files):
+        before = counters()
+        (result,) = session.run(None, support.tokens(*cpu[key].shape[:2]))
+        after = counters()
+        support.assert_same(result, cpu[key], 0, 1e-4)
+        np.testing.assert_array_equal(result, model[key])
+        assert after["compute_ns"] > before["compute_ns"]
+        # Only the first run has weights to pack.
+        assert index == 0 or 1 <= after["jobs_completed"] - before["jobs_completed"] <= 3
+
+
+def test_threads_get_their_solo_results() -> None:
+    sessions = [support.on_device(DOUBLE) for _ in range(2)]
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda i: sessions[i % 2].run(None, {"x": X + i})[0], range(100))
+        for i, result in enumerate(results):
+            np.testing.assert_array_equal(result, 2 * (X + i))
+
+
+def test_vnpu_run(tmp_path: Path) -> None:
+    np.save(tmp_path / "x.npy", np.asfortranarray(X, ">f8"))
+    before = counters()["jobs_completed"]
+    printed = vnpu("run", DOUBLE, tmp_path / "x.npy", "--no-cpu", "-o", tmp_path)
+    assert printed == f"y: float32[2, 64] -> {tmp_path}/y.npy\n"
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), 2 * X)
+    assert counters()["jobs_completed"] > before
+
+
+def test_the_similarity_example() -> None:
+    sentences = ["A cat sleeps on the sofa.", "Interest rates rose.", "A kitten naps on a couch."]
+    example = [sys.executable, str(support.CHECKOUT / "examples/similarity.py"), "--model"]
+    lines = subprocess.check_output([*example, MINILM, *sentences], text=True).splitlines()
+    scores = [float(line.split()[0]) for line in lines]
+    assert lines[0].endswith(f"{sentences[0]}  |  {sentences[2]}")
+    assert len(scores) == 3 and scores[0] > 0.6 > 0.2 > scores[1]
+
+
+def test_a_failed_job_is_an_error_and_the_session_goes_on() -> None:
+    session = careless_session()
+    assert_works(session)
+    (inject,) = Path("/sys/kernel/debug/accel").glob("*/inject")
+    inject.write_text(f"page-fault pid={os.getpid()}")
+    with pytest.raises(Fail, match=r"vnpu: job \d+ failed: it (read|wrote to) an unmapped address"):
+        session.run(None, {"x": X})
+    assert_works(session)
+
+
+def test_device_loss_is_an_error_and_a_new_device_works() -> None:
+    session = careless_session()
+    assert_works(session)
+    vnpu("vm-control", "unplug")
+    try:
+        with pytest.raises(Fail, match="vnpu: the device is gone"):
+            session.run(None, {"x": X})
+        with pytest.raises(Fail, match="vnpu: cannot open /dev/accel/accel0"):
+            careless_session()
+    finally:
+        del session
+        vnpu("vm-control", "plug")
+    assert_works(careless_session())

@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: MIT
+"""Runs published models wholly on the device, against the CPU provider."""
+
+import models
+import numpy as np
+import onnxruntime as ort
+import pytest
+import support
+from tokenizers import Tokenizer
+
+
+def test_minilm_at_any_batch_and_length() -> None:
+    device, cpu = support.on_device(models.path("minilm")), support.on_cpu(models.path("minilm"))
+    for batch, length in [(1, 1), (1, 128), (3, 17), (2, 65), (1, 512), (3, 17)]:
+        feeds = support.tokens(batch, length)
+        support.assert_same(device.run(None, feeds)[0], cpu.run(None, feeds)[0], 0, 1e-4)
+
+
+def test_quantized_minilm() -> None:
+    """Each rounding to 8 bits magnifies the last bit of a float, so no two providers agree closely.
+
+    The device must be as near to the CPU as the CPU is to the model that is not quantized.
+    """
+    path, feeds = models.path("minilm-quantized"), support.tokens(2, 40)
+    sessions = [
+        support.on_device(path),
+        support.on_cpu(path),
+        support.on_cpu(models.path("minilm")),
+    ]
+    device, cpu, exact = (session.run(None, feeds)[0] for session in sessions)
+    loss = np.linalg.norm(cpu - exact)
+    assert np.linalg.norm(device - cpu) < loss
+    assert np.linalg.norm(device - exact) < 1.1 * loss
+
+
+def noise(*shape: int) -> support.Array:
+    """A seeded stand-in for an image or a spectrogram."""
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def large(name: str, feeds: support.Feeds) -> object:
+    """A model that only `-m large` runs."""
+    return pytest.param(name, feeds, id=name, marks=pytest.mark.large)
+
+
+@pytest.mark.parametrize(
+    ("name", "feeds"),
+    [
+        pytest.param("resnet18", {"image": noise(2, 3, 97, 128)}, id="resnet18"),
+        large("resnet50", {"image": noise(1, 3, 224, 224)}),
+        large("vit", {"image": noise(2, 3, 224, 224)}),
+        large("whisper-encoder", {"features": noise(1, 80, 3000)}),
+        large("distilbert", dict(list(support.tokens(2, 70).items())[:2])),
+    ],
+)
+def test_model(name: str, feeds: support.Feeds) -> None:
+    (actual,) = support.on_device(models.path(name)).run(None, feeds)
+    (expected,) = support.on_cpu(models.path(name)).run(None, feeds)
+    support.assert_same(actual, expected, 1e-4, 1e-4 * np.abs(expected).max())
+
+
+def generate(session: ort.InferenceSession, prompt: list[int], place: str) -> list[int]:
+    """Greedy decoding, with the key-value cache bound to the memory of `place`."""
+    names = [output.name for output in session.get_outputs()[1:]]
+    cache = [ort.OrtValue.ortvalue_from_numpy(np.zeros((1, 12, 0, 64), np.float32)) for _ in names]
+    text, new = list(prompt), prompt
+    for _ in range(20):
+        binding = session.io_binding()
+        binding.bind_cpu_input("input_ids", np.array([new]))
+        binding.bind_output("logits")
+        for name, value in zip(names, cache, strict=True):
+            binding.bind_ortvalue_input(name.replace("present", "past"), value)
+            binding.bind_output(name, place)
+        session.run_with_iobinding(binding)
+        logits, *cache = binding.get_outputs()
+        assert {value.device_name() for value in cache} == {place}
+        new = [int(logits.numpy().argmax())]
+        text += new
+    return text
+
+
+@pytest.mark.large
+def test_distilgpt2_generates_with_its_cache_on_the_device() -> None:
+    vocabulary = models.download("distilbert/distilgpt2", "tokenizer.json")
+    tokenizer = Tokenizer.from_file(vocabulary).compile()
+    prompt, path = tokenizer.encode("The Linux kernel is").ids, models.path("distilgpt2")
+    text = generate(support.on_device(path), prompt, "npu")
+    print(tokenizer.decode(text))
+    assert text == generate(support.on_cpu(path), prompt, "cpu")

@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: MIT
+"""Does on the host what the tests in guest/ cannot: it downloads, and runs the CPU provider."""
+
+import models
+import numpy as np
+import support
+from graphs import Graph
+
+SHAPES = [(1, 128), (3, 17), (1, 1), (2, 65)]
+
+
+def main() -> None:
+    """Leaves MiniLM and its expected results in `support.PREPARED`."""
+    support.PREPARED.mkdir(parents=True, exist_ok=True)
+    link = support.PREPARED / "minilm"
+    link.unlink(missing_ok=True)
+    link.symlink_to(models.download(models.MINILM, "tokenizer.json").parent)
+    support.register(support.MODEL_PLUGIN)
+    for name, load in [("cpu", support.on_cpu), ("model", support.on_device)]:
+        session = load(models.path("minilm"))
+        results = [session.run(None, support.tokens(*shape))[0] for shape in SHAPES]
+        np.savez(support.PREPARED / f"{name}.npz", *results)
+    graph = Graph()
+    x = graph.input("x", np.float32, ["rows", 64])
+    layer = graph.model(y=graph.op("MatMul", x, 2 * np.eye(64, dtype=np.float32)))
+    (support.PREPARED / "double.onnx").write_bytes(layer)
+
+
+if __name__ == "__main__":
+    main()
