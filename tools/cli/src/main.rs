@@ -2,17 +2,36 @@
 
 //! The `vnpu` command. Each subcommand is one module, with an `Args` and a `run`.
 
+mod completions;
+mod demo;
+mod dump;
+mod info;
+mod inject;
+mod path;
 mod run;
+mod select;
+mod units;
 
+use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
 
 /// An NPU that you can insmod.
 #[derive(Parser)]
-#[command(name = "vnpu", version)]
+#[command(
+    name = "vnpu",
+    version,
+    after_help = "Example:\n  vnpu vm -- vnpu demo"
+)]
 enum Command {
     Run(run::Args),
+    Info(info::Args),
+    Demo(demo::Args),
+    Inject(inject::Args),
+    Dump(dump::Args),
+    Path(path::Args),
+    Completions(completions::Args),
     Vm(vnpu_guest::launcher::Args),
     VmControl(vnpu_guest::control::Args),
     #[command(hide = true)]
@@ -22,6 +41,12 @@ enum Command {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => run::run(args),
+        Command::Info(args) => info::run(args),
+        Command::Demo(args) => demo::run(args),
+        Command::Inject(args) => inject::run(args),
+        Command::Dump(args) => dump::run(args),
+        Command::Path(args) => path::run(args),
+        Command::Completions(args) => completions::run(args),
         Command::Vm(args) => vnpu_guest::launcher::run(args),
         Command::VmControl(args) => vnpu_guest::control::run(args),
         Command::VmInit(args) => vnpu_guest::init::run(args),
@@ -30,7 +55,20 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
 
 fn main() -> ExitCode {
     run(Command::parse()).unwrap_or_else(|error| {
-        eprintln!("vnpu: {error:#}");
+        // A reader such as `head` that has seen enough needs no message.
+        if error.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) {
+            eprintln!("vnpu: {error:#}");
+        }
         ExitCode::FAILURE
     })
+}
+
+#[test]
+fn every_command_is_well_formed_and_has_an_example() {
+    let vnpu = <Command as clap::CommandFactory>::command();
+    vnpu.clone().debug_assert();
+    for command in vnpu.get_subcommands().filter(|c| !c.is_hide_set()) {
+        let help = command.clone().render_long_help().to_string();
+        assert!(help.contains("Example"), "{help}");
+    }
 }

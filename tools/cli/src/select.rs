@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: MIT
+
+//! The option that chooses a device.
+
+use libvnpu::Node;
+
+#[derive(clap::Args)]
+pub struct Select {
+    /// The device: N, accelN or a path [default: $VNPU_DEVICE, or the first]
+    #[arg(short, long, value_name = "DEVICE")]
+    device: Option<String>,
+}
+
+impl Select {
+    pub fn node(&self) -> libvnpu::Result<Node> {
+        Node::find(self.device.as_deref())
+    }
+}
