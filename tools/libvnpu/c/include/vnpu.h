@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * libvnpu, the user-mode driver of vnpu. Build with `pkg-config --cflags --libs vnpu`.
+ *
+ * A device makes VMs. A VM holds buffers and command lists, and has queues that run the lists. Each
+ * submission gives an event. An object keeps alive what it was made from, so objects can be released
+ * in any order. Any thread may use any object that has not been released.
+ *
+ * A function that returns int returns VNPU_OK, or a negative enum vnpu_status with its outputs
+ * unset. No function takes over a file descriptor, and those it makes have O_CLOEXEC.
+ */
+#ifndef VNPU_H
+#define VNPU_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include <vnpu_commands.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct vnpu_device;
+struct vnpu_vm;
+struct vnpu_buffer;
+struct vnpu_list;
+struct vnpu_queue;
+struct vnpu_event;
+struct vnpu_transfers;
+
+enum vnpu_status {
+	VNPU_OK = 0,
+	/* An argument or a command makes no sense. */
+	VNPU_INVALID = -1,
+	/* There is no such device, or it cannot be opened. */
+	VNPU_NO_DEVICE = -2,
+	/* A job failed. Its queue takes no more work, but a new queue does. */
+	VNPU_JOB_FAILED = -3,
+	/* The device is gone or wedged, or has shut this client out. Open it again. */
+	VNPU_DEVICE_LOST = -4,
+	/* The kernel refused for another reason, which vnpu_error_errno() gives. */
+	VNPU_REFUSED = -5,
+	/* The work had not ended when the wait's time was up. */
+	VNPU_NOT_READY = -6,
+	/* The library has a bug. */
+	VNPU_INTERNAL = -7,
+};
+
+/* The calling thread's last error. The message lasts until that thread's next error. */
+const char *vnpu_error_message(void);
+int vnpu_error_errno(void);
+/* If a job failed: its enum drm_vnpu_cause, and the address that it accessed. Otherwise zero. */
+uint32_t vnpu_error_cause(void);
+uint64_t vnpu_error_address(void);
+
+/* Stores the number of devices in *count, and the N of the first `capacity` accelN in `indices`. */
+int vnpu_device_list(uint32_t *indices, size_t capacity, size_t *count);
+/* `name` is "N", "accelN" or a path. NULL opens $VNPU_DEVICE, or else the first device. */
+int vnpu_device_open(const char *name, struct vnpu_device **device);
+/* The device's own descriptor, for the queries of vnpu_accel.h; -1 for NULL. */
+int vnpu_device_fd(const struct vnpu_device *device);
+/* Like all release functions, this ignores NULL. */
+void vnpu_device_release(struct vnpu_device *device);
+
+enum vnpu_vm_kind {
+	/* Buffers are present before a job starts. Jobs have fences and a time limit. */
+	VNPU_VM_RESIDENT = 0,
+	/* Buffers are mapped when a job touches them. Jobs have no fences and no time limit. */
+	VNPU_VM_FAULTING = 1,
+	/* Faulting, and every pointer of the process is a device address. */
+	VNPU_VM_SVA = 2,
+};
+
+int vnpu_vm_create(const struct vnpu_device *device, uint32_t kind, struct vnpu_vm **vm);
+void vnpu_vm_release(struct vnpu_vm *vm);
+
+enum vnpu_buffer_flags {
+	/* For vnpu_buffer_create(): in the chip's own memory, if there is room. */
+	VNPU_BUFFER_LOCAL = 1 << 0,
+	/* For vnpu_buffer_create(): it can be exported. */
+	VNPU_BUFFER_SHAREABLE = 1 << 1,
+	/* For vnpu_buffer_pin(): the chip only reads it. */
+	VNPU_BUFFER_READ_ONLY = 1 << 2,
+};
+
+/* A zeroed buffer. */
+int vnpu_buffer_create(const struct vnpu_vm *vm, size_t size, uint32_t flags,
+		       struct vnpu_buffer **buffer);
+/*
+ * A buffer of the caller's pages, which count against RLIMIT_MEMLOCK. The CPU goes on using them
+ * through `memory`, which is aligned to 4 KiB, with no sync calls.
+ */
+int vnpu_buffer_pin(const struct vnpu_vm *vm, void *memory, size_t size, uint32_t flags,
+		    struct vnpu_buffer **buffer);
+int vnpu_buffer_import(const struct vnpu_vm *vm, int dma_buf, struct vnpu_buffer **buffer);
+int vnpu_buffer_export(const struct vnpu_buffer *buffer, int *dma_buf);
+/* What commands name it by, and its size; zero for NULL. */
+uint64_t vnpu_buffer_address(const struct vnpu_buffer *buffer);
+size_t vnpu_buffer_size(const struct vnpu_buffer *buffer);
+/* These three include the sync calls, and wait for no job. */
+int vnpu_buffer_write(const struct vnpu_buffer *buffer, size_t offset, const void *data,
+		      size_t size);
+int vnpu_buffer_read(const struct vnpu_buffer *buffer, size_t offset, void *data, size_t size);
+int vnpu_buffer_read_file(const struct vnpu_buffer *buffer, size_t offset, int file,
+			  uint64_t position, size_t size);
+/* The CPU's view, or NULL. Sync for the CPU before reading it, and for the device after writing. */
+void *vnpu_buffer_pointer(const struct vnpu_buffer *buffer);
+int vnpu_buffer_sync_for_cpu(const struct vnpu_buffer *buffer, size_t offset, size_t size);
+int vnpu_buffer_sync_for_device(const struct vnpu_buffer *buffer, size_t offset, size_t size);
+/* A job that still uses the buffer fails. */
+void vnpu_buffer_release(struct vnpu_buffer *buffer);
+
+enum vnpu_list_flags {
+	/* Do not cut the work into jobs, even if it will time out. */
+	VNPU_LIST_WHOLE = 1 << 0,
+};
+
+/*
+ * Checks and copies `size` bytes of the structs of vnpu_commands.h, back to back, with their padding
+ * zero. The list can run on any queue of the VM, any number of times.
+ */
+int vnpu_list_record(const struct vnpu_vm *vm, const void *commands, size_t size, uint32_t flags,
+		     struct vnpu_list **list);
+/* A queue keeps the list alive while it runs. */
+void vnpu_list_release(struct vnpu_list *list);
+
+enum vnpu_engine {
+	VNPU_ENGINE_COMPUTE = 0,
+	VNPU_ENGINE_COPY = 1,
+};
+
+/* The two above normal need CAP_SYS_NICE. */
+enum vnpu_priority {
+	VNPU_PRIORITY_NORMAL = 0,
+	VNPU_PRIORITY_LOW = 1,
+	VNPU_PRIORITY_HIGH = 2,
+	VNPU_PRIORITY_REALTIME = 3,
+};
+
+/* `flags` is zero. */
+int vnpu_queue_create(const struct vnpu_vm *vm, uint32_t engine, uint32_t priority, uint32_t flags,
+		      struct vnpu_queue **queue);
+/*
+ * Starts `list` after the queue's earlier work and after the events in `after`. If an event of the
+ * same device fails, so does the list. With a NULL list it only marks this place in the queue.
+ * `event`, here and below, may be NULL.
+ */
+int vnpu_queue_submit(const struct vnpu_queue *queue, const struct vnpu_list *list,
+		      struct vnpu_event *const *after, size_t count, struct vnpu_event **event);
+/* Adds one to an eventfd when the work submitted so far has ended. */
+int vnpu_queue_notify(const struct vnpu_queue *queue, int eventfd, struct vnpu_event **event);
+int vnpu_queue_finish(const struct vnpu_queue *queue);
+/* Unfinished work is cancelled once the queue and all its events are released. */
+void vnpu_queue_release(struct vnpu_queue *queue);
+
+#define VNPU_FOREVER UINT64_MAX
+
+/* Signals do not end the wait. A timeout of zero polls. */
+int vnpu_event_wait(const struct vnpu_event *event, uint64_t timeout_ns);
+int vnpu_event_import(int sync_file, struct vnpu_event **event);
+int vnpu_event_export(const struct vnpu_event *event, int *sync_file);
+void vnpu_event_release(struct vnpu_event *event);
+
+/* A copy queue with a ring of staging buffers. Its transfers run in order. */
+int vnpu_transfers_create(const struct vnpu_vm *vm, struct vnpu_transfers **transfers);
+/* Returns once `data` is staged and can be reused. */
+int vnpu_transfers_upload(const struct vnpu_transfers *transfers, const struct vnpu_buffer *buffer,
+			  size_t offset, const void *data, size_t size,
+			  struct vnpu_event *const *after, size_t count, struct vnpu_event **event);
+/* Returns once `data` is filled. */
+int vnpu_transfers_download(const struct vnpu_transfers *transfers,
+			    const struct vnpu_buffer *buffer, size_t offset, void *data,
+			    size_t size, struct vnpu_event *const *after, size_t count);
+int vnpu_transfers_copy(const struct vnpu_transfers *transfers, const struct vnpu_buffer *to,
+			size_t to_offset, const struct vnpu_buffer *from, size_t from_offset,
+			size_t size, struct vnpu_event *const *after, size_t count,
+			struct vnpu_event **event);
+/* As for a queue, this cancels the transfers that are unfinished and have no event. */
+void vnpu_transfers_release(struct vnpu_transfers *transfers);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
