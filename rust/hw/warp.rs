@@ -121,7 +121,7 @@ pub struct State {
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Core {
-    /// Indexed by [`row`].
+    /// Indexed by operand, once a warp's registers are [rebased](crate::isa::Instruction::rebased).
     pub rows: [Row; ROWS],
     /// Shared memory.
     pub shared: [u32; SHARED_WORDS],
@@ -143,17 +143,6 @@ pub struct Core {
     pub trap: u32,
     /// The instruction at which it ended.
     pub pc: u64,
-}
-
-/// The index of an operand's row, for a warp whose registers start at row `base`.
-#[inline(always)]
-pub fn row(base: usize, operand: Operand) -> usize {
-    let base = if operand.0 < Operand::UNIFORM {
-        base
-    } else {
-        0
-    };
-    base.wrapping_add(operand.0.into()) % ROWS
 }
 
 /// The index of the row that holds word `part` of the value that starts in row `first`.

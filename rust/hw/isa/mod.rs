@@ -267,6 +267,17 @@ impl Instruction {
         Operand((self.0.wrapping_shr(Self::shift(field)) & Self::OPERAND_MASK) as u16)
     }
 
+    /// `d`, `a`, `b` and `c`, with `base` added to those that are registers. All four are done in
+    /// one word, since the interpreter needs this for every instruction.
+    #[inline(always)]
+    pub fn rebased(self, base: usize) -> [usize; 4] {
+        const EACH: u64 = 0x0010_0100_1001 << Instruction::shift(0);
+        let registers = !self.0 >> Operand::UNIFORM.ilog2() & EACH;
+        let moved = Self(self.0.wrapping_add(registers.wrapping_mul(base as u64)));
+        let field = |field| moved.operand(field).0.into();
+        [field(0), field(1), field(2), field(3)]
+    }
+
     /// The byte offset of a load or store, or the index of a branch's target.
     #[inline(always)]
     pub const fn offset(self) -> i32 {

@@ -106,6 +106,7 @@ const BINARY_64: Form = Form::Plain(2, 2, 2, 0);
 const SHIFT_64: Form = Form::Plain(2, 2, 1, 0);
 const WIDENING: Form = Form::Plain(2, 1, 1, 2);
 
+// The codes have no gaps, so that decoding one is a comparison.
 opcodes! {
     Exit        0x01 "exit"      NONE,       "Ends the thread.";
     Trap        0x02 "trap"      NONE,       "Fails the job.";
@@ -115,80 +116,89 @@ opcodes! {
     Barrier     0x06 "bar"       Barrier,    "Waits for the block, and counts the true `a`.";
     WarpSync    0x07 "wsync"     Plain(0, 1, 0, 0), "Waits for the lanes in the mask `a`.";
     Fence       0x08 "fence"     NONE,       "Orders memory accesses as others see them.";
-    Ballot      0x09 "ballot"    UNARY,      "The mask of the active lanes whose `a` is true.";
-    Shuffle     0x0a "shfl"      Shuffle,    "`a` of another lane.";
-    ShuffleOk   0x0b "shflok"    Shuffle,    "Whether the shuffle's source lane is in bounds.";
-    Thread      0x0c "thread"    Thread,     "A word that describes the thread.";
-    Mov         0x0d "mov"       UNARY,      "`a`.";
-    MovLiteral  0x0e "movi"      Literal,    "The immediate.";
-    Select      0x0f "sel"       TERNARY,    "The bits of `a` where `c` is set, else of `b`.";
+    Thread      0x09 "thread"    Thread,     "A word that describes the thread.";
 
-    Load        0x10 "ld"        Load(2),    "Loads from a generic address.";
-    Store       0x11 "st"        Store(2),   "Stores to a generic address.";
-    Atomic      0x12 "atom"      Atomic(2),  "Updates the value at a generic address.";
-    LoadShared  0x13 "lds"       Load(1),    "Loads from shared memory.";
-    StoreShared 0x14 "sts"       Store(1),   "Stores to shared memory.";
-    AtomicShared 0x15 "atoms"    Atomic(1),  "Updates a value in shared memory.";
-    LoadArgument 0x16 "lda"      Load(1),    "Loads from the argument bank.";
+    Load        0x0a "ld"        Load(2),    "Loads from a generic address.";
+    Store       0x0b "st"        Store(2),   "Stores to a generic address.";
+    Atomic      0x0c "atom"      Atomic(2),  "Updates the value at a generic address.";
+    LoadShared  0x0d "lds"       Load(1),    "Loads from shared memory.";
+    StoreShared 0x0e "sts"       Store(1),   "Stores to shared memory.";
+    AtomicShared 0x0f "atoms"    Atomic(1),  "Updates a value in shared memory.";
+    LoadArgument 0x10 "lda"      Load(1),    "Loads from the argument bank.";
 
-    Add         0x20 "add"       BINARY,     "`a + b`.";
-    Sub         0x21 "sub"       BINARY,     "`a - b`.";
-    Mad         0x22 "mad"       TERNARY,    "`a * b + c`.";
-    DivU        0x23 "div.u32"   BINARY,     "`a / b`; all ones if `b` is zero.";
-    DivS        0x24 "div.s32"   BINARY,     "`a / b`; all ones if `b` is zero.";
-    MinU        0x25 "min.u32"   BINARY,     "The lesser.";
-    MinS        0x26 "min.s32"   BINARY,     "The lesser.";
-    MaxU        0x27 "max.u32"   BINARY,     "The greater.";
-    MaxS        0x28 "max.s32"   BINARY,     "The greater.";
-    And         0x29 "and"       BINARY,     "`a & b`.";
-    Or          0x2a "or"        BINARY,     "`a | b`.";
-    Xor         0x2b "xor"       BINARY,     "`a ^ b`.";
-    Shl         0x2c "shl"       BINARY,     "`a << b`; zero from 32 on.";
-    ShrU        0x2d "shr.u32"   BINARY,     "`a >> b`; zero from 32 on.";
-    ShrS        0x2e "shr.s32"   BINARY,     "`a >> b`; the sign from 32 on.";
-    CountOnes   0x2f "popc"      UNARY,      "The number of set bits.";
-    LeadingZeros 0x30 "clz"      UNARY,      "The number of leading zeros.";
-    ReverseBits 0x31 "brev"      UNARY,      "The bits in reverse order.";
-    Permute     0x32 "prmt"      TERNARY,    "Bytes of `b:a`, chosen by the nibbles of `c`.";
-    SetU        0x33 "set.u32"   Compare(1), "Whether `a` and `b` are so related.";
-    SetS        0x34 "set.s32"   Compare(1), "Whether `a` and `b` are so related.";
+    Mov         0x11 "mov"       UNARY,      "`a`.";
+    MovLiteral  0x12 "movi"      Literal,    "The immediate.";
+    Select      0x13 "sel"       TERNARY,    "The bits of `a` where `c` is set, else of `b`.";
+    Ballot      0x14 "ballot"    UNARY,      "The mask of the active lanes whose `a` is true.";
+    Shuffle     0x15 "shfl"      Shuffle,    "`a` of another lane.";
+    ShuffleOk   0x16 "shflok"    Shuffle,    "Whether the shuffle's source lane is in bounds.";
 
-    Add64       0x40 "add.b64"   BINARY_64,  "`a + b`.";
-    Sub64       0x41 "sub.b64"   BINARY_64,  "`a - b`.";
-    MadWideU    0x42 "madw.u32"  WIDENING,   "`a * b + c`, with a 64-bit product.";
-    MadWideS    0x43 "madw.s32"  WIDENING,   "`a * b + c`, with a 64-bit product.";
-    MulHighU64  0x44 "mulhi.u64" BINARY_64,  "The high half of `a * b`.";
-    MulHighS64  0x45 "mulhi.s64" BINARY_64,  "The high half of `a * b`.";
-    DivU64      0x46 "div.u64"   BINARY_64,  "`a / b`; all ones if `b` is zero.";
-    DivS64      0x47 "div.s64"   BINARY_64,  "`a / b`; all ones if `b` is zero.";
-    Shl64       0x48 "shl.b64"   SHIFT_64,   "`a << b`; zero from 64 on.";
-    ShrU64      0x49 "shr.u64"   SHIFT_64,   "`a >> b`; zero from 64 on.";
-    ShrS64      0x4a "shr.s64"   SHIFT_64,   "`a >> b`; the sign from 64 on.";
-    SetU64      0x4b "set.u64"   Compare(2), "Whether `a` and `b` are so related.";
-    SetS64      0x4c "set.s64"   Compare(2), "Whether `a` and `b` are so related.";
+    Add         0x17 "add"       BINARY,     "`a + b`.";
+    Sub         0x18 "sub"       BINARY,     "`a - b`.";
+    Mad         0x19 "mad"       TERNARY,    "`a * b + c`.";
+    DivU        0x1a "div.u32"   BINARY,     "`a / b`; all ones if `b` is zero.";
+    DivS        0x1b "div.s32"   BINARY,     "`a / b`; all ones if `b` is zero.";
+    MinU        0x1c "min.u32"   BINARY,     "The lesser.";
+    MinS        0x1d "min.s32"   BINARY,     "The lesser.";
+    MaxU        0x1e "max.u32"   BINARY,     "The greater.";
+    MaxS        0x1f "max.s32"   BINARY,     "The greater.";
+    And         0x20 "and"       BINARY,     "`a & b`.";
+    Or          0x21 "or"        BINARY,     "`a | b`.";
+    Xor         0x22 "xor"       BINARY,     "`a ^ b`.";
+    Shl         0x23 "shl"       BINARY,     "`a << b`; zero from 32 on.";
+    ShrU        0x24 "shr.u32"   BINARY,     "`a >> b`; zero from 32 on.";
+    ShrS        0x25 "shr.s32"   BINARY,     "`a >> b`; the sign from 32 on.";
+    CountOnes   0x26 "popc"      UNARY,      "The number of set bits.";
+    LeadingZeros 0x27 "clz"      UNARY,      "The number of leading zeros.";
+    ReverseBits 0x28 "brev"      UNARY,      "The bits in reverse order.";
+    Permute     0x29 "prmt"      TERNARY,    "Bytes of `b:a`, chosen by the nibbles of `c`.";
+    SetU        0x2a "set.u32"   Compare(1), "Whether `a` and `b` are so related.";
+    SetS        0x2b "set.s32"   Compare(1), "Whether `a` and `b` are so related.";
 
-    AddF32      0x50 "add.f32"   BINARY,     "`a + b`.";
-    SubF32      0x51 "sub.f32"   BINARY,     "`a - b`.";
-    MulF32      0x52 "mul.f32"   BINARY,     "`a * b`.";
-    FmaF32      0x53 "fma.f32"   TERNARY,    "`a * b + c`, rounded once.";
-    DivF32      0x54 "div.f32"   BINARY,     "`a / b`.";
-    SqrtF32     0x55 "sqrt.f32"  UNARY,      "The square root.";
-    MinF32      0x56 "min.f32"   BINARY,     "The lesser; a number is preferred to NaN.";
-    MaxF32      0x57 "max.f32"   BINARY,     "The greater; a number is preferred to NaN.";
-    Exp2F32     0x58 "ex2.f32"   UNARY,      "Two to the power of `a`.";
-    Log2F32     0x59 "lg2.f32"   UNARY,      "The logarithm to base two.";
-    SinF32      0x5a "sin.f32"   UNARY,      "The sine.";
-    CosF32      0x5b "cos.f32"   UNARY,      "The cosine.";
-    SetF32      0x5c "set.f32"   Compare(1), "Whether `a` and `b` are so related.";
-    Convert     0x5d "cvt"       Convert,    "`a` as another type, or as a whole number.";
+    Add64       0x2c "add.b64"   BINARY_64,  "`a + b`.";
+    Sub64       0x2d "sub.b64"   BINARY_64,  "`a - b`.";
+    MadWideU    0x2e "madw.u32"  WIDENING,   "`a * b + c`, with a 64-bit product.";
+    MadWideS    0x2f "madw.s32"  WIDENING,   "`a * b + c`, with a 64-bit product.";
+    MulHighU64  0x30 "mulhi.u64" BINARY_64,  "The high half of `a * b`.";
+    MulHighS64  0x31 "mulhi.s64" BINARY_64,  "The high half of `a * b`.";
+    DivU64      0x32 "div.u64"   BINARY_64,  "`a / b`; all ones if `b` is zero.";
+    DivS64      0x33 "div.s64"   BINARY_64,  "`a / b`; all ones if `b` is zero.";
+    Shl64       0x34 "shl.b64"   SHIFT_64,   "`a << b`; zero from 64 on.";
+    ShrU64      0x35 "shr.u64"   SHIFT_64,   "`a >> b`; zero from 64 on.";
+    ShrS64      0x36 "shr.s64"   SHIFT_64,   "`a >> b`; the sign from 64 on.";
+    SetU64      0x37 "set.u64"   Compare(2), "Whether `a` and `b` are so related.";
+    SetS64      0x38 "set.s64"   Compare(2), "Whether `a` and `b` are so related.";
 
-    AddF64      0x60 "add.f64"   BINARY_64,  "`a + b`.";
-    SubF64      0x61 "sub.f64"   BINARY_64,  "`a - b`.";
-    MulF64      0x62 "mul.f64"   BINARY_64,  "`a * b`.";
-    FmaF64      0x63 "fma.f64"   Plain(2, 2, 2, 2), "`a * b + c`, rounded once.";
-    DivF64      0x64 "div.f64"   BINARY_64,  "`a / b`.";
-    SqrtF64     0x65 "sqrt.f64"  Plain(2, 2, 0, 0), "The square root.";
-    MinF64      0x66 "min.f64"   BINARY_64,  "The lesser; a number is preferred to NaN.";
-    MaxF64      0x67 "max.f64"   BINARY_64,  "The greater; a number is preferred to NaN.";
-    SetF64      0x68 "set.f64"   Compare(2), "Whether `a` and `b` are so related.";
+    AddF32      0x39 "add.f32"   BINARY,     "`a + b`.";
+    SubF32      0x3a "sub.f32"   BINARY,     "`a - b`.";
+    MulF32      0x3b "mul.f32"   BINARY,     "`a * b`.";
+    FmaF32      0x3c "fma.f32"   TERNARY,    "`a * b + c`, rounded once.";
+    DivF32      0x3d "div.f32"   BINARY,     "`a / b`.";
+    SqrtF32     0x3e "sqrt.f32"  UNARY,      "The square root.";
+    MinF32      0x3f "min.f32"   BINARY,     "The lesser; a number is preferred to NaN.";
+    MaxF32      0x40 "max.f32"   BINARY,     "The greater; a number is preferred to NaN.";
+    Exp2F32     0x41 "ex2.f32"   UNARY,      "Two to the power of `a`.";
+    Log2F32     0x42 "lg2.f32"   UNARY,      "The logarithm to base two.";
+    SinF32      0x43 "sin.f32"   UNARY,      "The sine.";
+    CosF32      0x44 "cos.f32"   UNARY,      "The cosine.";
+    SetF32      0x45 "set.f32"   Compare(1), "Whether `a` and `b` are so related.";
+    Convert     0x46 "cvt"       Convert,    "`a` as another type, or as a whole number.";
+
+    AddF64      0x47 "add.f64"   BINARY_64,  "`a + b`.";
+    SubF64      0x48 "sub.f64"   BINARY_64,  "`a - b`.";
+    MulF64      0x49 "mul.f64"   BINARY_64,  "`a * b`.";
+    FmaF64      0x4a "fma.f64"   Plain(2, 2, 2, 2), "`a * b + c`, rounded once.";
+    DivF64      0x4b "div.f64"   BINARY_64,  "`a / b`.";
+    SqrtF64     0x4c "sqrt.f64"  Plain(2, 2, 0, 0), "The square root.";
+    MinF64      0x4d "min.f64"   BINARY_64,  "The lesser; a number is preferred to NaN.";
+    MaxF64      0x4e "max.f64"   BINARY_64,  "The greater; a number is preferred to NaN.";
+    SetF64      0x4f "set.f64"   Compare(2), "Whether `a` and `b` are so related.";
+}
+
+impl Opcode {
+    /// Whether the instruction only gives `d` a function of its operands.
+    #[inline(always)]
+    pub const fn only_computes(self) -> bool {
+        self as u8 >= Self::Mov as u8
+    }
 }

@@ -8,7 +8,7 @@
 
 use vnpu_hw::isa::{LaunchWord, Operand, Trap, LANES};
 use vnpu_hw::launch::MAX_WARPS;
-use vnpu_hw::warp::{members, row, Core, Row, State, Stop, Warp};
+use vnpu_hw::warp::{members, Core, Row, State, Stop, Warp, ROWS};
 
 /// Backward branches after which other lanes, or other warps, get a turn. They may hold a lock
 /// that the loop waits for.
@@ -142,7 +142,8 @@ fn start_block(core: &mut Core) -> bool {
         } else if carry {
             *place = 0;
         }
-        core.rows[row(0, Operand::launch(LaunchWord::Block, axis as u16))] = [*place; LANES];
+        let Operand(row) = Operand::launch(LaunchWord::Block, axis as u16);
+        core.rows[usize::from(row) % ROWS] = [*place; LANES];
     }
     if carry {
         return false;

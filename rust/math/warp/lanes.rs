@@ -3,7 +3,7 @@
 //! The active lanes of a warp, and the arithmetic that runs across them in vectors.
 
 use vnpu_hw::isa::{Compare, Instruction, Opcode, LANES};
-use vnpu_hw::warp::{part, row, Row, ROWS};
+use vnpu_hw::warp::{part, Row, ROWS};
 
 use super::scalar;
 use super::simd::Simd;
@@ -75,13 +75,6 @@ impl Mask {
     }
 }
 
-/// The rows of an instruction's `d`, `a`, `b` and `c`.
-#[inline(always)]
-pub(super) fn operand_rows(base: usize, instruction: Instruction) -> [usize; 4] {
-    let field = |field| row(base, instruction.operand(field));
-    [field(0), field(1), field(2), field(3)]
-}
-
 /// The truth of `compare`, given where the operands are less, equal and greater.
 #[inline(always)]
 fn relate<S: Simd>(s: S, compare: Compare, [less, equal, greater]: [S::Vector; 3]) -> S::Vector {
@@ -136,7 +129,7 @@ fn extreme<S: Simd>(
     canonical_32(s, s.select(s.eq_f32(a, b), tie, chosen))
 }
 
-/// Runs an instruction that only computes. Returns false if it is of another kind.
+/// Runs an instruction that only computes.
 ///
 /// Each vector of lanes is read before it is written, so operands may overlap in any way.
 #[inline(always)]
@@ -147,7 +140,7 @@ pub(super) fn compute<S: Simd>(
     opcode: Opcode,
     instruction: Instruction,
     operands: [usize; 4],
-) -> bool {
+) {
     let [d, sources @ ..] = operands;
     let compare = Compare(instruction.modifier());
 
@@ -260,28 +253,6 @@ pub(super) fn compute<S: Simd>(
             let votes = mask.ballot(s, &rows[sources[0] % ROWS]);
             mask.fill(s, &mut rows[d % ROWS], votes);
         }
-        Opcode::Shuffle
-        | Opcode::ShuffleOk
-        | Opcode::DivU
-        | Opcode::DivS
-        | Opcode::CountOnes
-        | Opcode::LeadingZeros
-        | Opcode::ReverseBits
-        | Opcode::Permute
-        | Opcode::MulHighU64
-        | Opcode::MulHighS64
-        | Opcode::DivU64
-        | Opcode::DivS64
-        | Opcode::Exp2F32
-        | Opcode::Log2F32
-        | Opcode::SinF32
-        | Opcode::CosF32
-        | Opcode::Convert
-        | Opcode::MinF64
-        | Opcode::MaxF64 => {
-            scalar::compute(rows, mask.bits, opcode, instruction.modifier(), operands)
-        }
-        _ => return false,
+        _ => scalar::compute(rows, mask.bits, opcode, instruction.modifier(), operands),
     }
-    true
 }

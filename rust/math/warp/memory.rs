@@ -3,7 +3,7 @@
 //! Accesses to shared memory and the argument bank, and the sorting of generic addresses.
 
 use vnpu_hw::isa::{Access, Atomic, Instruction, Opcode, Operand, Trap, LANES, SHARED_WINDOW};
-use vnpu_hw::warp::{members, part, row, wide, Core, Row, ROWS, SHARED_WORDS};
+use vnpu_hw::warp::{members, part, wide, Core, Row, ROWS, SHARED_WORDS};
 
 use super::lanes::{vectors, Mask, NUMBERS};
 use super::simd::Simd;
@@ -93,17 +93,14 @@ impl Transfer {
     /// Runs the instruction on shared memory.
     #[inline(always)]
     pub fn shared<S: Simd>(&self, s: S, core: &mut Core, mask: &Mask) -> Result<(), Trap> {
-        self.check(
-            s,
-            &core.rows,
-            mask,
-            core.state.shared_bytes,
-            Trap::SharedAddress,
-        )?;
+        let (bytes, beyond) = (core.state.shared_bytes, Trap::SharedAddress);
         if self.access != Access::B32 || matches!(self.kind, Kind::Atomic(_)) {
+            self.check(s, &core.rows, mask, bytes, beyond)?;
             self.shared_by_lane(core, mask.bits);
             return Ok(());
         }
+        // Apart from the check above, so that this one is compiled for a known size.
+        self.check(s, &core.rows, mask, bytes, beyond)?;
         let d = self.operands[0] % ROWS;
         for at in vectors::<S>() {
             let (active, indices) = (
@@ -140,7 +137,7 @@ impl Transfer {
 
     /// Lanes go in order, so the highest one's store to an address is the one that stays.
     #[inline(never)]
-    fn shared_by_lane(&self, core: &mut Core, lanes: u32) {
+    fn shared_by_lane(self, core: &mut Core, lanes: u32) {
         let [d, _, b, c] = self.operands;
         let words = usize::from(self.access.words());
         let bits = u32::MAX.wrapping_shr(32u32.saturating_sub(self.access.bytes() << 3));
@@ -183,7 +180,7 @@ impl Transfer {
         )?;
         for lane in members(mask.bits).map(|lane| lane % LANES) {
             let address = self.address(&core.rows, lane);
-            let first = row(0, Operand::argument((address / 4) as u16));
+            let first = Operand::argument((address / 4) as u16).0.into();
             for word in 0..self.access.words().into() {
                 let bytes = core.rows[part(first, word)][0].wrapping_shr((address % 4) << 3);
                 core.rows[part(self.operands[0], word)][lane] = self.access.extend(bytes);

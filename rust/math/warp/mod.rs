@@ -14,7 +14,7 @@ mod memory;
 mod scalar;
 mod simd;
 
-use vnpu_hw::isa::{Instruction, Opcode, ThreadWord, Trap};
+use vnpu_hw::isa::{Access, Instruction, Opcode, ThreadWord, Trap};
 use vnpu_hw::launch::MAX_WARPS;
 use vnpu_hw::warp::{Core, Stop, CORE_OFFSET, LINE, LINES, ROWS};
 use zerocopy::FromBytes;
@@ -152,8 +152,9 @@ fn execute<S: Simd>(
     let Some(opcode) = instruction.opcode() else {
         return Err(Trap::decode(instruction.modifier()).unwrap_or(Trap::Opcode));
     };
-    let operands = lanes::operand_rows(base, instruction);
-    if lanes::compute(s, &mut core.rows, mask, opcode, instruction, operands) {
+    let operands = instruction.rebased(base);
+    if opcode.only_computes() {
+        lanes::compute(s, &mut core.rows, mask, opcode, instruction, operands);
         return Ok(Flow::Next);
     }
 
@@ -209,6 +210,11 @@ fn execute<S: Simd>(
         Opcode::LoadArgument => Transfer::new(opcode, instruction, operands)?
             .argument(s, core, mask)
             .map(|()| Flow::Next),
+        // The commonest access has an arm of its own, in which nothing is left to decode.
+        Opcode::LoadShared if instruction.modifier() == Access::B32 as u8 => {
+            let transfer = Transfer::new(Opcode::LoadShared, instruction, operands)?;
+            transfer.shared(s, core, mask).map(|()| Flow::Next)
+        }
         Opcode::LoadShared | Opcode::StoreShared | Opcode::AtomicShared => {
             Transfer::new(opcode, instruction, operands)?
                 .shared(s, core, mask)

@@ -18,7 +18,7 @@ use vnpu_hw::{
     launch::{Launch, MAX_SHARED_BYTES, REGISTER_ROWS},
     slot::{Cause, Slot, LAUNCH_SAVE_AREA_SIZE, SAVE_AREA_SIZE},
     tile::Step,
-    warp::{row, Core, Row, State, Stop, CORE_OFFSET, LINE, LINES},
+    warp::{Core, Row, State, Stop, CORE_OFFSET, LINE, LINES},
 };
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
@@ -228,7 +228,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         core.tags.zero();
 
         let mut spread = |first: Operand, words: &[u32]| {
-            let rows = core.rows[row(0, first)..].iter_mut();
+            let rows = core.rows[usize::from(first.0)..].iter_mut();
             rows.zip(words)
                 .for_each(|(row, &word)| *row = [word; LANES]);
         };

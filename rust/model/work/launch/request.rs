@@ -14,7 +14,7 @@ use vnpu_hw::{
     isa::{self, Access, Atomic, Instruction, Opcode, LANES},
     launch::Launch,
     slot::Cause,
-    warp::{members, part, row, wide, Core, Row, Warp, ROWS},
+    warp::{members, part, wide, Core, Row, Warp, ROWS},
 };
 use zerocopy::IntoBytes;
 
@@ -78,7 +78,7 @@ impl Run {
 impl Request<'_> {
     #[inline]
     fn row(&self, field: usize) -> usize {
-        row(self.base, Instruction(self.warp.request).operand(field))
+        Instruction(self.warp.request).rebased(self.base)[field] % ROWS
     }
 
     #[cold]
