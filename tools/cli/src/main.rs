@@ -2,12 +2,15 @@
 
 //! The `vnpu` command. Each subcommand is one module, with an `Args` and a `run`.
 
+mod cc;
 mod completions;
 mod demo;
+mod disasm;
 mod dump;
 mod info;
 mod inject;
 mod path;
+mod profile;
 mod run;
 mod select;
 mod units;
@@ -28,6 +31,9 @@ enum Command {
     Run(run::Args),
     Info(info::Args),
     Demo(demo::Args),
+    Cc(cc::Args),
+    Disasm(disasm::Args),
+    Profile(profile::Args),
     Inject(inject::Args),
     Dump(dump::Args),
     Path(path::Args),
@@ -43,6 +49,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Run(args) => run::run(args),
         Command::Info(args) => info::run(args),
         Command::Demo(args) => demo::run(args),
+        Command::Cc(args) => cc::run(args),
+        Command::Disasm(args) => disasm::run(args),
+        Command::Profile(args) => profile::run(args),
         Command::Inject(args) => inject::run(args),
         Command::Dump(args) => dump::run(args),
         Command::Path(args) => path::run(args),

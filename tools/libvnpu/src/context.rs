@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use crate::device::lock;
 use crate::sys::{self, drm_vnpu_array, drm_vnpu_dependency, drm_vnpu_job, drm_vnpu_sync};
-use crate::{Cause, CommandList, Device, Error, Failure, QueueOptions, Result, Vm};
+use crate::{profile, Cause, CommandList, Device, Error, Failure, QueueOptions, Result, Vm};
 
 /// A queue that is never waited on asks which jobs have ended each time it holds this many more
 /// lists.
@@ -70,7 +70,11 @@ impl Context {
             vm: vm.clone(),
             handle: created.context,
             timeline: None,
-            jobs_per_submit: limits.jobs.max(1) as usize,
+            jobs_per_submit: if profile::is_on() {
+                1
+            } else {
+                limits.jobs.max(1) as usize
+            },
             submitted: Mutex::default(),
             progress: Mutex::default(),
         };
@@ -131,6 +135,7 @@ impl Context {
             // SAFETY: The pointers lead to `jobs` and to the arrays of `order`, which are unchanged.
             unsafe { sys::ioctl(self.device(), &mut submit) }?;
             *submitted += jobs.len() as u64;
+            profile::record(self, lists, &jobs[0], *submitted);
             Ok(())
         });
         if *submitted > before {

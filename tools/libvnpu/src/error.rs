@@ -190,7 +190,13 @@ pub struct Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "job {} failed: {}", self.seqno, self.cause)?;
-        if self.address != 0 {
+        if let (Cause::BadKernel, Some(command::Command::Launch(launch))) =
+            (self.cause, &self.command)
+        {
+            let (trap, address) = vnpu_hw::isa::Trap::from_address(self.address);
+            let index = address.wrapping_sub(launch.code) / 8;
+            write!(f, " ({} at instruction {index})", trap.name())?;
+        } else if self.address != 0 {
             write!(f, " ({:#x})", self.address)?;
         }
         match &self.command {

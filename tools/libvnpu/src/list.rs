@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use crate::command::{self, Command};
+use crate::command::{self, Command, Launch};
 use crate::plan::{plan, Budget, Plan};
 use crate::{device::lock, speed, Buffer, Error, Result, Vm};
 
@@ -120,6 +120,30 @@ impl Vm {
             jobs: std::iter::once(0..bytes.len()).collect(),
         };
         self.store(plan, None, &[])
+    }
+
+    /// Records a launch, with its argument bank after it in the list's own memory.
+    pub(crate) fn record_launch(
+        &self,
+        launch: Launch,
+        bank: &[u8],
+        keep: &[&Buffer],
+    ) -> Result<CommandList> {
+        let size = Command::from(launch).size();
+        let plan = Plan {
+            bytes: [&vec![0; size], bank].concat(),
+            jobs: std::iter::once(0..size).collect(),
+        };
+        let list = self.store(plan, Some(Command::from(launch).name()), keep)?;
+        let arguments = list.0.memory.address() + size as u64;
+        let command = Command::from(Launch {
+            arguments,
+            ..launch
+        });
+        list.0
+            .memory
+            .write(0, command.encode(&mut [0; command::MAX_SIZE]))?;
+        Ok(list)
     }
 
     fn store(

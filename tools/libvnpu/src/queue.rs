@@ -168,6 +168,9 @@ impl Queue {
             Some(name) if self.options.engine == Engine::Copy => {
                 format!("a copy engine cannot run {name}; submit it to a compute queue")
             }
+            Some("Launch") if !self.options.kernels => {
+                "a launch needs a queue that was made with `kernels`".into()
+            }
             _ => return Ok(()),
         };
         Err(Error::Invalid(reason))

@@ -42,8 +42,9 @@ pub enum Argument<'a> {
     Shared(u32),
 }
 
-/// The shape of a launch.
+/// The shape of a launch. It is also libvnpu's `struct vnpu_geometry`.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
 pub struct Geometry {
     /// Blocks in the grid, in x, y and z.
     pub grid: [u32; 3],
@@ -51,10 +52,10 @@ pub struct Geometry {
     pub block: [u32; 3],
     /// The size of the kernel's `extern __shared__` array.
     pub shared_bytes: u32,
-    /// OpenCL's global offset.
-    pub offset: [u64; 3],
     /// OpenCL's number of dimensions.
     pub dimensions: u32,
+    /// OpenCL's global offset.
+    pub offset: [u64; 3],
 }
 
 impl Geometry {

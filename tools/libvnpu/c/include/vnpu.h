@@ -25,6 +25,7 @@ struct vnpu_device;
 struct vnpu_vm;
 struct vnpu_buffer;
 struct vnpu_list;
+struct vnpu_module;
 struct vnpu_queue;
 struct vnpu_event;
 struct vnpu_transfers;
@@ -125,6 +126,38 @@ int vnpu_list_record(const struct vnpu_vm *vm, const void *commands, size_t size
 /* A queue keeps the list alive while it runs. */
 void vnpu_list_release(struct vnpu_list *list);
 
+/* The shape of a launch. Unused dimensions of `grid` and `block` are 1. */
+struct vnpu_geometry {
+	uint32_t grid[3];
+	uint32_t block[3];
+	/* The size of the kernel's extern __shared__ array. */
+	uint32_t shared_bytes;
+	/* What OpenCL C reads as get_work_dim() and get_global_offset(). */
+	uint32_t dimensions;
+	uint64_t offset[3];
+};
+
+/* The bytes of a number, struct or address. With a NULL `value`, `size` bytes of shared memory. */
+struct vnpu_argument {
+	const void *value;
+	size_t size;
+};
+
+/* `image` is a bundle from `vnpu cc`, or PTX. A kernel is loaded when it is first launched. */
+int vnpu_module_load(const struct vnpu_vm *vm, const void *image, size_t size,
+		     struct vnpu_module **module);
+/*
+ * Records a launch, for a queue with VNPU_QUEUE_KERNELS. The list owns the threads' local memory,
+ * so if the kernel has any, the list must not run on two queues at once.
+ */
+int vnpu_module_record(const struct vnpu_module *module, const char *name,
+		       const struct vnpu_geometry *geometry, const struct vnpu_argument *arguments,
+		       size_t count, struct vnpu_list **list);
+/* The buffer that holds a __device__ or __constant__ variable, to be released, and its offset. */
+int vnpu_module_variable(const struct vnpu_module *module, const char *name,
+			 struct vnpu_buffer **buffer, size_t *offset);
+void vnpu_module_release(struct vnpu_module *module);
+
 enum vnpu_engine {
 	VNPU_ENGINE_COMPUTE = 0,
 	VNPU_ENGINE_COPY = 1,
@@ -138,7 +171,11 @@ enum vnpu_priority {
 	VNPU_PRIORITY_REALTIME = 3,
 };
 
-/* `flags` is zero. */
+enum vnpu_queue_flags {
+	/* It may launch kernels, which takes a larger save area. */
+	VNPU_QUEUE_KERNELS = 1 << 0,
+};
+
 int vnpu_queue_create(const struct vnpu_vm *vm, uint32_t engine, uint32_t priority, uint32_t flags,
 		      struct vnpu_queue **queue);
 /*

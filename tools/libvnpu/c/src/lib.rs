@@ -8,6 +8,7 @@
 
 mod argument;
 mod buffer;
+mod module;
 mod status;
 mod work;
 
@@ -88,6 +89,7 @@ releases! {
     vnpu_vm_release: Vm,
     vnpu_buffer_release: Buffer,
     vnpu_list_release: CommandList,
+    vnpu_module_release: Module,
     vnpu_queue_release: Queue,
     vnpu_event_release: Event,
     vnpu_transfers_release: Transfers,

@@ -16,6 +16,7 @@ use crate::argument::{
 use crate::status::{guard, guard_wait};
 
 const WHOLE: u32 = 1 << 0;
+const KERNELS: u32 = 1 << 0;
 
 /// The start of an array of events.
 type Events<'a> = *const Option<&'a Event>;
@@ -75,7 +76,7 @@ extern "C" fn vnpu_queue_create(
     queue: Output<Box<Queue>>,
 ) -> c_int {
     output(queue, || {
-        check_flags(flags, 0)?;
+        check_flags(flags, KERNELS)?;
         let options = QueueOptions {
             engine: match engine {
                 0 => Engine::Compute,
@@ -89,7 +90,7 @@ extern "C" fn vnpu_queue_create(
                 3 => Priority::Realtime,
                 _ => return invalid(format!("{priority} is no priority")),
             },
-            ..QueueOptions::default()
+            kernels: flags == KERNELS,
         };
         given(vm, "vm")?.queue_with(options).map(Box::new)
     })

@@ -86,6 +86,34 @@ static void devices_are_listed(void)
 	FAILS(vnpu_device_open("accel99", &other), VNPU_NO_DEVICE, name);
 }
 
+static void a_kernel_runs(void)
+{
+	static const char ptx[] =
+		".version 7.0 .target sm_70 .address_size 64 .global .u32 first, total;"
+		".entry add(.param .u32 n, .param .u64 .ptr .shared own) { .reg .b32 %r;"
+		"ld.param.u32 %r, [n]; add.u32 %r, %r, %envreg2; red.add.u32 [total], %r; }";
+	const struct vnpu_geometry geometry = { { 2, 1, 1 }, { 3, 5, 1 }, 0, 2, { 0, 100, 0 } };
+	uint32_t value = 7;
+	const struct vnpu_argument arguments[] = { { &value, sizeof(value) }, { NULL, 64 } };
+	struct vnpu_module *module;
+	struct vnpu_buffer *buffer;
+	struct vnpu_list *list;
+	size_t offset;
+
+	FAILS(vnpu_module_load(vm, ptx, sizeof(ptx) - 3, &module), VNPU_INVALID, "line 1");
+	OK(vnpu_module_load(vm, ptx, sizeof(ptx) - 1, &module));
+	FAILS(vnpu_module_record(module, "add", &geometry, arguments, 1, &list), VNPU_INVALID,
+	      "2 arguments");
+	OK(vnpu_module_record(module, "add", &geometry, arguments, 2, &list));
+	OK(vnpu_module_variable(module, "total", &buffer, &offset));
+	vnpu_module_release(module);
+	OK(vnpu_queue_create(vm, VNPU_ENGINE_COMPUTE, 0, VNPU_QUEUE_KERNELS, &queue));
+	OK(vnpu_queue_submit(queue, list, NULL, 0, NULL));
+	OK(vnpu_queue_finish(queue));
+	OK(vnpu_buffer_read(buffer, offset, &value, sizeof(value)));
+	CHECK(value == 30 * 107);
+}
+
 static void nested_structs_reach_the_chip(void)
 {
 	const float a[4] = { 1, -2, 3, 4 }, expected[4] = { -1, -2, 15, 10 };
@@ -249,6 +277,7 @@ static const struct {
 	TEST(a_failed_job_names_its_cause),
 	TEST(bad_arguments_are_named),
 	TEST(objects_are_released_in_any_order),
+	TEST(a_kernel_runs),
 	TEST(the_example_adds),
 };
 

@@ -36,7 +36,10 @@ fn everywhere(test: impl Fn(&mut Device, &Bundle, &mut Rng) -> Counters) {
 fn vector_add_moves_12_bytes_an_add() {
     const N: usize = 1 << 20;
     let bundle = compile(&clang(
-        concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/vector_add.cu"),
+        concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../examples/vector_add/vector_add.cu"
+        ),
         &[],
     ));
     let mut device = Device::new(Mode::fastest());

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: MIT
+
+//! Modules of programmable kernels, and their launches.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use vnpu_hw::launch::registers_for;
+use vnpu_ptx::{Bundle, Cache, Geometry, Kernel};
+use zerocopy::{Immutable, IntoBytes};
+
+use crate::command::Launch;
+use crate::{device::lock, profile, Buffer, CommandList, Error, Result, Vm};
+
+/// What a launch passes for one of the kernel's parameters.
+#[derive(Clone, Copy, Debug)]
+pub enum Argument<'a> {
+    /// The address of a buffer, which the launch keeps alive.
+    Buffer(&'a Buffer),
+    /// The bytes of a number, a structure, or any other address.
+    Bytes(&'a [u8]),
+    /// This many bytes of shared memory, for a `local` pointer of OpenCL C.
+    Shared(u32),
+}
+
+impl<'a> Argument<'a> {
+    /// The bytes of `value`.
+    pub fn value<T: IntoBytes + Immutable>(value: &'a T) -> Self {
+        Self::Bytes(value.as_bytes())
+    }
+}
+
+impl<'a> From<&'a Buffer> for Argument<'a> {
+    fn from(buffer: &'a Buffer) -> Self {
+        Self::Buffer(buffer)
+    }
+}
+
+/// A bundle in a VM, with its own copy of the bundle's variables.
+#[derive(Clone, Debug)]
+pub struct Module(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    vm: Vm,
+    bundle: Bundle,
+    variables: Option<Buffer>,
+    /// By the name asked for, and the registers that the block size allows.
+    loaded: Mutex<HashMap<(String, u32), Arc<Loaded>>>,
+}
+
+#[derive(Debug)]
+struct Loaded {
+    kernel: Kernel,
+    code: Buffer,
+}
+
+impl From<vnpu_ptx::Error> for Error {
+    fn from(error: vnpu_ptx::Error) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl Vm {
+    /// Makes a module of `bundle`. Each kernel is loaded when it is first launched, and compiled
+    /// then if the bundle has no native code that fits the chip and the block.
+    pub fn load(&self, bundle: Bundle) -> Result<Module> {
+        let size = bundle.data_bytes() as usize;
+        let variables = (size > 0).then(|| self.buffer(size)).transpose()?;
+        if let Some(buffer) = &variables {
+            for symbol in bundle.symbols() {
+                buffer.write(symbol.offset as usize, &symbol.initial(buffer.address()))?;
+            }
+        }
+        Ok(Module(Arc::new(Inner {
+            vm: self.clone(),
+            bundle,
+            variables,
+            loaded: Mutex::default(),
+        })))
+    }
+}
+
+impl Module {
+    /// Records a launch of the kernel `name`, for a queue that was made with
+    /// [`kernels`](crate::QueueOptions::kernels).
+    ///
+    /// The list owns the local memory of the kernel's threads, so if the kernel has any, the list
+    /// must not run on two queues at once.
+    pub fn record(
+        &self,
+        name: &str,
+        geometry: &Geometry,
+        arguments: &[Argument<'_>],
+    ) -> Result<CommandList> {
+        let Inner { vm, variables, .. } = &*self.0;
+        let loaded = self.load(name, geometry.threads())?;
+        let mut keep = vec![&loaded.code];
+        let mut addresses = vec![0; arguments.len()];
+        let mut passed = Vec::new();
+        for (index, (argument, address)) in arguments.iter().zip(&mut addresses).enumerate() {
+            passed.push(match *argument {
+                Argument::Bytes(bytes) => vnpu_ptx::Argument::Bytes(bytes),
+                Argument::Shared(bytes) => vnpu_ptx::Argument::Shared(bytes),
+                Argument::Buffer(buffer) if vm.owns(buffer) => {
+                    keep.push(buffer);
+                    *address = buffer.address();
+                    vnpu_ptx::Argument::Bytes(address.as_bytes())
+                }
+                Argument::Buffer(_) => {
+                    let reason = format!("argument {index} of `{name}` is a buffer of another VM");
+                    return Err(Error::Invalid(reason));
+                }
+            });
+        }
+        let (launch, bank) = loaded.kernel.launch(geometry, &passed)?;
+
+        let local_bytes = loaded.kernel.local_bytes as usize * launch.threads() as usize;
+        let local = (local_bytes > 0)
+            .then(|| vm.buffer(local_bytes))
+            .transpose()?;
+        keep.extend(local.iter().chain(variables));
+        let launch = Launch {
+            code: loaded.code.address(),
+            data: variables.as_ref().map_or(0, Buffer::address),
+            local: local.as_ref().map_or(0, Buffer::address),
+            ..launch
+        };
+        vm.record_launch(launch, &bank, &keep)
+    }
+
+    /// The buffer that holds a `__device__` or `__constant__` variable, and its offset there.
+    pub fn variable(&self, name: &str) -> Result<(&Buffer, usize)> {
+        let symbol = self
+            .0
+            .bundle
+            .symbols()
+            .iter()
+            .find(|symbol| symbol.name == name);
+        let found = self
+            .0
+            .variables
+            .as_ref()
+            .zip(symbol.map(|symbol| symbol.offset as usize));
+        found.ok_or_else(|| Error::Invalid(format!("the module has no variable `{name}`")))
+    }
+
+    fn load(&self, name: &str, threads: u32) -> Result<Arc<Loaded>> {
+        let key = (name.to_owned(), registers_for(threads));
+        if let Some(loaded) = lock(&self.0.loaded).get(&key) {
+            return Ok(loaded.clone());
+        }
+        // Compiling can take a while, so other kernels launch meanwhile. Of two that race, the
+        // first to finish is kept.
+        let kernel = self
+            .0
+            .bundle
+            .kernel(name, threads, &Cache::from_environment())?;
+        let code = self.0.vm.buffer_from(&kernel.image())?;
+        profile::name_kernel(code.address(), kernel.plain_name());
+        let loaded = Arc::new(Loaded { kernel, code });
+        Ok(lock(&self.0.loaded).entry(key).or_insert(loaded).clone())
+    }
+}

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: MIT
+
+//! Launches through the driver. What kernels compute is tested on the host, with the compiler.
+
+use libvnpu::command::Fill;
+use libvnpu::{Argument, Bundle, Cause, Device, Error, Geometry, Module, Queue, QueueOptions, Vm};
+
+const PTX: &str = "
+.version 7.0 .target sm_70 .address_size 64
+.global .u32 step = 3;
+
+// Counts until *gate is set, in a register and in shared and local memory, which must agree.
+.entry count(.param .u64 gate, .param .u64 out) {
+    .reg .b32 %r<6>; .reg .b64 %d<3>; .reg .pred %p;
+    .shared .b32 common[256]; .local .b32 own;
+    ld.param.u64 %d0, [gate]; ld.param.u64 %d1, [out];
+    mov.u32 %r0, %tid.x; mad.wide.u32 %d1, %r0, 4, %d1; mad.wide.u32 %d2, %r0, 4, common;
+    ld.global.u32 %r1, [step];
+    st.shared.u32 [%d2], %r0; st.local.u32 [own], %r0;
+again:
+    add.u32 %r0, %r0, %r1; red.shared.add.u32 [%d2], %r1;
+    ld.local.u32 %r2, [own]; add.u32 %r2, %r2, %r1; st.local.u32 [own], %r2;
+    red.add.u32 [%d0+8], 1; membar.sys;
+    ld.volatile.u32 %r3, [%d0]; setp.eq.u32 %p, %r3, 0; @%p bra again;
+    ld.shared.u32 %r4, [%d2]; sub.u32 %r4, %r4, %r0; sub.u32 %r2, %r2, %r0;
+    or.b32 %r4, %r4, %r2; add.u32 %r4, %r4, %r1; st.u32 [%d1], %r4;
+}
+
+.entry stray() { .reg .b32 %r; ld.shared.u32 %r, [64]; }
+.entry endless() { again: bra again; }
+";
+
+fn set_up(vm: &Vm) -> (Module, Queue) {
+    let options = QueueOptions {
+        kernels: true,
+        ..QueueOptions::default()
+    };
+    (
+        vm.load(Bundle::compile(PTX, None).unwrap()).unwrap(),
+        vm.queue_with(options).unwrap(),
+    )
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn a_running_kernel_is_preempted_and_resumes() {
+    let vm = Device::open_default().unwrap().faulting_vm().unwrap();
+    let (module, queue) = set_up(&vm);
+    let (variables, offset) = module.variable("step").unwrap();
+    variables.write(offset, &[7u32]).unwrap();
+    let (gate, out) = (vm.buffer(16).unwrap(), vm.buffer(4 * 256).unwrap());
+    let arguments = [Argument::Buffer(&gate), Argument::Buffer(&out)];
+    let list = module
+        .record("count", &Geometry::linear(1, 256), &arguments)
+        .unwrap();
+    let counting = queue.submit(&list).unwrap();
+
+    // The kernel ends only once another queue has had the same engine.
+    while gate.to_vec::<u32>().unwrap()[2] == 0 {
+        assert!(!counting
+            .wait_for(std::time::Duration::from_millis(1))
+            .unwrap());
+    }
+    let open = Fill {
+        dst: gate.address(),
+        size: 4,
+        pattern: 1,
+    };
+    vm.queue().unwrap().run(&[open.into()]).unwrap();
+    counting.wait().unwrap();
+    assert_eq!(out.to_vec::<u32>().unwrap(), [7; 256]);
+    assert!(queue.status().unwrap().preemptions > 0);
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn a_bad_kernel_fails_its_own_job() {
+    let vm = Device::open_default().unwrap().vm().unwrap();
+    for (name, cause, text) in [
+        (
+            "stray",
+            Cause::BadKernel,
+            "bad shared address at instruction 0",
+        ),
+        ("endless", Cause::Timeout, "timed out"),
+    ] {
+        let (module, queue) = set_up(&vm);
+        let list = module.record(name, &Geometry::linear(1, 1), &[]).unwrap();
+        let refusal = vm.queue().unwrap().submit(&list).unwrap_err();
+        assert!(refusal.to_string().contains("`kernels`"), "{refusal}");
+
+        let Err(Error::Failed(failure)) = queue.submit(&list).unwrap().wait() else {
+            panic!("{name} did not fail");
+        };
+        assert_eq!(failure.cause, cause);
+        assert!(failure.to_string().contains(text), "{failure}");
+
+        let empty = module.record(name, &Geometry::linear(0, 1), &[]).unwrap();
+        set_up(&vm).1.submit(&empty).unwrap().wait().unwrap();
+    }
+}
