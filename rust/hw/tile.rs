@@ -65,6 +65,9 @@ pub struct Block {
     pub integer: bool,
     /// Whether to go on from the sums that are there, not from zero.
     pub accumulate: bool,
+    /// Addresses in the host, as `u64`, of cache lines that the engine will soon need. They are
+    /// prefetched while the block is multiplied, and never accessed.
+    pub ahead: Span,
 }
 
 /// Where a tile lies along rows that may be longer than it.

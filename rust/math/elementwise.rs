@@ -86,7 +86,7 @@ pub(crate) fn unary(scratch: &mut [u8], function: Function, domain: Type, x: Spa
         Tanh => float::tanh(x),
         Sigmoid => float::sigmoid(x),
         Swish => x * float::sigmoid(alpha * x),
-        Gelu => 0.5 * x * (1.0 + float::erf(x * core::f32::consts::FRAC_1_SQRT_2)),
+        Gelu => x * float::normal(x),
         // (1 + tanh(u)) / 2 is sigmoid(2u).
         GeluTanh => x * float::sigmoid(1.595_769_2 * (x + 0.044_715 * x * x * x)),
     }

@@ -19,10 +19,14 @@ pub fn canonical(x: f32) -> f32 {
     f32::from_bits(if is_nan { NAN.to_bits() } else { x.to_bits() })
 }
 
-/// The polynomial with these coefficients, lowest power first.
+/// The polynomial with these coefficients, lowest power first. Taking them in pairs halves the
+/// chain of dependent operations, which is what limits a vectorised loop.
 macro_rules! polynomial {
     ($x:expr; $only:expr) => { $only };
-    ($x:expr; $first:expr, $($rest:expr),+) => { $first + $x * polynomial!($x; $($rest),+) };
+    ($x:expr; $c0:expr, $c1:expr) => { $c0 + $x * $c1 };
+    ($x:expr; $c0:expr, $c1:expr, $($rest:expr),+) => {
+        polynomial!($x; $c0, $c1) + $x * $x * polynomial!($x; $($rest),+)
+    };
 }
 
 /// The lesser, or NaN if either is.
@@ -101,6 +105,9 @@ pub fn ceil(x: f32) -> f32 {
 /// ln 2 in two parts. The first is short enough for its product with an exponent to be exact.
 const LN_2: (f32, f32) = (355.0 / 512.0, (c64::LN_2 - 355.0 / 512.0) as f32);
 
+/// Adding this to a small number leaves the nearest integer in the low bits.
+const SHIFT: f32 = 12_582_912.0;
+
 #[inline(always)]
 fn power_of_two(n: i32) -> f32 {
     f32::from_bits((n.wrapping_add(127) as u32) << 23)
@@ -109,8 +116,6 @@ fn power_of_two(n: i32) -> f32 {
 /// `(n, p)` such that `e^x = 2^n * (1 + p)`, for `|x| < 128`.
 #[inline(always)]
 fn exp_parts(x: f32) -> (i32, f32) {
-    // Adding this leaves the nearest integer in the low bits.
-    const SHIFT: f32 = 12_582_912.0;
     let shifted = x * core::f32::consts::LOG2_E + SHIFT;
     let n = shifted - SHIFT;
     let r = (x - n * LN_2.0) - n * LN_2.1;
@@ -209,8 +214,9 @@ pub fn sigmoid(x: f32) -> f32 {
 #[allow(clippy::excessive_precision)]
 pub fn erf(x: f32) -> f32 {
     let z = x * x;
-    let near = x * polynomial!(z; core::f32::consts::FRAC_2_SQRT_PI, -0.376126267, 0.112835947,
-        -0.026854212, 0.00518908742, -0.000801686428, 7.87587505e-5);
+    let tail = polynomial!(z; -0.376126267, 0.112835947, -0.026854212, 0.00518908742,
+        -0.000801686428, 7.87587505e-5);
+    let near = x * (core::f32::consts::FRAC_2_SQRT_PI + z * tail);
     let t = clip(x.abs(), 1.0, 4.0) - 1.0;
     let (n, p) = exp_parts(
         polynomial!(t; -1.84960584, -2.63895347, -0.843204155, -0.0413113347,
@@ -221,6 +227,26 @@ pub fn erf(x: f32) -> f32 {
         far
     } else {
         near
+    }
+}
+
+/// The normal distribution function, `(1 + erf(x / √2)) / 2`, within 3e-7. It is for GELU, and
+/// is quicker than [`erf`]. The first polynomial is a fit to `log2` of the tail.
+#[inline(always)]
+#[allow(clippy::excessive_precision)]
+pub(crate) fn normal(x: f32) -> f32 {
+    let a = if x.abs() < 6.0 { x.abs() } else { 6.0 };
+    let log = polynomial!(a; -1.0, -1.15111227, -0.459128567, -0.0527834585, 0.00752925688,
+        -0.000520533437, -2.12414141e-5, 4.47361241e-6);
+    let shifted = log + SHIFT;
+    let r = (log - (shifted - SHIFT)) * core::f32::consts::LN_2;
+    let fraction = polynomial!(r; 1.0, 1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0);
+    let tail = f32::from_bits(fraction.to_bits().wrapping_add(shifted.to_bits() << 23));
+    let tail = if a < 6.0 { tail } else { 0.0 };
+    if x < 0.0 {
+        tail
+    } else {
+        1.0 - tail
     }
 }
 

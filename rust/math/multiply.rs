@@ -173,6 +173,19 @@ pub(crate) struct Task {
     sums: *mut u32,
     sums_pitch: usize,
     accumulate: bool,
+    /// Lines to prefetch, and how far to advance among them for each word of depth, in 2^-16.
+    ahead: *const u64,
+    pace: usize,
+}
+
+#[inline(always)]
+#[allow(unused_unsafe)]
+fn prefetch(_address: u64) {
+    // SAFETY: Every x86-64 processor has the instruction, and it accesses nothing.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        _mm_prefetch::<_MM_HINT_T1>(core::ptr::without_provenance(_address as usize));
+    }
 }
 
 /// Sums `R` rows of `N` vectors.
@@ -180,7 +193,8 @@ pub(crate) struct Task {
 /// # Safety
 ///
 /// The processor has the instructions of `V`. `a` has `R` rows of `depth` words, `b` has `depth`
-/// rows of `N` vectors, `WIDTH` words apart, and `sums` has `R` rows of `N` vectors.
+/// rows of `N` vectors, `WIDTH` words apart, and `sums` has `R` rows of `N` vectors. `ahead`
+/// has more than `(depth - 1) * pace >> 16` addresses.
 #[inline(always)]
 #[allow(clippy::needless_range_loop)]
 unsafe fn kernel<V: Vector, const R: usize, const N: usize, const INTEGER: bool>(task: &Task) {
@@ -199,6 +213,7 @@ unsafe fn kernel<V: Vector, const R: usize, const N: usize, const INTEGER: bool>
             }
         }
         for k in 0..task.depth {
+            prefetch(*task.ahead.add(k.wrapping_mul(task.pace) >> 16));
             let row = task.b.add(k.wrapping_mul(WIDTH));
             let mut b = [V::splat(&0); N];
             for n in 0..N {
@@ -284,6 +299,12 @@ pub(crate) unsafe fn run<V: Vector>(scratch: &mut [u8], block: &Block) -> Option
     let [rows, columns, depth, pitch] =
         [block.rows, block.columns, block.depth, block.pitch].map(|n| n as usize);
     let mut edge = [0; ROWS * WIDTH];
+    // Each kernel prefetches its share, a line at most for each word of depth.
+    let mut ahead = rest.get::<u64>(block.ahead)?;
+    let widest = const { V::LANES * if V::WIDE { 4 } else { 2 } };
+    let kernels = rows.div_ceil(ROWS).wrapping_mul(columns.div_ceil(widest));
+    let share = ahead.len().div_ceil(kernels.max(1)).min(depth);
+    let idle = [a.as_ptr().addr() as u64];
 
     let mut column = 0;
     while column < columns {
@@ -304,6 +325,8 @@ pub(crate) unsafe fn run<V: Vector>(scratch: &mut [u8], block: &Block) -> Option
             if partial && block.accumulate {
                 copy_rows(&mut edge, WIDTH, corner, columns, height, left)?;
             }
+            let lines;
+            (lines, ahead) = ahead.split_at_checked(share.min(ahead.len()))?;
             let task = Task {
                 a: a.as_ptr().wrapping_add(row.wrapping_mul(pitch)),
                 a_pitch: pitch,
@@ -316,10 +339,17 @@ pub(crate) unsafe fn run<V: Vector>(scratch: &mut [u8], block: &Block) -> Option
                 },
                 sums_pitch: if partial { WIDTH } else { columns },
                 accumulate: block.accumulate,
+                ahead: if lines.is_empty() {
+                    idle.as_ptr()
+                } else {
+                    lines.as_ptr()
+                },
+                pace: (lines.len() << 16) / depth.max(1),
             };
             // SAFETY: `a` has `rows` rows of at least `depth` words, and `height` of them are left.
             // `b` has whole panels for all columns, and `column` is a multiple of `width`, which
             // divides `WIDTH`. `sums` has `width` columns left, or else `edge` stands in for it.
+            // `depth * pace >> 16` is at most the number of `lines`, and 0 if there are none.
             unsafe {
                 if V::WIDE && wide {
                     dispatch::<V, 4>(&task, height, block.integer);

@@ -34,21 +34,38 @@ impl Row {
         if self.op == RowOp::CumSum {
             return self.running_sums(scratch, carry, domain, x);
         }
-        let whole = u64::from(self.piece.columns) == self.piece.total;
-        let due = [0, 1, 2].map(|each| whole || each == pass);
+        let columns = self.piece.columns as usize;
+        let passes = if self.is_whole() {
+            0..3
+        } else {
+            pass..pass.wrapping_add(1)
+        };
         let mut rows = split::<f32>(scratch, x)?.0;
-        let mut states = carry.iter_mut();
-        while let Some(row) = take(&mut rows, self.piece.columns as usize) {
-            let mut spare = [0; 2];
-            let state = states.next().unwrap_or(&mut spare);
-            let [centre, spread] = state.map(|bits| f32::from_bits(bits as u32));
-            let found = match self.op {
-                RowOp::Softmax | RowOp::LogSoftmax => self.softmax(row, due, centre, spread),
-                _ => self.normalise(row, due, centre, spread),
-            };
-            *state = found.map(|value| canonical(value).to_bits().into());
+        // Each pass takes a group of rows, so that the processor can overlap their long chains.
+        while let Some(group) = take(&mut rows, columns.wrapping_mul(carry.len())) {
+            for pass in passes.clone() {
+                let mut rows = &mut *group;
+                for state in carry.iter_mut() {
+                    let Some(row) = take(&mut rows, columns) else {
+                        break;
+                    };
+                    let [centre, spread] = state.map(|bits| f32::from_bits(bits as u32));
+                    let found = match self.op {
+                        RowOp::Softmax | RowOp::LogSoftmax => {
+                            self.softmax(row, pass, centre, spread)
+                        }
+                        _ => self.normalise(row, pass, centre, spread),
+                    };
+                    *state = found.map(|value| value.to_bits().into());
+                }
+            }
         }
         Some(())
+    }
+
+    #[inline(always)]
+    fn is_whole(&self) -> bool {
+        u64::from(self.piece.columns) == self.piece.total
     }
 
     /// `part`, added to `so_far` unless this is the row's first piece.
@@ -62,8 +79,8 @@ impl Row {
     }
 
     #[inline(always)]
-    fn softmax(&self, row: &mut [f32], due: [bool; 3], mut peak: f32, mut total: f32) -> [f32; 2] {
-        if due[0] {
+    fn softmax(&self, row: &mut [f32], pass: u32, mut peak: f32, mut total: f32) -> [f32; 2] {
+        if pass == 0 {
             // A NaN is passed over here, and spoils the total.
             let greater = |a: f32, b: f32| if b > a { b } else { a };
             let part = fold(row, f32::NEG_INFINITY, |x| x, greater);
@@ -74,25 +91,26 @@ impl Row {
             };
         }
         if self.op == RowOp::LogSoftmax {
-            if due[1] {
+            if pass == 1 {
                 total = self.add(total, sum(row, |x| float::exp(x - peak)));
             }
-            if due[2] {
+            if pass == 2 {
                 let log = float::log(total);
                 row.iter_mut()
                     .for_each(|x| *x = canonical((*x - peak) - log));
             }
             return [peak, total];
         }
-        if due[1] || due[2] {
+        // A whole row keeps its exponentials from one pass to the next.
+        if pass == 1 || (pass == 2 && !self.is_whole()) {
             for x in row.iter_mut() {
                 *x = float::exp(*x - peak);
             }
         }
-        if due[1] {
+        if pass == 1 {
             total = self.add(total, sum(row, |x| x));
         }
-        if due[2] {
+        if pass == 2 {
             let scale = 1.0 / total;
             row.iter_mut().for_each(|x| *x = canonical(*x * scale));
         }
@@ -100,24 +118,18 @@ impl Row {
     }
 
     #[inline(always)]
-    fn normalise(
-        &self,
-        row: &mut [f32],
-        due: [bool; 3],
-        mut total: f32,
-        mut squares: f32,
-    ) -> [f32; 2] {
+    fn normalise(&self, row: &mut [f32], pass: u32, mut total: f32, mut squares: f32) -> [f32; 2] {
         let count = self.piece.total as f32;
         if self.op == RowOp::RmsNorm {
             total = 0.0;
-        } else if due[0] {
+        } else if pass == 0 {
             total = self.add(total, sum(row, |x| x));
         }
         let mean = total / count;
-        if due[1] {
+        if pass == 1 {
             squares = self.add(squares, sum(row, |x| (x - mean) * (x - mean)));
         }
-        if due[2] {
+        if pass == 2 {
             let scale = 1.0 / float::sqrt(squares / count + self.epsilon);
             row.iter_mut()
                 .for_each(|x| *x = canonical((*x - mean) * scale));

@@ -122,6 +122,8 @@ pub struct Chip {
     invalidate: AtomicU64,
     invalidate_done: AtomicU32,
     strays: AtomicU32,
+    /// A bit for each engine that wants waking when another stores a value.
+    listeners: AtomicU32,
     window_base: AtomicU32,
     window_pages: AtomicU32,
     engines: [EngineRegisters; MAX_ENGINES],
@@ -146,6 +148,7 @@ impl Chip {
             invalidate: 0.into(),
             invalidate_done: 0.into(),
             strays: 0.into(),
+            listeners: 0.into(),
             window_base: 0.into(),
             window_pages: 0.into(),
             engines: core::array::from_fn(|_| EngineRegisters {
@@ -320,6 +323,23 @@ impl Chip {
             self.window_base.load(SeqCst),
             self.window_pages.load(SeqCst),
         )
+    }
+
+    /// Has the next [`Chip::announce`] wake `engine`. Returns whether that was so already: if not,
+    /// the engine may have missed a value and must look once more before it sleeps.
+    pub(crate) fn listen(&self, engine: EngineIndex) -> bool {
+        let bit = 1u32.wrapping_shl(engine.0.into());
+        self.listeners.fetch_or(bit, SeqCst) & bit != 0
+    }
+
+    /// Wakes the engines that wait for a value, after one has been stored.
+    pub(crate) fn announce(&self, host: &impl Host) {
+        let listeners = self.listeners.swap(0, SeqCst);
+        for (index, _) in self.each_engine() {
+            if listeners.wrapping_shr(index.0.into()) & 1 != 0 {
+                host.wake(index);
+            }
+        }
     }
 
     pub(crate) fn count_stray(&self) {

@@ -50,6 +50,7 @@ enum State {
 /// One engine. A host calls [`Engine::run`] from a thread of its own.
 pub struct Engine<'a> {
     chip: &'a Chip,
+    index: EngineIndex,
     registers: &'a EngineRegisters,
     port: PortState<'a>,
     job: Job<'a>,
@@ -102,12 +103,14 @@ impl<'a> Engine<'a> {
         };
         Some(Self {
             chip,
+            index,
             registers: chip.engine(index)?,
             port: PortState {
                 mmu: Mmu::new(tlb),
                 cache,
                 staged,
                 counters: Counters::default(),
+                signalled: false,
             },
             job: Job::new(kind, scratch),
             state: State::Idle,
@@ -302,6 +305,9 @@ impl<'a> Engine<'a> {
             }
             flow
         };
+        if core::mem::take(&mut self.port.signalled) {
+            self.chip.announce(host);
+        }
         let (wait, level) = match flow {
             Ok(Flow::Done) if self.job.is_done() => {
                 self.end(host, Outcome::Done, None);
@@ -309,6 +315,8 @@ impl<'a> Engine<'a> {
             }
             Ok(Flow::Done) => (None, Preempt::Command),
             Ok(Flow::More) => (None, Preempt::Tile),
+            Ok(Flow::Poll(_)) if !self.chip.listen(self.index) => (None, Preempt::Tile),
+            Ok(Flow::Poll(time)) => (Some(Wait::Until(time)), Preempt::Tile),
             Ok(Flow::Wait(wait)) => (Some(wait), Preempt::Tile),
             Err(trap) => {
                 // The tile will be done again, or never.

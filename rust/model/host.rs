@@ -24,6 +24,11 @@ pub trait Memory {
     fn store(&mut self, at: Location, value: u64) -> Result<(), Stray>;
     /// Atomically replaces a word that is aligned to 8 if it is `old`, and returns what it was.
     fn compare_exchange(&mut self, at: Location, old: u64, new: u64) -> Result<u64, Stray>;
+    /// The host's own address of `at`, if it wants the rest of that page to be prefetched. The
+    /// address is never accessed, so it may be wrong or go stale.
+    fn prefetch_address(&mut self, _at: Location) -> Option<usize> {
+        None
+    }
 }
 
 /// The world around the chip.

@@ -4,7 +4,7 @@
 
 use crate::{cache::Cache, mmu::Mmu, Memory, Stray};
 use vnpu_hw::{
-    address::{BusAddress, Location, LARGE_PAGE_SIZE},
+    address::{BusAddress, Location, LARGE_PAGE_SIZE, PAGE_SIZE},
     pte::Entry,
     slot::{Cause, Counters},
 };
@@ -66,6 +66,8 @@ pub(crate) struct PortState<'a> {
     pub(crate) cache: Option<&'a mut Cache>,
     pub(crate) staged: &'a mut [Staged],
     pub(crate) counters: Counters,
+    /// Whether this tile has stored a value that another engine may wait for.
+    pub(crate) signalled: bool,
 }
 
 /// Memory for the length of one tile.
@@ -152,6 +154,30 @@ impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
     pub(crate) fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Trap> {
         count(&mut self.state.counters.bytes_read, into.len());
         self.read_as(true, address, into)
+    }
+
+    /// Appends to `list` the host's address of each cache line in a range, as far as there is room.
+    /// `None` if there is no point in going on.
+    #[inline]
+    pub(crate) fn list_lines(
+        &mut self,
+        address: u64,
+        len: usize,
+        list: &mut core::slice::IterMut<'_, u64>,
+    ) -> Option<()> {
+        const LINE: usize = 64;
+        let skew = address as usize % LINE;
+        let (mut address, mut len) = (address - skew as u64, len + skew);
+        while len > 0 && list.len() > 0 {
+            let in_page = len.min((PAGE_SIZE - address % PAGE_SIZE) as usize);
+            let first = self.resolve(address, in_page, false).ok()?.0?;
+            let first = self.memory.prefetch_address(first)?;
+            for (line, slot) in (0..in_page.div_ceil(LINE)).zip(&mut *list) {
+                *slot = first.wrapping_add(line.wrapping_mul(LINE)) as u64;
+            }
+            (address, len) = (address.wrapping_add(in_page as u64), len - in_page);
+        }
+        (len == 0).then_some(())
     }
 
     /// Translates a write of `len` bytes, which [`Port::commit`] will take from `offset`. A tile
@@ -243,6 +269,7 @@ impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
     pub(crate) fn signal(&mut self, address: u64, value: u64) -> Result<(), Trap> {
         self.word(address, true, |memory, at| memory.store(at, value))?;
         count(&mut self.state.counters.bytes_written, 8);
+        self.state.signalled = true;
         Ok(())
     }
 }

@@ -18,7 +18,7 @@ use vnpu_hw::{
 const TILE_BYTES: u64 = 256 << 10;
 /// The most of them that pass through scratch memory at once.
 const PART: u64 = 16 << 10;
-/// How often a `WaitValue` looks, in nanoseconds.
+/// How often a `WaitValue` looks for a value that no engine of this chip stores, in nanoseconds.
 const POLL: u64 = 200_000;
 
 fn flow(done: u64, size: u64) -> Flow {
@@ -84,9 +84,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         if value.unwrap_or(0) >= c.value {
             return Ok(Flow::Done);
         }
-        Ok(Flow::Wait(Wait::Until(
-            self.host.now().saturating_add(POLL),
-        )))
+        Ok(Flow::Poll(self.host.now().saturating_add(POLL)))
     }
 
     #[inline(never)]

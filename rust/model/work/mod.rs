@@ -117,6 +117,8 @@ pub(crate) enum Flow {
     More,
     /// More, but not yet.
     Wait(Wait),
+    /// More at this time, or when another engine stores a value.
+    Poll(u64),
     /// The next command.
     Done,
 }

@@ -11,9 +11,12 @@ use vnpu_hw::{
     command::{BinaryOp, Function, Place, Shape, Tensor, Type, UnaryOp, RANK},
     tile::{Span, Step, View},
 };
+use zerocopy::FromBytes;
 
 /// An input that repeats is expanded to about this many elements, to fill the vectors.
 const REPEAT: u32 = 256;
+/// The most cache lines that one tile prefetches.
+const AHEAD: u32 = 4096;
 
 /// A tensor whose strides have room to be scaled.
 #[derive(Clone, Copy)]
@@ -151,11 +154,7 @@ impl Runs {
 
     /// Visits each run's address, with its offset when they stand back to back from `at`.
     #[inline]
-    fn each(
-        &self,
-        at: u32,
-        mut visit: impl FnMut(u64, u32) -> Result<(), Trap>,
-    ) -> Result<(), Trap> {
+    fn each<E>(&self, at: u32, mut visit: impl FnMut(u64, u32) -> Result<(), E>) -> Result<(), E> {
         let (mut address, mut indices) = (self.address, [0; RANK]);
         for run in 0..self.count {
             visit(address, at + run * self.len)?;
@@ -310,6 +309,27 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             self.port.stage(address, at as usize, runs.len as usize)
         })?;
         self.port.commit(self.scratch)
+    }
+
+    /// Adds the cache lines of `region` to `ahead`, a list in [`area::STAGE`] of those to prefetch.
+    pub(super) fn expect(&mut self, ahead: &mut Span, operand: &Operand, region: &Region) {
+        if operand.place != Place::Memory || region.extents.contains(&0) {
+            return;
+        }
+        let runs = Runs::new(operand, region);
+        let stage = bytes(self.scratch, ahead.at, 8 * AHEAD).ok();
+        let list = stage.and_then(|stage| <[u64]>::mut_from_bytes(stage).ok());
+        let mut free = list
+            .and_then(|list| list.get_mut(ahead.len as usize..))
+            .unwrap_or_default()
+            .iter_mut();
+        // A range that cannot be listed ends the list, and shows as a fault when it is really used.
+        let _ = runs.each(0, |address, _| {
+            self.port
+                .list_lines(address, runs.len as usize, &mut free)
+                .ok_or(())
+        });
+        ahead.len = AHEAD - free.len() as u32;
     }
 
     /// `x = op(x, operand)` in `f32`, if there is such an operand.

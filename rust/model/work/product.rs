@@ -11,6 +11,7 @@ use super::{
     area, bytes,
     operand::{dense, Operand},
     tiling::{divide, Region, Tiling},
+    windows::pointwise,
     Flow, Resident, Work, TILE,
 };
 use crate::{port::Trap, Host, Memory};
@@ -32,6 +33,11 @@ const WORK: u32 = 2 << 20;
 const ROWS: u32 = 6;
 /// The bytes of one word of depth in a panel.
 const PANEL_ROW: u32 = 4 * PANEL;
+
+const NOTHING: Span = Span {
+    at: area::STAGE,
+    len: 0,
+};
 
 /// How many of `ty` make a word.
 fn per_word(ty: Type) -> u32 {
@@ -55,7 +61,7 @@ fn part(total: u32, size: u32, index: u64) -> Range<u32> {
 
 /// The rows of the left factor that a tile needs.
 pub(super) struct Left<'t> {
-    /// The tile's outputs, without their columns.
+    /// The tile's outputs. Their columns do not matter.
     pub(super) rows: Region,
     pub(super) k: &'t Range<u32>,
     /// Where they go, in their own type, and the elements from one row to the next.
@@ -63,94 +69,212 @@ pub(super) struct Left<'t> {
     pub(super) pitch: u32,
 }
 
-impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
-    #[inline(never)]
-    pub(super) fn matmul(&mut self, c: &MatMul) -> Result<Flow, Trap> {
-        self.product(&c.product, &c.shape, 4, c.k, &mut |work, left| {
-            let mut view = dense(left.at, &left.rows.extents);
-            view.strides[4] = left.pitch as i32;
-            work.load_raw(
-                &(&c.product.a).into(),
-                &left.rows.with(5, left.k.clone()),
-                &view,
-            )
-        })
-    }
+/// Where the left factor comes from.
+enum Source<'c> {
+    Matrix(Operand),
+    Windows(&'c Conv),
+}
 
-    #[inline(never)]
-    pub(super) fn conv(&mut self, c: &Conv) -> Result<Flow, Trap> {
-        self.product(&c.product, &c.shape, 1, c.k() as u32, &mut |work, left| {
-            work.load_windows(c, left)
-        })
-    }
+/// How a product is cut up. Tiles go by batch, strip of columns, layer of terms, and then rows.
+struct Plan {
+    /// Rows are the dimensions from this to 4.
+    first_row: usize,
+    rows: Tiling,
+    row_tiles: u64,
+    n: u32,
+    columns: u32,
+    strips: u64,
+    k: u32,
+    terms: u32,
+    layers: u64,
+}
 
-    /// Does the next tile of a product whose rows are dimensions `first_row` to 4 of `shape`.
-    fn product(
-        &mut self,
-        p: &Product,
-        shape: &Shape,
-        first_row: usize,
-        k: u32,
-        load_left: &mut dyn FnMut(&mut Self, &Left<'_>) -> Result<(), Trap>,
-    ) -> Result<Flow, Trap> {
-        let (n, per_word) = (shape[5], per_word(p.a.ty));
-        let depth = even_part(k.div_ceil(per_word), DEPTH);
+struct Tile {
+    outputs: Region,
+    terms: Range<u32>,
+}
+
+impl Plan {
+    fn new(ty: Type, shape: &Shape, first_row: usize, k: u32) -> Self {
+        let n = shape[5];
+        let depth = even_part(k.div_ceil(per_word(ty)), DEPTH);
         let panels = even_part(
             n.div_ceil(PANEL),
             PANELS.min(area::B_SIZE / PANEL_ROW / depth),
         );
-        let columns = panels * PANEL;
-        let rows = (WORK / (depth * columns).max(1))
-            .min(TILE / columns.max(1))
+        let (columns, terms) = ((panels * PANEL).max(1), (depth * per_word(ty)).max(1));
+        let height = (WORK / depth / columns)
+            .min(TILE / columns)
             .min(area::A_SIZE / 4 / depth);
         let mut row_shape = *shape;
         row_shape[5] = 1;
-        let tiling = Tiling::new(&row_shape).grow(first_row..5, (rows / ROWS).max(1) * ROWS);
+        let rows = Tiling::new(&row_shape).grow(first_row..5, (height / ROWS).max(1) * ROWS);
+        Self {
+            first_row,
+            row_tiles: rows.count(first_row..RANK),
+            rows,
+            n,
+            columns,
+            strips: n.div_ceil(columns).into(),
+            k,
+            terms,
+            layers: k.div_ceil(terms).max(1).into(),
+        }
+    }
 
-        let row_tiles = tiling.count(first_row..RANK);
-        let layers = u64::from(k.div_ceil((depth * per_word).max(1)).max(1));
-        let strips = u64::from(n.div_ceil(columns.max(1)));
-        let count = tiling
+    fn count(&self) -> u64 {
+        self.rows
             .count(0..RANK)
-            .saturating_mul(strips)
-            .saturating_mul(layers);
-        self.next_of(count, |work, index| {
-            let (block, row_tile) = divide(index, row_tiles);
-            let (blocks, layer) = divide(block, layers);
-            let (batch, strip) = divide(blocks, strips);
-            let rows = tiling.region(batch * row_tiles + row_tile);
-            let region = rows.with(5, part(n, columns, strip));
-            let terms = part(k, depth * per_word, layer);
-            if *work.resident != Resident::Block(block) {
+            .saturating_mul(self.strips)
+            .saturating_mul(self.layers)
+    }
+
+    fn tile(&self, index: u64) -> Tile {
+        let (block, row_tile) = divide(index, self.row_tiles);
+        let (blocks, layer) = divide(block, self.layers);
+        let (batch, strip) = divide(blocks, self.strips);
+        let rows = self.rows.region(batch * self.row_tiles + row_tile);
+        Tile {
+            outputs: rows.with(5, part(self.n, self.columns, strip)),
+            terms: part(self.k, self.terms, layer),
+        }
+    }
+
+    /// The matrix of `b` that `tile` needs.
+    fn right(&self, b: &Tensor, tile: &Tile) -> Operand {
+        let (mut matrix, mut batch) = (Operand::from(b), tile.outputs.origin);
+        batch[self.first_row..].fill(0);
+        matrix.address = matrix.address_of(&batch);
+        matrix
+    }
+}
+
+impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
+    #[inline(never)]
+    pub(super) fn matmul(&mut self, c: &MatMul) -> Result<Flow, Trap> {
+        let plan = Plan::new(c.product.a.ty, &c.shape, 4, c.k);
+        self.product(&c.product, &plan, &Source::Matrix((&c.product.a).into()))
+    }
+
+    #[inline(never)]
+    pub(super) fn conv(&mut self, c: &Conv) -> Result<Flow, Trap> {
+        let plan = Plan::new(c.product.a.ty, &c.shape, 1, c.k() as u32);
+        self.product(
+            &c.product,
+            &plan,
+            &pointwise(c).map_or(Source::Windows(c), Source::Matrix),
+        )
+    }
+
+    fn product(&mut self, p: &Product, plan: &Plan, source: &Source<'_>) -> Result<Flow, Trap> {
+        self.next_of(plan.count(), |work, index| {
+            let (tile, block) = (
+                plan.tile(index),
+                Resident::Block(divide(index, plan.row_tiles).0),
+            );
+            if *work.resident != block {
                 *work.resident = Resident::Nothing;
-                work.load_right(p, &region.without(first_row..5), first_row, k, &terms)?;
-                *work.resident = Resident::Block(block);
+                work.load_right(p, plan, &tile)?;
+                *work.resident = block;
             }
-            let pitch = (terms.len() as u32).next_multiple_of(per_word);
-            let half = matches!(p.a.ty, Type::F16 | Type::Bf16);
-            load_left(
-                work,
-                &Left {
-                    rows,
-                    k: &terms,
-                    at: if half { area::RAW } else { area::A },
-                    pitch,
-                },
-            )?;
-            if half {
-                let src = Span {
-                    at: area::RAW,
-                    len: rows.len() * pitch,
-                };
-                work.math(Step::Cast {
-                    dst: area::A,
-                    to: Type::F32,
-                    src,
-                    from: p.a.ty,
-                })?;
-            }
-            work.multiply(p, &region, &terms, terms.end == k)
+            work.load_left(p.a.ty, source, &tile)?;
+            let last = tile.terms.end == plan.k;
+            work.multiply(p, &tile.outputs, &tile.terms, last, |work| {
+                work.look_ahead(p, plan, source, &tile, index)
+            })
         })
+    }
+
+    fn load_left(&mut self, ty: Type, source: &Source<'_>, tile: &Tile) -> Result<(), Trap> {
+        let (rows, k) = (tile.outputs.without(5..RANK), &tile.terms);
+        let pitch = (k.len() as u32).div_ceil(per_word(ty)) * per_word(ty);
+        let at = if matches!(ty, Type::F16 | Type::Bf16) {
+            area::RAW
+        } else {
+            area::A
+        };
+        match source {
+            Source::Windows(c) => self.load_windows(c, &Left { rows, k, at, pitch })?,
+            Source::Matrix(a) => self.load_raw(
+                a,
+                &rows.with(5, k.clone()),
+                &dense(at, &rows.with(5, 0..pitch).extents),
+            )?,
+        }
+        if at == area::A {
+            return Ok(());
+        }
+        self.math(Step::Cast {
+            dst: area::A,
+            to: Type::F32,
+            src: Span {
+                at,
+                len: rows.len() * pitch,
+            },
+            from: ty,
+        })
+    }
+
+    /// Lists what is worth prefetching while `tile` is multiplied, so that the host's memory works
+    /// at the same time as its arithmetic.
+    #[inline(never)]
+    fn look_ahead(
+        &mut self,
+        p: &Product,
+        plan: &Plan,
+        source: &Source<'_>,
+        tile: &Tile,
+        index: u64,
+    ) -> Span {
+        let mut ahead = Span {
+            at: area::STAGE,
+            len: 0,
+        };
+        if tile.terms.start == 0 {
+            self.expect(&mut ahead, &(&p.dst).into(), &tile.outputs);
+        }
+        if tile.terms.end == plan.k {
+            self.expect(&mut ahead, &(&p.residual).into(), &tile.outputs);
+        }
+        let count = plan.count();
+        if index + 1 < count {
+            let next = plan.tile(index + 1);
+            if let Source::Matrix(a) = source {
+                self.expect(&mut ahead, a, &next.outputs.with(5, next.terms.clone()));
+            }
+            if next.terms.start > 0 {
+                self.expect(&mut ahead, &(&p.dst).into(), &next.outputs);
+            }
+        }
+
+        // Each tile of a block brings its share of the next block's rows.
+        let row_tile = divide(index, plan.row_tiles).1;
+        let next = (index - row_tile).saturating_add(plan.row_tiles);
+        if next >= count {
+            return ahead;
+        }
+        let next = plan.tile(next);
+        let share = |i: u64| {
+            next.terms.start
+                + divide(i.saturating_mul(next.terms.len() as u64), plan.row_tiles).0 as u32
+        };
+        let mut region = Region::at_origin([1; RANK]).with(4, share(row_tile)..share(row_tile + 1));
+        let (mut matrix, first, columns) = (
+            plan.right(&p.b, &next),
+            next.outputs.origin[5],
+            next.outputs.extents[5],
+        );
+        if p.packed {
+            let panel = packed_size(p.b.ty, plan.k, PANEL) as i64 / i64::from(matrix.size().max(1));
+            matrix.strides = [0, 0, 0, panel, PANEL.into(), 1];
+            region = region
+                .with(3, first / PANEL..(first + columns).div_ceil(PANEL))
+                .with(5, 0..PANEL);
+        } else {
+            region = region.with(5, first..first + columns);
+        }
+        self.expect(&mut ahead, &matrix, &region);
+        ahead
     }
 
     /// Adds `terms` to the sums of `region`, from the factors in scratch memory, and stores them.
@@ -160,12 +284,13 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         region: &Region,
         terms: &Range<u32>,
         last: bool,
+        look_ahead: impl FnOnce(&mut Self) -> Span,
     ) -> Result<(), Trap> {
         let integer = !p.a.ty.is_float();
         let converts = last && integer && p.dst.ty == Type::F32;
         let (k, rows) = (terms.len() as u32, region.without(5..RANK));
         let depth = k.div_ceil(per_word(p.a.ty));
-        let block = Block {
+        let mut block = Block {
             a: area::A,
             pitch: depth,
             b: area::B,
@@ -175,6 +300,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             depth,
             integer,
             accumulate: terms.start > 0,
+            ahead: NOTHING,
         };
         if block.accumulate {
             self.load(&p.dst, region, p.dst.ty, block.sums)?;
@@ -188,6 +314,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
                 area::Y,
             )?;
         }
+        block.ahead = look_ahead(self);
         self.math(Step::Multiply(block))?;
         if integer {
             self.math(Step::Offset {
@@ -260,20 +387,11 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         Ok(())
     }
 
-    /// Loads to [`area::B`] the `terms` of the right factor for the batch and columns of `region`.
+    /// Loads the block of the right factor that `tile` needs to [`area::B`].
     #[inline(never)]
-    fn load_right(
-        &mut self,
-        p: &Product,
-        region: &Region,
-        first_row: usize,
-        k: u32,
-        terms: &Range<u32>,
-    ) -> Result<(), Trap> {
-        let mut matrix = Operand::from(&p.b);
-        let mut batch = region.origin;
-        batch[first_row..].fill(0);
-        matrix.address = matrix.address_of(&batch);
+    fn load_right(&mut self, p: &Product, plan: &Plan, tile: &Tile) -> Result<(), Trap> {
+        let (matrix, k, terms) = (plan.right(&p.b, tile), plan.k, &tile.terms);
+        let region = &tile.outputs.without(plan.first_row..5);
         let (first, columns) = (region.origin[5], region.extents[5]);
         let depth = (terms.len() as u32).div_ceil(per_word(p.b.ty));
         let size = depth * PANEL_ROW;
@@ -322,6 +440,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             depth,
             integer: true,
             accumulate: false,
+            ahead: NOTHING,
         }))
     }
 

@@ -26,66 +26,94 @@ fn seen(c: &Conv, axis: usize, output: u32, tap: u32) -> Option<u32> {
         .filter(|&position| position < c.window.input[axis])
 }
 
+/// The input of a convolution as a plain matrix, if each window is one tap that is never padding.
+pub(super) fn pointwise(c: &Conv) -> Option<Operand> {
+    let mut input = Operand::from(&c.product.a);
+    for (axis, d) in (2..5).enumerate() {
+        let plain = (c.window.kernel[axis], c.window.pad[axis], c.spread[axis]) == (1, 0, 1);
+        seen(c, axis, c.shape[d].saturating_sub(1), 0).filter(|_| plain)?;
+        input.strides[d] *= i64::from(c.window.stride[axis]);
+    }
+    Some(input)
+}
+
 impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
+    /// Works through the terms in runs that are together in memory, and loads each run for a whole
+    /// line of outputs at a time.
     #[inline(never)]
     pub(super) fn load_windows(&mut self, c: &Conv, left: &Left<'_>) -> Result<(), Trap> {
-        if left.k.is_empty() {
-            return Ok(());
-        }
         let (input, [_, height, width]) = (Operand::from(&c.product.a), c.window.kernel);
         let mut zero = Operand::from(&c.product.a_zero);
         zero.ty = Type::U8;
         self.load(zero, &Region::at_origin([1; RANK]), zero.ty, area::Y)?;
         let padding = bytes(self.scratch, area::Y, 1)?[0];
 
-        let size = input.size();
-        let contiguous = input.strides[5] == 1 || c.channels == 1;
-        // Whether the channels of one tap are followed in memory by those of the next.
-        let merges = contiguous
-            && c.window.dilation[2] == 1
-            && c.spread[2] == 1
-            && input.strides[4] == c.channels.into();
-        let (taps, first_channel) = divide(left.k.start.into(), c.channels.into());
-        let (lines, column) = divide(taps, width.into());
-        let (plane, line) = divide(lines, height.into());
-        let first = [plane as u32, line as u32, column as u32];
+        let (size, channels) = (input.size(), i64::from(c.channels));
+        let step = if c.channels == 1 {
+            input.strides[4]
+        } else {
+            input.strides[5]
+        };
+        // Whether a run is a whole line of taps, not just the channels of one.
+        let merges =
+            c.window.dilation[2] == 1 && c.spread[2] == 1 && input.strides[4] == step * channels;
+        let taps = if merges { width } else { 1 };
+        let (first_x, count) = (left.rows.origin[4], left.rows.extents[4]);
 
-        for (row, [group, batch, z, y, x, _]) in (0..).zip(left.rows.positions()) {
-            let (mut tap, mut channel, mut k) = (first, first_channel as u32, left.k.start);
-            while k < left.k.end {
-                let seen_at = |axis: usize| seen(c, axis, [z, y, x][axis], tap[axis]);
-                let source =
-                    (|| Some([group, batch, seen_at(0)?, seen_at(1)?, seen_at(2)?, channel]))();
-                let taps = match source {
-                    Some(source) if merges => (width - tap[2]).min(c.window.input[2] - source[4]),
-                    _ => 1,
-                };
-                let len = (taps * c.channels - channel).min(left.k.end - k);
-                let into = bytes(
-                    self.scratch,
-                    left.at + (row * left.pitch + (k - left.k.start)) * size,
-                    len * size,
-                )?;
-                match source.map(|source| input.address_of(&source)) {
-                    None => into.fill(padding),
-                    Some(address) if contiguous => self.port.read(address, into)?,
-                    Some(mut address) => {
-                        for element in into.chunks_exact_mut(size as usize) {
+        let mut k = left.k.start;
+        while k < left.k.end {
+            let (run, skip) = divide(k.into(), u64::from(taps) * channels as u64);
+            let len = (taps * c.channels - skip as u32).min(left.k.end - k);
+            let (lines, tap_x) = divide(run * u64::from(taps), width.into());
+            let (tap_z, tap_y) = divide(lines, height.into());
+            let mut at = left.at + (k - left.k.start) * size;
+            for [group, batch, z, y, ..] in left.rows.without(4..RANK).positions() {
+                let line = seen(c, 0, z, tap_z as u32).zip(seen(c, 1, y, tap_y as u32));
+                let line = line.map(|(z, y)| input.address_of(&[group, batch, z, y, 0, 0]));
+                for x in first_x..first_x + count {
+                    // Where the run starts, in elements from the line, and which part of it exists.
+                    let (start, real) = if merges {
+                        let tap = i64::from(x) * i64::from(c.window.stride[2])
+                            - i64::from(c.window.pad[2]);
+                        let edge = |x: i64| {
+                            (x - tap)
+                                .saturating_mul(channels)
+                                .saturating_sub(skip as i64)
+                                .clamp(0, len.into()) as u32
+                        };
+                        (
+                            tap.wrapping_mul(input.strides[4]),
+                            edge(0)..edge(c.window.input[2].into()),
+                        )
+                    } else {
+                        let seen = seen(c, 2, x, tap_x as u32);
+                        seen.map_or((0, 0..0), |x| {
+                            (i64::from(x).wrapping_mul(input.strides[4]), 0..len)
+                        })
+                    };
+                    let real = if line.is_some() { real } else { 0..0 };
+                    let into = bytes(self.scratch, at, len * size)?;
+                    if real != (0..len) {
+                        into.fill(padding);
+                    }
+                    let offset =
+                        start.wrapping_add(step.wrapping_mul(skip as i64 + i64::from(real.start)));
+                    let mut address = line
+                        .unwrap_or(0)
+                        .wrapping_add_signed(offset.wrapping_mul(size.into()));
+                    let into = &mut into[(real.start * size) as usize..(real.end * size) as usize];
+                    if step == 1 {
+                        self.port.read(address, into)?;
+                    } else {
+                        for element in into.chunks_mut(size.max(1) as usize) {
                             self.port.read(address, element)?;
-                            address =
-                                address.wrapping_add_signed(input.strides[5] * i64::from(size));
+                            address = address.wrapping_add_signed(step * i64::from(size));
                         }
                     }
-                }
-                (k, channel, tap[2]) = (k + len, 0, tap[2] + taps);
-                if tap[2] == width {
-                    tap = if tap[1] + 1 == height {
-                        [tap[0] + 1, 0, 0]
-                    } else {
-                        [tap[0], tap[1] + 1, 0]
-                    };
+                    at += left.pitch * size;
                 }
             }
+            k += len;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@
 //!
 //! An argument keeps only the cases whose names contain it.
 
-use std::time::Instant;
+use rustix::time::{clock_gettime, ClockId};
 use vnpu_hw::command::*;
 use vnpu_sim::Sim;
 
@@ -234,6 +234,12 @@ fn cases(sim: &mut Sim) -> Vec<(&'static str, Command)> {
     ]
 }
 
+/// The thread's own time, which other programs disturb least.
+fn thread_seconds() -> f64 {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
 fn main() {
     let (mut sim, filter) = (Sim::new(), std::env::args().nth(1).unwrap_or_default());
     for (name, command) in cases(&mut sim)
@@ -241,9 +247,9 @@ fn main() {
         .filter(|(name, _)| name.contains(&filter))
     {
         let time = |_| {
-            let start = Instant::now();
+            let start = thread_seconds();
             sim.run(&[command]).unwrap();
-            start.elapsed().as_secs_f64()
+            thread_seconds() - start
         };
         let best = (0..RUNS).map(time).fold(f64::INFINITY, f64::min);
         print!(

@@ -67,6 +67,11 @@ impl Memory for View<'_> {
         Ok(())
     }
 
+    #[inline]
+    fn prefetch_address(&mut self, at: Location) -> Option<usize> {
+        Some(self.0.bytes.as_ptr().addr() + self.0.range(at, 1).ok()?.start)
+    }
+
     fn load(&mut self, at: Location) -> Result<u64, Stray> {
         assert_eq!(at.address() % 8, 0, "a misaligned load");
         let mut word = [0; 8];
@@ -93,6 +98,8 @@ pub struct Board {
     pub skipped: Cell<u64>,
     /// Interrupts so far.
     pub interrupts: Cell<u32>,
+    /// A bit for each engine that has been woken.
+    pub woken: Cell<u32>,
     /// The instruction set that the engines compute with.
     pub simd: Cell<Simd>,
     /// If set, the next step of arithmetic ends by filling scratch memory with this byte.
@@ -116,6 +123,7 @@ impl Board {
             started: Instant::now(),
             skipped: Cell::new(0),
             interrupts: Cell::new(0),
+            woken: Cell::new(0),
             simd: Cell::new(Simd::best()),
             soil: Cell::new(None),
             on_tile: RefCell::new(None),
@@ -150,7 +158,9 @@ impl Host for Board {
         self.interrupts.set(self.interrupts.get() + 1);
     }
 
-    fn wake(&self, _: EngineIndex) {}
+    fn wake(&self, engine: EngineIndex) {
+        self.woken.set(self.woken.get() | 1 << engine.0);
+    }
 
     fn math(&self, call: &mut Call<'_>) {
         self.simd.get().run(call);

@@ -328,7 +328,7 @@ impl Maker<'_> {
             dilation: [1; 3],
             pad: [0; 3],
         };
-        let mut output = [1; 3];
+        let (mut output, pointwise) = ([1; 3], self.one_in(5));
         for (axis, extent) in output
             .iter_mut()
             .enumerate()
@@ -340,6 +340,10 @@ impl Maker<'_> {
             window.dilation[axis] = self.pick(&[1, 1, 1, 2]);
             window.pad[axis] = self.rng.i32(-1..3);
             *extent = window.input[axis] / window.stride[axis] + self.rng.u32(1..3);
+            if pointwise {
+                (window.kernel[axis], window.pad[axis]) = (1, 0);
+                *extent = window.input[axis].div_ceil(window.stride[axis]);
+            }
         }
         (window, output)
     }
@@ -611,8 +615,9 @@ pub fn conv(m: &mut Maker<'_>) -> Command {
 }
 
 pub fn pool(m: &mut Maker<'_>) -> Command {
-    let (window, [z, y, x]) = m.window(if m.large { 24 } else { 6 });
-    let shape = [m.size(2), m.size(2), z, y, x, m.size(40)];
+    let (window, [z, y, x]) = m.window(if m.large { 20 } else { 6 });
+    let channels = m.size(40) + if m.large { 30 } else { 0 };
+    let shape = [m.size(2), m.size(2), z, y, x, channels];
     let around = |[z, y, x]: [u32; 3]| [shape[0], shape[1], z, y, x, shape[5]];
     let (op, from, to) = (m.pick(PoolOp::ALL), m.any_type(), m.pick(FLOATS));
     let weights = if op == PoolOp::Sum {

@@ -160,6 +160,18 @@ fn a_wait_holds_the_job_until_the_value_is_reached() {
 }
 
 #[test]
+fn a_value_wakes_the_engine_that_waits_for_it() {
+    let (mut sim, other) = (Sim::new(), EngineIndex(1));
+    let address = sim.alloc(8);
+    let slot = sim.slot(&encode(&[WaitValue { address, value: 1 }.into()]));
+    sim.submit(other, slot);
+    sim.poll(other);
+    sim.board.woken.set(0);
+    sim.run(&[WriteValue { address, value: 1 }.into()]).unwrap();
+    assert_eq!(sim.board.woken.get(), 1 << COMPUTE.0 | 1 << other.0);
+}
+
+#[test]
 fn a_bad_command_fails_at_its_own_address() {
     let mut sim = Sim::new();
     let misaligned = encode(&[WriteValue {
