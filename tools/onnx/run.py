@@ -57,6 +57,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         help="a folder for NAME.npy files (default: this one), FILE.npz, or FILE.npy",
     )
     parser.add_argument("--device", metavar="NODE", help="such as /dev/accel/accel1")
+    parser.add_argument(
+        "--engines", type=int, default=1, metavar="N", help="spread the model over N engines"
+    )
     parser.add_argument("--no-cpu", action="store_true", help="fail if a node needs the CPU")
     parser.add_argument(
         "--repeat", type=int, default=0, metavar="N", help="time N more runs, and print the median"
@@ -81,7 +84,9 @@ def open_session(plugin: str, options: argparse.Namespace) -> ort.InferenceSessi
     settings.log_severity_level = 4
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     with tempfile.NamedTemporaryFile("r", encoding="utf-8") as report:
-        settings.add_provider_for_devices(chosen[:1], {"report": report.name})
+        settings.add_provider_for_devices(
+            chosen[:1], {"report": report.name, "engines": str(options.engines)}
+        )
         session = ort.InferenceSession(options.model, settings, enable_fallback=False)
         refusals = [line.rstrip("\n").split("\t", 2) for line in report]
     # The report also has operators that ONNX Runtime then replaced with simpler ones.

@@ -9,6 +9,8 @@ use std::process::{Command, ExitCode};
 
 use anyhow::Context;
 
+use crate::path::Part;
+
 const SCRIPT: &str = include_str!("../../onnx/run.py");
 
 /// Run an ONNX model, with inputs and outputs in numpy's files.
@@ -25,7 +27,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         // Keeps a file such as ./random.py from standing in for a module.
         .env("PYTHONSAFEPATH", "1")
         .args(["-c", SCRIPT])
-        .arg(std::env::current_exe()?.with_file_name("libvnpu_onnxruntime.so"))
+        .arg(Part::Onnxruntime.path()?)
         .args(args.arguments)
         .exec();
     Err(error).context(format!(

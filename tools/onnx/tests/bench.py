@@ -5,6 +5,7 @@ The two sides take turns, as the host's speed drifts. Each model gives a line of
 medians. The guest runs this file too, and takes its orders on standard input.
 """
 
+import collections
 import json
 import statistics
 import subprocess
@@ -17,7 +18,7 @@ import onnxruntime as ort
 import support
 
 MODELS = ["minilm", "minilm-quantized", "resnet50"]
-ROUNDS, RUNS = 9, 5
+ROUNDS, RUNS = 7, 5
 
 
 def feeds(name: str) -> support.Feeds:
@@ -40,12 +41,12 @@ def milliseconds(session: ort.InferenceSession, inputs: support.Feeds) -> list[f
 def guest() -> None:
     """Answers each line that names a model with a round of times."""
     support.register(support.PLUGIN)
-    loaded = None
+    sessions = {}
     for line in sys.stdin:
-        name, path = json.loads(line)
-        if loaded != name:
-            loaded, session, inputs = name, support.on_device(Path(path)), feeds(name)
-        print(json.dumps(milliseconds(session, inputs)), flush=True)
+        name, path, engines = json.loads(line)
+        if (name, engines) not in sessions:
+            sessions[name, engines] = support.on_device(Path(path), engines=str(engines))
+        print(json.dumps(milliseconds(sessions[name, engines], feeds(name))), flush=True)
 
 
 def host(names: list[str], options: list[str]) -> None:
@@ -54,17 +55,20 @@ def host(names: list[str], options: list[str]) -> None:
 
     paths = {name: models.path(name) for name in names}
     vnpu = str(support.TARGET / "release/vnpu")
-    command = [vnpu, "vm", *options, "--", sys.executable, __file__, "--guest"]
+    command = [vnpu, "vm", "--set", "compute_engines=2", *options]
+    command += ["--", sys.executable, __file__, "--guest"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as vm:
         assert vm.stdin and vm.stdout
         for name, path in paths.items():
-            session, device, cpu = support.on_cpu(path), [], []
+            session = support.on_cpu(path)
+            times: dict[str, list[float]] = collections.defaultdict(list)
             for _ in range(ROUNDS):
-                print(json.dumps([name, str(path)]), file=vm.stdin, flush=True)
-                device += json.loads(vm.stdout.readline() or sys.exit("the guest has failed"))
-                cpu += milliseconds(session, feeds(name))
-            medians = {"device_ms": statistics.median(device), "cpu_ms": statistics.median(cpu)}
-            print(json.dumps({"model": name} | medians), flush=True)
+                for engines, key in enumerate(["device_ms", "two_engines_ms"], 1):
+                    print(json.dumps([name, str(path), engines]), file=vm.stdin, flush=True)
+                    times[key] += json.loads(vm.stdout.readline() or sys.exit("the guest failed"))
+                times["cpu_ms"] += milliseconds(session, feeds(name))
+            medians = {key: round(statistics.median(values), 2) for key, values in times.items()}
+            print(json.dumps({"model": name, **medians}), flush=True)
     sys.exit(vm.returncode)
 
 

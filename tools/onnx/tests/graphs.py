@@ -41,6 +41,8 @@ class Graph:
         name = f"{operator.lower()}{len(self.nodes)}"
         outputs = [f"{name}_{index}" for index in range(count)]
         inputs = [self.value(operand) for operand in operands]
+        while not inputs[-1]:
+            inputs.pop()
         self.nodes.append(helper.make_node(operator, inputs, outputs, name, **attributes))
         return outputs
 

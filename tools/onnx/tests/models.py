@@ -7,6 +7,7 @@ PyTorch's exporter uses. `python models.py NAME` prints the path of one.
 
 import functools
 import hashlib
+import inspect
 import json
 import os
 import sys
@@ -229,7 +230,9 @@ def path(name: str) -> Path:
     if name in PUBLISHED:
         return download(MINILM, PUBLISHED[name])
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    recipe = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:12]
+    recipe = hashlib.sha256(
+        Path(__file__).read_bytes() + inspect.getsource(Graph).encode()
+    ).hexdigest()[:12]
     file = Path(os.environ.get("VNPU_CACHE") or home / "vnpu") / f"models/{name}-{recipe}.onnx"
     if not file.exists():
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -4,6 +4,7 @@
 //! chip's model in their own process.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use vnpu_hw::command::Command;
 
@@ -43,10 +44,12 @@ pub trait Buffer: Send + Sync {
 pub trait Device: Send + Sync + Sized + 'static {
     /// Its memory.
     type Buffer: Buffer;
-    /// Where one session's work goes.
+    /// Runs jobs in order, on one engine at a time.
     type Queue: Send;
     /// Commands that are ready to run any number of times.
     type Recording: Send;
+    /// Commands that have been started.
+    type Job;
 
     /// Finds the devices.
     fn list() -> Result<Vec<Description>>;
@@ -58,12 +61,16 @@ pub trait Device: Send + Sync + Sized + 'static {
     fn owns(&self, buffer: &Self::Buffer) -> bool;
     /// Allocates `size` bytes, which is not 0. Shared memory starts as zeros.
     fn allocate(&self, size: usize, placement: Placement) -> Result<Self::Buffer>;
-    /// Makes a queue.
+    /// How many engines can work on one run, each waiting for the others from within its job.
+    fn engines(&self) -> usize;
+    /// Makes a queue. One whose job has failed takes no more.
     fn queue(&self) -> Result<Self::Queue>;
-    /// Prepares commands for `queue`.
-    fn record(&self, queue: &Self::Queue, commands: &[Command]) -> Result<Self::Recording>;
-    /// Runs commands and waits for them.
-    fn run(&self, queue: &mut Self::Queue, recording: &Self::Recording) -> Result<()>;
+    /// Prepares commands.
+    fn record(&self, commands: &[Command]) -> Result<Self::Recording>;
+    /// Starts commands.
+    fn submit(&self, queue: &Self::Queue, recording: &Self::Recording) -> Result<Self::Job>;
+    /// Waits for a job, for at most `patience` if that is given, and says whether it has ended.
+    fn wait(&self, job: &mut Self::Job, patience: Option<Duration>) -> Result<bool>;
 }
 
 /// An input or output of a run: a row-major tensor in a shared buffer.

@@ -19,6 +19,7 @@ mod product;
 mod program;
 mod runtime;
 mod session;
+mod spread;
 mod tensor;
 
 pub use device::{Argument, Buffer, Description, Device, Placement};

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: MIT
 
-//! A session's share of the device: its queue, its resident memory and its arena.
+//! A session's share of the device: its queues, its resident memory and its arena.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use vnpu_hw::command::{Command, CopyBytes};
 
+use crate::error::ensure;
 use crate::program::{Bindings, Program, ALIGNMENT};
+use crate::spread::{spread, COUNTER_STRIDE};
 use crate::{Buffer, Device, Placement, Result};
 
 /// Weights go to the device through a buffer of this size. Reusing its pages is far cheaper than
@@ -16,9 +19,18 @@ const STAGING: usize = 8 << 20;
 /// Resident memory grows by as much again as there is, within these bounds.
 const GROWTH: (usize, usize) = (64 << 10, 16 << 20);
 
+/// How long one of several jobs is waited for before the next is checked for failure.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// A recording for each engine.
+pub type Recorded<D> = Vec<<D as Device>::Recording>;
+
 pub struct Runtime<D: Device> {
     pub device: Arc<D>,
-    queue: D::Queue,
+    engines: usize,
+    queues: Vec<D::Queue>,
+    /// Where the engines meet, if there are several.
+    counters: Option<D::Buffer>,
     resident: Vec<D::Buffer>,
     /// Bytes used of the last of `resident`.
     used: usize,
@@ -27,11 +39,19 @@ pub struct Runtime<D: Device> {
 }
 
 impl<D: Device> Runtime<D> {
-    pub fn new(device: Arc<D>) -> Result<Self> {
-        let queue = device.queue()?;
+    pub fn new(device: Arc<D>, engines: usize) -> Result<Self> {
+        let most = device.engines();
+        ensure!(
+            (1..=most).contains(&engines),
+            "cannot use {engines} engines: one run can have from 1 to {most} on this device"
+        );
+        let counters =
+            (engines > 1).then(|| device.allocate(engines * COUNTER_STRIDE, Placement::Shared));
         Ok(Self {
+            counters: counters.transpose()?,
             device,
-            queue,
+            engines,
+            queues: Vec::new(),
             resident: Vec::new(),
             used: 0,
             arena: None,
@@ -105,19 +125,59 @@ impl<D: Device> Runtime<D> {
         Ok(self.arena.as_ref().map_or(0, Buffer::address))
     }
 
-    pub fn record(&self, program: &Program, bindings: &Bindings) -> Result<D::Recording> {
-        self.device.record(&self.queue, &program.bind(bindings))
+    pub fn record(&self, program: &Program, bindings: &Bindings) -> Result<Recorded<D>> {
+        let commands = program.bind(bindings);
+        let lists = match &self.counters {
+            Some(counters) => spread(&commands, self.engines, counters.address()),
+            None => vec![commands],
+        };
+        lists.iter().map(|list| self.device.record(list)).collect()
     }
 
-    pub fn run(&mut self, recording: &D::Recording) -> Result<()> {
-        self.device.run(&mut self.queue, recording)
+    pub fn run(&mut self, recorded: &[D::Recording]) -> Result<()> {
+        while self.queues.len() < recorded.len() {
+            self.queues.push(self.device.queue()?);
+        }
+        let result = match recorded {
+            [only] => {
+                let job = self.device.submit(&self.queues[0], only);
+                job.and_then(|mut job| self.device.wait(&mut job, None))
+                    .map(drop)
+            }
+            _ => self.run_together(recorded),
+        };
+        result.inspect_err(|_| self.queues.clear())
+    }
+
+    /// Runs jobs that wait for each other. If one fails, the others are let past every meeting, so
+    /// that they end at once and do not count as hangs.
+    fn run_together(&self, recorded: &[D::Recording]) -> Result<()> {
+        let set_counters = |byte| {
+            let mut counters = self.counters.iter();
+            counters.try_for_each(|buffer| buffer.write(0, &vec![byte; buffer.size()]))
+        };
+        set_counters(0)?;
+        let submit = |(queue, recording)| self.device.submit(queue, recording);
+        let mut jobs: VecDeque<_> = self.queues.iter().zip(recorded).map(submit).collect();
+        let mut result = Ok(());
+        while let Some(job) = jobs.pop_front() {
+            match job.and_then(|mut job| Ok((self.device.wait(&mut job, Some(PATIENCE))?, job))) {
+                Ok((true, _)) => {}
+                Ok((false, job)) => jobs.push_back(Ok(job)),
+                Err(error) => {
+                    result = result.and(Err(error));
+                    // This fails only if the device is gone, and then all its jobs have ended.
+                    let _ = set_counters(u8::MAX);
+                }
+            }
+        }
+        result
     }
 
     pub fn run_once(&mut self, commands: &[Command]) -> Result<()> {
         if commands.is_empty() {
             return Ok(());
         }
-        let recording = self.device.record(&self.queue, commands)?;
-        self.run(&recording)
+        self.run(&[self.device.record(commands)?])
     }
 }

@@ -9,7 +9,7 @@ use crate::builder::{Builder, Services};
 use crate::error::fail;
 use crate::fuse::{fuse, Fused};
 use crate::program::{Bindings, Program};
-use crate::runtime::Runtime;
+use crate::runtime::{Recorded, Runtime};
 use crate::tensor::{count, extents, Storage, Tensor};
 use crate::{ops, Argument, Buffer, Device, Error, Graph, Placement, Result, ValueId};
 
@@ -50,7 +50,7 @@ struct Plan<D: Device> {
     assumed: Vec<(usize, Vec<u8>)>,
     output_shapes: Vec<Vec<usize>>,
     program: Program,
-    recordings: VecDeque<(Bindings, D::Recording)>,
+    recordings: VecDeque<(Bindings, Recorded<D>)>,
 }
 
 /// Words that the device sets when an index is out of range.
@@ -137,10 +137,15 @@ impl<D: Device> Services for Context<'_, D> {
 }
 
 impl<D: Device> Session<D> {
-    /// Uploads `weights`. Every node of `graph` must be
+    /// Uploads `weights`, for runs on `engines` engines. Every node of `graph` must be
     /// one that [`partition`](crate::partition) gave to the device.
-    pub fn new(device: Arc<D>, graph: Graph, weights: &[Weight<'_>]) -> Result<Self> {
-        let mut runtime = Runtime::new(device)?;
+    pub fn new(
+        device: Arc<D>,
+        engines: usize,
+        graph: Graph,
+        weights: &[Weight<'_>],
+    ) -> Result<Self> {
+        let mut runtime = Runtime::new(device, engines)?;
         let constants = upload(&mut runtime, &graph, weights)?;
         let nodes = fuse(&graph, &constants);
         let buffer = runtime
@@ -203,7 +208,9 @@ impl<D: Device> Session<D> {
                 let recording = self.runtime.record(&plan.program, &bindings)?;
                 plan.recordings.push_front((bindings, recording));
             }
-            self.runtime.run(&plan.recordings[found.unwrap_or(0)].1)?;
+            let outcome = self.runtime.run(&plan.recordings[found.unwrap_or(0)].1);
+            // What a failed run has reported must not count against the next.
+            outcome.inspect_err(|_| drop(self.reports.take()))?;
         }
         // A plan that was lowered past a bad index may no longer look that index up.
         self.check_indices()

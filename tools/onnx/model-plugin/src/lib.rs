@@ -3,12 +3,13 @@
 //! The provider on the chip's model in the calling process, so that tests of lowering need no
 //! guest. With `VNPU_PROFILE` set, it prints each command that it runs, and how long that took.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use vnpu_graph::{Buffer, Description, Device, Error, Placement, Result};
-use vnpu_hw::command::{decode_all, Command, Fill};
+use vnpu_hw::command::{Command, Fill};
+use vnpu_hw::settings::MAX_ENGINES_OF_A_KIND;
 use vnpu_sim::Sim;
 
 vnpu_provider::export_provider!(Model);
@@ -80,7 +81,8 @@ impl Buffer for Memory {
 impl Device for Model {
     type Buffer = Memory;
     type Queue = ();
-    type Recording = Vec<u8>;
+    type Recording = Vec<Command>;
+    type Job = VecDeque<Command>;
 
     fn list() -> Result<Vec<Description>> {
         Ok(vec![Description {
@@ -127,24 +129,40 @@ impl Device for Model {
         })
     }
 
+    fn engines(&self) -> usize {
+        MAX_ENGINES_OF_A_KIND.into()
+    }
+
     fn queue(&self) -> Result<()> {
         Ok(())
     }
 
-    fn record(&self, _: &(), commands: &[Command]) -> Result<Vec<u8>> {
-        Ok(vnpu_sim::encode(commands))
+    fn record(&self, commands: &[Command]) -> Result<Vec<Command>> {
+        Ok(commands.to_vec())
     }
 
-    fn run(&self, _: &mut (), recording: &Vec<u8>) -> Result<()> {
-        let sim = &mut self.chip().sim;
-        if std::env::var_os("VNPU_PROFILE").is_none() {
-            return sim.run_bytes(recording).map(drop).map_err(Error::new);
-        }
-        for (_, command) in decode_all(recording) {
-            let (command, start) = (command.map_err(Error::new)?, Instant::now());
+    fn submit(&self, _: &(), commands: &Vec<Command>) -> Result<VecDeque<Command>> {
+        Ok(commands.clone().into())
+    }
+
+    /// A job runs only here, and as far as it can: the worst case for one that others work with.
+    fn wait(&self, job: &mut VecDeque<Command>, _: Option<Duration>) -> Result<bool> {
+        let (sim, profile) = (
+            &mut self.chip().sim,
+            std::env::var_os("VNPU_PROFILE").is_some(),
+        );
+        while let Some(&command) = job.front() {
+            if matches!(command, Command::WaitValue(c) if sim.read::<u64>(c.address, 1)[0] < c.value)
+            {
+                return Ok(false);
+            }
+            let start = Instant::now();
             sim.run(&[command]).map_err(Error::new)?;
-            eprintln!("{:8} us  {command}", start.elapsed().as_micros());
+            if profile {
+                eprintln!("{:8} us  {command}", start.elapsed().as_micros());
+            }
+            job.pop_front();
         }
-        Ok(())
+        Ok(true)
     }
 }

@@ -3,9 +3,10 @@
 //! The ONNX Runtime plug-in: the provider, on devices that libvnpu drives.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use libvnpu::command::Command;
-use libvnpu::{BufferOptions, CommandList, Queue, Vm};
+use libvnpu::{BufferOptions, CommandList, Event, Preempt, Queue, Vm};
 use vnpu_graph::{Buffer, Description, Device, Error, Placement, Result};
 
 vnpu_provider::export_provider!(Npu);
@@ -48,8 +49,8 @@ impl Buffer for Memory {
 
 impl Device for Npu {
     type Buffer = Memory;
-    /// A queue whose job failed takes no more, so the next run makes a new one.
-    type Queue = Option<Queue>;
+    type Queue = Queue;
+    type Job = Event;
     type Recording = CommandList;
 
     fn list() -> Result<Vec<Description>> {
@@ -92,18 +93,31 @@ impl Device for Npu {
         self.watch(self.vm.allocate(size, options)).map(Memory)
     }
 
-    fn queue(&self) -> Result<Option<Queue>> {
-        self.watch(self.vm.queue()).map(Some)
+    /// Unless a waiting job can be taken off its engine, two such runs could block each other.
+    fn engines(&self) -> usize {
+        let chip = self.vm.device().properties();
+        match chip.preempt {
+            Preempt::Tile => chip.compute_engines as usize,
+            _ => 1,
+        }
     }
 
-    fn record(&self, _: &Option<Queue>, commands: &[Command]) -> Result<CommandList> {
+    fn queue(&self) -> Result<Queue> {
+        self.watch(self.vm.queue())
+    }
+
+    fn record(&self, commands: &[Command]) -> Result<CommandList> {
         self.watch(self.vm.record(commands))
     }
 
-    fn run(&self, place: &mut Option<Queue>, list: &CommandList) -> Result<()> {
-        let queue = self.watch(place.take().map_or_else(|| self.vm.queue(), Ok))?;
-        self.watch(queue.submit(list).and_then(|event| event.wait()))?;
-        *place = Some(queue);
-        Ok(())
+    fn submit(&self, queue: &Queue, list: &CommandList) -> Result<Event> {
+        self.watch(queue.submit(list))
+    }
+
+    fn wait(&self, job: &mut Event, patience: Option<Duration>) -> Result<bool> {
+        self.watch(match patience {
+            Some(patience) => job.wait_for(patience),
+            None => job.wait().map(|()| true),
+        })
     }
 }

@@ -16,7 +16,8 @@ use crate::heap::Heap;
 use crate::import::Imported;
 use crate::kernel::Kernel;
 
-/// The provider option `report`, as ONNX Runtime files it among the session's settings.
+// The provider's options, as ONNX Runtime files them among the session's settings.
+const ENGINES: &CStr = c"ep.vnpuexecutionprovider.engines";
 const REPORT: &CStr = c"ep.vnpuexecutionprovider.report";
 
 pub extern "C" fn name(_: Handle) -> Text {
@@ -30,10 +31,12 @@ pub struct Provider<D: Device> {
     logger: Handle,
     /// A file that gets a line for each node left to the CPU.
     report: Option<String>,
+    /// How many engines a run uses, as the user wrote it.
+    engines: Option<String>,
 }
 
 impl<D: Device> Provider<D> {
-    /// The device is not opened here: Python answers an error at this stage by using the CPU.
+    /// Nothing is opened or checked here: Python answers an error at this stage by using the CPU.
     ///
     /// # Safety
     ///
@@ -48,12 +51,13 @@ impl<D: Device> Provider<D> {
             unused: [0; 10],
         };
         // SAFETY: By the caller's promise.
-        let report = unsafe { setting(options, REPORT) }?;
+        let (report, engines) = unsafe { (setting(options, REPORT)?, setting(options, ENGINES)?) };
         Ok(hand_over(Self {
             table,
             heap,
             logger,
             report,
+            engines,
         }))
     }
 
@@ -121,14 +125,23 @@ impl<D: Device> Provider<D> {
         // SAFETY: `this` came from `create`. Each array has `count` entries, and the graphs and
         // nodes last for this call.
         answer(|| unsafe {
-            let heap = &(*this.cast::<Self>()).heap;
+            let Self { heap, engines, .. } = &*this.cast::<Self>();
+            let engines = engines.as_deref().unwrap_or("1");
+            let invalid =
+                |_| Error::new(format!("the option engines is {engines:?}, not a number"));
+            let engines = engines.parse().map_err(invalid)?;
             let device = heap.device()?;
             let mut sessions = Vec::new();
             for (&graph, &fused) in array(graphs, count).iter().zip(array(fused, count)) {
                 let mut imported = Imported::new(graph)?;
                 imported.set_interface(fused)?;
                 let graph = std::mem::take(&mut imported.graph);
-                sessions.push(Session::new(device.clone(), graph, &imported.constants()?)?);
+                sessions.push(Session::new(
+                    device.clone(),
+                    engines,
+                    graph,
+                    &imported.constants()?,
+                )?);
             }
             for (index, session) in sessions.into_iter().enumerate() {
                 out.add(index).write(Kernel::create(heap.clone(), session));

@@ -59,6 +59,20 @@ def test_model(name: str, feeds: support.Feeds) -> None:
     support.assert_same(actual, expected, 1e-4, 1e-4 * np.abs(expected).max())
 
 
+@pytest.mark.parametrize(
+    ("name", "feeds"),
+    [("minilm-quantized", support.tokens(1, 100)), ("resnet18", {"image": noise(1, 3, 224, 224)})],
+    ids=["minilm-quantized", "resnet18"],
+)
+def test_any_number_of_engines_gives_the_same_bits(name: str, feeds: support.Feeds) -> None:
+    (expected,) = support.on_device(models.path(name)).run(None, feeds)
+    for engines in ["2", "5"]:
+        session = support.on_device(models.path(name), engines=engines)
+        # The second run finds other values in its working memory.
+        session.run(None, {key: np.flip(array).copy() for key, array in feeds.items()})
+        np.testing.assert_array_equal(session.run(None, feeds)[0], expected)
+
+
 def generate(session: ort.InferenceSession, prompt: list[int], place: str) -> list[int]:
     """Greedy decoding, with the key-value cache bound to the memory of `place`."""
     names = [output.name for output in session.get_outputs()[1:]]

@@ -131,6 +131,16 @@ def test_bad_shapes_name_the_node(operator: str, other: support.Array, message: 
         session.run(None, {"x": np.ones([2, 3], np.float32), "y": other})
 
 
+@pytest.mark.parametrize(
+    ("engines", "message"), [("9", "from 1 to 8"), ("0", "from 1 to 8"), ("all", "not a number")]
+)
+def test_a_bad_option_is_an_error_not_a_fallback(engines: str, message: str) -> None:
+    options = ort.SessionOptions()
+    options.add_provider_for_devices(support.devices(), {"engines": engines})
+    with pytest.raises(Fail, match=message):
+        ort.InferenceSession(layer(), options)
+
+
 def test_threads_get_their_solo_results() -> None:
     sessions = [support.on_device(layer()) for _ in range(3)]
     inputs = [rows(count % 7 + 1) for count in range(600)]
