@@ -10,6 +10,9 @@ use vnpu_graph::{Buffer, Description, Device, Error, Placement, Result};
 /// Freed buffers are kept for reuse up to this many bytes.
 const SPARE_LIMIT: usize = 256 << 20;
 const SMALLEST: usize = 4096;
+/// What a failed allocation gives: beyond every device address. ONNX Runtime's allocators have no
+/// way to tell a cause, so the failure is reported when the memory is first used.
+const FAILED: u64 = 1 << 62;
 
 pub struct Heap<D: Device> {
     pub description: Description,
@@ -24,7 +27,7 @@ struct State<D: Device> {
     /// of the one before, so that its recorded commands can be replayed.
     spare: BTreeSet<(usize, u64)>,
     spare_bytes: usize,
-    /// An allocator can only return null, so the cause waits here for the first use of that null.
+    /// Why the last allocation that failed did.
     failure: Option<Error>,
 }
 
@@ -70,7 +73,7 @@ impl<D: Device> Heap<D> {
         state.device(&self.description)
     }
 
-    /// Returns the device address of at least `size` bytes, or 0.
+    /// Returns the device address of at least `size` bytes.
     pub fn allocate(&self, size: usize) -> u64 {
         let mut state = self.state();
         // Four sizes to each doubling, so that a growing tensor finds a spare buffer.
@@ -90,7 +93,7 @@ impl<D: Device> Heap<D> {
             }
             Err(error) => {
                 state.failure = Some(error);
-                0
+                FAILED
             }
         }
     }
@@ -133,7 +136,7 @@ impl<D: Device> Heap<D> {
             }
         }
         Err(match &state.failure {
-            Some(failure) if address == 0 => failure.clone(),
+            Some(failure) if address >= FAILED => failure.clone(),
             _ => Error::new(format!(
                 "the tensor of {size} bytes at {address:#x} is not in the memory of {}",
                 self.description.name

@@ -116,8 +116,10 @@ def test_device_loss_is_an_error_and_a_new_device_works() -> None:
     assert_works(session)
     vnpu("vm-control", "unplug")
     try:
-        with pytest.raises(Fail, match="vnpu: the device is gone"):
-            session.run(None, {"x": X})
+        # The second input needs new memory, and so fails at another step.
+        for x in [X, np.tile(X, (5000, 1))]:
+            with pytest.raises(Fail, match="vnpu: the device is gone"):
+                session.run(None, {"x": x})
         with pytest.raises(Fail, match="vnpu: cannot open /dev/accel/accel0"):
             careless_session()
     finally:
