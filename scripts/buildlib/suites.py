@@ -3,6 +3,7 @@
 
 import functools
 import json
+import shlex
 from collections.abc import Callable
 
 from . import host, kernel, toolchain, tools, venv
@@ -60,6 +61,16 @@ def selftests(*programs: str) -> Prepare:
     return prepare
 
 
+def c_api_test() -> Command:
+    """The test of libvnpu's C API, built by the host's compiler against an installed copy."""
+    tools.build()
+    prefix = TARGET / "c-api"
+    pkg_config = shlex.join([str(CHECKOUT / "scripts/build.py"), "run", "pkgconf"])
+    make = ["make", "-C", "tools/libvnpu/c", "programs", f"PKG_CONFIG={pkg_config}"]
+    run_logged("building the C test", [*make, f"PREFIX={prefix}"], TARGET / "c.log", cwd=CHECKOUT)
+    return [prefix / "bin/api"]
+
+
 def kunit() -> Command:
     """The results of the KUnit suites, which ran when the module was loaded."""
     return ["sh", "-c", "cat /sys/kernel/debug/kunit/*/results"]
@@ -111,8 +122,10 @@ SUITES = {
     "selftests-soft": Suite(ktap, guest(f"{DEBUG} --backend soft", selftests())),
     "selftests-pci": Suite(ktap, guest(f"{DEBUG} --backend pci --iommu", selftests())),
     "kmemleak": Suite(ktap, guest(f"{DEBUG} --backend soft --kmemleak", selftests("query_test"))),
-    "device-soft": Suite(libtest, guest("--backend soft", device_tests)),
-    "device-pci": Suite(libtest, guest("--backend pci", device_tests)),
+    "device-soft": Suite(libtest, guest("--backend soft --devices 2", device_tests)),
+    "device-pci": Suite(libtest, guest("--backend pci --devices 2", device_tests)),
+    "c-api-soft": Suite(ktap, guest("--backend soft", c_api_test)),
+    "c-api-pci": Suite(ktap, guest("--backend pci --set coherent=0", c_api_test)),
     "onnx-host": Suite(pytest, python_tests("tools/onnx/tests/host")),
     "onnx-guest": Suite(pytest, guest("--backend pci", onnx_guest_tests)),
 }

@@ -118,8 +118,8 @@ enum vnpu_list_flags {
 };
 
 /*
- * Checks and copies `size` bytes of the structs of vnpu_commands.h, back to back, with their padding
- * zero. The list can run on any queue of the VM, any number of times.
+ * Checks and copies `size` bytes of the structs of vnpu_commands.h, back to back. The list can run
+ * on any queue of the VM, any number of times.
  */
 int vnpu_list_record(const struct vnpu_vm *vm, const void *commands, size_t size, uint32_t flags,
 		     struct vnpu_list **list);

@@ -3,7 +3,9 @@
 //! Prints `vnpu_commands.h`: the chip's commands as C structs, from their one definition in
 //! `rust/hw`. The header asserts that each struct has the size that the chip decodes.
 
-use libvnpu::command::{Command, MAX_SIZE, RANK};
+use std::collections::HashMap;
+
+use libvnpu::command::{Command, HEADER_SIZE, MAX_SIZE, RANK};
 
 const TENSOR: &str = include_str!("../../../../../rust/hw/command/tensor.rs");
 const OPS: &str = include_str!("../../../../../rust/hw/command/ops.rs");
@@ -67,31 +69,25 @@ fn print_comment(indent: &str, doc: &[&str]) {
     }
 }
 
-fn print_field(field: &Item<'_>, enums: &[Item<'_>]) {
+/// Each type of a field so far: how C spells it, and its size.
+type Types<'a> = HashMap<&'a str, (String, usize)>;
+
+/// Prints a field, and returns its size.
+fn print_field(field: &Item<'_>, types: &Types<'_>) -> usize {
     let array = field
         .value
         .strip_prefix('[')
         .and_then(|rest| rest.strip_suffix(']'));
     let (element, length) = match array.and_then(|inner| inner.split_once("; ")) {
-        Some((element, length)) => (
-            element,
-            format!("[{}]", length.replace("RANK", "VNPU_RANK")),
-        ),
-        None if field.value == "Shape" => ("u32", "[VNPU_RANK]".into()),
-        None => (field.value, String::new()),
+        Some((element, length)) => (element, Some(length.parse().unwrap_or(RANK))),
+        None if field.value == "Shape" => ("u32", Some(RANK)),
+        None => (field.value, None),
     };
-    let ty = match element {
-        "u64" => "uint64_t".into(),
-        "u32" | "bool" => "uint32_t".into(),
-        "i32" => "int32_t".into(),
-        "Float" => "float".into(),
-        name if enums.iter().any(|item| item.name == name) => {
-            format!("uint32_t /* enum {} */", snake_case(name))
-        }
-        name => format!("struct {}", snake_case(name)),
-    };
+    let (ty, size) = &types[element];
+    let brackets = length.map_or(String::new(), |length| format!("[{length}]"));
     print_comment("\t", &field.doc);
-    println!("\t{ty} {}{length};", field.name);
+    println!("\t{ty} {}{brackets};", field.name);
+    size * length.unwrap_or(1)
 }
 
 /// The encoded size of the command with this opcode.
@@ -104,7 +100,7 @@ fn size_of_command(opcode: &str) -> usize {
         .expect("the opcode exists")
 }
 
-fn print_struct(record: &Item<'_>, opcode: Option<&str>, enums: &[Item<'_>]) {
+fn print_struct<'a>(record: &Item<'a>, opcode: Option<&str>, types: &mut Types<'a>) {
     let name = snake_case(record.name);
     println!();
     print_comment("", &record.doc);
@@ -112,14 +108,16 @@ fn print_struct(record: &Item<'_>, opcode: Option<&str>, enums: &[Item<'_>]) {
     if opcode.is_some() {
         println!("\tstruct vnpu_header header;");
     }
-    record
-        .members
-        .iter()
-        .for_each(|field| print_field(field, enums));
+    let fields = record.members.iter().map(|f| print_field(f, types)).sum();
+    types.insert(record.name, (format!("struct {name}"), fields));
     let Some(opcode) = opcode else {
         return println!("}} __attribute__((packed, aligned(4)));");
     };
     let (size, constant) = (size_of_command(opcode), name.to_uppercase());
+    // An initialiser clears a member, but need not clear padding.
+    if HEADER_SIZE + fields < size {
+        println!("\tuint32_t pad;");
+    }
     println!("}} __attribute__((packed, aligned(8)));");
     println!("#define {constant}_HEADER {{ {opcode}, {size} }}");
     println!("static_assert(sizeof(struct {name}) == {size}, \"{name} has the wrong size\");");
@@ -146,8 +144,17 @@ struct vnpu_header {{
 "
     );
     let enums = items(&mut block(TENSOR, "choices! {").chain(block(OPS, "choices! {")));
+    let numbers = [
+        ("u64", "uint64_t", 8),
+        ("u32", "uint32_t", 4),
+        ("i32", "int32_t", 4),
+        ("bool", "uint32_t", 4),
+        ("Float", "float", 4),
+    ];
+    let mut types = Types::from(numbers.map(|(rust, c, size)| (rust, (c.into(), size))));
     for choice in &enums {
         let name = snake_case(choice.name);
+        types.insert(choice.name, (format!("uint32_t /* enum {name} */"), 4));
         println!();
         print_comment("", &choice.doc);
         println!("enum {name} {{");
@@ -169,7 +176,7 @@ struct vnpu_header {{
     let opcodes = items(&mut block(OPCODES, "commands! {"));
     for record in [tensor].iter().chain(&items(&mut block(SET, "records! {"))) {
         let opcode = opcodes.iter().find(|command| command.name == record.name);
-        print_struct(record, opcode.map(|command| command.value), &enums);
+        print_struct(record, opcode.map(|command| command.value), &mut types);
     }
     println!("\n#endif");
 }

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: MIT
+
+//! `vnpu info`, `demo`, `inject`, `dump`, `path` and `completions`, run as a user runs them.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{env, fs};
+
+use serde_json::Value;
+
+const VNPU: &str = env!("CARGO_BIN_EXE_vnpu");
+
+fn vnpu(arguments: &str) -> Command {
+    let mut command = Command::new(VNPU);
+    command.args(arguments.split(' '));
+    command
+}
+
+#[track_caller]
+fn succeeds(arguments: &str) -> String {
+    let output = vnpu(arguments).output().unwrap();
+    assert!(
+        output.status.success() && output.stderr.is_empty(),
+        "{output:?}"
+    );
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+fn fails(command: &mut Command, reason: &str) {
+    let output = command.output().unwrap();
+    assert!(matches!(output.status.code(), Some(1 | 2)), "{output:?}");
+    assert_has(&String::from_utf8_lossy(&output.stderr), &[reason]);
+}
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
+}
+
+fn info() -> Value {
+    serde_json::from_str::<Value>(&succeeds("info --json")).unwrap()[0].take()
+}
+
+#[test]
+fn completions_know_the_commands_and_their_values() {
+    assert_has(
+        &succeeds("completions bash"),
+        &["dump", "--json", "ignore-preemption"],
+    );
+}
+
+#[test]
+fn bad_arguments_are_explained() {
+    fails(&mut vnpu("inject hnag"), "similar value exists: 'hang'");
+    fails(&mut vnpu("inject hang --job 0"), "--job");
+    fails(
+        &mut vnpu("inject hang --value 1"),
+        "only slow and stray-dma",
+    );
+    fails(
+        &mut vnpu("dump /dev/zero"),
+        "/dev/zero: this is not a vnpu dump",
+    );
+    fails(&mut vnpu("dump /no/such/dump"), "cannot read /no/such/dump");
+    fails(&mut vnpu("info --device 999"), "found no vnpu device");
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn path_names_files_that_exist() {
+    for part in ["onnxruntime", "libvnpu", "device"] {
+        assert!(fs::metadata(succeeds(&format!("path {part}")).trim_end())
+            .unwrap()
+            .is_file());
+    }
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn info_describes_the_chosen_device() {
+    let backend = env::var("VNPU_BACKEND").unwrap();
+    assert_eq!(info()["backend"], backend);
+    assert_eq!(
+        info()["chip"]["page_sizes"],
+        serde_json::json!([4096, 2 << 20])
+    );
+    let text = succeeds("info --device accel1");
+    assert_has(
+        &text,
+        &[
+            "/dev/accel/accel1",
+            &backend,
+            "1 compute, 1 copy",
+            "4 KiB and 2 MiB",
+        ],
+    );
+    assert!(!text.contains("accel0"));
+    fails(
+        vnpu("demo").env("VNPU_DEVICE", "7"),
+        "\"7\" is none of accel0, accel1",
+    );
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn the_demo_runs_on_the_device() {
+    let jobs = || info()["statistics"]["jobs_completed"].as_u64().unwrap();
+    let before = jobs();
+    let digits = "3       1       4       1       5       9       2       6";
+    assert_has(
+        &succeeds("demo"),
+        &["every sum is 2.000000", digits, "match the CPU's"],
+    );
+    assert!(jobs() >= before + 2);
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn an_injected_fault_waits_for_its_own_process() {
+    succeeds("inject page-fault --pid 1 --count 2");
+    assert_has(&succeeds("inject --list"), &["page-fault", "pid=1"]);
+    fails(
+        vnpu("inject page-fault --job 2 --").args([VNPU, "demo"]),
+        "unmapped address",
+    );
+    assert_eq!(succeeds("inject --list").lines().count(), 1);
+    assert_eq!(succeeds("inject --clear --list"), "");
+    fails(vnpu("inject hang").uid(65534).current_dir("/"), "only root");
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn a_hang_leaves_a_dump_with_its_command() {
+    let timeout = &info()["limits"]["timeout_ms"];
+    let mut hang = vnpu("inject hang --timeout-ms 300 --");
+    fails(hang.args([VNPU, "demo"]), "timed out");
+    succeeds(&format!("inject --timeout-ms {timeout}"));
+
+    let text = succeeds("dump --wait 60 --save /dev/shm/hang.dump");
+    assert_has(
+        &text,
+        &[
+            "\"vnpu\"",
+            "the context was stopped",
+            "of the 300 ms allowed",
+            ": Fill ",
+        ],
+    );
+    assert_eq!(succeeds("dump /dev/shm/hang.dump"), text);
+    let json: Value = serde_json::from_str(&succeeds("dump --json --clear")).unwrap();
+    assert_eq!(json["engines"][0]["entries"][0]["state"], "running");
+    fails(&mut vnpu("dump --device 1 --wait 0"), "has no dump");
+}
