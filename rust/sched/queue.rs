@@ -6,6 +6,8 @@
 //! and no recursion. Adding a member takes constant time, and removing one logarithmic time,
 //! amortised.
 
+use crate::DEFAULT_QUANTUM;
+
 /// The index of no record. No table is this long, so looking it up finds nothing.
 pub(crate) const NIL: u32 = u32::MAX;
 
@@ -95,10 +97,11 @@ impl Queue {
     /// Adds a member that has been away. It keeps all of a debt, and up to a quantum of credit.
     ///
     /// A newcomer starts in debt, or a stream of newcomers would hold the floor still for ever.
+    /// The debt does not grow with a long quantum, which may be shortened before it is paid.
     pub(crate) fn join(&mut self, nodes: &mut (impl Nodes + ?Sized), id: u32, quantum: u64) {
         if let Some(node) = nodes.node(id) {
             node.usage = match node.usage {
-                0 => self.floor.saturating_add(quantum / 4),
+                0 => self.floor.saturating_add(quantum.min(DEFAULT_QUANTUM) / 4),
                 usage => usage.max(self.floor.saturating_sub(quantum)),
             };
         }

@@ -2,7 +2,7 @@
 
 //! How equals share the engines.
 
-use vnpu_sched::{Priority, DEFAULT_QUANTUM};
+use vnpu_sched::{Priority, DEFAULT_QUANTUM, MAX_QUANTUM};
 
 use crate::{
     chip::Preempt,
@@ -198,4 +198,15 @@ fn a_job_leaves_slot_two_for_an_engine_that_falls_idle() {
         world.run(2 * SECOND);
         assert!(world.contexts[last].latencies[0] < 3 * MS, "{preempt:?}");
     }
+}
+
+#[test]
+fn a_long_quantum_leaves_no_debts_behind() {
+    let mut world = World::new(0, 1, Preempt::Tile);
+    world.set_quantum(MAX_QUANTUM);
+    world.start(Load::busy(MS));
+    world.start(Load::busy(MS));
+    world.set_quantum(DEFAULT_QUANTUM);
+    let shares = measure(&mut world, SECOND);
+    assert_near(shares[0], shares[1]);
 }
