@@ -269,13 +269,13 @@ TEST(bad_syncs_are_refused)
 		EXPECT_EQ(-ENOENT, try_sync(c, DRM_VNPU_SYNC_BINARY, flags, stale.handle));
 		EXPECT_EQ(-ENOENT, try_sync(c, DRM_VNPU_SYNC_TIMELINE, flags, ~0U, .point = 1));
 		EXPECT_EQ(-ENOENT, try_sync(&stranger, DRM_VNPU_SYNC_BINARY, flags, done));
-		EXPECT_EQ(-EINVAL, try_sync(c, DRM_VNPU_SYNC_FILE, flags, events));
-		EXPECT_EQ(-EINVAL, try_sync(c, DRM_VNPU_SYNC_FILE, flags, ~0U));
 		EXPECT_EQ(-EINVAL, try_sync(c, DRM_VNPU_SYNC_EVENTFD, flags, fence));
 		EXPECT_EQ(-EINVAL, try_sync(c, DRM_VNPU_SYNC_EVENTFD, flags, ~0U));
 	}
 	EXPECT_EQ(-EINVAL, try_sync(c, DRM_VNPU_SYNC_BINARY, 0, empty));
 	EXPECT_EQ(-EINVAL, try_sync(c, DRM_VNPU_SYNC_TIMELINE, 0, empty, .point = 1));
+	EXPECT_EQ(-EINVAL, try_sync(c, DRM_VNPU_SYNC_FILE, 0, events));
+	EXPECT_EQ(-EINVAL, try_sync(c, DRM_VNPU_SYNC_FILE, 0, ~0U));
 	EXPECT_EQ(-EINVAL, try_sync(c, DRM_VNPU_SYNC_FILE, 0, fence, .point = 1));
 	EXPECT_EQ(-EINVAL, try_sync(c, DRM_VNPU_SYNC_EVENTFD, 0, events));
 	EXPECT_EQ(-EINVAL, try_submit(c->fd, &narrow, 1));

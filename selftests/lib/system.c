@@ -155,5 +155,5 @@ void drop_capability(int capability)
 
 void expect_in_log(const char *text)
 {
-	MUST(write_text("/dev/kmsg", "<6>vnpu-expect: %s\n", text) == 0);
+	MUST(write_text("/dev/kmsg", "<4>vnpu-expect: %s\n", text) == 0);
 }
