@@ -11,17 +11,15 @@ export MODULE_OBJ := $(abspath $(obj))
 
 # $(call crate,NAME,ROOT FILE WITHOUT .rs,CRATES THAT IT USES)
 define crate
-ifneq ($(wildcard $(src)/$2.rs),)
 crate-$1 := $(obj)/$2.o
 vnpu-y += $2.o
 RUSTFLAGS_$2.o += --crate-name $1 --emit=metadata=$(obj)/rust/lib$1.rmeta -L $(obj)/rust \
-	$(foreach used,$3,$(if $(crate-$(used)),--extern $(patsubst vnpu_zerocopy,zerocopy,$(used))=$(obj)/rust/lib$(used).rmeta))
+	$(foreach used,$3,--extern $(used:vnpu_zerocopy=zerocopy)=$(obj)/rust/lib$(used).rmeta)
 $(obj)/$2.o: $(foreach used,$3,$(crate-$(used)))
-endif
 endef
 
 $(eval $(call crate,vnpu_zerocopy,rust/zerocopy,))
-$(eval $(call crate,vnpu_uapi,$(if $(wildcard $(src)/uapi/vnpu_accel.h),rust/uapi,none),vnpu_zerocopy))
+$(eval $(call crate,vnpu_uapi,rust/uapi,vnpu_zerocopy))
 $(eval $(call crate,vnpu_hw,rust/hw/lib,vnpu_zerocopy))
 $(eval $(call crate,vnpu_sched,rust/sched/lib,vnpu_zerocopy))
 $(eval $(call crate,vnpu_model,rust/model/lib,vnpu_zerocopy vnpu_hw vnpu_sched))
@@ -78,9 +76,7 @@ targets += rust/accel/bindings_generated.rs rust/uapi_generated.rs
 # can name nothing but the kernel's memory functions and thunks, and a path that could panic shows
 # up as one more undefined symbol, which fails the build.
 
-ifneq ($(wildcard $(src)/rust/math/lib.rs),)
 vnpu-y += rust/math/hard_float.o
-endif
 hard := $(obj)/rust/math
 
 hard_features := +avx2,+fma

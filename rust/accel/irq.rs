@@ -73,26 +73,31 @@ impl Line {
 
     /// Runs the handler in this thread, or has the thread that is running it do so once more.
     pub fn raise(&self) {
+        while self.raise_once() {}
+    }
+
+    /// As [`Line::raise`], for a thread that others must not keep in the handler: it runs that once
+    /// at most. If the result is true, the caller must see to it that the line is raised again.
+    #[must_use]
+    pub fn raise_once(&self) -> bool {
         let mut state = self.state.lock();
         state.pending = true;
         if state.closing {
-            return;
+            return false;
         }
         let Some(handler) = state.handler.take() else {
-            return;
+            return false;
         };
-        state.running = true;
-        while state.pending && !state.closing {
-            state.pending = false;
-            drop(state);
-            handler.handle();
-            state = self.state.lock();
-        }
-        state.running = false;
-        state.handler = Some(handler);
+        (state.running, state.pending) = (true, false);
+        drop(state);
+        handler.handle();
+
+        let mut state = self.state.lock();
+        (state.running, state.handler) = (false, Some(handler));
         if state.closing {
             self.finished.notify_all();
         }
+        state.pending
     }
 }
 

@@ -111,15 +111,6 @@ impl Runtime {
         }
     }
 
-    /// Keeps the device awake if it is. This never sleeps.
-    pub fn get_if_active(self: &Arc<Self>) -> Option<Awake> {
-        self.share().or_else(|| {
-            // SAFETY: `self.dev` keeps the device valid.
-            let active = unsafe { bindings::pm_runtime_get_if_active(self.raw()) } > 0;
-            active.then(|| self.adopt()).flatten()
-        })
-    }
-
     /// Joins the holders if there are any.
     #[inline]
     fn share(self: &Arc<Self>) -> Option<Awake> {
@@ -378,8 +369,7 @@ mod tests {
         let device = faux::Registration::new(c"accel-pm-test", None)?;
         let first = Runtime::start(device.as_ref().as_ref())?;
         let runtime = first.runtime().clone();
-        let others = (runtime.get()?, runtime.get_if_active(), first.clone());
-        assert!(others.1.is_some());
+        let others = (runtime.get()?, first.clone());
         drop(first);
         assert_eq!(usage(&runtime), 1);
         drop(others);
@@ -395,7 +385,6 @@ mod tests {
         drop(device);
         assert_eq!(usage(&runtime), 0);
         assert_eq!(runtime.get().err(), Some(ENODEV));
-        assert!(runtime.get_if_active().is_none());
 
         // As the next driver would.
         // SAFETY: The runtime keeps its device valid.

@@ -47,7 +47,7 @@ pub struct Chip {
     strays: Atomic<u64>,
     line: Arc<irq::Line>,
     engines: KVec<Arc<Waker>>,
-    /// Wakes the thread that delivers the interrupts that register writes cause.
+    /// Wakes the thread that delivers the interrupts that no engine can.
     relay: Arc<Waker>,
     relay_pending: AtomicFlag,
 }
@@ -284,9 +284,8 @@ impl Host for World<'_> {
     }
 
     fn interrupt(&self) {
-        if self.engine.is_some() {
-            self.chip.line.raise();
-        } else {
+        // An engine handles its own interrupt, and leaves those that come meanwhile to the relay.
+        if self.engine.is_none() || self.chip.line.raise_once() {
             self.chip.relay_pending.store(true, Release);
             self.chip.relay.wake();
         }

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The module and its buses: parameters, identity, and coming and going many times. */
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <sys/syscall.h>
+#include <kselftest_harness.h>
+
+#include "lib/control.h"
+#include "lib/work.h"
+
+/* How often a test repeats itself, unless VNPU_CYCLES says otherwise. */
+#define CYCLES 5
+
+#define SOFT_DEVICES "/sys/bus/platform/devices/vnpu.*"
+
+static int cycles(void)
+{
+	const char *text = getenv("VNPU_CYCLES");
+
+	return text ? atoi(text) : CYCLES;
+}
+
+static size_t count_paths(const char *pattern)
+{
+	glob_t found;
+	size_t count;
+
+	if (glob(pattern, 0, NULL, &found))
+		return 0;
+	count = found.gl_pathc;
+	globfree(&found);
+	return count;
+}
+
+static int try_load(const char *parameters)
+{
+	const char *path = getenv("VNPU_MODULE");
+	int fd, result;
+
+	if (!path)
+		die("VNPU_MODULE must be the path of vnpu.ko, as it is under \"vnpu vm\"");
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	MUST(fd >= 0);
+	result = syscall(SYS_finit_module, fd, parameters, 0) ? -errno : 0;
+	close(fd);
+	return result;
+}
+
+static void unload(void)
+{
+	/* A closed file gives up its reference to the module a moment later. */
+	MUST(eventually(syscall(SYS_delete_module, "vnpu", O_NONBLOCK) == 0));
+}
+
+static bool device_works(int index)
+{
+	struct client client = client_from(try_open_device(index), 0);
+	bool works = context_works(&client, client.context);
+
+	close_client(&client);
+	return works;
+}
+
+/* Runtimes find an NPU by these two files. */
+TEST(the_parent_has_pci_ids)
+{
+	use_chip("");
+	EXPECT_STREQ("0x1234\n", read_text("%s", parent_path("vendor")));
+	EXPECT_STREQ("0x4e50\n", read_text("%s", parent_path("device")));
+}
+
+/* A power reference that is lost or returned twice would keep the next binding awake, or warn. */
+TEST(a_new_binding_sleeps_while_files_of_old_ones_are_open)
+{
+	use_chip("");
+	for (int cycle = 0; cycle < 2; cycle++) {
+		struct client old = open_client();
+
+		hold_engine(&old, old.context);
+		unbind_driver();
+		bind_driver();
+		ASSERT_TRUE(device_works(0));
+		ASSERT_EQ(0, write_text(parent_path("power/autosuspend_delay_ms"), "0"));
+		ASSERT_TRUE(eventually(!strcmp(read_text("%s", parent_path("power/runtime_status")),
+					       "suspended\n")));
+	}
+}
+
+FIXTURE(unloaded) {};
+
+FIXTURE_SETUP(unloaded)
+{
+	use_chip("");
+	unload();
+}
+
+FIXTURE_TEARDOWN_PARENT(unloaded)
+{
+	reload("");
+}
+
+TEST_F_TIMEOUT(unloaded, a_bad_parameter_fails_the_load, 120)
+{
+	static const char * const bad[][2] = {
+		{ "devices=17", "the value must be 0 to 16" },
+		{ "preempt=never", "the value must be tile, command or packet" },
+		{ "mmu=none local_mb=0", "mmu=none needs local memory" },
+	};
+
+	for (int i = 0; i < ARRAY_SIZE(bad); i++) {
+		expect_in_log(bad[i][1]);
+		EXPECT_EQ(-EINVAL, try_load(bad[i][0]));
+		EXPECT_TRUE(run_command("dmesg | grep -v vnpu-expect | grep -q '%s'", bad[i][1]));
+		EXPECT_EQ(0, count_paths(SOFT_DEVICES));
+		EXPECT_EQ(0, count_paths("/dev/accel/*"));
+	}
+}
+
+TEST_F_TIMEOUT(unloaded, soft_chips_work_beside_any_other, 120)
+{
+	size_t nodes;
+
+	ASSERT_EQ(0, try_load("devices=2 local_mb=4 copy_engines=3"));
+	ASSERT_EQ(2, count_paths(SOFT_DEVICES));
+	nodes = count_paths("/dev/accel/*");
+	ASSERT_EQ(2 + count_paths("/sys/bus/pci/drivers/vnpu/0000:*"), nodes);
+	for (int index = 0; index < nodes; index++)
+		EXPECT_TRUE(device_works(index));
+}
+
+TEST_F_TIMEOUT(unloaded, the_module_comes_and_goes_under_a_held_fence, 3600)
+{
+	for (int cycle = cycles(); cycle > 0; cycle--) {
+		struct client client;
+		struct held held;
+
+		ASSERT_EQ(0, try_load(is_pci() ? "devices=0" : "local_mb=4"));
+		client = open_client();
+		held = hold_engine(&client, client.context);
+		close_client(&client);
+		unload();
+		ASSERT_EQ(-ECANCELED, fence_status(held.fence));
+		close(held.fence);
+	}
+	EXPECT_EQ(0, count_paths(SOFT_DEVICES));
+	EXPECT_FALSE(run_command("grep -qs '^vnpu[.-]' /proc/[0-9]*/comm"));
+}
+
+CONTROL_TEST_MAIN
