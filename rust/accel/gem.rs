@@ -19,7 +19,7 @@ pub use self::{
 };
 pub(crate) use prime::import_callback;
 
-use crate::{bindings, dma::DmaBuf, drm, gpuvm};
+use crate::{bindings, cgroup::Cgroup, dma::DmaBuf, drm, gpuvm};
 use core::{
     cell::UnsafeCell,
     ops::{Deref, DerefMut},
@@ -87,7 +87,7 @@ pub struct Object<T: DriverObject> {
     reserved: UnsafeCell<Reserved<T>>,
     exported: SetOnce<Arc<Shmem>>,
     /// Who pays for the pages. Only an object with a shmem file, and so an mmap offset, has one.
-    payer: Option<shmem::Cgroup>,
+    payer: Option<Cgroup>,
     _reservation: Reservation,
     /// Last, because dropping the other fields may use the device.
     dev: ARef<drm::Device<T::Driver>>,
@@ -174,7 +174,7 @@ impl<T: DriverObject> Object<T> {
                 lru: None,
             }),
             exported: SetOnce::new(),
-            payer: config.shmem.then(shmem::Cgroup::current),
+            payer: config.shmem.then(Cgroup::current),
             _reservation: reservation,
             dev: dev.into(),
         };

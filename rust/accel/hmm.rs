@@ -141,7 +141,7 @@ impl<T: Invalidate> Mirror<T> {
         let count = range.len() >> PAGE_SHIFT;
         let mut frames = KVVec::<c_ulong>::from_elem(0, count, GFP_KERNEL)?;
         let mut snapshot = Snapshot {
-            pages: KVVec::with_capacity(count, GFP_KERNEL)?,
+            pages: KVVec::with_capacity(count, GFP_KERNEL_ACCOUNT)?,
             start: range.start,
             access,
             serial: 0,

@@ -7,6 +7,7 @@
 pub mod alarm;
 pub mod aperture;
 pub mod bindings;
+pub mod cgroup;
 pub mod dma;
 pub mod drm;
 pub mod eventfd;

@@ -8,6 +8,7 @@
 use super::{DriverObject, Frames, Locked};
 use crate::{
     bindings,
+    cgroup::Cgroup,
     dma::{Access, Pages},
 };
 use kernel::{
@@ -18,23 +19,6 @@ use kernel::{
     prelude::*,
     sync::{aref::ARef, Arc},
 };
-
-/// A reference on a memory cgroup, or null without the controller.
-pub(super) struct Cgroup(*mut bindings::mem_cgroup);
-
-impl Cgroup {
-    pub(super) fn current() -> Self {
-        // SAFETY: Any task may call this.
-        Self(unsafe { bindings::mem_cgroup_get_current() })
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        // SAFETY: We own a reference, or the pointer is null.
-        unsafe { bindings::mem_cgroup_put(self.0) }
-    }
-}
 
 /// Every page of a shmem file. They cannot be swapped out or moved until this is dropped.
 ///
@@ -58,12 +42,10 @@ impl Shmem {
     }
 
     /// Brings in the next folio, and appends its pages up to `total`.
-    fn grow(&mut self, total: usize, payer: &Cgroup) -> Result {
+    fn grow(&mut self, total: usize) -> Result {
         let first = self.pages.len();
-        // SAFETY: The file is a shmem file, and `payer` holds its cgroup.
-        let folio = from_err_ptr(unsafe {
-            bindings::shmem_hold_folio(self.file.as_ptr(), first, payer.0)
-        })?;
+        // SAFETY: The file is a shmem file.
+        let folio = from_err_ptr(unsafe { bindings::shmem_hold_folio(self.file.as_ptr(), first) })?;
         // SAFETY: We hold a reference on the folio.
         let end = unsafe { bindings::folio_next_index(folio) };
         for index in first..end.min(total) {
@@ -130,7 +112,7 @@ impl<T: DriverObject> Locked<'_, T> {
             pages: KVVec::with_capacity(total, GFP_KERNEL_ACCOUNT | __GFP_NOWARN)?,
         };
         while shmem.pages.len() < total {
-            shmem.grow(total, payer)?;
+            payer.charge(|| shmem.grow(total))?;
         }
         Ok(Arc::new(shmem, GFP_KERNEL_ACCOUNT)?)
     }

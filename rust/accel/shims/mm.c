@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Inline functions and macros behind gem/shmem.rs, hmm.rs, pinned.rs and shrinker.rs. */
+/* Inline functions and macros behind the wrappers for cgroups, shmem, HMM, pinning and reclaim. */
 
 #include <linux/folio_batch.h>
 #include <linux/hmm.h>
@@ -54,21 +54,20 @@ void accel_shim_mem_cgroup_put(struct mem_cgroup *memcg)
 	mem_cgroup_put(memcg);
 }
 
-/* Returns the folio at @index with a reference. A new one is charged to @memcg. */
-struct folio *accel_shim_shmem_hold_folio(struct file *file, pgoff_t index,
-					  struct mem_cgroup *memcg)
+struct mem_cgroup *accel_shim_set_active_memcg(struct mem_cgroup *memcg)
 {
-	struct folio *folio;
+	return set_active_memcg(memcg);
+}
 
+/* Returns the folio at @index with a reference. */
+struct folio *accel_shim_shmem_hold_folio(struct file *file, pgoff_t index)
+{
 	cond_resched();
 	if (fatal_signal_pending(current))
 		return ERR_PTR(-EINTR);
 	mapping_set_unevictable(file->f_mapping);
-	memcg = set_active_memcg(memcg);
-	folio = shmem_read_folio_gfp(file->f_mapping, index,
-				     GFP_HIGHUSER | __GFP_RETRY_MAYFAIL | __GFP_NOWARN);
-	set_active_memcg(memcg);
-	return folio;
+	return shmem_read_folio_gfp(file->f_mapping, index,
+				    GFP_HIGHUSER | __GFP_RETRY_MAYFAIL | __GFP_NOWARN);
 }
 
 /* Drops one reference on each folio in @pages, and lets reclaim have them. */

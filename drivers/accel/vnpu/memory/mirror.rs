@@ -111,7 +111,7 @@ pub(super) fn serve(
     let snapshot = fault(around).or_else(|_| fault(page))?;
     let chunk = Chunk(vm.device().bus.dma().map(snapshot)?);
     let range = chunk.range();
-    let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+    let node = RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?;
     let target = Target::Memory {
         runs: &chunk,
         offset: 0,

@@ -13,7 +13,7 @@ use super::{
     Device, File, MAX_VMS,
 };
 use crate::handles::Handles;
-use accel::{dma::Block, gpuvm};
+use accel::{cgroup::Cgroup, dma::Block, gpuvm};
 use core::ops::Range;
 use kernel::{
     alloc::flags::__GFP_NOWARN,
@@ -195,6 +195,8 @@ pub(crate) struct Vm {
     root: BusAddress,
     /// The process that an SVA VM mirrors.
     process: Option<ARef<Mm>>,
+    /// Who pays for the page tables that faults need.
+    payer: Cgroup,
     /// On a chip with no MMU. It lasts until no job can be running in the window.
     _claim: Option<Claim>,
 }
@@ -222,6 +224,7 @@ impl Vm {
             queues <- Queues::new(),
             root,
             process: mm.map(|mm| ARef::from(&**mm)),
+            payer: Cgroup::current(),
             _claim: claim,
         });
         let vm = Arc::pin_init(vm, GFP_KERNEL_ACCOUNT)?;
@@ -263,7 +266,8 @@ impl Vm {
     ///
     /// This can wait as long as user space likes, so the caller must hold nothing that others need.
     pub(crate) fn serve_fault(&self, address: DeviceAddress, write: bool) -> Result {
-        super::fault::serve(&self.inner, address, write)
+        let serve = || super::fault::serve(&self.inner, address, write);
+        self.payer.charge(serve)
     }
 
     /// Cancels the queued binds, and lets go of every buffer and of the process.

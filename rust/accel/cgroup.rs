@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Charging memory to the client that it is for, whichever task allocates it.
+
+use crate::bindings;
+
+/// A memory cgroup.
+///
+/// # Invariants
+///
+/// We own a reference on the pointer, which is null without the controller.
+pub struct Cgroup(*mut bindings::mem_cgroup);
+
+// SAFETY: Any thread may drop the reference.
+unsafe impl Send for Cgroup {}
+// SAFETY: Any number of threads may charge to one cgroup.
+unsafe impl Sync for Cgroup {}
+
+impl Cgroup {
+    /// The cgroup of the calling process.
+    pub fn current() -> Self {
+        // SAFETY: Any task may call this.
+        Self(unsafe { bindings::mem_cgroup_get_current() })
+    }
+
+    /// Runs `f`, whose accounted allocations and new shmem pages are charged to this cgroup.
+    pub fn charge<R>(&self, f: impl FnOnce() -> R) -> R {
+        // SAFETY: `self` holds the cgroup for as long as it is the task's active one.
+        let previous = unsafe { bindings::set_active_memcg(self.0) };
+        let result = f();
+        // SAFETY: Whoever made `previous` active is further up this stack, and still holds it.
+        unsafe { bindings::set_active_memcg(previous) };
+        result
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::mem_cgroup_put(self.0) }
+    }
+}
