@@ -466,6 +466,8 @@ enum drm_vnpu_bind_flags {
  *
  * The binds of one queue take effect in order. They wait for no job unless @syncs says so, and one
  * that has been queued cannot fail. A job that uses a range while it is unbound fails by itself.
+ *
+ * Fails with E2BIG if the operations together map more than &drm_vnpu_limits.buffer_size.
  */
 struct drm_vnpu_vm_bind {
 	/** @vm: The VM. */

@@ -52,7 +52,7 @@ use kernel::{
 use vnpu_hw::settings::{Mmu, Settings};
 use vnpu_uapi::{drm_vnpu_memory, drm_vnpu_region};
 
-/// The size of the largest buffer, and of the largest sparse range, in bytes.
+/// The size of the largest buffer, and the most that one bind may map, in bytes.
 pub(crate) const MAX_BUFFER_SIZE: u64 = 1 << 38;
 /// The most VMs that a file may have.
 pub(crate) const MAX_VMS: u32 = 256;

@@ -99,6 +99,13 @@ impl Request {
         }
     }
 
+    fn bytes_mapped(&self) -> u64 {
+        match self.content {
+            Content::Nothing => 0,
+            Content::Sparse | Content::Buffer { .. } => self.range.end - self.range.start,
+        }
+    }
+
     fn buffer_used(&self) -> Option<&Buffer> {
         match &self.content {
             Content::Buffer { buffer, .. } => Some(buffer),
@@ -201,6 +208,7 @@ impl Bind {
             space.drop_chunks(dev, op.range.clone());
             space.tables.write(op.range.clone(), op.fill.target());
             op.tables.release(&mut space);
+            kernel::task::might_sleep();
         }
         // The mappings go only now, since a buffer that loses its last one can be freed.
         space.flush(dev);
@@ -252,6 +260,10 @@ pub(crate) fn vm_bind(file: &File, args: &mut uapi::drm_vnpu_vm_bind) -> Result 
         op.address = request.range.start;
         requests.push(request, GFP_KERNEL_ACCOUNT)?;
     }
+    // This bounds how long the page tables stay locked, which reclaim may have to wait for.
+    if requests.iter().map(Request::bytes_mapped).sum::<u64>() > MAX_BUFFER_SIZE {
+        return Err(E2BIG);
+    }
     if !super::has_mmu(file.device()) {
         user::write_array(&args.ops, &ops)?;
     }
@@ -266,8 +278,11 @@ pub(crate) fn vm_bind(file: &File, args: &mut uapi::drm_vnpu_vm_bind) -> Result 
     let (mut turn, fence) = vm.queues.next(queue)?;
     let published: ARef<Fence> = fence.fence().into();
     let mut syncs = Syncs::new(file);
-    let waits = syncs.add(&args.syncs, Some(&published))?.fences;
-    let mut job = Job::new(bind, waits, Some(fence))?;
+    let waits = syncs.add(&args.syncs, Some(&published))?;
+    if !waits.eventfds.is_empty() {
+        return Err(EINVAL);
+    }
+    let mut job = Job::new(bind, waits.fences, Some(fence))?;
     let mut locks = prepare(&vm.inner, &mut job.data, &requests, 1)?;
     // The stores that the bind holds must stay the buffers' own until it has run.
     locks.add_fence(&published);

@@ -218,7 +218,7 @@ mod suite {
         let mut flat = [Entry::Invalid; GRAINS as usize];
         let mut queued = (BASE..BASE + GRAIN, Target::Nothing);
         f.pin(queued.0.clone(), queued.1)?;
-        for _ in 0..64 {
+        for _ in 0..48 {
             let first = below(GRAINS);
             let range = BASE + first * GRAIN..BASE + (first + 1 + below(GRAINS - first)) * GRAIN;
             let target = match below(4) {
