@@ -1,0 +1,343 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Demand paging, and VMs that share the addresses of their process. */
+
+#include <kselftest_harness.h>
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <sys/syscall.h>
+
+#include "lib/control.h"
+#include "lib/memory.h"
+
+#define SVA (DRM_VNPU_VM_FAULTING | DRM_VNPU_VM_SVA)
+#define SIZE (16 * PAGE)
+
+TEST(a_buffer_is_mapped_when_touched_with_few_faults)
+{
+	struct client client = client_from(open_device(), DRM_VNPU_VM_FAULTING);
+	struct buffer buffer = create_buffer(client.fd, 8 * MIB, 0, 0);
+	__u64 faults;
+
+	bind_buffer(client.fd, client.vm, buffer, FAR, 0);
+	ASSERT_TRUE(context_works(&client, client.context));
+	faults = query_statistics(client.fd).page_faults;
+	device_fill(&client, FAR, buffer.size, 7);
+	EXPECT_EQ(faults + 4, query_statistics(client.fd).page_faults);
+	EXPECT_TRUE(is_filled(buffer.cpu + buffer.size - PAGE, PAGE, 7));
+	EXPECT_EQ(DRM_VNPU_CAUSE_READ_UNMAPPED, cause_of_read(&client, address_of(&faults)));
+}
+
+FIXTURE(sva) {
+	struct client client;
+	__u64 *memory;
+	__u64 address;
+	/* The job that hold() started. */
+	struct gate *gate;
+	__u64 seqno;
+};
+
+FIXTURE_SETUP(sva)
+{
+	self->client = client_from(open_device(), SVA);
+	/* Between two holes, so that it is a VMA of its own. */
+	self->memory = map_anonymous(SIZE + 2 * PAGE) + PAGE;
+	ASSERT_EQ(0, mprotect((void *)self->memory - PAGE, PAGE, PROT_NONE));
+	ASSERT_EQ(0, mprotect((void *)self->memory + SIZE, PAGE, PROT_NONE));
+	self->address = address_of(self->memory);
+}
+
+FIXTURE_TEARDOWN_PARENT(sva)
+{
+	disable_swap();
+}
+
+/* Starts a job that writes 1 to the first word, holds, and then writes 2 to the second. */
+static void hold(FIXTURE_DATA(sva) *self)
+{
+	struct commands list = {};
+
+	cmd_write(&list, self->address, 1);
+	self->gate = cmd_gate(&list, &self->client);
+	cmd_write(&list, self->address + 8, 2);
+	self->seqno = submit_list(&self->client, self->client.context, &list);
+	await_gate(self->gate);
+	MUST(self->memory[0] == 1);
+}
+
+/* Lets that job go on, and returns why it failed, if it did. */
+static __u32 resume(FIXTURE_DATA(sva) *self)
+{
+	open_gate(self->gate);
+	MUST(try_wait(self->client.fd, self->client.context, self->seqno) != -ETIME);
+	return query_context(self->client.fd, self->client.context).cause;
+}
+
+TEST_F(sva, heap_stack_and_constants_are_device_addresses)
+{
+	static const __u32 constant[] = { 1, 2, 3, 4 };
+	__u32 stack[] = { 10, 20, 30, 40 }, *heap = malloc(sizeof(stack));
+	__u64 words[sizeof(struct commands) / sizeof(__u64)];
+	struct drm_vnpu_job job = { self->client.context, .commands = address_of(words) };
+	struct commands list = {};
+
+	cmd_add(&list, address_of(heap), address_of(stack), address_of(constant), 4);
+	cmd_add(&list, address_of(stack), address_of(stack), address_of(heap), 4);
+	memcpy(words, list.words, list.size);
+	job.size = list.size;
+	ASSERT_EQ(0, try_wait(self->client.fd, job.context, submit(self->client.fd, job)));
+	EXPECT_EQ(44, heap[3]);
+	EXPECT_EQ(84, stack[3]);
+	EXPECT_NE(DRM_VNPU_CAUSE_NONE, cause_of_write(&self->client, address_of(constant)));
+}
+
+TEST_F(sva, streaming_takes_a_fault_for_many_pages)
+{
+	void *from = map_anonymous(2 * MIB), *to = map_anonymous(2 * MIB);
+	__u64 faults = query_statistics(self->client.fd).page_faults;
+
+	stamp(from, 2 * MIB, 1);
+	device_copy(&self->client, address_of(to), address_of(from), 2 * MIB);
+	EXPECT_TRUE(is_stamped(to, 2 * MIB, 1));
+	EXPECT_LT(query_statistics(self->client.fd).page_faults - faults, 16);
+}
+
+TEST_F(sva, a_bad_address_fails_only_its_job)
+{
+	const __u64 bad[] = { 0, self->address - PAGE, FAR, (1ULL << 48) - PAGE };
+
+	for (int i = 0; i < ARRAY_SIZE(bad); i++)
+		EXPECT_EQ(DRM_VNPU_CAUSE_READ_UNMAPPED, cause_of_read(&self->client, bad[i]));
+	EXPECT_TRUE(context_works(&self->client, self->client.context));
+}
+
+TEST_F(sva, a_binding_hides_the_process)
+{
+	struct client *client = &self->client;
+	struct buffer buffer = create_buffer(client->fd, PAGE, 0, 0);
+
+	stamp(self->memory, SIZE, 1);
+	stamp(buffer.cpu, PAGE, 42);
+	EXPECT_EQ(1 + PAGE, device_read(client, self->address + PAGE));
+	bind_buffer(client->fd, client->vm, buffer, self->address + PAGE, 0);
+	EXPECT_EQ(1, device_read(client, self->address));
+	EXPECT_EQ(1 + 2 * PAGE, device_read(client, self->address + 2 * PAGE));
+	EXPECT_EQ(42, device_read(client, self->address + PAGE));
+	ASSERT_EQ(0, try_op(client, unmap_op(self->address, SIZE)));
+	EXPECT_TRUE(device_sees_stamp(client, self->address, SIZE, 1));
+}
+
+TEST_F(sva, a_file_is_read_up_to_its_end_and_written_through)
+{
+	int file = memfd_create("test", 0);
+	__u64 *memory = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0), value = 7;
+
+	ASSERT_EQ(sizeof(value), write(file, &value, sizeof(value)));
+	EXPECT_EQ(7, device_read(&self->client, address_of(memory)));
+	device_write(&self->client, address_of(memory), 8);
+	ASSERT_EQ(sizeof(value), pread(file, &value, sizeof(value), 0));
+	EXPECT_EQ(8, value);
+	ASSERT_EQ(0, ftruncate(file, 0));
+	EXPECT_EQ(DRM_VNPU_CAUSE_READ_UNMAPPED, cause_of_read(&self->client, address_of(memory)));
+}
+
+TEST_F(sva, munmap_during_a_job)
+{
+	hold(self);
+	ASSERT_EQ(0, munmap(self->memory, PAGE));
+	EXPECT_EQ(DRM_VNPU_CAUSE_WRITE_UNMAPPED, resume(self));
+}
+
+TEST_F(sva, mprotect_during_a_job)
+{
+	hold(self);
+	ASSERT_EQ(0, mprotect(self->memory, PAGE, PROT_READ));
+	EXPECT_NE(DRM_VNPU_CAUSE_NONE, resume(self));
+	EXPECT_EQ(0, self->memory[1]);
+}
+
+TEST_F(sva, mremap_during_a_job)
+{
+	__u64 *moved = map_anonymous(SIZE);
+
+	hold(self);
+	ASSERT_EQ(moved, mremap(self->memory, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, moved));
+	EXPECT_EQ(DRM_VNPU_CAUSE_WRITE_UNMAPPED, resume(self));
+	EXPECT_EQ(1, moved[0]);
+	EXPECT_EQ(0, moved[1]);
+}
+
+TEST_F(sva, madv_dontneed_during_a_job)
+{
+	hold(self);
+	ASSERT_EQ(0, madvise(self->memory, PAGE, MADV_DONTNEED));
+	EXPECT_EQ(DRM_VNPU_CAUSE_NONE, resume(self));
+	EXPECT_EQ(0, self->memory[0]);
+	EXPECT_EQ(2, self->memory[1]);
+}
+
+TEST_F(sva, fork_during_a_job)
+{
+	int done[2];
+	char byte;
+	pid_t child;
+
+	ASSERT_EQ(0, pipe(done));
+	hold(self);
+	child = spawn();
+	if (!child) {
+		close(done[1]);
+		_exit(read(done[0], &byte, 1) || self->memory[0] != 1 || self->memory[1] != 0);
+	}
+	EXPECT_EQ(DRM_VNPU_CAUSE_NONE, resume(self));
+	close(done[1]);
+	EXPECT_EQ(0, reap(child));
+	EXPECT_EQ(2, self->memory[1]);
+}
+
+static bool is_swapped(const void *pointer)
+{
+	int pagemap = open("/proc/self/pagemap", O_RDONLY);
+	__u64 entry;
+
+	MUST(pread(pagemap, &entry, 8, address_of(pointer) / PAGE * 8) == 8);
+	close(pagemap);
+	return entry >> 62 & 1;
+}
+
+TEST_F(sva, swap_during_a_job)
+{
+	enable_swap();
+	hold(self);
+	/* The page may be on another CPU's way to the LRU, where it cannot be found yet. */
+	ASSERT_TRUE(eventually(!madvise(self->memory, SIZE, MADV_PAGEOUT) &&
+			       is_swapped(self->memory)));
+	EXPECT_EQ(DRM_VNPU_CAUSE_NONE, resume(self));
+	/* Only the chip has written the page since it came in, and that must not be lost. */
+	ASSERT_TRUE(eventually(!madvise(self->memory, SIZE, MADV_PAGEOUT) &&
+			       is_swapped(self->memory)));
+	EXPECT_EQ(1, self->memory[0]);
+	EXPECT_EQ(2, self->memory[1]);
+}
+
+/* This process keeps the file open, so the job outlives the memory that it polls. */
+TEST(exit_during_a_job)
+{
+	int fd = open_device();
+	struct client *client = mmap(NULL, PAGE, PROT_READ | PROT_WRITE,
+				     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	pid_t child;
+
+	child = spawn();
+	if (!child) {
+		struct gate gate = {};
+		struct commands list = {};
+
+		*client = client_from(fd, SVA);
+		cmd_write(&list, address_of(&gate.reached), 1);
+		cmd_wait(&list, address_of(&gate.open), 1);
+		submit_list(client, client->context, &list);
+		await_gate(&gate);
+		_exit(0);
+	}
+	ASSERT_EQ(0, reap(child));
+	EXPECT_EQ(-ECANCELED, try_wait(fd, client->context, 1));
+	EXPECT_EQ(DRM_VNPU_CAUSE_READ_UNMAPPED, query_context(fd, client->context).cause);
+}
+
+TEST_F(sva, another_process_cannot_use_the_vm)
+{
+	struct drm_vnpu_job job = { self->client.context };
+	pid_t child;
+
+	child = spawn();
+	if (!child) {
+		MUST(try_submit(self->client.fd, &job, 1) == -EACCES);
+		MUST(try_op(&self->client, sparse_op(FAR, PAGE)) == -EACCES);
+		_exit(0);
+	}
+	EXPECT_EQ(0, reap(child));
+	EXPECT_EQ(0, try_submit(self->client.fd, &job, 1));
+}
+
+/* Starts a job that reads the second page, and returns a userfaultfd on which that is stuck. */
+static int stall(FIXTURE_DATA(sva) *self, __u64 *result)
+{
+	struct uffdio_register range = { { self->address, SIZE }, UFFDIO_REGISTER_MODE_MISSING };
+	int handler = syscall(SYS_userfaultfd, 0);
+	struct commands list = {};
+	struct uffd_msg message;
+
+	MUST(try_ioctl(handler, UFFDIO_API, &(struct uffdio_api){ UFFD_API }) == 0);
+	MUST(try_ioctl(handler, UFFDIO_REGISTER, &range) == 0);
+	cmd_copy(&list, address_of(result), self->address + PAGE, sizeof(*result));
+	self->seqno = submit_list(&self->client, self->client.context, &list);
+	MUST(read(handler, &message, sizeof(message)) == sizeof(message));
+	MUST(message.arg.pagefault.address == self->address + PAGE);
+	return handler;
+}
+
+TEST_F(sva, a_stalled_fault_delays_only_its_own_job)
+{
+	static const __u64 page[PAGE / 8] = { 42 };
+	struct uffdio_copy supply = { self->address + PAGE, address_of(page), PAGE };
+	struct client resident = open_client(), mirror = client_from(open_device(), SVA);
+	__u64 *result = allocate(&self->client, sizeof(*result));
+	int handler = stall(self, result);
+
+	EXPECT_TRUE(context_works(&resident, resident.context));
+	EXPECT_EQ(42, device_read(&mirror, address_of(page)));
+	EXPECT_EQ(-ETIME, try_wait_for(self->client.fd, self->client.context, self->seqno, 0));
+	ASSERT_EQ(0, try_ioctl(handler, UFFDIO_COPY, &supply));
+	EXPECT_EQ(0, try_wait(self->client.fd, self->client.context, self->seqno));
+	EXPECT_EQ(42, *result);
+}
+
+TEST_F(sva, closing_does_not_wait_for_a_stalled_fault)
+{
+	int monitor = open_device();
+
+	stall(self, allocate(&self->client, 8));
+	close_client(&self->client);
+	EXPECT_TRUE(eventually(query_memory(monitor).system.used == 0));
+}
+
+/* A chip whose engine waits on a fault, and leaves it only when it is preempted. */
+FIXTURE(stall) {
+	FIXTURE_DATA(sva) sva;
+};
+
+FIXTURE_SETUP(stall)
+{
+	use_chip("fault=stall");
+	self->sva.client = client_from(open_device(), SVA);
+	self->sva.memory = map_anonymous(SIZE);
+	self->sva.address = address_of(self->sva.memory);
+}
+
+FIXTURE_TEARDOWN(stall)
+{
+}
+
+TEST_F(stall, a_job_goes_on_after_each_fault)
+{
+	hold(&self->sva);
+	ASSERT_EQ(0, madvise(self->sva.memory, PAGE, MADV_DONTNEED));
+	EXPECT_EQ(DRM_VNPU_CAUSE_NONE, resume(&self->sva));
+	EXPECT_EQ(2, self->sva.memory[1]);
+	EXPECT_EQ(DRM_VNPU_CAUSE_READ_UNMAPPED, cause_of_read(&self->sva.client, FAR));
+}
+
+TEST_F(stall, the_engine_waits_until_its_quantum_ends)
+{
+	struct client *client = &self->sva.client, bystander = open_client();
+	__u64 seqno;
+
+	set_knob("quantum_us", ENDLESS_QUANTUM_US);
+	stall(&self->sva, allocate(client, 8));
+	seqno = submit_list(&bystander, bystander.context, &(struct commands){});
+	EXPECT_EQ(-ETIME, try_wait_for(bystander.fd, bystander.context, seqno, 50 * MS));
+	set_knob("quantum_us", 1000);
+	EXPECT_TRUE(context_works(&bystander, bystander.context));
+}
+
+CONTROL_TEST_MAIN
