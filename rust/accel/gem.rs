@@ -195,7 +195,8 @@ impl<T: DriverObject> Object<T> {
         };
         // SAFETY: The invariants hold now, and we own the one reference.
         let object = unsafe { ARef::<Self>::from_raw(object) };
-        to_result(status)?;
+        // shmem says `ENOSPC` when it has no memory for an inode.
+        to_result(status).map_err(|_| ENOMEM)?;
         if config.shmem {
             // SAFETY: The object is initialised.
             to_result(unsafe { bindings::drm_gem_create_mmap_offset(raw) })?;
