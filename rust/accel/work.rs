@@ -57,6 +57,11 @@ impl Queues {
 
 impl Drop for Queues {
     fn drop(&mut self) {
+        // Signalling work may still hand something over to be freed in the background.
+        let signalling = QUEUES[Class::Signalling as usize].load(Acquire);
+        // SAFETY: `new` made this queue before it made `self`, and only the code below frees it.
+        unsafe { bindings::__flush_workqueue(signalling.cast()) };
+
         let queues = (QUEUES.each_ref()).map(|slot| slot.xchg(core::ptr::null_mut(), Full));
         rcu::synchronize_rcu();
         for queue in queues.into_iter().filter(|queue| !queue.is_null()) {
@@ -84,7 +89,12 @@ impl_has_work! {
 impl Worker {
     /// Makes a worker. `body` may be dropped where it runs.
     pub fn new(class: Class, body: impl Fn() + Send + Sync + 'static) -> Result<Arc<Self>> {
-        let body: KBox<dyn Fn() + Send + Sync> = KBox::new(body, GFP_KERNEL_ACCOUNT)?;
+        Self::from_box(class, KBox::new(body, GFP_KERNEL_ACCOUNT)?)
+    }
+
+    /// There must be one copy of this: lockdep knows a class by the address of its name.
+    #[inline(never)]
+    fn from_box(class: Class, body: KBox<dyn Fn() + Send + Sync>) -> Result<Arc<Self>> {
         let worker = pin_init!(Self {
             work <- new_work!("accel::Worker"),
             class,

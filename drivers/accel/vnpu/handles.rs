@@ -3,10 +3,9 @@
 //! The numbers by which one file names its objects of one kind.
 
 use kernel::{
-    new_mutex,
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
-    sync::{Arc, Mutex},
+    sync::{Arc, LockClassKey, Mutex},
 };
 
 struct Table<T> {
@@ -14,6 +13,12 @@ struct Table<T> {
     count: u32,
     /// The handle given out last. Handles go round, so that a stale one stays invalid for long.
     last: u32,
+}
+
+/// There must be one copy of this: lockdep knows a class by the address of its name.
+#[inline(never)]
+fn lock_class() -> (&'static CStr, Pin<&'static LockClassKey>) {
+    (c"vnpu::Handles", kernel::static_lock_class!())
 }
 
 /// Objects by handle. None is dropped under its lock.
@@ -32,8 +37,9 @@ impl<T> Handles<T> {
             count: 0,
             last: 0,
         };
+        let (name, key) = lock_class();
         pin_init!(Self {
-            table <- new_mutex!(table, "vnpu::Handles"),
+            table <- Mutex::new(table, name, key),
             most,
         })
     }
