@@ -8,6 +8,7 @@ $(error python3 is missing. Install it once: sudo apt-get install python3-venv)
 endif
 
 BUILD := scripts/build.py
+PREFIX ?= /usr/local
 
 all: ## the module for the stock kernel, and the tools; with KDIR=TREE, only the module, for TREE
 ifdef KDIR
@@ -31,11 +32,18 @@ lint: ## run every linter; LINT="NAME..." runs only those
 docs: ## build the manual into target/html
 	@$(BUILD) lint sphinx
 
+install: ## install what `make` built, into PREFIX; with KDIR=TREE, the module built for TREE
+ifdef KDIR
+	@$(BUILD) install-module "$(KDIR)"
+else
+	@$(BUILD) install "$(PREFIX)"
+endif
+
 clean: ## remove this checkout's build output, and keep the cache
 	$(RM) -r target
 
 help: ## list the targets
 	@sed -En 's/^([a-z]+): ## /make \1\t/p' Makefile | expand -t 14
 
-.PHONY: all demo test bench lint docs clean help
+.PHONY: all demo test bench lint docs install clean help
 .NOTPARALLEL:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from buildlib import kernel, lint, module, runner, suites, toolchain, tools, tree, venv
+from buildlib import install, kernel, lint, module, runner, suites, toolchain, tools, tree, venv
 from buildlib.cache import CACHE, TARGET, Command, Failure, say
 
 PATHS: dict[str, Callable[[], Path]] = {
@@ -88,6 +88,12 @@ def parser() -> argparse.ArgumentParser:
         lambda a: print(tree.build(a.tree)),
     ).add_argument("tree", type=Path)
     step(
+        "install", "install the tools, under $DESTDIR if set", lambda a: install.tools(a.prefix)
+    ).add_argument("prefix", type=Path)
+    step(
+        "install-module", "install the module built for a tree", lambda a: install.module(a.tree)
+    ).add_argument("tree", type=Path)
+    step(
         "path", "print where something is, setting it up first", lambda a: print(PATHS[a.what]())
     ).add_argument("what", choices=PATHS)
     step(
@@ -120,7 +126,7 @@ def main() -> int:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:
         return 1 if arguments.take(arguments) is False else 0
-    except Failure as error:
+    except (Failure, OSError) as error:
         say(str(error))
         # As `vnpu vm` does, keep clear of the statuses that its command is likely to use.
         return 125 if name == ["vm"] else 1

@@ -76,8 +76,8 @@ def kunit() -> Command:
     return ["sh", "-c", "cat /sys/kernel/debug/kunit/*/results"]
 
 
-def python_tests(folder: str) -> Prepare:
-    """The pytest files in a folder."""
+def python_tests(path: str) -> Prepare:
+    """The pytest files at a path."""
 
     def prepare() -> Command:
         tools.build()
@@ -91,7 +91,7 @@ def python_tests(folder: str) -> Prepare:
             "--verbose",
             "-p",
             "no:cacheprovider",
-            folder,
+            path,
         ]
 
     return prepare
@@ -105,10 +105,14 @@ def onnx_guest_tests() -> Command:
     return command
 
 
-def launcher_tests() -> Command:
-    """The tests of tools/vm, which boot guests of their own."""
-    tools.prepare_guest("stock")
-    return python_tests("tools/guest/tests")()
+def booting(path: str) -> Prepare:
+    """Python tests that boot stock guests of their own."""
+
+    def prepare() -> Command:
+        tools.prepare_guest("stock")
+        return python_tests(path)()
+
+    return prepare
 
 
 # KUnit has its own suite, and would run again each time that a selftest reloads the module.
@@ -117,7 +121,8 @@ DEBUG = "--kernel debug --append kunit.enable=0"
 SUITES = {
     "cargo": Suite(libtest, cargo_tests),
     "scripts": Suite(pytest, python_tests("scripts/tests")),
-    "vm": Suite(pytest, launcher_tests),
+    "vm": Suite(pytest, booting("tools/guest/tests/test_vm.py")),
+    "make": Suite(pytest, booting("tools/guest/tests/test_make.py")),
     "kunit": Suite(ktap, guest("--kernel debug --backend soft", kunit)),
     "selftests-soft": Suite(ktap, guest(f"{DEBUG} --backend soft", selftests())),
     "selftests-pci": Suite(ktap, guest(f"{DEBUG} --backend pci --iommu", selftests())),

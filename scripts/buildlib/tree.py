@@ -23,11 +23,17 @@ OPTIONS = {
     "SYNC_FILE": "fences are shared as sync files",
 }
 
-# The same, for options that have no prompt.
+# Options that it needs too, and that have no prompt.
 HIDDEN = ["DRM_EXEC", "DRM_GPUVM", "GPU_BUDDY", "HMM_MIRROR", "MMU_NOTIFIER", "DEV_COREDUMP"]
 
 
-def _release(tree: Path) -> str:
+def folder_for(tree: Path) -> Path:
+    """Where the module for a tree is built."""
+    return TARGET / "module" / release(tree)
+
+
+def release(tree: Path) -> str:
+    """The release of a built tree, as uname would print it."""
     return (tree / "include/config/kernel.release").read_text().strip()
 
 
@@ -60,7 +66,7 @@ def problems(tree: Path) -> list[str]:
         found.append(
             "it has no Rust metadata (rust/libkernel.rmeta), which distributions' headers leave "
             "out; copy its .config and Module.symvers into the same kernel's source, run `make "
-            f"KERNELRELEASE={_release(tree)} modules_prepare` there, and name that tree"
+            f"KERNELRELEASE={release(tree)} modules_prepare` there, and name that tree"
         )
     return found
 
@@ -84,14 +90,20 @@ def _with_compilers(tree: Path, config: dict[str, str], make: Command) -> Comman
     )
 
 
-def build(tree: Path) -> Path:
-    """Builds the module, and returns its path."""
+def checked(tree: Path) -> Path:
+    """The absolute path of a tree that has no problem."""
     tree = tree.expanduser().resolve()
     found = problems(tree)
     if found:
         raise Failure("\n  - ".join([f"cannot build the module for {tree}:", *found]))
+    return tree
+
+
+def build(tree: Path) -> Path:
+    """Builds the module, and returns its path."""
+    tree = checked(tree)
     config = kernel.read_config(tree / ".config")
-    folder = TARGET / "module" / _release(tree)
+    folder = folder_for(tree)
     folder.mkdir(parents=True, exist_ok=True)
     llvm = ["LLVM=1"] if "CC_IS_CLANG" in config and not {"LLVM", "CC"} & set(os.environ) else []
     make: Command = ["make", "-C", tree, f"-j{JOBS}", f"M={CHECKOUT}", f"MO={folder}", *llvm]

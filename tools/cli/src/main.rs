@@ -6,6 +6,7 @@ mod cc;
 mod completions;
 mod demo;
 mod disasm;
+mod doctor;
 mod dump;
 mod info;
 mod inject;
@@ -36,6 +37,7 @@ enum Command {
     Profile(profile::Args),
     Inject(inject::Args),
     Dump(dump::Args),
+    Doctor(doctor::Args),
     Path(path::Args),
     Completions(completions::Args),
     Vm(vnpu_guest::launcher::Args),
@@ -54,6 +56,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Profile(args) => profile::run(args),
         Command::Inject(args) => inject::run(args),
         Command::Dump(args) => dump::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Path(args) => path::run(args),
         Command::Completions(args) => completions::run(args),
         Command::Vm(args) => vnpu_guest::launcher::run(args),

@@ -119,17 +119,7 @@ fn reload(settings: Vec<Setting>) -> Result<()> {
         ask(Kind::Replace, chips.to_string().as_bytes())?;
         (0..chips.count).try_for_each(await_device)?;
     }
-    load(&chips)
-}
-
-/// Loads the module for these chips, and checks that it took every one of them.
-pub(crate) fn load(chips: &Chips) -> Result<()> {
-    let path = fs::read_link(format!("{RUN}/vnpu.ko"))?;
-    module::load(&path, &chips.module_parameters())?;
-    let nodes = fs::read_dir("/dev/accel").map_or(0, Iterator::count);
-    let count = usize::from(chips.count);
-    ensure!(nodes == count, "the driver took {nodes} of {count} devices");
-    Ok(())
+    module::load(&chips)
 }
 
 /// Waits until the kernel has added a hot-plugged device, and the driver, if loaded, has taken it.

@@ -14,9 +14,9 @@ use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
 
+use crate::module;
 use crate::settings::Chips;
 use crate::wire::{Kind, Sender, BOOTED, COMMAND_PORT, LOG_END};
-use crate::{control, module};
 use command::Request;
 
 /// Run as a guest's first process; `vnpu vm` does this
@@ -75,10 +75,11 @@ fn serve(args: &Args, port: File, sender: &Sender) -> Result<()> {
     let request = Request::read(&port)?;
     system::install_programs(args)?;
     system::enter(&request.directory)?;
+    module::load_dependencies()?;
 
     fs::write("/dev/kmsg", format!("<4>{BOOTED}\n"))?;
     if !args.no_module {
-        control::load(&args.chips)?;
+        module::load(&args.chips)?;
     }
     if args.settle {
         sleep(Duration::from_secs(20));

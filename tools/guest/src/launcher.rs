@@ -176,6 +176,28 @@ pub fn run(args: Args) -> Result<ExitCode> {
     })))
 }
 
+/// Checks, without booting one, that a stock guest has all its parts, and says how it would run.
+pub fn check_host() -> Result<String> {
+    let kit = kit::Kit::find(Kernel::Stock)?;
+    for part in [&kit.device, &kit.module, &kit.kernel.join("vmlinuz")] {
+        ensure!(part.exists(), "{} is missing", part.display());
+    }
+    let qemu = qemu::program(&kit)
+        .arg("--version")
+        .output()
+        .context("cannot start QEMU")?;
+    let errors = String::from_utf8_lossy(&qemu.stderr);
+    ensure!(
+        qemu.status.success(),
+        "QEMU does not run: {}",
+        errors.trim()
+    );
+    let version = String::from_utf8_lossy(&qemu.stdout);
+    let version = version.split_whitespace().nth(3).unwrap_or_default();
+    let with = if qemu::use_kvm()? { "with" } else { "without" };
+    Ok(format!("QEMU {version}, {with} KVM"))
+}
+
 /// A child that is killed when this is dropped, or when the launcher dies.
 struct Bound(Child);
 

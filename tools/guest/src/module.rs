@@ -4,7 +4,6 @@
 
 use std::ffi::CString;
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -12,24 +11,38 @@ use anyhow::{bail, ensure, Context, Result};
 use rustix::io::Errno;
 use rustix::system::{delete_module, init_module};
 
+use crate::settings::Chips;
+
 /// Where init keeps the files of a run. Only a guest has it.
 pub(crate) const RUN: &str = "/run/vnpu";
 
-/// Loads the module's dependencies, then the module.
-pub(crate) fn load(path: &Path, parameters: &str) -> Result<()> {
-    let image = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let mut missing = dependencies(&image);
-    missing.retain(|name| !Path::new("/sys/module").join(name).exists());
-    if !missing.is_empty() {
-        let modprobe = Command::new(format!("{RUN}/bin/modprobe"))
-            .arg("--all")
-            .args(&missing)
-            .output()?;
-        let reason = String::from_utf8_lossy(&modprobe.stderr);
-        ensure!(modprobe.status.success(), "{}", reason.trim());
+fn image() -> Result<Vec<u8>> {
+    let path = fs::read_link(format!("{RUN}/vnpu.ko"))?;
+    fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Loads the modules that vnpu.ko needs, so that a plain insmod of it works.
+pub(crate) fn load_dependencies() -> Result<()> {
+    let image = image()?;
+    let names = dependencies(&image);
+    if !names.is_empty() {
+        let mut modprobe = Command::new(format!("{RUN}/bin/modprobe"));
+        let done = modprobe.arg("--all").args(names).output()?;
+        let reason = String::from_utf8_lossy(&done.stderr);
+        ensure!(done.status.success(), "{}", reason.trim());
     }
-    init_module(&image, &CString::new(parameters)?)
-        .with_context(|| format!("cannot load {} with `{parameters}`", path.display()))
+    Ok(())
+}
+
+/// Loads the module for these chips, and checks that it took every one of them.
+pub(crate) fn load(chips: &Chips) -> Result<()> {
+    let parameters = chips.module_parameters();
+    init_module(&image()?, &CString::new(parameters.as_str())?)
+        .with_context(|| format!("cannot load vnpu.ko with `{parameters}`"))?;
+    let nodes = fs::read_dir("/dev/accel").map_or(0, Iterator::count);
+    let count = usize::from(chips.count);
+    ensure!(nodes == count, "the driver took {nodes} of {count} devices");
+    Ok(())
 }
 
 /// Unloads the module if it is loaded. The kernel may drop a closed file's reference a moment later.

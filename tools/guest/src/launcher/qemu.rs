@@ -39,16 +39,7 @@ impl Qemu {
         directory: &Path,
         devices: &[Socket],
     ) -> Result<Self> {
-        let [loader, loader_arguments @ ..] = loader_words(&kit.toolchain);
-        let mut qemu = Command::new(loader);
-        qemu.args(loader_arguments)
-            .arg(kit.toolchain.join("usr/bin/qemu-system-x86_64"));
-        // The host's preloads and modules are not made for the root's C library.
-        qemu.env_clear();
-        qemu.env(
-            "QEMU_MODULE_DIR",
-            kit.toolchain.join("usr/lib/x86_64-linux-gnu/qemu"),
-        );
+        let mut qemu = program(kit);
         for firmware in ["usr/share/qemu", "usr/share/seabios"] {
             qemu.arg("-L").arg(kit.toolchain.join(firmware));
         }
@@ -113,9 +104,24 @@ impl Qemu {
     }
 }
 
+/// The command that runs the toolchain's QEMU.
+pub(super) fn program(kit: &Kit) -> Command {
+    let [loader, loader_arguments @ ..] = loader_words(&kit.toolchain);
+    let mut qemu = Command::new(loader);
+    qemu.args(loader_arguments)
+        .arg(kit.toolchain.join("usr/bin/qemu-system-x86_64"));
+    // The host's preloads and modules are not made for the root's C library.
+    qemu.env_clear();
+    qemu.env(
+        "QEMU_MODULE_DIR",
+        kit.toolchain.join("usr/lib/x86_64-linux-gnu/qemu"),
+    );
+    qemu
+}
+
 /// Whether to use KVM. Some hosts let /dev/kvm open and then never run the guest; their processors
 /// show no virtualisation.
-fn use_kvm() -> Result<bool> {
+pub(super) fn use_kvm() -> Result<bool> {
     Ok(match std::env::var("VNPU_ACCEL").as_deref() {
         Ok("kvm") => true,
         Ok("tcg") => false,
