@@ -82,17 +82,8 @@ def python_tests(path: str) -> Prepare:
     def prepare() -> Command:
         tools.build()
         python = venv.runtime() / "python"
-        return [
-            "env",
-            f"VNPU_PYTHON={python}",
-            python,
-            "-m",
-            "pytest",
-            "--verbose",
-            "-p",
-            "no:cacheprovider",
-            path,
-        ]
+        options = ["--verbose", "-p", "no:cacheprovider"]
+        return ["env", f"VNPU_PYTHON={python}", python, "-m", "pytest", *options, path]
 
     return prepare
 
@@ -118,6 +109,9 @@ def booting(path: str) -> Prepare:
 # KUnit has its own suite, and would run again each time that a selftest reloads the module.
 DEBUG = "--kernel debug --append kunit.enable=0"
 
+# kmemleak is too slow for all the selftests. These reach most allocations, and their failures.
+LEAK_TESTS = selftests("submit_test", "sync_test", "bind_test", "no_memory_test", "prime_test")
+
 SUITES = {
     "cargo": Suite(libtest, cargo_tests),
     "scripts": Suite(pytest, python_tests("scripts/tests")),
@@ -126,7 +120,7 @@ SUITES = {
     "kunit": Suite(ktap, guest("--kernel debug --backend soft", kunit)),
     "selftests-soft": Suite(ktap, guest(f"{DEBUG} --backend soft", selftests())),
     "selftests-pci": Suite(ktap, guest(f"{DEBUG} --backend pci --iommu", selftests())),
-    "kmemleak": Suite(ktap, guest(f"{DEBUG} --backend soft --kmemleak", selftests("query_test"))),
+    "kmemleak": Suite(ktap, guest(f"{DEBUG} --backend soft --kmemleak --devices 2", LEAK_TESTS)),
     "device-soft": Suite(libtest, guest("--backend soft --devices 2", device_tests)),
     "device-pci": Suite(libtest, guest("--backend pci --devices 2", device_tests)),
     "c-api-soft": Suite(ktap, guest("--backend soft", c_api_test)),

@@ -176,10 +176,11 @@ def test_devices_come_and_go_behind_an_iommu_after_a_suspend() -> None:
 
 def test_counted_time_is_the_same_for_the_same_work() -> None:
     work = "i=0; while [ $i -lt 5000 ]; do i=$((i + 1)); done"
-    timed = f"start=$(date +%s%N); {work}; echo $(($(date +%s%N) - start))"
-    # The first round reads the programs from the host, while the guest's clock leaps.
+    now = "${EPOCHREALTIME/[.,]}"
+    timed = f"start={now}; {work}; echo $(({now} - start))"
+    # The first round reads the shell's code from the host, while the guest's clock leaps.
     script = f"for round in 1 2 3; do {timed}; done"
-    _, first, second = map(int, lines(vm("--backend soft --icount", script)))
+    _, first, second = map(int, lines(vm("--backend soft --icount", 'bash -c "$1"', script)))
     assert first == pytest.approx(second, rel=0.05)
 
 

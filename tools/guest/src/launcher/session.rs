@@ -395,13 +395,14 @@ impl<'a> Session<'a> {
 
     fn replace(&mut self, chips: Chips) -> Result<()> {
         self.chips.settings = chips.settings;
+        // No unplug may follow a plug that the guest is still handling: each ACPI event makes it act
+        // on every pending request, and a second ejection would hit the next device in that slot.
         for index in 0..self.chips.pci_count() {
             if !matches!(self.slots[usize::from(index)], Slot::Empty) {
                 self.unplug(index)?;
             }
-            self.plug(index)?;
         }
-        Ok(())
+        (0..self.chips.pci_count()).try_for_each(|index| self.plug(index))
     }
 
     fn stop_device(&mut self, index: u8, next: Slot) -> Result<()> {
