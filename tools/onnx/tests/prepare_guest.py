@@ -20,6 +20,8 @@ def main() -> None:
         session = load(models.path("minilm"))
         results = [session.run(None, support.tokens(*shape))[0] for shape in SHAPES]
         np.savez(support.PREPARED / f"{name}.npz", *results)
+    (bits,) = support.on_device(models.path("minilm-quantized")).run(None, support.tokens(2, 40))
+    np.save(support.PREPARED / "quantized.npy", bits)
     graph = Graph()
     x = graph.input("x", np.float32, ["rows", 64])
     layer = graph.model(y=graph.op("MatMul", x, 2 * np.eye(64, dtype=np.float32)))

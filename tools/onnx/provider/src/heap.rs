@@ -39,6 +39,18 @@ impl<D: Device> State<D> {
         self.spare_bytes = 0;
     }
 
+    /// A process without sessions or tensors should not keep others from the device.
+    fn close_if_idle(&mut self) {
+        let unused = self
+            .device
+            .as_ref()
+            .is_some_and(|device| Arc::strong_count(device) == 1);
+        if unused && self.spare.len() == self.buffers.len() {
+            self.drop_spare();
+            self.device = None;
+        }
+    }
+
     fn device(&mut self, description: &Description) -> Result<Arc<D>> {
         if let Some(device) = &self.device {
             return Ok(device.clone());
@@ -107,13 +119,19 @@ impl<D: Device> Heap<D> {
         let current = state.device.as_ref().is_some_and(|d| d.owns(buffer));
         if !current || size > SPARE_LIMIT {
             state.buffers.remove(&address);
-            return;
+        } else {
+            if state.spare_bytes + size > SPARE_LIMIT {
+                state.drop_spare();
+            }
+            state.spare.insert((size, address));
+            state.spare_bytes += size;
         }
-        if state.spare_bytes + size > SPARE_LIMIT {
-            state.drop_spare();
-        }
-        state.spare.insert((size, address));
-        state.spare_bytes += size;
+        state.close_if_idle();
+    }
+
+    /// To be called when a session has dropped its [`Self::device`].
+    pub fn session_ended(&self) {
+        self.state().close_if_idle();
     }
 
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {

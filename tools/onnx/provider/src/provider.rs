@@ -150,12 +150,14 @@ impl<D: Device> Provider<D> {
         })
     }
 
-    unsafe extern "C" fn release_kernels(_: Handle, kernels: *const Handle, count: usize) {
-        // SAFETY: The array holds `count` kernels from `compile`, each released once.
+    unsafe extern "C" fn release_kernels(this: Handle, kernels: *const Handle, count: usize) {
+        // SAFETY: `this` came from `create`. The array holds `count` kernels from `compile`, each
+        // released once.
         unsafe {
             for &kernel in array(kernels, count) {
                 take_back::<Kernel<D>>(kernel);
             }
+            (*this.cast::<Self>()).heap.session_ended();
         }
     }
 }

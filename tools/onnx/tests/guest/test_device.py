@@ -4,10 +4,13 @@
 These run in a guest, after prepare_guest.py has run on the host.
 """
 
+import gc
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -31,6 +34,12 @@ def vnpu(*arguments: str | Path) -> str:
 def counters() -> Any:
     """The device's statistics."""
     return json.loads(vnpu("info", "--json"))[0]["statistics"]
+
+
+def inject(fault: str) -> None:
+    """Arms a fault for this process's jobs."""
+    (file,) = Path("/sys/kernel/debug/accel").glob("*/inject")
+    file.write_text(f"{fault} pid={os.getpid()}")
 
 
 def careless_session() -> ort.InferenceSession:
@@ -104,8 +113,7 @@ def test_the_similarity_example() -> None:
 def test_a_failed_job_is_an_error_and_the_session_goes_on() -> None:
     session = careless_session()
     assert_works(session)
-    (inject,) = Path("/sys/kernel/debug/accel").glob("*/inject")
-    inject.write_text(f"page-fault pid={os.getpid()}")
+    inject("page-fault")
     with pytest.raises(Fail, match=r"vnpu: job \d+ failed: it (read|wrote to) an unmapped address"):
         session.run(None, {"x": X})
     assert_works(session)
@@ -126,3 +134,58 @@ def test_device_loss_is_an_error_and_a_new_device_works() -> None:
         del session
         vnpu("vm-control", "plug")
     assert_works(careless_session())
+
+
+@pytest.fixture(scope="module")
+def reload() -> Iterator[Callable[[str], None]]:
+    """Replaces the chip with one of other settings, which needs the device to be closed."""
+
+    def replace(settings: str) -> None:
+        gc.collect()
+        vnpu("vm-control", "reload", *settings.split())
+
+    yield replace
+    replace("")
+
+
+def assert_same_bits(runs: int, engines: int = 1, start: Callable[[], object] = bool) -> None:
+    """Checks the quantized MiniLM, which loads fastest, against the model's result on the host."""
+    session = support.on_device(MINILM / "onnx/model_quantized.onnx", engines=str(engines))
+    expected = np.load(support.PREPARED / "quantized.npy")
+    start()
+    for _ in range(runs):
+        session.run(None, support.tokens(2, 39))
+        np.testing.assert_array_equal(session.run(None, support.tokens(2, 40))[0], expected)
+
+
+def test_every_chip_gives_the_same_bits(reload: Callable[[str], None]) -> None:
+    for settings, engines in [("mmu=none", 1), ("local_mb=0 coherent=0 compute_engines=2", 2)]:
+        reload(settings)
+        assert_same_bits(2, engines)
+
+
+def test_two_processes_whose_weights_exceed_local_memory(reload: Callable[[str], None]) -> None:
+    reload("local_mb=48")
+    fork = multiprocessing.get_context("fork")
+    barrier = fork.Barrier(2, timeout=120)
+    processes = [fork.Process(target=assert_same_bits, args=(5, 1, barrier.wait)) for _ in range(2)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert [process.exitcode for process in processes] == [0, 0]
+
+
+def test_a_failed_job_releases_the_engine_that_waits_for_it(reload: Callable[[str], None]) -> None:
+    reload("compute_engines=2")
+    session, feeds = (
+        support.on_device(MINILM / "onnx/model_quantized.onnx", engines="2"),
+        support.tokens(2, 40),
+    )
+    (expected,) = session.run(None, feeds)
+    for job in [1, 2]:
+        inject(f"page-fault job={job}")
+        with pytest.raises(Fail, match="an unmapped address"):
+            session.run(None, feeds)
+        np.testing.assert_array_equal(session.run(None, feeds)[0], expected)
+    assert counters()["hangs"] == 0
