@@ -15,14 +15,12 @@ use vnpu_hw::{
 use vnpu_math::Simd;
 use vnpu_model::{Host, Memory, Stray};
 
-/// The size of system memory. Only the pages that are touched take any of the host's.
-pub const SYSTEM_SIZE: usize = 2 << 30;
-
 /// System memory from bus address 0, and local memory after it.
 pub struct Ram {
     bytes: Vec<u8>,
     /// Where bus address 0 is in `bytes`, so that pages are aligned as real ones.
     base: usize,
+    system_size: usize,
     local_size: usize,
 }
 
@@ -30,8 +28,8 @@ impl Ram {
     #[inline]
     fn range(&self, at: Location, len: usize) -> Result<Range<usize>, Stray> {
         let (base, size) = match at {
-            Location::System(_) => (self.base, SYSTEM_SIZE),
-            Location::Local(_) => (self.base + SYSTEM_SIZE, self.local_size),
+            Location::System(_) => (self.base, self.system_size),
+            Location::Local(_) => (self.base + self.system_size, self.local_size),
         };
         let (start, large) = (at.address() as usize, LARGE_PAGE_SIZE as usize);
         assert!(
@@ -110,14 +108,15 @@ pub struct Board {
 }
 
 impl Board {
-    pub(crate) fn new(local_size: usize) -> Self {
+    pub(crate) fn new(system_size: usize, local_size: usize) -> Self {
         let large = LARGE_PAGE_SIZE as usize;
-        let bytes = vec![0; large + SYSTEM_SIZE + local_size];
+        let bytes = vec![0; large + system_size + local_size];
         let base = bytes.as_ptr().align_offset(large);
         Self {
             ram: RefCell::new(Ram {
                 bytes,
                 base,
+                system_size,
                 local_size,
             }),
             started: Instant::now(),

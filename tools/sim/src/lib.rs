@@ -88,6 +88,8 @@ pub struct Sim {
     /// Allocations grow up from here, and the driver's own memory down from `system_top`.
     next: u64,
     system_top: u64,
+    /// The device address of bus address 0.
+    base: u64,
     /// The address and size of the buffer for commands.
     commands: (u64, usize),
 }
@@ -109,14 +111,22 @@ impl Sim {
 
     /// A chip with these settings. With no MMU, allocations are in local memory.
     pub fn with_settings(settings: Settings) -> Self {
+        // Only the pages that are touched take any of the host's memory.
+        Self::with_memory(settings, 0x7f00_0000_0000, 2 << 30)
+    }
+
+    /// A chip with `size` bytes of system memory, which is allocated from device address `base` on.
+    /// Both are multiples of 2 MiB.
+    pub fn with_memory(settings: Settings, base: u64, size: usize) -> Self {
         let mut sim = Self {
-            board: Board::new((settings.local_mb as usize) << 20),
+            board: Board::new(size, (settings.local_mb as usize) << 20),
             chip: Rc::new(Chip::new(settings)),
             seats: Vec::new(),
             root: BusAddress(0),
             save_area: BusAddress(0),
             next: PAGE_SIZE,
-            system_top: board::SYSTEM_SIZE as u64,
+            system_top: size as u64,
+            base,
             commands: (0, 0),
         };
         sim.save_area = sim.alloc_bus(LAUNCH_SAVE_AREA_SIZE);

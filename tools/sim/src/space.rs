@@ -2,7 +2,7 @@
 
 //! The one address space of a [`Sim`]: allocation, page tables, and the test's own access.
 
-use crate::{board::SYSTEM_SIZE, Sim};
+use crate::Sim;
 use vnpu_hw::{
     address::{BusAddress, DeviceAddress, Location, LARGE_PAGE_SIZE, PAGE_SIZE},
     pte::{self, Entry},
@@ -10,9 +10,6 @@ use vnpu_hw::{
 };
 use vnpu_model::Memory;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-/// What `Sim::alloc` adds to the location of memory to make its device address.
-pub(crate) const SHIFT: u64 = 0x7f00_0000_0000;
 
 impl Sim {
     /// Zeroed system memory that is in no address space.
@@ -35,16 +32,21 @@ impl Sim {
         let end = (start + size as u64).next_multiple_of(page);
         self.next = end + PAGE_SIZE;
         assert!(
-            self.next <= self.system_top.min(SYSTEM_SIZE as u64),
+            self.next <= self.system_top,
             "the simulator is out of memory"
         );
         if self.chip.settings().mmu == Mmu::None {
             return start;
         }
         for offset in (start..end).step_by(page as usize) {
-            self.map(SHIFT + offset, level, self.backing(SHIFT + offset));
+            self.map(self.base + offset, level, self.backing(self.base + offset));
         }
-        SHIFT + start
+        self.base + start
+    }
+
+    /// The bytes of address space from the base to the end of the last allocation.
+    pub fn allocated(&self) -> usize {
+        self.next as usize
     }
 
     /// The device address of a copy of `data`.
@@ -57,7 +59,7 @@ impl Sim {
     /// Where the byte at `address` of an allocation is, whatever the page tables say.
     pub fn location(&self, address: u64) -> Location {
         match self.chip.settings().mmu {
-            Mmu::Device => Location::System(BusAddress(address - SHIFT)),
+            Mmu::Device => Location::System(BusAddress(address - self.base)),
             Mmu::None => Location::Local(address),
         }
     }

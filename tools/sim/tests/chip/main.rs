@@ -6,9 +6,11 @@
 mod cache;
 mod cases;
 mod commands;
+mod device;
 mod engine;
 mod float;
 mod hostile;
+mod maker;
 mod memory;
 mod reference;
 mod value;
