@@ -128,7 +128,11 @@ fn an_injected_fault_waits_for_its_own_process() {
     );
     assert_eq!(succeeds("inject --list").lines().count(), 1);
     assert_eq!(succeeds("inject --clear --list"), "");
-    fails(vnpu("inject hang").uid(65534).current_dir("/"), "only root");
+
+    // Another user may not be able to reach the program by its path.
+    let mut nobody = Command::new("/proc/self/fd/0");
+    nobody.stdin(fs::File::open(VNPU).unwrap()).uid(65534);
+    fails(nobody.args(["inject", "hang"]), "only root");
 }
 
 #[test]

@@ -125,7 +125,8 @@ pub fn failure<T: Debug>(result: libvnpu::Result<T>) -> Failure {
 /// Runs `body` in a thread of a user with no privileges.
 pub fn as_nobody<T: Send>(body: impl FnOnce() -> T + Send) -> T {
     let unprivileged = || {
-        rustix::thread::set_thread_uid(rustix::thread::Uid::from_raw(65534)).unwrap();
+        // SAFETY: The call touches no memory. Unlike libc's wrapper, it changes only this thread.
+        assert_eq!(unsafe { libc::syscall(libc::SYS_setuid, 65534) }, 0);
         body()
     };
     thread::scope(|scope| scope.spawn(unprivileged).join().unwrap())
