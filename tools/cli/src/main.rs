@@ -10,10 +10,12 @@ mod doctor;
 mod dump;
 mod info;
 mod inject;
+mod load;
 mod path;
 mod profile;
 mod run;
 mod select;
+mod top;
 mod units;
 
 use std::io;
@@ -35,6 +37,8 @@ enum Command {
     Cc(cc::Args),
     Disasm(disasm::Args),
     Profile(profile::Args),
+    Top(top::Args),
+    Load(load::Args),
     Inject(inject::Args),
     Dump(dump::Args),
     Doctor(doctor::Args),
@@ -54,6 +58,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Cc(args) => cc::run(args),
         Command::Disasm(args) => disasm::run(args),
         Command::Profile(args) => profile::run(args),
+        Command::Top(args) => top::run(args),
+        Command::Load(args) => load::run(args),
         Command::Inject(args) => inject::run(args),
         Command::Dump(args) => dump::run(args),
         Command::Doctor(args) => doctor::run(args),
@@ -79,7 +85,11 @@ fn main() -> ExitCode {
 fn every_command_is_well_formed_and_has_an_example() {
     let vnpu = <Command as clap::CommandFactory>::command();
     vnpu.clone().debug_assert();
-    for command in vnpu.get_subcommands().filter(|c| !c.is_hide_set()) {
+    // `vnpu run` hands --help on to its script.
+    for command in vnpu
+        .get_subcommands()
+        .filter(|c| !c.is_hide_set() && !c.is_disable_help_flag_set())
+    {
         let help = command.clone().render_long_help().to_string();
         assert!(help.contains("Example"), "{help}");
     }

@@ -158,3 +158,48 @@ fn a_hang_leaves_a_dump_with_its_command() {
     assert_eq!(json["engines"][0]["entries"][0]["state"], "running");
     fails(&mut vnpu("dump --device 1 --wait 0"), "has no dump");
 }
+
+#[test]
+#[ignore = "needs a device"]
+fn load_runs_a_mix_and_top_sees_it() {
+    let mix = |seconds| {
+        let clients = "[[client]]\nname = 'busy'\ncount = 2\nmatmul = 32\nmemory_mb = 4\n\
+                       [[client]]\nname = 'paced'\nmatmul = 8\nrate = 4\nfault_mb = 2";
+        fs::write(
+            "/dev/shm/mix.toml",
+            format!("seconds = {seconds}\n{clients}"),
+        )
+        .unwrap();
+    };
+    mix(1);
+    let rows: Value = serde_json::from_str(&succeeds("load /dev/shm/mix.toml --json")).unwrap();
+    assert_eq!(
+        (&rows[1]["name"], &rows[2]["name"]),
+        (&"busy 2".into(), &"paced".into())
+    );
+    assert!(rows[0]["engine_percent"].as_f64() > Some(0.0) && rows[0]["p50_ns"].as_u64() > Some(0));
+    assert!(matches!(rows[2]["jobs"].as_u64(), Some(1..=4)));
+
+    // A process is named after the link that it was started by.
+    let link = "/dev/shm/\x1b[2Jload";
+    std::os::unix::fs::symlink(VNPU, link).unwrap();
+    mix(120);
+    let mut load = Command::new(link)
+        .args(["load", "/dev/shm/mix.toml"])
+        .spawn()
+        .unwrap();
+    fs::remove_file(link).unwrap();
+    let sample = loop {
+        assert!(load.try_wait().unwrap().is_none(), "top never saw the load");
+        let sample: Value =
+            serde_json::from_str(&succeeds("top --json --interval-ms 200")).unwrap();
+        if sample["clients"][2]["compute_percent"].as_f64() > Some(0.0) {
+            break sample;
+        }
+    };
+    let text = succeeds("top --interval-ms 10");
+    load.kill().and_then(|()| load.wait()).unwrap();
+    assert_eq!(sample["clients"][0]["pid"], load.id());
+    assert!(sample["local_bytes"].as_u64() > Some(8 << 20));
+    assert_has(&text, &["compute [", "4.0 MiB", r"\u{1b}[2Jload"]);
+}

@@ -10,8 +10,8 @@ use crate::command::{Barrier, Command, Delay, MAX_SIZE};
 const MOVE_SLOWDOWN: u64 = 100;
 
 /// No command is cut into more than 2 to this power parts. It bounds the memory of a plan for a
-/// command that would run for weeks.
-const MAX_HALVINGS: u32 = 20;
+/// command that would run for days.
+const MAX_HALVINGS: u32 = 16;
 
 /// What one job may hold.
 #[derive(Clone, Copy, Debug)]
