@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The work-item functions that libclc lacks or gets wrong. A launch passes the global offset in
+ * Functions that libclc lacks or gets wrong. A launch passes the global offset in
  * environment words 0 to 5, and the number of dimensions in word 6.
  */
 #define __VNPU_FUNCTION static inline __attribute__((always_inline, unused))
@@ -35,3 +35,15 @@ __VNPU_FUNCTION size_t __vnpu_global_id(uint dimension)
 #define get_work_dim __vnpu_work_dim
 #define get_global_offset __vnpu_global_offset
 #define get_global_id __vnpu_global_id
+
+/* libclc's own native functions come out as calls that clang cannot make PTX of. */
+#define native_cos cos
+#define native_exp exp
+#define native_exp2 exp2
+#define native_exp10 exp10
+#define native_log log
+#define native_log2 log2
+#define native_log10 log10
+#define native_powr powr
+#define native_sin sin
+#define native_tan tan

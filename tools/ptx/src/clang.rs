@@ -121,7 +121,8 @@ impl Clang {
                 ]),
             Language::OpenCl => clang
                 .args(["-x", "cl", "-target", "nvptx64-nvidia-nvcl", "-march=sm_70"])
-                .args(["--cuda-feature=+ptx70", "--cuda-path=/dev/null"])
+                // libclc is built for a target of another name, which is harmless.
+                .args(["--cuda-feature=+ptx70", "-Wno-linker-warnings"])
                 .args(["-Xclang", "-mlink-builtin-bitcode", "-Xclang"])
                 .arg(self.root.join(LIBCLC)),
         };

@@ -9,8 +9,8 @@ use crate::Refusal;
 
 type Result<T> = std::result::Result<T, Refusal>;
 
-/// Bounds the parser's recursion.
-const MAX_NESTING: u32 = 32;
+/// Bounds the parser's recursion, and with the depth of calls, that of lowering.
+const MAX_NESTING: u32 = 12;
 const MAX_VARIABLE_BYTES: u32 = 1 << 30;
 const MAX_ALIGN: u32 = 4096;
 

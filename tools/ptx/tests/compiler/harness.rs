@@ -29,10 +29,11 @@ pub fn clang(file: impl AsRef<Path>, options: &[&str]) -> String {
         Language::Cuda
     };
     let options: Vec<String> = options.iter().map(|&option| option.into()).collect();
-    Clang::find()
+    let (ptx, warnings) = Clang::find()
         .compile(language, &path, &options)
-        .unwrap_or_else(|error| panic!("{error}"))
-        .0
+        .unwrap_or_else(|error| panic!("{error}"));
+    assert_eq!(warnings, "");
+    ptx
 }
 
 pub fn compile(ptx: &str) -> Bundle {

@@ -83,6 +83,22 @@ fn calls_that_expand_without_bound_are_refused() {
 }
 
 #[test]
+fn the_deepest_scopes_and_calls_fit_a_thread_s_stack() {
+    let module = |scopes, calls| {
+        let (open, close) = ("{".repeat(scopes), "}".repeat(scopes));
+        let function = |n| format!(".func f{n}() {{ {open} call f{}; {close} }}", n + 1);
+        let functions: String = (1..calls).map(function).collect();
+        Bundle::compile(
+            &format!("{}{functions} .func f{calls}() {{ }}", wrap("call f1;")),
+            None,
+        )
+    };
+    assert!(module(11, 64).is_ok());
+    assert!(module(12, 64).unwrap_err().reason.contains("too deeply"));
+    assert!(module(11, 65).unwrap_err().reason.contains("64 deep"));
+}
+
+#[test]
 fn damaged_ptx_compiles_or_is_refused() {
     let ptx = clang("features.cu", &["-O1", "-g"]);
     assert!(Bundle::compile(&ptx, None).is_ok());
