@@ -89,7 +89,8 @@ static void devices_are_listed(void)
 static void a_kernel_runs(void)
 {
 	static const char ptx[] =
-		".version 7.0 .target sm_70 .address_size 64 .global .u32 first, total;"
+		".version 7.0 .target sm_70 .address_size 64 .global .u32 first;"
+		".global .u32 total;"
 		".entry add(.param .u32 n, .param .u64 .ptr .shared own) { .reg .b32 %r;"
 		"ld.param.u32 %r, [n]; add.u32 %r, %r, %envreg2; red.add.u32 [total], %r; }";
 	const struct vnpu_geometry geometry = { { 2, 1, 1 }, { 3, 5, 1 }, 0, 2, { 0, 100, 0 } };
