@@ -7,7 +7,7 @@
 use crate::{
     bindings,
     fence::Fence,
-    gem::{DriverObject, Locked, Object},
+    gem::{AnyObject, DriverObject, Locked, Object},
 };
 use kernel::{error::to_result, prelude::*, types::NotThreadSafe, types::Opaque};
 
@@ -24,6 +24,9 @@ pub(crate) const BOOKKEEP: bindings::dma_resv_usage =
 pub(crate) struct Exec {
     raw: KBox<Opaque<bindings::drm_exec>>,
     slots: u32,
+    /// The objects that were waited for. If one has been unbound meanwhile, C drops it with the
+    /// other locks held. That must not free it, since freeing an import takes a reservation lock.
+    contended: KVec<AnyObject>,
     _not_send: NotThreadSafe,
 }
 
@@ -33,6 +36,7 @@ impl Exec {
     /// # Safety
     ///
     /// `prepare` adds objects only with `slots` fences reserved, and returns at the first error.
+    /// Their devices outlive the result.
     pub(crate) unsafe fn lock(
         slots: u32,
         mut prepare: impl FnMut(*mut bindings::drm_exec) -> Result,
@@ -44,15 +48,20 @@ impl Exec {
         let raw = KBox::new(Opaque::uninit(), GFP_KERNEL)?;
         // SAFETY: The box is valid for writes.
         unsafe { bindings::drm_exec_init(raw.get(), flags, USUAL_OBJECTS) };
-        let exec = Self {
+        let mut exec = Self {
             raw,
             slots,
+            contended: KVec::new(),
             _not_send: NotThreadSafe,
         };
         // SAFETY: `exec` is initialised. This loop is `drm_exec_until_all_locked()`.
         while unsafe { bindings::drm_exec_cleanup(exec.as_raw()) } {
             match prepare(exec.as_raw()) {
-                Err(error) if error == EDEADLK => {}
+                Err(error) if error == EDEADLK => {
+                    // SAFETY: This error leaves a reference on the object in `contended`.
+                    let object = unsafe { AnyObject::get((*exec.as_raw()).contended) };
+                    exec.contended.push(object, GFP_KERNEL)?;
+                }
                 Err(error) if error == EINTR => return Err(ERESTARTSYS),
                 other => other?,
             }

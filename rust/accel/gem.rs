@@ -57,10 +57,46 @@ pub trait DriverObject: Sized + Send + Sync + 'static {
     fn import(dev: &drm::Device<Self::Driver>, buf: &DmaBuf) -> Result<(Self, Self::Reserved)>;
 }
 
+/// A reference on a GEM object of any type.
+///
+/// # Invariants
+///
+/// We own the reference, and the object's device outlives it.
+pub(crate) struct AnyObject(*mut bindings::drm_gem_object);
+
+impl AnyObject {
+    /// # Safety
+    ///
+    /// The caller hands over a reference, and upholds the rest of the type invariant.
+    pub(crate) unsafe fn adopt(raw: *mut bindings::drm_gem_object) -> Self {
+        Self(raw)
+    }
+
+    /// # Safety
+    ///
+    /// `raw` is alive, and its device outlives the result.
+    pub(crate) unsafe fn get(raw: *mut bindings::drm_gem_object) -> Self {
+        // SAFETY: As the caller promises.
+        unsafe { bindings::drm_gem_object_get(raw) };
+        Self(raw)
+    }
+
+    pub(crate) fn as_raw(&self) -> *mut bindings::drm_gem_object {
+        self.0
+    }
+}
+
+impl Drop for AnyObject {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::drm_gem_object_put(self.0) }
+    }
+}
+
 /// What keeps an object's reservation alive.
 enum Reservation {
     Own,
-    Vm { _object: gpuvm::ResvObject },
+    Vm { _object: AnyObject },
     Imported { _buf: ARef<DmaBuf> },
 }
 

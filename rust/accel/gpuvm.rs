@@ -19,7 +19,7 @@ use crate::{
     bindings, drm,
     exec::{Exec, BOOKKEEP},
     fence::Fence,
-    gem::{DriverObject, Locked, Object},
+    gem::{AnyObject, DriverObject, Locked, Object},
 };
 use core::{
     marker::PhantomData,
@@ -50,16 +50,6 @@ pub trait DriverVm: Sized + Send + Sync + 'static {
 }
 
 type Device<T> = drm::Device<<<T as DriverVm>::Object as DriverObject>::Driver>;
-
-/// A reference on the empty GEM object that holds a VM's reservation.
-pub(crate) struct ResvObject(NonNull<bindings::drm_gem_object>);
-
-impl Drop for ResvObject {
-    fn drop(&mut self) {
-        // SAFETY: We own a reference, and each holder of one also holds the device.
-        unsafe { bindings::drm_gem_object_put(self.0.as_ptr()) }
-    }
-}
 
 /// An address space.
 ///
@@ -116,7 +106,8 @@ impl<T: DriverVm> Vm<T> {
         let size = range.end.checked_sub(range.start).ok_or(EINVAL)?;
         // SAFETY: The device is alive.
         let resv = unsafe { bindings::drm_gpuvm_resv_object_alloc(dev.as_raw()) };
-        let resv = ResvObject(NonNull::new(resv).ok_or(ENOMEM)?);
+        // SAFETY: We own the new object's reference, and give it up while `dev` is borrowed.
+        let resv = unsafe { AnyObject::adopt(NonNull::new(resv).ok_or(ENOMEM)?.as_ptr()) };
         let vm = try_pin_init!(Self {
             raw: Opaque::zeroed(),
             state <- new_mutex!(state, "gpuvm::Vm::state"),
@@ -134,7 +125,7 @@ impl<T: DriverVm> Vm<T> {
                 bindings::drm_gpuvm_flags_DRM_GPUVM_RESV_PROTECTED
                     | bindings::drm_gpuvm_flags_DRM_GPUVM_IMMEDIATE_MODE,
                 dev.as_raw(),
-                resv.0.as_ptr(),
+                resv.as_raw(),
                 range.start,
                 size,
                 0,
@@ -179,13 +170,10 @@ impl<T: DriverVm> Vm<T> {
         self.raw.get()
     }
 
-    pub(crate) fn resv_object(&self) -> ResvObject {
-        // SAFETY: `r_obj` never changes, is not null, and the VM holds a reference on it.
-        unsafe {
-            let object = (*self.as_raw()).r_obj;
-            bindings::drm_gem_object_get(object);
-            ResvObject(NonNull::new_unchecked(object))
-        }
+    /// The empty object that holds the VM's reservation. It must be dropped before the device.
+    pub(crate) fn resv_object(&self) -> AnyObject {
+        // SAFETY: `r_obj` never changes, and the VM holds a reference on it.
+        unsafe { AnyObject::get((*self.as_raw()).r_obj) }
     }
 
     pub(crate) fn resv(&self) -> *mut bindings::dma_resv {
@@ -220,7 +208,8 @@ impl<T: DriverVm> Vm<T> {
             // SAFETY: `exec` is being prepared.
             shared.try_for_each(|object| unsafe { Exec::add(exec, object, fences) })
         };
-        // SAFETY: `prepare` reserves `fences` slots and stops at the first error.
+        // SAFETY: `prepare` reserves `fences` slots and stops at the first error. An `Object` holds
+        // its device, and the VM, which the result borrows, holds that of its empty object.
         let exec = unsafe { Exec::lock(fences, prepare) }?;
         Ok(Reservations { vm: self, exec })
     }
@@ -239,7 +228,8 @@ impl<T: DriverVm> Vm<T> {
                 fences,
             ))
         };
-        // SAFETY: `prepare` reserves `fences` slots and stops at the first error.
+        // SAFETY: `prepare` reserves `fences` slots and stops at the first error. An `Object` holds
+        // its device, and the VM, which the result borrows, holds that of its empty object.
         let exec = unsafe { Exec::lock(fences, prepare) }?;
         // SAFETY: Every object that can be on the evicted list is locked by `exec`.
         to_result(unsafe { bindings::drm_gpuvm_validate(self.as_raw(), exec.as_raw()) })?;
