@@ -241,11 +241,6 @@ TEST(bind_refuses_bad_arguments)
 	EXPECT_EQ(-EFAULT, try_ioctl(fd, DRM_IOCTL_VNPU_VM_BIND, bad_pointer()));
 }
 
-static int try_create_vm(int fd, __u32 flags)
-{
-	return try_ioctl(fd, DRM_IOCTL_VNPU_VM_CREATE, &(struct drm_vnpu_vm_create){ flags });
-}
-
 TEST(create_and_destroy_refuse_bad_arguments)
 {
 	int fd = open_device();

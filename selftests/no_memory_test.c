@@ -17,37 +17,37 @@ FIXTURE(failing) {
 };
 
 FIXTURE_VARIANT(failing) {
-	int (*attempt)(FIXTURE_DATA(failing) *self);
+	int (*attempt)(FIXTURE_DATA(failing) * self);
 };
 
-static int create(FIXTURE_DATA(failing) *self, __u32 flags)
+static int create(FIXTURE_DATA(failing) * self, __u32 flags)
 {
 	return try_create_buffer(self->client.fd, SIZE, flags, self->client.vm, &(__u32){ 0 });
 }
 
-static int create_in_system(FIXTURE_DATA(failing) *self)
+static int create_in_system(FIXTURE_DATA(failing) * self)
 {
 	return create(self, 0);
 }
 
-static int create_in_local(FIXTURE_DATA(failing) *self)
+static int create_in_local(FIXTURE_DATA(failing) * self)
 {
 	return create(self, DRM_VNPU_BUFFER_LOCAL);
 }
 
-static int pin(FIXTURE_DATA(failing) *self)
+static int pin(FIXTURE_DATA(failing) * self)
 {
 	return try_pin(self->client.fd, self->memory, SIZE, 0, &(__u32){ 0 });
 }
 
-static int create_mirror(FIXTURE_DATA(failing) *self)
+static int create_mirror(FIXTURE_DATA(failing) * self)
 {
 	struct drm_vnpu_vm_create args = { DRM_VNPU_VM_FAULTING | DRM_VNPU_VM_SVA };
 
 	return try_ioctl(self->client.fd, DRM_IOCTL_VNPU_VM_CREATE, &args);
 }
 
-static int rebind(FIXTURE_DATA(failing) *self, __u32 flags)
+static int rebind(FIXTURE_DATA(failing) * self, __u32 flags)
 {
 	const struct drm_vnpu_bind_op ops[] = {
 		unmap_op(FAR + PAGE, PAGE),
@@ -58,12 +58,12 @@ static int rebind(FIXTURE_DATA(failing) *self, __u32 flags)
 	return try_ioctl(self->client.fd, DRM_IOCTL_VNPU_VM_BIND, &args);
 }
 
-static int bind_now(FIXTURE_DATA(failing) *self)
+static int bind_now(FIXTURE_DATA(failing) * self)
 {
 	return rebind(self, 0);
 }
 
-static int bind_later(FIXTURE_DATA(failing) *self)
+static int bind_later(FIXTURE_DATA(failing) * self)
 {
 	return rebind(self, DRM_VNPU_BIND_ASYNC);
 }
@@ -105,8 +105,8 @@ FIXTURE_TEARDOWN_PARENT(failing)
 }
 
 /* Makes one attempt whose @nth allocation or user copy fails. False if it has fewer than that. */
-static bool attempt(FIXTURE_DATA(failing) *self, const FIXTURE_VARIANT(failing) *variant, int nth,
-		    int *result)
+static bool attempt(FIXTURE_DATA(failing) * self, const FIXTURE_VARIANT(failing) * variant,
+		    int nth, int *result)
 {
 	int knob = open("/proc/thread-self/fail-nth", O_RDWR);
 	char text[16];

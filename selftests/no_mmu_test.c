@@ -2,19 +2,11 @@
 /* A chip with no MMU, whose one client works in a window of local memory. */
 
 #include <kselftest_harness.h>
-#include <fcntl.h>
-#include <linux/udmabuf.h>
-#include <sys/ioctl.h>
 
 #include "lib/control.h"
 #include "lib/memory.h"
 
 #define LOCAL_SIZE (8 * MIB)
-
-static int try_create_vm(int fd, __u32 flags)
-{
-	return try_ioctl(fd, DRM_IOCTL_VNPU_VM_CREATE, &(struct drm_vnpu_vm_create){ flags });
-}
 
 /* Binds a buffer from @offset on, and returns the address that it got. */
 static __u64 locate(struct client *client, struct buffer buffer, __u64 offset)
@@ -129,17 +121,12 @@ TEST(full_memory_gives_enospc)
 
 TEST(what_needs_an_mmu_is_refused)
 {
-	struct udmabuf_create create = { memfd_create("test", MFD_ALLOW_SEALING), .size = PAGE };
 	struct client client = take_window();
 	__u32 buffer = create_buffer(client.fd, PAGE, 0, 0).handle, handle;
 	struct drm_vnpu_bind_op read_only = map_op(buffer, 0, PAGE, 0);
-	int dma_buf;
 
-	ASSERT_EQ(0, ftruncate(create.memfd, PAGE));
-	ASSERT_EQ(0, fcntl(create.memfd, F_ADD_SEALS, F_SEAL_SHRINK));
-	dma_buf = ioctl(open("/dev/udmabuf", O_RDWR), UDMABUF_CREATE, &create);
 	read_only.flags = DRM_VNPU_BIND_READ_ONLY;
-	EXPECT_EQ(-EOPNOTSUPP, try_import(client.fd, dma_buf, &handle));
+	EXPECT_EQ(-EOPNOTSUPP, try_import(client.fd, create_udmabuf(PAGE, NULL), &handle));
 	EXPECT_EQ(-EOPNOTSUPP, try_export(client.fd, buffer));
 	EXPECT_EQ(-EOPNOTSUPP, try_pin(client.fd, map_anonymous(PAGE), PAGE, 0, &handle));
 	EXPECT_EQ(-EOPNOTSUPP, try_advise(client.fd, buffer, DRM_VNPU_ADVICE_PURGEABLE));

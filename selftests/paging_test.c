@@ -276,6 +276,113 @@ TEST_F(paging, rivals_compute_the_right_sums)
 		EXPECT_EQ(0, reap(rivals[i]));
 }
 
+/* Maps a buffer at @address through a queue. The mapping then holds its only reference. */
+static void hand_over(struct client *client, __u32 handle, __u64 address)
+{
+	struct drm_vnpu_bind_op op = map_op(handle, address, PAGE, 0);
+	struct drm_vnpu_vm_bind args = {
+		client->vm, DRM_VNPU_BIND_ASYNC, ARRAY_OF(&op, 1), .queue = handle % 2,
+	};
+
+	MUST(try_ioctl(client->fd, DRM_IOCTL_VNPU_VM_BIND, &args) == 0);
+	MUST(try_close_handle(client->fd, handle) == 0);
+}
+
+/* Churns a VM that others churn too, and checks that its own VM keeps its data all the while. */
+static void churn(struct client *common, unsigned int seed)
+{
+	struct tenant own = { client_from(common->fd, seed % 2 ? DRM_VNPU_VM_FAULTING : 0) };
+	struct drm_vnpu_job nothing = { create_context(common, DRM_VNPU_ENGINE_COPY, 0) };
+	const __u64 first = seed;
+
+	own.buffer = bound_buffer(&own.client, SIZE / 2, DRM_VNPU_BUFFER_LOCAL);
+	stamp(own.buffer.cpu, own.buffer.size, first);
+	for (int step = 0; step < 100; step++) {
+		__u64 offset = rand_r(&seed) % (own.buffer.size / PAGE) * PAGE;
+		__u64 slot = FAR + rand_r(&seed) % 4 * MIB;
+		__u32 handle;
+		int dma_buf;
+
+		switch (rand_r(&seed) % 6) {
+		case 0:
+			MUST(device_read(&own.client, address_of(own.buffer.cpu) + offset) ==
+			     first + offset);
+			break;
+		case 1:
+			MUST(is_stamped(own.buffer.cpu + offset, PAGE, first + offset));
+			break;
+		case 2:
+			MUST(!try_create_buffer(common->fd, MIB, DRM_VNPU_BUFFER_LOCAL, 0, &handle));
+			MUST(try_op(&own.client, map_op(handle, slot, MIB, 0)) == 0);
+			MUST(device_read(&own.client, slot + offset % MIB) == 0);
+			hand_over(common, handle, slot);
+			break;
+		case 3:
+			dma_buf = create_udmabuf(PAGE, NULL);
+			MUST(try_import(common->fd, dma_buf, &handle) == 0 && close(dma_buf) == 0);
+			MUST(try_op(&own.client, map_op(handle, slot, PAGE, 0)) == 0);
+			hand_over(common, handle, slot);
+			break;
+		case 4:
+			MUST(try_op(step % 2 ? common : &own.client, unmap_op(slot, 2 * MIB)) == 0);
+			break;
+		default:
+			if (step % 8 == 0)
+				shrink();
+		}
+		nothing.seqno = 0;
+		submit(common->fd, nothing);
+	}
+}
+
+TEST_F_TIMEOUT(paging, binds_imports_evictions_and_the_shrinker_race, 120)
+{
+	struct client common = open_client();
+	int monitor = open_device();
+	pid_t children[3];
+
+	enable_swap();
+	for (int i = 0; i < ARRAY_SIZE(children); i++) {
+		children[i] = spawn();
+		if (!children[i]) {
+			churn(&common, i);
+			_exit(0);
+		}
+	}
+	for (int i = 0; i < ARRAY_SIZE(children); i++)
+		EXPECT_EQ(0, reap(children[i]));
+	close_client(&common);
+	EXPECT_TRUE(eventually(!query_memory(monitor).system.used &&
+			       !query_memory(monitor).local.used));
+}
+
+TEST_F(paging, every_kind_of_memory_outlives_the_device)
+{
+	struct tenant tenant = open_tenant(DRM_VNPU_VM_FAULTING | DRM_VNPU_VM_SVA, 1);
+	struct client *client = &tenant.client;
+	struct buffer exported = create_buffer(client->fd, PAGE, 0, 0);
+	int dma_buf = try_export(client->fd, exported.handle);
+	void *memory = map_anonymous(2 * PAGE);
+	__u32 pinned, imported;
+
+	ASSERT_EQ(0, try_pin(client->fd, memory, PAGE, 0, &pinned));
+	ASSERT_EQ(0, try_import(client->fd, create_udmabuf(PAGE, NULL), &imported));
+	hand_over(client, pinned, FAR);
+	hand_over(client, imported, FAR + PAGE);
+	device_write(client, address_of(memory + PAGE), 1);
+	device_write(client, tenant.address, 1);
+	unbind_driver();
+
+	stamp(tenant.buffer.cpu, SIZE, 2);
+	EXPECT_TRUE(is_filled(exported.cpu, PAGE, 0));
+	EXPECT_EQ(0, munmap(memory, 2 * PAGE));
+	EXPECT_EQ(-ENODEV, try_op(client, unmap_op(FAR, PAGE)));
+	bind_driver();
+	close_client(client);
+	EXPECT_FALSE(raises_sigbus(tenant.buffer.cpu));
+	EXPECT_EQ(0, close(dma_buf));
+}
+
 TEST(a_chip_with_no_local_memory_ignores_the_hint)
 {
 	struct tenant tenant;

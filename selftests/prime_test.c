@@ -5,8 +5,6 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <linux/dma-buf.h>
-#include <linux/udmabuf.h>
-#include <sys/ioctl.h>
 
 #include "lib/memory.h"
 
@@ -147,15 +145,11 @@ TEST(a_buffer_and_its_fence_cross_to_another_device)
 
 TEST(udmabuf_can_be_imported)
 {
-	struct udmabuf_create create = { memfd_create("test", MFD_ALLOW_SEALING), .size = SIZE };
 	struct client client = open_client();
-	int udmabuf = open("/dev/udmabuf", O_RDWR), dma_buf;
+	void *memory;
+	int dma_buf = create_udmabuf(SIZE, &memory);
 
-	ASSERT_EQ(0, ftruncate(create.memfd, SIZE));
-	ASSERT_EQ(0, fcntl(create.memfd, F_ADD_SEALS, F_SEAL_SHRINK));
-	dma_buf = ioctl(udmabuf, UDMABUF_CREATE, &create);
-	ASSERT_GE(dma_buf, 0);
-	check_shared(&client, dma_buf, map_dma_buf(create.memfd, SIZE, 0));
+	check_shared(&client, dma_buf, memory);
 }
 
 static int open_vgem(void)

@@ -52,7 +52,7 @@ FIXTURE_TEARDOWN_PARENT(sva)
 }
 
 /* Starts a job that writes 1 to the first word, holds, and then writes 2 to the second. */
-static void hold(FIXTURE_DATA(sva) *self)
+static void hold(FIXTURE_DATA(sva) * self)
 {
 	struct commands list = {};
 
@@ -65,7 +65,7 @@ static void hold(FIXTURE_DATA(sva) *self)
 }
 
 /* Lets that job go on, and returns why it failed, if it did. */
-static __u32 resume(FIXTURE_DATA(sva) *self)
+static __u32 resume(FIXTURE_DATA(sva) * self)
 {
 	open_gate(self->gate);
 	MUST(try_wait(self->client.fd, self->client.context, self->seqno) != -ETIME);
@@ -260,7 +260,7 @@ TEST_F(sva, another_process_cannot_use_the_vm)
 }
 
 /* Starts a job that reads the second page, and returns a userfaultfd on which that is stuck. */
-static int stall(FIXTURE_DATA(sva) *self, __u64 *result)
+static int stall(FIXTURE_DATA(sva) * self, __u64 *result)
 {
 	struct uffdio_register range = { { self->address, SIZE }, UFFDIO_REGISTER_MODE_MISSING };
 	int handler = syscall(SYS_userfaultfd, 0);

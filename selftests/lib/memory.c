@@ -9,6 +9,8 @@
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
+#include <linux/udmabuf.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/swap.h>
@@ -57,6 +59,11 @@ int try_create_buffer(int fd, __u64 size, __u32 flags, __u32 vm, __u32 *handle)
 	return result;
 }
 
+int try_create_vm(int fd, __u32 flags)
+{
+	return try_ioctl(fd, DRM_IOCTL_VNPU_VM_CREATE, &(struct drm_vnpu_vm_create){ flags });
+}
+
 int try_close_handle(int fd, __u32 handle)
 {
 	return try_ioctl(fd, DRM_IOCTL_GEM_CLOSE, &(struct drm_gem_close){ .handle = handle });
@@ -100,6 +107,22 @@ int try_import(int fd, int dma_buf, __u32 *handle)
 
 	*handle = args.handle;
 	return result;
+}
+
+int create_udmabuf(__u64 size, void **memory)
+{
+	struct udmabuf_create args = { memfd_create("test", MFD_ALLOW_SEALING), .size = size };
+	int udmabuf = open("/dev/udmabuf", O_RDWR), dma_buf;
+
+	MUST(ftruncate(args.memfd, size) == 0);
+	MUST(fcntl(args.memfd, F_ADD_SEALS, F_SEAL_SHRINK) == 0);
+	dma_buf = ioctl(udmabuf, UDMABUF_CREATE, &args);
+	MUST(dma_buf >= 0);
+	if (memory)
+		*memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, args.memfd, 0);
+	close(args.memfd);
+	close(udmabuf);
+	return dma_buf;
 }
 
 void stamp(void *memory, __u64 size, __u64 seed)

@@ -16,6 +16,7 @@ int try_op(struct client *client, struct drm_vnpu_bind_op op);
 struct buffer bound_buffer(struct client *client, __u64 size, __u32 flags);
 
 int try_create_buffer(int fd, __u64 size, __u32 flags, __u32 vm, __u32 *handle);
+int try_create_vm(int fd, __u32 flags);
 int try_close_handle(int fd, __u32 handle);
 int try_pin(int fd, const void *pointer, __u64 size, __u32 flags, __u32 *handle);
 /* An enum drm_vnpu_place. */
@@ -25,6 +26,8 @@ int try_advise(int fd, __u32 handle, __u32 advice);
 /* Returns the dma-buf, or a negative errno. */
 int try_export(int fd, __u32 handle);
 int try_import(int fd, int dma_buf, __u32 *handle);
+/* Returns another driver's dma-buf. If @memory is not NULL, it gets a mapping of the contents. */
+int create_udmabuf(__u64 size, void **memory);
 
 /* Makes the first word of each page hold @seed plus the page's offset. */
 void stamp(void *memory, __u64 size, __u64 seed);
