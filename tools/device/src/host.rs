@@ -150,43 +150,51 @@ struct Run<'a> {
 }
 
 impl View<'_> {
-    /// The run of at most `limit` bytes from `at` on.
+    /// The run of at most `limit` bytes from `at` on, if the access is allowed.
     #[inline]
-    fn run(&self, at: Location, limit: usize, writes: bool) -> Result<Run<'_>, Stray> {
-        let stray = || self.process.stray(at, writes);
-        let address = match at {
-            Location::System(BusAddress(address)) => address,
+    fn find(&self, at: Location, limit: usize, writes: bool) -> Option<Run<'_>> {
+        let (file, offset, room) = match at {
+            Location::System(BusAddress(address)) => {
+                let map = self.map(address, writes)?;
+                (
+                    &*map.file,
+                    map.offset_of(address),
+                    map.addresses.end - address,
+                )
+            }
             Location::Local(offset) => {
-                let file = self.process.local().ok_or_else(stray)?;
-                let room = (file.len() as u64).saturating_sub(offset);
-                let len = limit.min(room as usize);
-                return (len > 0)
-                    .then_some(Run { file, offset, len })
-                    .ok_or_else(stray);
+                let file = self.process.local()?;
+                (file, offset, (file.len() as u64).saturating_sub(offset))
             }
         };
+        let len = limit.min(room as usize);
+        (len > 0).then_some(Run { file, offset, len })
+    }
+
+    #[inline]
+    fn map(&self, address: u64, writes: bool) -> Option<&Map> {
         let recent = &self.recent[usize::from(writes)];
         // SAFETY: It points into the table, which cannot change while `self.bus` holds its lock.
         let known = recent.get().map(|map| unsafe { map.as_ref() });
-        let map = match known.filter(|map| map.addresses.contains(&address)) {
-            Some(map) => map,
-            None if !self.bus.master => return Err(Stray),
-            None => {
-                let allows = |map: &&Map| if writes { map.writable } else { map.readable };
-                let map = self
-                    .bus
-                    .maps
-                    .find(address)
-                    .filter(allows)
-                    .ok_or_else(stray)?;
-                recent.set(Some(map.into()));
-                map
-            }
-        };
-        Ok(Run {
-            file: &map.file,
-            offset: map.offset_of(address),
-            len: limit.min((map.addresses.end - address) as usize),
+        known
+            .filter(|map| map.addresses.contains(&address))
+            .or_else(|| {
+                let map = self.bus.maps.find(address)?;
+                let allowed = if writes { map.writable } else { map.readable };
+                (allowed && self.bus.master).then(|| {
+                    recent.set(Some(map.into()));
+                    map
+                })
+            })
+    }
+
+    /// As `find`, and reports an access that is not allowed.
+    #[inline]
+    fn run(&self, at: Location, limit: usize, writes: bool) -> Result<Run<'_>, Stray> {
+        self.find(at, limit, writes).ok_or_else(|| match at {
+            // The guest has cut the function off on purpose.
+            Location::System(_) if !self.bus.master => Stray,
+            _ => self.process.stray(at, writes),
         })
     }
 
@@ -247,6 +255,12 @@ impl Memory for View<'_> {
     #[inline]
     fn store(&mut self, at: Location, value: u64) -> Result<(), Stray> {
         self.word(at, true, |word| word.store(value, Ordering::Release))
+    }
+
+    #[inline]
+    fn prefetch_address(&mut self, at: Location) -> Option<usize> {
+        self.find(at, 1, false)
+            .map(|run| run.file.address(run.offset))
     }
 
     fn compare_exchange(&mut self, at: Location, old: u64, new: u64) -> Result<u64, Stray> {

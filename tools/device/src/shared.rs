@@ -64,6 +64,12 @@ impl Shared {
         (len <= self.len.checked_sub(offset)?).then(|| self.start.wrapping_add(offset))
     }
 
+    /// Where `offset` is in the process, as a number that gives no access.
+    #[inline]
+    pub fn address(&self, offset: u64) -> usize {
+        self.start.addr().wrapping_add(offset as usize)
+    }
+
     #[inline]
     pub fn read(&self, offset: u64, into: &mut [u8]) -> Option<()> {
         let source = self.range(offset, into.len())?;
