@@ -7,12 +7,14 @@
 //! first, the mapping's drop or the unbind, unmaps; the memory goes only with the mapping.
 
 mod block;
+mod copy;
 mod import;
 mod streaming;
 #[cfg(CONFIG_KUNIT)]
 mod tests;
 
 pub use block::Block;
+pub use copy::copy_shared;
 pub use import::{Attachment, DmaBuf};
 
 use crate::bindings;

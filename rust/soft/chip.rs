@@ -3,7 +3,7 @@
 //! One soft chip: the model, its engines' threads, and the world that they see.
 
 use crate::{
-    iommu::{self, Blocked, Iommu, Table},
+    iommu::{self, Blocked, Iommu, Recent, Table},
     window::Window,
 };
 use accel::{
@@ -153,7 +153,11 @@ impl Chip {
 
     #[inline]
     fn world<'a>(&'a self, engine: Option<&'a Current<'a>>) -> World<'a> {
-        World { chip: self, engine }
+        World {
+            chip: self,
+            engine,
+            recent: Recent::new(),
+        }
     }
 
     #[inline]
@@ -209,27 +213,6 @@ impl Chip {
         &self.line
     }
 
-    /// Calls `access` on the memory from `at` to where it stops being contiguous.
-    #[inline]
-    fn with_window<R>(
-        &self,
-        at: Location,
-        access: impl FnOnce(Window<'_>) -> Option<R>,
-    ) -> Result<R, Stray> {
-        self.iommu.with_table(|table| {
-            access(self.window(table, at)?).ok_or_else(|| self.blocked(Blocked::Stray, at))
-        })
-    }
-
-    #[inline]
-    fn window<'a>(&'a self, table: &'a Table, at: Location) -> Result<Window<'a>, Stray> {
-        let window = match at {
-            Location::System(BusAddress(address)) => table.window(address),
-            Location::Local(offset) => self.local_window(offset).ok_or(Blocked::Stray),
-        };
-        window.map_err(|why| self.blocked(why, at))
-    }
-
     #[inline]
     fn local_window(&self, offset: u64) -> Option<Window<'_>> {
         let (local, offset) = (self.local.as_ref()?, usize::try_from(offset).ok()?);
@@ -259,22 +242,45 @@ impl Chip {
 }
 
 /// The model's host, as one thread sees it.
-#[derive(Clone, Copy)]
 struct World<'a> {
     chip: &'a Chip,
     /// `None` in a register access, whose caller may hold any lock.
     engine: Option<&'a Current<'a>>,
+    recent: Recent,
+}
+
+impl World<'_> {
+    /// Calls `access` on the memory from `at` to where it stops being contiguous.
+    #[inline]
+    fn with_window<R>(
+        &self,
+        at: Location,
+        access: impl FnOnce(Window<'_>) -> Option<R>,
+    ) -> Result<R, Stray> {
+        self.chip.iommu.with_table(|table| {
+            access(self.window(table, at)?).ok_or_else(|| self.chip.blocked(Blocked::Stray, at))
+        })
+    }
+
+    #[inline]
+    fn window<'a>(&'a self, table: &'a Table, at: Location) -> Result<Window<'a>, Stray> {
+        let window = match at {
+            Location::System(BusAddress(address)) => table.window(address, &self.recent),
+            Location::Local(offset) => self.chip.local_window(offset).ok_or(Blocked::Stray),
+        };
+        window.map_err(|why| self.chip.blocked(why, at))
+    }
 }
 
 impl Host for World<'_> {
     type Memory<'a>
-        = Self
+        = &'a Self
     where
         Self: 'a;
 
     #[inline]
-    fn memory(&self) -> Self {
-        *self
+    fn memory(&self) -> &Self {
+        self
     }
 
     #[inline]
@@ -326,18 +332,20 @@ fn in_parts(len: usize, mut part: impl FnMut(usize) -> Result<usize, Stray>) -> 
     Ok(())
 }
 
-impl Memory for World<'_> {
+impl Memory for &World<'_> {
+    #[inline]
     fn read(&mut self, at: Location, into: &mut [u8]) -> Result<(), Stray> {
         in_parts(into.len(), |done| {
             let read = |window: Window<'_>| Some(window.read(into.get_mut(done..)?));
-            self.chip.with_window(at.offset(done as u64), read)
+            self.with_window(at.offset(done as u64), read)
         })
     }
 
+    #[inline]
     fn write(&mut self, at: Location, from: &[u8]) -> Result<(), Stray> {
         in_parts(from.len(), |done| {
             let write = |window: Window<'_>| window.write(from.get(done..)?);
-            self.chip.with_window(at.offset(done as u64), write)
+            self.with_window(at.offset(done as u64), write)
         })
     }
 
@@ -346,26 +354,28 @@ impl Memory for World<'_> {
         in_parts(len, |done| {
             let (to, from) = (to.offset(done as u64), from.offset(done as u64));
             chip.iommu.with_table(|table| {
-                let copied = chip
+                let copied = self
                     .window(table, to)?
-                    .copy(&chip.window(table, from)?, len - done);
+                    .copy(&self.window(table, from)?, len - done);
                 copied.ok_or_else(|| chip.blocked(Blocked::Stray, to))
             })
         })
     }
 
+    #[inline]
     fn load(&mut self, at: Location) -> Result<u64, Stray> {
         let load = |word: &Atomic<u64>| word.load(Acquire);
-        self.chip.with_window(at, |window| window.word(false, load))
+        self.with_window(at, |window| window.word(false, load))
     }
 
+    #[inline]
     fn store(&mut self, at: Location, value: u64) -> Result<(), Stray> {
         let store = |word: &Atomic<u64>| word.store(value, Release);
-        self.chip.with_window(at, |window| window.word(true, store))
+        self.with_window(at, |window| window.word(true, store))
     }
 
     fn compare_exchange(&mut self, at: Location, old: u64, new: u64) -> Result<u64, Stray> {
         let swap = |word: &Atomic<u64>| word.cmpxchg(old, new, Full).unwrap_or_else(|found| found);
-        self.chip.with_window(at, |window| window.word(true, swap))
+        self.with_window(at, |window| window.word(true, swap))
     }
 }

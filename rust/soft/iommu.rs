@@ -12,14 +12,18 @@ use accel::{
     dma::{Access, Attachment, DmaBuf, Mapped, Mapper, Segment},
     rwlock::RwLock,
 };
-use core::ops::Range;
+use core::{cell::Cell, ops::Range, ptr};
 use kernel::{
     error::to_result,
     page::PAGE_SIZE,
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
     sizes::SZ_2M,
-    sync::{aref::ARef, Arc},
+    sync::{
+        aref::ARef,
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
 };
 
 /// The bus addresses to hand out.
@@ -84,7 +88,45 @@ unsafe impl Send for Entry {}
 // SAFETY: The memory is reached only through a `Window`, which expects concurrent use.
 unsafe impl Sync for Entry {}
 
+/// A part of an entry that is contiguous in the kernel's address space.
+///
+/// # Invariants
+///
+/// It is empty, or is still mapped in any table that has this `version`.
+#[derive(Clone, Copy)]
+struct Run {
+    version: u64,
+    address: u64,
+    start: *mut u8,
+    len: usize,
+    writable: bool,
+}
+
+/// One thread's last translation. Most of an engine's accesses are to the same page as the last.
+pub(crate) struct Recent(Cell<Run>);
+
+impl Recent {
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self(Cell::new(Run {
+            version: 0,
+            address: 0,
+            start: ptr::null_mut(),
+            len: 0,
+            writable: false,
+        }))
+    }
+}
+
+/// A version that no table has had.
+fn new_version() -> u64 {
+    static NEXT: Atomic<u64> = Atomic::new(0);
+    NEXT.fetch_add(1u64, Relaxed)
+}
+
 pub(crate) struct Table {
+    /// Changes whenever an address stops being reachable.
+    version: u64,
     /// By their last address.
     entries: RBTree<u64, Entry>,
     addresses: Range<u64>,
@@ -102,23 +144,41 @@ impl Table {
 
     /// The memory from `address` to where it stops being contiguous.
     #[inline]
-    pub(crate) fn window(&self, address: u64) -> Result<Window<'_>, Blocked> {
+    pub(crate) fn window(&self, address: u64, recent: &Recent) -> Result<Window<'_>, Blocked> {
+        let mut run = recent.0.get();
+        if run.version != self.version || address.wrapping_sub(run.address) >= run.len as u64 {
+            run = self.look_up(address)?;
+            recent.0.set(run);
+        }
+        let skipped = (address - run.address) as usize;
+        // SAFETY: By the invariant of `Run` the range is inside an entry, which stays while the
+        // table is borrowed.
+        Ok(unsafe { Window::new(run.start.add(skipped), run.len - skipped, run.writable) })
+    }
+
+    #[inline(never)]
+    fn look_up(&self, address: u64) -> Result<Run, Blocked> {
         if !self.enabled {
             return Err(Blocked::Disabled);
         }
-        let window = self.at_or_above(address, |entry| {
+        let run = self.at_or_above(address, |entry| {
             let offset = address.checked_sub(entry.start)? as usize;
-            let (start, len) = match &entry.backing {
+            let (offset, start, len) = match &entry.backing {
                 Backing::Pages(pages) => {
-                    let (page, within) = (pages.get(offset / PAGE_SIZE)?, offset % PAGE_SIZE);
-                    (page.wrapping_add(within), PAGE_SIZE - within)
+                    let index = offset / PAGE_SIZE;
+                    (index * PAGE_SIZE, *pages.get(index)?, PAGE_SIZE)
                 }
-                Backing::Import(map) => (map.start().wrapping_add(offset), entry.len - offset),
+                Backing::Import(map) => (0, map.start(), entry.len),
             };
-            // SAFETY: The range is inside the entry, which stays while the table is borrowed.
-            Some(unsafe { Window::new(start, len, entry.access == Access::ReadWrite) })
+            Some(Run {
+                version: self.version,
+                address: entry.start + offset as u64,
+                start,
+                len,
+                writable: entry.access == Access::ReadWrite,
+            })
         });
-        window.ok_or(Blocked::Stray)
+        run.ok_or(Blocked::Stray)
     }
 
     /// Finds room for `len` bytes and the page after them, from `from` on.
@@ -165,10 +225,10 @@ struct Unmap {
 
 impl Drop for Unmap {
     fn drop(&mut self) {
-        let node = self
-            .iommu
-            .0
-            .write(|table| table.entries.remove_node(&self.last));
+        let node = self.iommu.0.write(|table| {
+            table.version = new_version();
+            table.entries.remove_node(&self.last)
+        });
         // Outside the lock, since releasing the backing may sleep.
         drop(node);
     }
@@ -177,6 +237,7 @@ impl Drop for Unmap {
 impl Iommu {
     pub(crate) fn new(addresses: Range<u64>) -> Result<Self> {
         let table = Table {
+            version: new_version(),
             entries: RBTree::new(),
             next: addresses.start,
             addresses,
@@ -187,7 +248,8 @@ impl Iommu {
 
     /// Blocks every access from now on, and waits for those in progress.
     pub(crate) fn disable(&self) {
-        self.0.write(|table| table.enabled = false);
+        self.0
+            .write(|table| (table.version, table.enabled) = (new_version(), false));
     }
 
     /// Calls `access`, which must not sleep, while no entry can be removed.
@@ -310,12 +372,21 @@ mod tests {
 
     fn read(iommu: &Iommu, address: u64) -> Result<u8, Blocked> {
         let mut byte = [0xff];
-        iommu.with_table(|table| table.window(address).map(|window| window.read(&mut byte)))?;
+        iommu.with_table(|table| {
+            table
+                .window(address, &Recent::new())
+                .map(|window| window.read(&mut byte))
+        })?;
         Ok(byte[0])
     }
 
     fn write(iommu: &Iommu, address: u64, bytes: &[u8]) -> Result<usize, Blocked> {
-        iommu.with_table(|table| table.window(address)?.write(bytes).ok_or(Blocked::Stray))
+        iommu.with_table(|table| {
+            table
+                .window(address, &Recent::new())?
+                .write(bytes)
+                .ok_or(Blocked::Stray)
+        })
     }
 
     #[test]
@@ -343,7 +414,11 @@ mod tests {
         let buffer = Buffer::new(&iommu, 1, Access::ReadOnly)?;
         assert_eq!(write(&iommu, buffer.address(), &[1]), Err(Blocked::Stray));
         let word = iommu.with_table(|table| {
-            Ok::<_, Blocked>(table.window(buffer.address())?.word(true, |_| ()))
+            Ok::<_, Blocked>(
+                table
+                    .window(buffer.address(), &Recent::new())?
+                    .word(true, |_| ()),
+            )
         });
         assert_eq!(word, Ok(None));
         assert_eq!(read(&iommu, buffer.address()), Ok(0));
@@ -351,11 +426,20 @@ mod tests {
     }
 
     #[test]
-    fn disabling_blocks_mapped_memory() -> Result {
-        let iommu = Iommu::new(ADDRESSES)?;
-        let buffer = Buffer::new(&iommu, 1, Access::ReadWrite)?;
+    fn a_recent_translation_ends_with_its_mapping() -> Result {
+        let (iommu, recent) = (Iommu::new(ADDRESSES)?, Recent::new());
+        let reach = |address| iommu.with_table(|table| table.window(address, &recent).map(drop));
+        let kept = Buffer::new(&iommu, 1, Access::ReadWrite)?;
+        let dropped = Buffer::new(&iommu, 1, Access::ReadWrite)?;
+        let address = dropped.address();
+
+        assert_eq!(reach(address), Ok(()));
+        assert_eq!(reach(address + PAGE), Err(Blocked::Stray));
+        drop(dropped);
+        assert_eq!(reach(address), Err(Blocked::Stray));
+        assert_eq!(reach(kept.address()), Ok(()));
         iommu.disable();
-        assert_eq!(read(&iommu, buffer.address()), Err(Blocked::Disabled));
+        assert_eq!(reach(kept.address()), Err(Blocked::Disabled));
         Ok(())
     }
 

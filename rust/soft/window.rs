@@ -2,7 +2,7 @@
 
 //! Kernel memory that others change at any time, reached only by copies and atomics.
 
-use accel::bindings;
+use accel::{bindings, dma::copy_shared};
 use core::marker::PhantomData;
 use kernel::sync::atomic::Atomic;
 
@@ -38,7 +38,7 @@ impl Window<'_> {
     pub(crate) fn read(&self, into: &mut [u8]) -> usize {
         let len = self.len.min(into.len());
         // SAFETY: Both ranges are valid, and by the invariants they are distinct.
-        unsafe { bindings::memcpy(into.as_mut_ptr().cast(), self.start.cast(), len) };
+        unsafe { copy_shared(into.as_mut_ptr(), self.start, len) };
         len
     }
 
@@ -48,7 +48,7 @@ impl Window<'_> {
         let len = self.len.min(from.len());
         self.writable.then(|| {
             // SAFETY: Both ranges are valid, and by the invariants they are distinct.
-            unsafe { bindings::memcpy(self.start.cast(), from.as_ptr().cast(), len) };
+            unsafe { copy_shared(self.start, from.as_ptr(), len) };
             len
         })
     }

@@ -5,7 +5,7 @@
 //! These are ordinary pages under a streaming mapping. Memory from `dma_alloc_coherent()` would
 //! have to be freed at unbind, under the open files that still use it.
 
-use super::{Access, Domain, Mapping, Pages};
+use super::{copy_shared, Access, Domain, Mapping, Pages};
 use crate::bindings;
 use core::{mem::MaybeUninit, ptr::NonNull, slice};
 use kernel::{
@@ -18,7 +18,7 @@ use zerocopy::Immutable;
 /// # Invariants
 ///
 /// `start` is an allocation of `len` bytes from `alloc_pages_exact()`, and `pages` are its pages.
-/// Its contents are only ever used as atomics or through the kernel's `memcpy()` and `memset()`.
+/// Its contents are only ever used as atomics or through `copy_shared` and `memset()`.
 struct Contiguous {
     start: NonNull<u8>,
     len: usize,
@@ -114,27 +114,22 @@ impl Block {
 
     /// The address of the `len` bytes at `offset`, if the block has them.
     #[inline]
-    fn range(&self, offset: usize, len: usize) -> Result<*mut c_void> {
+    fn range(&self, offset: usize, len: usize) -> Result<*mut u8> {
         if offset > self.len() || len > self.len() - offset {
             return Err(EINVAL);
         }
-        Ok(self
-            .mapping
-            .owner()
-            .start
-            .as_ptr()
-            .wrapping_add(offset)
-            .cast())
+        Ok(self.mapping.owner().start.as_ptr().wrapping_add(offset))
     }
 
     /// Copies out the value at `offset`. It may be torn if the device is writing it.
+    #[inline]
     pub fn read<T: FromBytes>(&self, offset: usize) -> Result<T> {
         let source = self.range(offset, size_of::<T>())?;
         let mut value = MaybeUninit::<T>::uninit();
         // SAFETY: Both ranges are valid and distinct. The copy fills `value`, and any bytes make a
         // `T`.
         unsafe {
-            bindings::memcpy(value.as_mut_ptr().cast(), source, size_of::<T>());
+            copy_shared(value.as_mut_ptr().cast(), source, size_of::<T>());
             Ok(value.assume_init())
         }
     }
@@ -143,16 +138,17 @@ impl Block {
     pub fn read_bytes(&self, offset: usize, bytes: &mut [u8]) -> Result {
         let source = self.range(offset, bytes.len())?;
         // SAFETY: Both ranges are valid, and no `&mut` can point into the block.
-        unsafe { bindings::memcpy(bytes.as_mut_ptr().cast(), source, bytes.len()) };
+        unsafe { copy_shared(bytes.as_mut_ptr(), source, bytes.len()) };
         Ok(())
     }
 
     /// Copies `value` to `offset`.
+    #[inline]
     pub fn write<T: IntoBytes + Immutable + ?Sized>(&self, offset: usize, value: &T) -> Result {
         let bytes = value.as_bytes();
         let target = self.range(offset, bytes.len())?;
         // SAFETY: Both ranges are valid, and nothing `Immutable` can point into the block.
-        unsafe { bindings::memcpy(target, bytes.as_ptr().cast(), bytes.len()) };
+        unsafe { copy_shared(target, bytes.as_ptr(), bytes.len()) };
         Ok(())
     }
 
