@@ -2,6 +2,7 @@
 
 //! The program behind `make bench`. It runs on the host, and runs itself in the guests that it needs.
 
+mod chip;
 mod figure;
 mod models;
 mod overhead;
@@ -49,6 +50,8 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark("faults-stall", Place::Guest("--backend pci --set fault=stall"), paging::bystander),
     Benchmark("empty-jobs", COUNTED, overhead::empty_jobs),
     Benchmark("bound-buffers", COUNTED, overhead::bound_buffers),
+    Benchmark("chip-matmul", Place::Host, chip::matmul),
+    Benchmark("chip-copy", Place::Host, chip::copy),
     Benchmark("models", Place::Host, models::latency),
 ];
 
