@@ -31,7 +31,7 @@ static const struct {
 	AT(limits, vms, 16), AT(limits, contexts, 20), AT(limits, bind_ops, 24),
 	AT(limits, jobs, 28), AT(limits, syncs, 32), AT(limits, dependencies, 36),
 	AT(limits, timeout_ms, 40), AT(limits, hangs, 44), AT(limits, bind_queues, 48),
-	AT(limits, pad, 52),
+	AT(limits, user_queues, 52),
 
 	SIZE(timestamp, 24), AT(timestamp, device_ns, 0), AT(timestamp, cpu_ns, 8),
 	AT(timestamp, deviation_ns, 16),
@@ -100,6 +100,19 @@ static const struct {
 	SIZE(wait, 32), AT(wait, context, 0), AT(wait, flags, 4), AT(wait, pointer, 8),
 	AT(wait, value, 16), AT(wait, deadline_ns, 24),
 
+	SIZE(ring_entry, 16), AT(ring_entry, commands, 0), AT(ring_entry, size, 8),
+
+	SIZE(doorbell, 80), AT(doorbell, put, 0), AT(doorbell, waiters, 8), AT(doorbell, get, 64),
+	AT(doorbell, asleep, 72),
+
+	SIZE(user_queue_create, 40), AT(user_queue_create, vm, 0), AT(user_queue_create, engine, 4),
+	AT(user_queue_create, priority, 8), AT(user_queue_create, flags, 12),
+	AT(user_queue_create, ring, 16), AT(user_queue_create, entries, 24),
+	AT(user_queue_create, doorbell, 28), AT(user_queue_create, context, 32),
+	AT(user_queue_create, pad, 36),
+
+	SIZE(user_queue_wake, 8), AT(user_queue_wake, context, 0), AT(user_queue_wake, pad, 4),
+
 	NUMBER(DRM_IOCTL_VNPU_QUERY, 0xc0106440),
 	NUMBER(DRM_IOCTL_VNPU_BUFFER_CREATE, 0xc0206441),
 	NUMBER(DRM_IOCTL_VNPU_VM_CREATE, 0xc0086442),
@@ -113,6 +126,8 @@ static const struct {
 	NUMBER(DRM_IOCTL_VNPU_BUFFER_PIN, 0xc020644a),
 	NUMBER(DRM_IOCTL_VNPU_BUFFER_QUERY, 0xc018644b),
 	NUMBER(DRM_IOCTL_VNPU_BUFFER_ADVISE, 0xc010644c),
+	NUMBER(DRM_IOCTL_VNPU_USER_QUEUE_CREATE, 0xc028644d),
+	NUMBER(DRM_IOCTL_VNPU_USER_QUEUE_WAKE, 0xc008644e),
 };
 
 TEST(layout_is_as_pinned)

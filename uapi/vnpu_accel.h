@@ -35,7 +35,7 @@ extern "C" {
  * - EFAULT: a bad pointer.
  * - E2BIG: more array elements than &struct drm_vnpu_limits allows, or extra bytes that are not
  *   zero.
- * - ENOSPC: the file has as many VMs or contexts as it may.
+ * - ENOSPC: the file has as many VMs, contexts or user queues as it may.
  * - ENOMEM: no memory, in the system or in the caller's cgroup.
  * - EIO: the device is wedged, and takes no work until its driver is bound again.
  * - ENODEV: the device is gone.
@@ -114,6 +114,8 @@ enum drm_vnpu_device_flags {
 	DRM_VNPU_DEVICE_COHERENT = 1 << 0,
 	/** @DRM_VNPU_DEVICE_FAULT_STALLS: An engine waits while a page fault is served. */
 	DRM_VNPU_DEVICE_FAULT_STALLS = 1 << 1,
+	/** @DRM_VNPU_DEVICE_HW_SCHED: The chip switches between user queues by itself. */
+	DRM_VNPU_DEVICE_HW_SCHED = 1 << 2,
 };
 
 /**
@@ -186,8 +188,8 @@ struct drm_vnpu_limits {
 	__u32 hangs;
 	/** @bind_queues: Bind queues of one VM. */
 	__u32 bind_queues;
-	/** @pad: Zero. */
-	__u32 pad;
+	/** @user_queues: User queues of one file. The chip has 64 for all files together. */
+	__u32 user_queues;
 };
 
 /**
@@ -770,6 +772,86 @@ struct drm_vnpu_wait {
 	__s64 deadline_ns;
 };
 
+/**
+ * struct drm_vnpu_ring_entry - One element of a user queue's ring.
+ *
+ * It runs as a job does. One that is misaligned fails the queue.
+ */
+struct drm_vnpu_ring_entry {
+	/** @commands: The device address of the commands, a multiple of 8. */
+	__u64 commands;
+	/** @size: Their size in bytes, a multiple of 8. It may be zero. */
+	__u64 size;
+};
+
+/**
+ * struct drm_vnpu_doorbell - The start of a user queue's doorbell page.
+ *
+ * To launch: write entry ``put % entries`` of the ring, store ``put + 1`` to @put, issue a full
+ * barrier, and load @asleep. If that is set, clear it and call DRM_IOCTL_VNPU_USER_QUEUE_WAKE.
+ *
+ * To wait without spinning: add one to @waiters, call DRM_IOCTL_VNPU_WAIT on @get or on any value
+ * that the commands write, and take the one away again.
+ */
+struct drm_vnpu_doorbell {
+	/**
+	 * @put: How many entries the process has put in the ring. To get more than the ring's size
+	 * ahead of @get fails the queue.
+	 */
+	__u64 put;
+	/** @waiters: While this is not zero, the chip interrupts after each entry. */
+	__u64 waiters;
+	/** @pad: Unused. It keeps the two sides in different cache lines. */
+	__u64 pad[6];
+	/** @get: How many entries are complete, with their results visible. The chip writes it. */
+	__u64 get;
+	/** @asleep: The chip sets this when it no longer looks at @put. The PCI device never does. */
+	__u64 asleep;
+};
+
+/**
+ * struct drm_vnpu_user_queue_create - Argument of DRM_IOCTL_VNPU_USER_QUEUE_CREATE.
+ *
+ * A user queue is a context that takes its work from a ring, and none from submit. It is destroyed,
+ * queried and waited on as a context, and keeps the chip awake until it is destroyed or banned.
+ * The errors are those of &struct drm_vnpu_context_create.
+ */
+struct drm_vnpu_user_queue_create {
+	/** @vm: A faulting VM. */
+	__u32 vm;
+	/** @engine: An &enum drm_vnpu_engine_kind. */
+	__u32 engine;
+	/** @priority: An &enum drm_vnpu_priority. */
+	__u32 priority;
+	/** @flags: &enum drm_vnpu_context_flags. */
+	__u32 flags;
+	/** @ring: The device address of the &struct drm_vnpu_ring_entry, a multiple of 16. */
+	__u64 ring;
+	/** @entries: Their number: a power of two, at most 2^20. */
+	__u32 entries;
+	/**
+	 * @doorbell: A buffer of 4 KiB from DRM_IOCTL_VNPU_BUFFER_CREATE, for a
+	 * &struct drm_vnpu_doorbell. It need not be bound, and stays in system memory from now on.
+	 */
+	__u32 doorbell;
+	/** @context: Out, the context. */
+	__u32 context;
+	/** @pad: Zero. */
+	__u32 pad;
+};
+
+/**
+ * struct drm_vnpu_user_queue_wake - Argument of DRM_IOCTL_VNPU_USER_QUEUE_WAKE.
+ *
+ * Has the chip look at the doorbell again. Fails with ECANCELED if the queue is banned.
+ */
+struct drm_vnpu_user_queue_wake {
+	/** @context: The user queue. */
+	__u32 context;
+	/** @pad: Zero. */
+	__u32 pad;
+};
+
 #define DRM_VNPU_QUERY			0x00
 #define DRM_VNPU_BUFFER_CREATE		0x01
 #define DRM_VNPU_VM_CREATE		0x02
@@ -783,6 +865,8 @@ struct drm_vnpu_wait {
 #define DRM_VNPU_BUFFER_PIN		0x0a
 #define DRM_VNPU_BUFFER_QUERY		0x0b
 #define DRM_VNPU_BUFFER_ADVISE		0x0c
+#define DRM_VNPU_USER_QUEUE_CREATE	0x0d
+#define DRM_VNPU_USER_QUEUE_WAKE	0x0e
 
 #define DRM_IOCTL_VNPU(name, type) \
 	DRM_IOWR(DRM_COMMAND_BASE + DRM_VNPU_##name, struct drm_vnpu_##type)
@@ -802,6 +886,8 @@ enum {
 	DRM_IOCTL_VNPU_BUFFER_PIN = DRM_IOCTL_VNPU(BUFFER_PIN, buffer_pin),
 	DRM_IOCTL_VNPU_BUFFER_QUERY = DRM_IOCTL_VNPU(BUFFER_QUERY, buffer_query),
 	DRM_IOCTL_VNPU_BUFFER_ADVISE = DRM_IOCTL_VNPU(BUFFER_ADVISE, buffer_advise),
+	DRM_IOCTL_VNPU_USER_QUEUE_CREATE = DRM_IOCTL_VNPU(USER_QUEUE_CREATE, user_queue_create),
+	DRM_IOCTL_VNPU_USER_QUEUE_WAKE = DRM_IOCTL_VNPU(USER_QUEUE_WAKE, user_queue_wake),
 };
 
 #if defined(__cplusplus)

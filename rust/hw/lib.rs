@@ -13,6 +13,7 @@ pub mod dump;
 pub mod isa;
 pub mod launch;
 pub mod pte;
+pub mod queue;
 pub mod regs;
 pub mod settings;
 pub mod slot;

@@ -46,6 +46,12 @@ pub const STRAY_COUNT: usize = 0x30;
 pub const WINDOW_BASE: usize = 0x34;
 /// For a chip with no MMU: how many pages from [`WINDOW_BASE`] on commands may reach.
 pub const WINDOW_PAGES: usize = 0x38;
+/// The lower half of the bus address of the user queues' [`Table`](crate::queue::Table).
+pub const QUEUES_LOW: usize = 0x40;
+/// The upper half.
+pub const QUEUES_HIGH: usize = 0x44;
+/// While this is 1, the monitor watches the doorbells that the table names.
+pub const MONITOR: usize = 0x48;
 
 /// No reset is in progress, and the last one, if any, worked.
 pub const RESET_DONE: u32 = 0;

@@ -89,6 +89,8 @@ pub struct Settings {
     pub mmu: Mmu,
     /// If not set, each engine has a write-back cache.
     pub coherent: bool,
+    /// If set, an engine switches between the user queues of a run list by itself.
+    pub hw_sched: bool,
 }
 
 /// Why a setting was refused.
@@ -129,6 +131,7 @@ impl Settings {
         "fault",
         "mmu",
         "coherent",
+        "hw_sched",
     ];
 
     /// The defaults of the PCI device.
@@ -140,6 +143,7 @@ impl Settings {
         fault: Fault::Switch,
         mmu: Mmu::Device,
         coherent: true,
+        hw_sched: false,
     };
 
     /// The defaults of the soft chip, whose local memory comes out of the kernel's.
@@ -153,6 +157,11 @@ impl Settings {
         let engines = || {
             let count = value.parse().ok().filter(|&count| is_engine_count(count));
             count.ok_or(Error::BadValue("1 to 8"))
+        };
+        let switch = || match value {
+            "1" => Ok(true),
+            "0" => Ok(false),
+            _ => Err(Error::BadValue("1 or 0")),
         };
         match key {
             "compute_engines" => self.compute_engines = engines()?,
@@ -169,13 +178,8 @@ impl Settings {
                 self.fault = Fault::parse(value).ok_or(Error::BadValue("switch or stall"))?
             }
             "mmu" => self.mmu = Mmu::parse(value).ok_or(Error::BadValue("device or none"))?,
-            "coherent" => {
-                self.coherent = match value {
-                    "1" => true,
-                    "0" => false,
-                    _ => return Err(Error::BadValue("1 or 0")),
-                };
-            }
+            "coherent" => self.coherent = switch()?,
+            "hw_sched" => self.hw_sched = switch()?,
             _ => return Err(Error::UnknownKey),
         }
         Ok(())
@@ -216,7 +220,7 @@ impl Settings {
     }
 
     /// The `FEATURES` register. It has four bits each, from bit 0 up, for the compute engines, the
-    /// copy engines, `preempt`, `fault`, `mmu` and `coherent`.
+    /// copy engines, `preempt`, `fault`, `mmu`, `coherent` and `hw_sched`.
     pub fn features(&self) -> u32 {
         let fields = [
             self.compute_engines,
@@ -225,6 +229,7 @@ impl Settings {
             self.fault as u8,
             self.mmu as u8,
             u8::from(self.coherent),
+            u8::from(self.hw_sched),
         ];
         (fields.iter().rev()).fold(0, |raw, &field| (raw << 4) | u32::from(field & 0xf))
     }
@@ -240,6 +245,7 @@ impl Settings {
             fault: *Fault::ALL.get(usize::from(field(3)))?,
             mmu: *Mmu::ALL.get(usize::from(field(4)))?,
             coherent: field(5) != 0,
+            hw_sched: field(6) != 0,
         };
         settings.check().ok().map(|()| settings)
     }
@@ -257,7 +263,7 @@ mod tests {
     #[test]
     fn every_setting_reaches_the_driver() {
         let mut settings = Settings::PCI;
-        let values = ["8", "3", "7", "packet", "stall", "none", "0"];
+        let values = ["8", "3", "7", "packet", "stall", "none", "0", "1"];
         for (key, value) in Settings::KEYS.iter().zip(values) {
             let before = settings;
             settings.set(key, value).unwrap();

@@ -73,7 +73,7 @@ pub struct Slot {
     pub save_area: u64,
     /// Its size in bytes.
     pub save_area_size: u32,
-    /// [`Slot::RESUME`], [`Slot::FOLLOWS`] and [`Slot::FAULTING`].
+    /// [`Slot::RESUME`] and the other flags.
     pub flags: u32,
     /// An [`Injection`], or zero.
     pub injection: u32,
@@ -91,6 +91,9 @@ impl Slot {
     /// A page fault does not fail the job: the entry ends as [`Outcome::Faulted`] or reports a
     /// [`Stall`], as the chip's `fault` setting says.
     pub const FAULTING: u32 = 1 << 2;
+    /// The entry is a run list of [user queues](crate::queue): `size` has a bit for each record,
+    /// and the other fields are zero. It ends as [`Outcome::Done`] when none has anything to run.
+    pub const RUN_LIST: u32 = 1 << 3;
 }
 
 /// What a job has done so far, over all its entries.

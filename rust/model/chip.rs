@@ -96,8 +96,7 @@ impl EngineRegisters {
 
     #[inline]
     pub(crate) fn page(&self) -> BusAddress {
-        let half = |index: usize| u64::from(self.page[index].load(SeqCst));
-        BusAddress(((half(1) << 32) | half(0)) & !0xfff)
+        page_address(&self.page)
     }
 
     pub(crate) fn retries(&self) -> u32 {
@@ -126,7 +125,16 @@ pub struct Chip {
     listeners: AtomicU32,
     window_base: AtomicU32,
     window_pages: AtomicU32,
+    queues: [AtomicU32; 2],
+    monitor: AtomicU32,
     engines: [EngineRegisters; MAX_ENGINES],
+}
+
+/// The page that a pair of registers names.
+#[inline]
+fn page_address(halves: &[AtomicU32; 2]) -> BusAddress {
+    let half = |index: usize| u64::from(halves[index].load(SeqCst));
+    BusAddress(((half(1) << 32) | half(0)) & !0xfff)
 }
 
 fn reset_status(busy: bool, failed: &AtomicBool) -> u32 {
@@ -151,6 +159,8 @@ impl Chip {
             listeners: 0.into(),
             window_base: 0.into(),
             window_pages: 0.into(),
+            queues: Default::default(),
+            monitor: 0.into(),
             engines: core::array::from_fn(|_| EngineRegisters {
                 invalidated: HOLDS_NOTHING.into(),
                 ..Default::default()
@@ -187,6 +197,9 @@ impl Chip {
             regs::STRAY_COUNT => self.strays.load(SeqCst),
             regs::WINDOW_BASE => self.window_base.load(SeqCst),
             regs::WINDOW_PAGES => self.window_pages.load(SeqCst),
+            regs::QUEUES_LOW => self.queues[0].load(SeqCst),
+            regs::QUEUES_HIGH => self.queues[1].load(SeqCst),
+            regs::MONITOR => self.monitor.load(SeqCst),
             _ => match self.locate(offset) {
                 Some((_, engine, regs::engine::PAGE_LOW)) => engine.page[0].load(SeqCst),
                 Some((_, engine, regs::engine::PAGE_HIGH)) => engine.page[1].load(SeqCst),
@@ -213,6 +226,12 @@ impl Chip {
             }
             regs::WINDOW_BASE => self.window_base.store(value, SeqCst),
             regs::WINDOW_PAGES => self.window_pages.store(value, SeqCst),
+            regs::QUEUES_LOW => self.queues[0].store(value, SeqCst),
+            regs::QUEUES_HIGH => self.queues[1].store(value, SeqCst),
+            regs::MONITOR => {
+                self.monitor.store(value, SeqCst);
+                host.wake(self.settings.paging_engine());
+            }
             _ => self.write_engine(host, offset, value),
         }
     }
@@ -250,6 +269,9 @@ impl Chip {
 
     fn reset(&self, host: &impl Host, fails: bool) {
         self.reset_failed.store(fails, SeqCst);
+        for register in [&self.monitor, &self.queues[0], &self.queues[1]] {
+            register.store(0, SeqCst);
+        }
         for (index, engine) in self.each_engine() {
             engine.reset(fails);
             engine.page.iter().for_each(|half| half.store(0, SeqCst));
@@ -340,6 +362,18 @@ impl Chip {
                 host.wake(index);
             }
         }
+    }
+
+    /// The table of user queues.
+    pub(crate) fn table(&self) -> BusAddress {
+        page_address(&self.queues)
+    }
+
+    /// The table of user queues, while the monitor is on.
+    pub(crate) fn monitored_table(&self) -> Option<BusAddress> {
+        // In this order, because a reset clears the switch first.
+        let table = self.table();
+        (self.monitor.load(SeqCst) == 1 && table.0 != 0).then_some(table)
     }
 
     pub(crate) fn count_stray(&self) {

@@ -5,6 +5,11 @@
 //! Between any two tiles it looks at the registers, for a reset, an invalidation or a request to
 //! stop. It never sleeps itself: when it has nothing to do it tells its host what to wait for.
 
+mod chooser;
+mod monitor;
+mod run_list;
+
+use self::{chooser::Chooser, run_list::RunList};
 use crate::{
     cache::Cache,
     chip::{Chip, EngineRegisters},
@@ -54,6 +59,7 @@ pub struct Engine<'a> {
     registers: &'a EngineRegisters,
     port: PortState<'a>,
     job: Job<'a>,
+    list: RunList<'a>,
     state: State,
     /// The resets and invalidations that have been acted on.
     resets: u32,
@@ -77,7 +83,7 @@ pub(crate) fn storage_size(kind: EngineKind, settings: &Settings) -> usize {
         0
     };
     let staged = work::staged_writes(kind) * size_of::<Staged>();
-    ALIGNMENT + work::scratch_size(kind) + size_of::<Tlb>() + staged + cache
+    ALIGNMENT + work::scratch_size(kind) + size_of::<Tlb>() + staged + cache + Chooser::STORAGE_SIZE
 }
 
 fn has_cache(kind: EngineKind, settings: &Settings) -> bool {
@@ -86,7 +92,7 @@ fn has_cache(kind: EngineKind, settings: &Settings) -> bool {
 
 impl<'a> Engine<'a> {
     /// Engine `index` of `chip`. `None` if there is none, or `storage` is less than
-    /// [`Chip::storage_size`]. `storage` must be zeroed.
+    /// [`Chip::storage_size`]. `storage` must be zeroed, and is of no use afterwards.
     pub fn new(chip: &'a Chip, index: EngineIndex, storage: &'a mut [u8]) -> Option<Self> {
         let kind = chip.settings().kind(index)?;
         let skip = storage.as_ptr().addr().wrapping_neg() % ALIGNMENT;
@@ -96,6 +102,11 @@ impl<'a> Engine<'a> {
         let (tlb, rest) = Tlb::mut_from_prefix(rest).ok()?;
         let (staged, rest) =
             <[Staged]>::mut_from_prefix_with_elems(rest, work::staged_writes(kind)).ok()?;
+        let (rest, choices) = rest.split_at_mut(rest.len().checked_sub(Chooser::STORAGE_SIZE)?);
+        let chooser = match chip.settings().hw_sched {
+            true => Some(Chooser::new(choices)?),
+            false => None,
+        };
         let cache = if has_cache(kind, chip.settings()) {
             Some(Cache::mut_from_prefix(rest).ok()?.0)
         } else {
@@ -113,6 +124,7 @@ impl<'a> Engine<'a> {
                 signalled: false,
             },
             job: Job::new(kind, scratch),
+            list: RunList::new(chooser),
             state: State::Idle,
             resets: 0,
             invalidations: 0,
@@ -144,7 +156,7 @@ impl<'a> Engine<'a> {
                 State::Idle
                     if orders.doorbell.newest == self.number || self.registers.is_broken() =>
                 {
-                    return Wait::Wake
+                    return self.rest(host)
                 }
                 State::Idle => self.start(host),
                 State::Stalled(_) if self.stop_is_asked() => self.end(host, Outcome::Stopped, None),
@@ -158,7 +170,11 @@ impl<'a> Engine<'a> {
                 State::Slowed(until) if host.now() < until => return Wait::Until(until),
                 State::Running | State::Slowed(_) | State::Stalled(_) => {
                     self.state = State::Running;
-                    if let Some(wait) = self.step(host) {
+                    let wait = match self.list.is_active() {
+                        true => self.step_list(host),
+                        false => self.step(host),
+                    };
+                    if let Some(wait) = wait {
                         return wait;
                     }
                     host.relax();
@@ -169,6 +185,7 @@ impl<'a> Engine<'a> {
 
     fn reset(&mut self, resets: u32) {
         (self.state, self.resets, self.number, self.last_done) = (State::Idle, resets, 0, true);
+        self.list.clear();
         if let Some(cache) = &mut self.port.cache {
             cache.clear();
         }
@@ -252,7 +269,7 @@ impl<'a> Engine<'a> {
         )?;
 
         self.injection = Injection::decode(slot.injection);
-        let flags = Slot::RESUME | Slot::FOLLOWS | Slot::FAULTING;
+        let flags = Slot::RESUME | Slot::FOLLOWS | Slot::FAULTING | Slot::RUN_LIST;
         let unknown = slot.flags & !flags != 0 || (slot.injection != 0 && self.injection.is_none());
         if unknown || slot.reserved != 0 || slot.root % PAGE_SIZE != 0 {
             return Err(Cause::BadSlot.into());
@@ -270,6 +287,15 @@ impl<'a> Engine<'a> {
         }
         if self.injection != Some(Injection::SkipInvalidate) {
             self.port.invalidate_cache();
+        }
+        if slot.flags & Slot::RUN_LIST != 0 {
+            let settings = self.chip.settings();
+            let able = settings.mmu == settings::Mmu::Device && settings.preempt == Preempt::Tile;
+            if !able || self.job.kind() == EngineKind::Paging || self.injection.is_some() {
+                return Err(Cause::BadSlot.into());
+            }
+            (self.list).begin(memory, host.now(), self.chip.table(), slot.size)?;
+            return Ok(None);
         }
         if slot.flags & Slot::RESUME != 0 {
             self.port.counters = self.job.restore(memory, slot)?;
@@ -289,8 +315,9 @@ impl<'a> Engine<'a> {
         Ok(self.job.is_done().then_some(Outcome::Done))
     }
 
-    /// Does one tile, and acts on how it went.
-    fn step(&mut self, host: &impl Host) -> Option<Wait> {
+    /// Does one tile of the job.
+    #[inline]
+    fn tile(&mut self, host: &impl Host) -> Result<Flow, Trap> {
         let (counters, command) = (self.port.counters, self.job.command());
         let flow = {
             let memory = &mut host.memory();
@@ -308,7 +335,13 @@ impl<'a> Engine<'a> {
         if core::mem::take(&mut self.port.signalled) {
             self.chip.announce(host);
         }
-        let (wait, level) = match flow {
+        // A tile that trapped will be done again, or never.
+        flow.inspect_err(|_| self.port.counters = counters)
+    }
+
+    /// Does one tile, and acts on how it went.
+    fn step(&mut self, host: &impl Host) -> Option<Wait> {
+        let (wait, level) = match self.tile(host) {
             Ok(Flow::Done) if self.job.is_done() => {
                 self.end(host, Outcome::Done, None);
                 return None;
@@ -319,8 +352,6 @@ impl<'a> Engine<'a> {
             Ok(Flow::Poll(time)) => (Some(Wait::Until(time)), Preempt::Tile),
             Ok(Flow::Wait(wait)) => (Some(wait), Preempt::Tile),
             Err(trap) => {
-                // The tile will be done again, or never.
-                self.port.counters = counters;
                 self.trap(host, trap);
                 return None;
             }
@@ -377,6 +408,7 @@ impl<'a> Engine<'a> {
                 self.chip.count_stray();
             }
             (self.state, self.last_done) = (State::Idle, outcome == Outcome::Done);
+            self.list.clear();
             self.acknowledge();
             if self.report(memory, host.now(), outcome, trap).is_err() {
                 self.chip.count_stray();
@@ -396,7 +428,8 @@ impl<'a> Engine<'a> {
         if self.lost_data {
             return Err(Stray.into());
         }
-        if let Outcome::Stopped | Outcome::Faulted = outcome {
+        let goes_on = matches!(outcome, Outcome::Stopped | Outcome::Faulted);
+        if goes_on && self.slot.flags & Slot::RUN_LIST == 0 {
             self.job.save(memory, &self.slot, self.port.counters)?;
         }
         Ok(())

@@ -38,6 +38,9 @@ pub trait Host {
     where
         Self: 'a;
 
+    /// Whether the chip may spend the host's time on looking at doorbells.
+    const POLLS: bool = false;
+
     /// Opens memory for one tile. An engine holds one view at most, and while it does it calls
     /// only [`Host::now`] and [`Host::math`].
     fn memory(&self) -> Self::Memory<'_>;

@@ -27,7 +27,10 @@ fn field(line: &str) -> Option<String> {
         "__s64" => "i64",
         _ => ty.strip_prefix("struct ")?,
     };
-    Some(format!("    pub r#{name}: {ty},\n"))
+    Some(match name.split_once('[') {
+        Some((name, count)) => format!("    pub r#{name}: [{ty}; {count},\n"),
+        None => format!("    pub r#{name}: {ty},\n"),
+    })
 }
 
 fn enumerator(line: &str, defines: &HashMap<&str, &str>) -> Option<String> {

@@ -5,7 +5,7 @@
 use crate::{
     device::Npu,
     memory::Vm,
-    scheduler::{Kind, QueueConfig, QueueHandle},
+    scheduler::{Kind, QueueConfig, QueueHandle, Ring},
     timeline::{Cause, Seqno, Status},
     user,
 };
@@ -34,6 +34,7 @@ pub(crate) struct Context {
     pub(crate) vm: Arc<Vm>,
     /// A context in a faulting VM makes no fences.
     pub(crate) fences: Option<FenceContext>,
+    pub(crate) is_user_queue: bool,
     /// The last job submitted. It changes under the file's `submitting` lock.
     submitted: Atomic<u64>,
 }
@@ -53,49 +54,87 @@ impl Context {
     }
 }
 
-pub(crate) fn create(file: &drm::File<Npu>, args: &mut drm_vnpu_context_create) -> Result {
-    let kind = match args.engine {
-        DRM_VNPU_ENGINE_COMPUTE => Kind::Compute,
-        DRM_VNPU_ENGINE_COPY => Kind::Copy,
-        _ => return Err(EINVAL),
-    };
-    let priority = match args.priority {
-        DRM_VNPU_PRIORITY_LOW => Priority::Low,
-        DRM_VNPU_PRIORITY_NORMAL => Priority::Normal,
-        DRM_VNPU_PRIORITY_HIGH => Priority::High,
-        DRM_VNPU_PRIORITY_REALTIME => Priority::Realtime,
-        _ => return Err(EINVAL),
-    };
-    let save_area_size = match (args.flags, kind) {
-        (0, _) => SAVE_AREA_SIZE,
-        (DRM_VNPU_CONTEXT_KERNELS, Kind::Compute) => LAUNCH_SAVE_AREA_SIZE,
-        _ => return Err(EINVAL),
-    };
-    if args.pad != 0 {
-        return Err(EINVAL);
-    }
-    if priority > Priority::Normal && !task::may_raise_priority() {
-        return Err(EACCES);
-    }
-    let vm = file.vms.get(args.vm)?;
-    vm.check_caller()?;
-    file.account.check()?;
+/// What a new context is to be, checked.
+pub(crate) struct Request {
+    vm: Arc<Vm>,
+    kind: Kind,
+    priority: Priority,
+    save_area_size: usize,
+}
 
+impl Request {
+    pub(crate) fn new(
+        file: &drm::File<Npu>,
+        vm: u32,
+        engine: u32,
+        priority: u32,
+        flags: u32,
+    ) -> Result<Self> {
+        let kind = match engine {
+            DRM_VNPU_ENGINE_COMPUTE => Kind::Compute,
+            DRM_VNPU_ENGINE_COPY => Kind::Copy,
+            _ => return Err(EINVAL),
+        };
+        let priority = match priority {
+            DRM_VNPU_PRIORITY_LOW => Priority::Low,
+            DRM_VNPU_PRIORITY_NORMAL => Priority::Normal,
+            DRM_VNPU_PRIORITY_HIGH => Priority::High,
+            DRM_VNPU_PRIORITY_REALTIME => Priority::Realtime,
+            _ => return Err(EINVAL),
+        };
+        let save_area_size = match (flags, kind) {
+            (0, _) => SAVE_AREA_SIZE,
+            (DRM_VNPU_CONTEXT_KERNELS, Kind::Compute) => LAUNCH_SAVE_AREA_SIZE,
+            _ => return Err(EINVAL),
+        };
+        if priority > Priority::Normal && !task::may_raise_priority() {
+            return Err(EACCES);
+        }
+        let vm = file.vms.get(vm)?;
+        vm.check_caller()?;
+        file.account.check()?;
+        Ok(Self {
+            vm,
+            kind,
+            priority,
+            save_area_size,
+        })
+    }
+
+    pub(crate) fn is_faulting(&self) -> bool {
+        self.vm.is_faulting()
+    }
+}
+
+/// Makes a context, which with a ring is a user queue, and returns its handle.
+pub(crate) fn add(file: &drm::File<Npu>, request: Request, ring: Option<Ring>) -> Result<u32> {
+    let is_user_queue = ring.is_some();
     let config = QueueConfig {
-        kind,
-        priority,
-        vm: vm.clone(),
-        save_area: file.device().bus.dma().alloc(save_area_size)?,
+        kind: request.kind,
+        priority: request.priority,
+        vm: request.vm.clone(),
+        save_area: file.device().bus.dma().alloc(request.save_area_size)?,
+        ring,
     };
     let context = Context {
         queue: QueueHandle::new(&file.account, config)?,
-        fences: (!vm.is_faulting()).then(FenceContext::new::<Context>),
-        vm,
+        fences: (!request.is_faulting()).then(FenceContext::new::<Context>),
+        vm: request.vm,
+        is_user_queue,
         submitted: Atomic::new(0),
     };
     let context = Arc::new(context, GFP_KERNEL_ACCOUNT)?;
-    args.context = file.contexts.insert(context.clone())?;
-    context.queue.set_name(args.context);
+    let handle = file.contexts.insert(context.clone())?;
+    context.queue.set_name(handle);
+    Ok(handle)
+}
+
+pub(crate) fn create(file: &drm::File<Npu>, args: &mut drm_vnpu_context_create) -> Result {
+    if args.pad != 0 {
+        return Err(EINVAL);
+    }
+    let request = Request::new(file, args.vm, args.engine, args.priority, args.flags)?;
+    args.context = add(file, request, None)?;
     Ok(())
 }
 
@@ -162,7 +201,7 @@ fn wait_for_value(
     let timeline = context.queue.timeline();
     let summary = |status: &Status| {
         let cause = status.failure.map(|(_, failure)| failure.cause);
-        (status.ended, cause)
+        (status.ended, cause, status.rounds)
     };
     // User memory is read with no lock held, and after the status, so that no change is missed.
     let mut seen = timeline.read(summary);
@@ -173,7 +212,7 @@ fn wait_for_value(
         }
         match seen {
             // Until the banned context's jobs have ended, one may still write.
-            (ended, Some(cause)) if ended >= context.submitted() => return Ok(Err(cause)),
+            (ended, Some(cause), _) if ended >= context.submitted() => return Ok(Err(cause)),
             _ => {}
         }
         seen = timeline.wait(deadline, |now| {

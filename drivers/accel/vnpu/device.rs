@@ -4,6 +4,7 @@
 
 use crate::{
     bus::Bus, context, debugfs, file::Client, memory, query, scheduler::Scheduler, submit,
+    user_queue,
 };
 use accel::{drm, pm};
 use kernel::{
@@ -51,6 +52,8 @@ impl drm::Driver for Npu {
         DRM_IOCTL_VNPU_BUFFER_PIN(drm_vnpu_buffer_pin) => memory::buffer_pin,
         DRM_IOCTL_VNPU_BUFFER_QUERY(drm_vnpu_buffer_query) => memory::buffer_query,
         DRM_IOCTL_VNPU_BUFFER_ADVISE(drm_vnpu_buffer_advise) => memory::buffer_advise,
+        DRM_IOCTL_VNPU_USER_QUEUE_CREATE(drm_vnpu_user_queue_create) => user_queue::create,
+        DRM_IOCTL_VNPU_USER_QUEUE_WAKE(drm_vnpu_user_queue_wake) => user_queue::wake,
     };
 
     const DEBUGFS: &'static [drm::debugfs::Entry<Self>] = debugfs::ENTRIES;

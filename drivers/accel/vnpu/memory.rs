@@ -24,6 +24,7 @@ mod buffer;
 mod fault;
 mod local;
 mod mirror;
+mod page;
 mod queue;
 mod residency;
 mod store;
@@ -35,6 +36,7 @@ mod window;
 pub(crate) use self::{
     bind::vm_bind,
     buffer::{buffer_advise, buffer_create, buffer_pin, buffer_query, BufferData},
+    page::PinnedPage,
     usage::usage,
     vm::{vm_create, vm_destroy, Vm, Vms},
 };

@@ -2,7 +2,7 @@
 
 //! The query ioctl.
 
-use crate::{context, device::Npu, memory, submit, sync, user};
+use crate::{context, device::Npu, memory, scheduler, submit, sync, user};
 use accel::{alarm, drm};
 use kernel::{prelude::*, time::NSEC_PER_MSEC};
 use vnpu_hw::{
@@ -50,6 +50,7 @@ fn device(npu: &Npu) -> drm_vnpu_device {
     drm_vnpu_device {
         chip_version: npu.version,
         flags: flag(settings.coherent, DRM_VNPU_DEVICE_COHERENT)
+            | flag(settings.hw_sched, DRM_VNPU_DEVICE_HW_SCHED)
             | flag(settings.fault == Fault::Stall, DRM_VNPU_DEVICE_FAULT_STALLS),
         compute_engines: settings.compute_engines.into(),
         copy_engines: settings.copy_engines.into(),
@@ -79,7 +80,7 @@ fn limits(npu: &Npu) -> drm_vnpu_limits {
         timeout_ms: (tuning.budget / NSEC_PER_MSEC as u64) as u32,
         hangs: tuning.hang_limit as u32,
         bind_queues: memory::BIND_QUEUES,
-        pad: 0,
+        user_queues: scheduler::MAX_USER_QUEUES,
     }
 }
 

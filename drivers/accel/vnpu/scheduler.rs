@@ -30,10 +30,12 @@ mod paging;
 mod power;
 mod queue;
 mod recovery;
+mod user_queue;
 
 pub(crate) use account::Account;
 pub(crate) use job::{Dependency, Job, JobConfig};
 pub(crate) use queue::{QueueConfig, QueueHandle};
+pub(crate) use user_queue::{Ring, MAX_USER_QUEUES};
 
 use crate::{
     bus::Bus,
@@ -63,6 +65,7 @@ use queue::Queue;
 use vnpu_hw::{
     regs::{self, EngineIndex},
     settings::{Preempt, Settings},
+    slot::Injection,
 };
 use vnpu_sched::{ClientRecord, ContextId, ContextRecord, Stops};
 use vnpu_uapi::drm_vnpu_statistics;
@@ -101,7 +104,8 @@ impl Kind {
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Key(Kind, ContextId);
 
-type Policy = vnpu_sched::Scheduler<KVVec<ClientRecord>, KVVec<ContextRecord<Item<Queue>>>>;
+/// Each of its contexts is a queue, but for the carrier that user queues share with `hw_sched=1`.
+type Policy = vnpu_sched::Scheduler<KVVec<ClientRecord>, KVVec<ContextRecord<Option<Item<Queue>>>>>;
 
 /// Jobs that have ended. They are freed outside the lock.
 pub(crate) type Jobs = Fifo<job_queue::Job<Job>>;
@@ -163,6 +167,7 @@ struct State {
     policies: KBox<[Policy; 2]>,
     /// The first of the queues whose ready jobs must be counted again.
     stale: Option<Key>,
+    users: user_queue::UserQueues,
     paging: paging::Paging,
     dump: dump::Dump,
     ended: Jobs,
@@ -227,6 +232,7 @@ impl Scheduler {
             engines,
             policies: KBox::init(policies, GFP_KERNEL)?,
             stale: None,
+            users: user_queue::UserQueues::new(&*bus)?,
             paging: Default::default(),
             dump: dump::Dump::new(&settings)?,
             ended: Fifo::default(),
@@ -292,9 +298,7 @@ impl Scheduler {
     pub(crate) fn submit(&self, mut jobs: Jobs) -> Jobs {
         self.update(|state| {
             while let Some(mut job) = jobs.pop() {
-                if !state.rules.is_empty() {
-                    state.apply_rules(&mut job.data);
-                }
+                job.data.injection = state.next_injection();
                 state.enqueue(job);
             }
             core::mem::take(&mut state.ended)
@@ -364,17 +368,22 @@ impl State {
     }
 
     fn queue(&mut self, key: Key) -> Option<&mut Queue> {
-        self.policy(key.0).data_mut(key.1).map(|item| &mut **item)
+        self.policy(key.0).data_mut(key.1)?.as_deref_mut()
     }
 
-    fn apply_rules(&mut self, job: &mut Job) {
-        let mut chip = 0;
+    /// Counts a job or a user queue that the caller adds, and says how it is to misbehave.
+    fn next_injection(&mut self) -> Option<(Injection, u64)> {
+        if self.rules.is_empty() {
+            return None;
+        }
+        let (mut chip, mut own) = (0, None);
         self.rules
             .count_job(current!().tgid(), |rule| match rule.fault {
-                Fault::Job(injection) => job.inject(injection, rule.value),
+                Fault::Job(injection) => own = Some((injection, rule.value)),
                 Fault::Chip(bits) => chip |= bits,
             });
         self.inject_into_chip(chip);
+        own
     }
 
     fn inject_into_chip(&mut self, bits: u32) {

@@ -120,6 +120,7 @@ impl Batch<'_> {
         }
         let context = self.file.contexts.get(handle)?;
         match self.targets.first() {
+            _ if context.is_user_queue => return Err(EINVAL),
             Some(first) if !Arc::ptr_eq(&first.context.vm, &context.vm) => return Err(EINVAL),
             Some(_) => {}
             None => context.vm.check_caller()?,

@@ -46,7 +46,7 @@ pub(crate) enum Cause {
 
 impl Cause {
     /// The cause for a code that the chip reported, which may be anything.
-    pub(crate) fn from_chip(code: u32) -> Self {
+    fn from_chip(code: u32) -> Self {
         match slot::Cause::decode(code) {
             Some(slot::Cause::ReadUnmapped) => Self::ReadUnmapped,
             Some(slot::Cause::WriteUnmapped) => Self::WriteUnmapped,
@@ -87,6 +87,19 @@ pub(crate) struct Failure {
     pub(crate) command: u64,
 }
 
+impl Failure {
+    /// What the chip has reported. Where it has no better address, it gives the command's.
+    pub(crate) fn from_chip(cause: u32, address: u64, command: u64) -> Self {
+        let cause = Cause::from_chip(cause);
+        let is_access = cause.error() == EFAULT || address != command;
+        Self {
+            cause,
+            address: if is_access { address } else { 0 },
+            command,
+        }
+    }
+}
+
 impl From<Cause> for Failure {
     fn from(cause: Cause) -> Self {
         Self {
@@ -103,6 +116,8 @@ pub(crate) struct Status {
     pub(crate) ended: Seqno,
     /// The first job that fails, and why. All later ones fail too.
     pub(crate) failure: Option<(Seqno, Failure)>,
+    /// For a user queue: changes whenever entries of its ring are seen to have completed.
+    pub(crate) rounds: u64,
     pub(crate) engine_ns: u64,
     pub(crate) preemptions: u64,
     pub(crate) last_job: drm_vnpu_job_counters,

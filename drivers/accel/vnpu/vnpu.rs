@@ -16,6 +16,7 @@ mod submit;
 mod sync;
 mod timeline;
 mod user;
+mod user_queue;
 
 use accel::pm::WithPower;
 use kernel::{driver::Registration, pci, platform, prelude::*, InPlaceModule, ModuleMetadata};
@@ -47,6 +48,7 @@ accel::text_parameters! {
         fault: "What a soft chip's engine does in a page fault: switch (default) or stall",
         mmu: "A soft chip's address translation: device (default) or none",
         coherent: "0 gives a soft chip's engines write-back caches (default 1)",
+        hw_sched: "1 has a soft chip switch between user queues by itself (default 0)",
     }
 }
 

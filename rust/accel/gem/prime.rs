@@ -14,11 +14,8 @@ use crate::{
 use kernel::{error::from_err_ptr, ffi::c_int, prelude::*, sync::aref::ARef};
 
 impl<T: DriverObject> Object<T> {
-    fn export(&self, flags: c_int) -> Result<*mut bindings::dma_buf> {
-        // Others would add fences to the VM's reservation, and could bind the object elsewhere.
-        if self.is_private() {
-            return Err(EINVAL);
-        }
+    /// Fixes the object's pages for good, as exporting it does, and returns them.
+    pub fn settle(&self) -> Result<kernel::sync::Arc<super::Shmem>> {
         let mut guard = self.lock()?;
         if !self.is_exported() {
             let pages = T::export(guard.locked())?;
@@ -27,7 +24,15 @@ impl<T: DriverObject> Object<T> {
             }
             self.exported.populate(pages);
         }
-        drop(guard);
+        self.exported.as_ref().cloned().ok_or(EINVAL)
+    }
+
+    fn export(&self, flags: c_int) -> Result<*mut bindings::dma_buf> {
+        // Others would add fences to the VM's reservation, and could bind the object elsewhere.
+        if self.is_private() {
+            return Err(EINVAL);
+        }
+        self.settle()?;
         // SAFETY: The object is alive, and has the callbacks and the offset that PRIME needs.
         from_err_ptr(unsafe { bindings::drm_gem_prime_export(self.as_raw(), flags) })
     }

@@ -99,6 +99,8 @@ impl Process {
 impl Host for Process {
     type Memory<'a> = View<'a>;
 
+    const POLLS: bool = true;
+
     fn memory(&self) -> View<'_> {
         View {
             process: self,

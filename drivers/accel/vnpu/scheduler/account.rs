@@ -22,6 +22,8 @@ pub(crate) struct Account {
     engine_ns: [Atomic<u64>; 2],
     hangs: Atomic<u64>,
     shut_out: AtomicFlag,
+    /// Tells it from every other.
+    pub(super) number: u64,
     /// The process that opened the file, for dumps and the log.
     pub(super) pid: Pid,
     pub(super) name: [u8; task::NAME_SIZE],
@@ -29,12 +31,15 @@ pub(crate) struct Account {
 
 impl Account {
     pub(crate) fn new(scheduler: &Arc<Scheduler>) -> Result<Arc<Self>> {
+        static ACCOUNTS: Atomic<u64> = Atomic::new(0);
+
         let account = Self {
             scheduler: scheduler.clone(),
             ids: Default::default(),
             engine_ns: [Atomic::new(0), Atomic::new(0)],
             hangs: Atomic::new(0),
             shut_out: AtomicFlag::new(false),
+            number: ACCOUNTS.fetch_add(1, Relaxed),
             pid: current!().tgid(),
             name: task::name(),
         };

@@ -2,7 +2,7 @@
 
 //! A job's way into a slot and out again.
 
-use super::{count, engine::Entry, job::Tenant, Key, Kind, Mode, State};
+use super::{count, job::Tenant, Key, Kind, Mode, State};
 use crate::timeline::{Cause, Failure, Seqno};
 use vnpu_hw::{
     dump::Trigger,
@@ -16,7 +16,7 @@ impl State {
     /// slots, rings the doorbells and sets the alarm.
     pub(super) fn dispatch(&mut self) {
         self.refresh_stale();
-        let mut alarm = u64::MAX;
+        let mut alarm = self.follow_user_queues().unwrap_or(u64::MAX);
         for kind in Kind::ALL {
             alarm = alarm.min(self.follow_policy(kind).unwrap_or(u64::MAX));
         }
@@ -65,9 +65,10 @@ impl State {
     }
 
     fn fill_slot(&mut self, engine: usize, key: Key, follows: bool) -> Option<()> {
-        let queue = self.queue(key)?;
-        let (tenant, slot) = queue.slot(follows)?;
-        queue.entries += 1;
+        let (tenant, slot) = match self.queue(key).filter(|queue| queue.ring.is_none()) {
+            Some(queue) => queue.slot(follows).inspect(|_| queue.entries += 1)?,
+            None => self.list_user_queues(key)?,
+        };
         self.engines[engine].push(self.now, Some(tenant), &slot);
         Some(())
     }
@@ -92,42 +93,60 @@ impl State {
         let Some(entry) = self.engines[engine].pop(self.now) else {
             return;
         };
-        let Some(Tenant { key, seqno, .. }) = entry.job else {
+        let Some(Tenant {
+            key, seqno, list, ..
+        }) = entry.job
+        else {
             return self.paged(Outcome::decode(report.outcome));
         };
-        let used = self.charge(key, &entry, report);
-        let outcome = match self.apply_report(engine, key, seqno, report) {
-            Some(true) => vnpu_sched::Outcome::Finished,
-            _ => vnpu_sched::Outcome::Again,
+        // The chip is believed as far as it can be right.
+        let claimed = report.end_time.saturating_sub(report.start_time);
+        let mut used = claimed.min(self.now.saturating_sub(entry.queued_at));
+        let stopped = report.outcome == Outcome::Stopped as u32;
+        count(&mut self.statistics.preemptions, stopped.into());
+
+        let finished = if list != 0 {
+            used = self.unlist_user_queues(list, report, used);
+            report.outcome == Outcome::Done as u32
+        } else {
+            self.book(key, used);
+            self.note_report(key, used, report);
+            self.apply_report(engine, key, seqno, report) == Some(true)
+        };
+        let outcome = match finished {
+            true => vnpu_sched::Outcome::Finished,
+            false => vnpu_sched::Outcome::Again,
         };
         let (now, base) = (self.now, key.0.engines(&self.settings).start);
         self.policy(key.0).retire(now, engine - base, used, outcome);
         self.mark_stale(key);
     }
 
-    /// Books an entry's engine time, and returns it. The chip is believed as far as it can be right.
-    fn charge(&mut self, key: Key, entry: &Entry, report: &Report) -> u64 {
-        let claimed = report.end_time.saturating_sub(report.start_time);
-        let used = claimed.min(self.now.saturating_sub(entry.queued_at));
+    /// Books engine time to a queue, its client and the device.
+    pub(super) fn book(&mut self, key: Key, time: u64) {
         match key.0 {
-            Kind::Compute => count(&mut self.statistics.compute_ns, used),
-            Kind::Copy => count(&mut self.statistics.copy_ns, used),
+            Kind::Compute => count(&mut self.statistics.compute_ns, time),
+            Kind::Copy => count(&mut self.statistics.copy_ns, time),
         }
-        let stopped = report.outcome == Outcome::Stopped as u32;
-        count(&mut self.statistics.preemptions, stopped.into());
+        if let Some(queue) = self.queue(key) {
+            queue.account.charge(key.0, time);
+            (queue.timeline).record(|status| count(&mut status.engine_ns, time));
+        }
+    }
 
+    /// Keeps what a report says of the oldest job of queue `key`.
+    fn note_report(&mut self, key: Key, used: u64, report: &Report) {
         let Some(queue) = self.queue(key) else {
-            return used;
+            return;
         };
         queue.entries = queue.entries.saturating_sub(1);
-        queue.account.charge(key.0, used);
+        let stopped = report.outcome == Outcome::Stopped as u32;
         let engine_ns = queue.job(0).map_or(0, |job| {
             count(&mut job.used, used);
             job.used
         });
         let succeeded = report.outcome == Outcome::Done as u32 && queue.banned.is_none();
         queue.timeline.record(|status| {
-            count(&mut status.engine_ns, used);
             count(&mut status.preemptions, stopped.into());
             if succeeded {
                 let counters = &report.counters;
@@ -142,7 +161,6 @@ impl State {
                 };
             }
         });
-        used
     }
 
     /// Acts on how the entry of job `seqno` ended, and says whether the job has succeeded.
@@ -155,11 +173,7 @@ impl State {
     ) -> Option<bool> {
         let queue = self.queue(key).filter(|queue| queue.banned.is_none())?;
         let job = queue.job(0)?;
-        let failure = Failure {
-            cause: Cause::from_chip(report.cause),
-            address: report.address,
-            command: report.command,
-        };
+        let failure = Failure::from_chip(report.cause, report.address, report.command);
         match Outcome::decode(report.outcome) {
             Some(Outcome::Skipped) => {}
             // A job cannot have run before the one that it follows has succeeded.

@@ -11,6 +11,7 @@ use accel::dma::Block;
 use core::mem::offset_of;
 use kernel::{prelude::*, sync::atomic::Acquire};
 use vnpu_hw::{
+    address::BusAddress,
     regs::{
         engine::{self as reg, Doorbell},
         EngineIndex,
@@ -24,7 +25,7 @@ pub(super) struct Entry {
     /// Whose job it is. The paging engine's entries are the driver's own.
     pub(super) job: Option<Tenant>,
     /// The root of the page tables that it uses.
-    pub(super) root: u64,
+    root: BusAddress,
     number: u16,
     /// When it was put in the slot.
     pub(super) queued_at: u64,
@@ -33,6 +34,11 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    /// Whether it may be using the page tables at `root`. A run list may use any.
+    pub(super) fn may_use(&self, root: BusAddress) -> bool {
+        self.root == root || self.job.is_some_and(|job| job.list != 0)
+    }
+
     fn slot(&self) -> usize {
         usize::from(self.number) % SLOTS
     }
@@ -140,7 +146,7 @@ impl Engine {
         self.doorbell.newest = self.doorbell.newest.wrapping_add(1);
         let entry = vacant.insert(Entry {
             job,
-            root: slot.root,
+            root: BusAddress(slot.root),
             number: self.doorbell.newest,
             queued_at: now,
             stop_at: None,

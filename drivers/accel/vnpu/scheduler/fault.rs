@@ -78,11 +78,8 @@ impl State {
     pub(super) fn stalled(&mut self, engine: usize, stall: &Stall) {
         let engine = &self.engines[engine];
         if let Some(job) = engine.tenant() {
-            let fault = Failure {
-                cause: Cause::from_chip(stall.cause),
-                address: stall.address,
-                command: engine.progress().map_or(0, |report| report.command),
-            };
+            let command = engine.progress().map_or(0, |report| report.command);
+            let fault = Failure::from_chip(stall.cause, stall.address, command);
             self.fault(job.key, fault, false);
         }
     }
@@ -91,6 +88,7 @@ impl State {
         let faults = self.queue(key)?.faults.as_mut()?;
         faults.parked &= faults.pending.is_some();
         self.mark_stale(key);
+        self.users.fault_served(key);
 
         if self.settings.fault == Fault::Stall && self.mode == Mode::Running {
             let engine = self.engines.iter().find(|engine| {

@@ -42,6 +42,8 @@ pub(super) struct Allowance {
 pub(super) struct Tenant {
     pub(super) key: Key,
     pub(super) seqno: Seqno,
+    /// If it is no job but a run list: the user queues in it.
+    pub(super) list: u64,
     pub(super) allowance: Allowance,
     /// The engine time of its earlier entries.
     pub(super) used: u64,
@@ -70,7 +72,7 @@ pub(crate) struct Job {
     eventfds: KVec<Eventfd>,
     /// Dropped when the job ends, which is earlier than the job.
     awake: Option<Awake>,
-    injection: Option<(Injection, u64)>,
+    pub(super) injection: Option<(Injection, u64)>,
     pub(super) allowance: Allowance,
     /// The engine time of its entries that have ended.
     pub(super) used: u64,
@@ -97,10 +99,6 @@ impl Job {
         }
     }
 
-    pub(super) fn inject(&mut self, injection: Injection, argument: u64) {
-        self.injection = Some((injection, argument));
-    }
-
     /// The dependencies from the first that has not succeeded.
     pub(super) fn unmet(&self) -> &[Dependency] {
         self.dependencies.get(self.met..).unwrap_or_default()
@@ -121,6 +119,7 @@ impl Job {
         Tenant {
             key: self.key,
             seqno: self.seqno,
+            list: 0,
             allowance: self.allowance,
             used: self.used,
         }

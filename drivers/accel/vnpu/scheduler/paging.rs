@@ -68,6 +68,11 @@ impl Scheduler {
     ///
     /// Reclaim calls this, so it does not allocate, wake the chip or wait for a fence.
     pub(crate) fn invalidate_tlb(&self, root: BusAddress) {
+        self.invalidate(Some(root));
+    }
+
+    /// With no `root`, this waits for every engine.
+    pub(super) fn invalidate(&self, root: Option<BusAddress>) {
         let Some(ticket) = self.state.lock().begin_invalidation(root) else {
             return;
         };
@@ -138,11 +143,12 @@ impl State {
         self.paging.request = Request::None;
     }
 
-    fn begin_invalidation(&mut self, root: BusAddress) -> Option<(u64, u32)> {
+    fn begin_invalidation(&mut self, root: Option<BusAddress>) -> Option<(u64, u32)> {
         // An entry starts with an empty TLB, so only those in slots now can hold a translation.
         // But a write-back cache may hold data for the pages at any time.
         let mut entries = self.engines.iter().flat_map(|engine| engine.entries());
-        if self.settings.coherent && !entries.any(|entry| entry.root == root.0) {
+        let in_use = |root: BusAddress| entries.any(|entry| entry.may_use(root));
+        if self.settings.coherent && !root.is_none_or(in_use) {
             return None;
         }
         match self.mode {

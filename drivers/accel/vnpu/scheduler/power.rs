@@ -31,6 +31,9 @@ impl Scheduler {
     /// Starts the chip, in whatever state its last driver left it.
     pub(crate) fn start(this: &Arc<Self>) -> Result {
         reset(&*this.bus)?;
+        if this.state.lock().settings.hw_sched {
+            this.add_carriers()?;
+        }
         let own = this.clone();
         let watcher = Worker::new(Class::Signalling, move || own.update(State::watch))?;
         let own = this.clone();
@@ -104,6 +107,7 @@ impl State {
             engine.start(&*self.bus);
         }
         self.start_paging();
+        self.start_user_queues();
         self.mode = Mode::Running;
         self.update_online();
     }

@@ -10,13 +10,14 @@ use super::{
     count,
     fault::Faults,
     job::{Allowance, Dependency, Job, JobConfig, Tenant},
-    Account, Key, Kind, Policy, Scheduler, State,
+    Account, Key, Kind, Policy, Ring, Scheduler, State,
 };
 use crate::{
     memory::Vm,
     timeline::{Cause, Failure, Seqno, Timeline},
 };
 use accel::{
+    alarm,
     dma::Block,
     fifo::Item,
     job_queue::{self, JobQueue},
@@ -38,6 +39,7 @@ pub(crate) struct QueueConfig {
     pub(crate) priority: Priority,
     pub(crate) vm: Arc<Vm>,
     pub(crate) save_area: Block,
+    pub(crate) ring: Option<Ring>,
 }
 
 /// How a queue's workers find it. They may run after it has been removed.
@@ -70,6 +72,7 @@ impl QueueHandle {
         };
         let locator = Arc::new(locator, GFP_KERNEL_ACCOUNT)?;
         let (kind, priority) = (config.kind, config.priority);
+        let has_ring = config.ring.is_some();
         let client = account.id(kind).ok_or(EINVAL)?;
         let mut queue = Some(Item::new(Queue::new(account, &locator, config)?)?);
 
@@ -77,12 +80,22 @@ impl QueueHandle {
         let key = scheduler.with_room(kind, wanted, grow, |state| {
             // Under the lock, so that no queue appears after all have been banned.
             account.check()?;
-            let queue = queue.take().ok_or(EINVAL)?;
+            if has_ring {
+                state.users.check_room(account.number)?;
+            }
             // This cannot fail: the table has room, and the account keeps its client.
-            let id = state.policy(kind).add_context(client, priority, queue);
-            id.map(|id| Key(kind, id)).map_err(|_| ENOSPC)
+            let id = state
+                .policy(kind)
+                .add_context(client, priority, queue.take());
+            let key = Key(kind, id.map_err(|_| ENOSPC)?);
+            locator.key.populate(key);
+            if has_ring {
+                state.now = alarm::now();
+                state.add_user_queue(key);
+                state.dispatch();
+            }
+            Ok(key)
         })?;
-        locator.key.populate(key);
         Ok(Self { locator, key })
     }
 
@@ -109,6 +122,18 @@ impl QueueHandle {
             timeline: self.locator.timeline.clone(),
             seqno,
         }
+    }
+
+    /// Has the chip look at the doorbell of a user queue.
+    pub(crate) fn wake(&self) -> Result {
+        let scheduler = &self.locator.scheduler;
+        let woken = scheduler.update(|state| {
+            state
+                .queue(self.key)
+                .filter(|queue| queue.banned.is_none())?;
+            state.users.wake(self.key)
+        });
+        woken.ok_or(ECANCELED)
     }
 
     pub(crate) fn cancel(&self) {
@@ -139,7 +164,9 @@ pub(super) struct Queue {
     save_area: Block,
     /// Only a queue in a faulting VM has this.
     pub(super) faults: Option<Faults>,
-    priority: Priority,
+    /// Only a user queue has this, and it has no jobs.
+    pub(super) ring: Option<Ring>,
+    pub(super) priority: Priority,
     /// For each priority, the last job that it has been lent to.
     lent: [Seqno; Priority::ALL.len()],
     /// The timeline's `ended`.
@@ -178,6 +205,7 @@ impl Queue {
             vm: config.vm,
             save_area: config.save_area,
             faults: faults.transpose()?,
+            ring: config.ring,
             priority: config.priority,
             lent: Default::default(),
             ended: Seqno::default(),
@@ -200,16 +228,21 @@ impl Queue {
     pub(super) fn slot(&mut self, follows: bool) -> Option<(Tenant, Slot)> {
         let job = self.job(usize::from(follows))?;
         let (tenant, mut slot) = (job.tenant(), job.slot());
-        slot.root = self.vm.root().0;
-        slot.save_area = self.save_area.address();
-        slot.save_area_size = self.save_area.len() as u32;
+        self.complete_slot(&mut slot);
         if follows {
             slot.flags |= Slot::FOLLOWS;
         }
+        Some((tenant, slot))
+    }
+
+    /// Fills in the queue's part of a slot.
+    pub(super) fn complete_slot(&self, slot: &mut Slot) {
+        slot.root = self.vm.root().0;
+        slot.save_area = self.save_area.address();
+        slot.save_area_size = self.save_area.len() as u32;
         if self.faults.is_some() {
             slot.flags |= Slot::FAULTING;
         }
-        Some((tenant, slot))
     }
 
     /// The queue's own priority, or a higher one that is lent to one of its unfinished jobs.
@@ -317,7 +350,7 @@ impl State {
     }
 
     fn refresh(&mut self, key: Key) -> Option<()> {
-        let queue = self.queue(key)?;
+        let queue = self.queue(key).filter(|queue| queue.ring.is_none())?;
         let priority = queue.effective_priority();
         let ready = queue.jobs.poll(LOOKAHEAD, Job::poll);
         let parked = queue.faults.as_ref().is_some_and(Faults::is_parked);
@@ -392,6 +425,7 @@ impl State {
             return None;
         }
         while self.end_job(key) {}
+        self.remove_user_queue(key);
 
         let queue = self.queue(key)?;
         match queue.waiting {
@@ -400,7 +434,7 @@ impl State {
             Some((other, _)) => self.wake_waiters(other)?,
             None if queue.next_stale.is_some() => {}
             None => {
-                let queue = self.policy(key.0).remove_context(key.1).ok()?;
+                let queue = self.policy(key.0).remove_context(key.1).ok()??;
                 self.closed.push(queue);
                 Worker::queue(self.workers.reaper.as_ref()?);
             }

@@ -121,6 +121,7 @@ impl State {
             }
             return;
         };
+        job.key = self.users.running(job.list).unwrap_or(job.key);
         job.used = job.used.saturating_add(running);
         let command = engine.progress().map_or(0, |report| report.command);
 
@@ -281,7 +282,7 @@ impl State {
                 end_time: progress.map_or(0, |_| self.now.saturating_sub(engine.since)),
                 ..Report::default()
             };
-            if let (Some(job), Some(progress)) = (entry.job, progress) {
+            if let (Some(job), Some(progress)) = (entry.job.filter(|job| job.list == 0), progress) {
                 let failure = Failure {
                     command: progress.command,
                     ..Cause::Reset.into()

@@ -12,6 +12,7 @@ mod float;
 mod hostile;
 mod maker;
 mod memory;
+mod queues;
 mod reference;
 mod value;
 

@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ioctls that create and wake a user queue. In all else it is a context.
+
+use crate::{
+    context::{self, Request},
+    device::Npu,
+    memory::PinnedPage,
+    scheduler::Ring,
+};
+use accel::drm;
+use core::mem::offset_of;
+use kernel::prelude::*;
+use vnpu_hw::{
+    address::{DeviceAddress, ADDRESS_BITS},
+    queue::{DoorbellPage, RingEntry, MAX_RING_ENTRIES},
+};
+use vnpu_uapi::*;
+
+// The uAPI shows these two as the chip has them.
+static_assert!(size_of::<drm_vnpu_ring_entry>() == size_of::<RingEntry>());
+static_assert!(offset_of!(drm_vnpu_doorbell, get) == offset_of!(DoorbellPage, get));
+static_assert!(size_of::<drm_vnpu_doorbell>() == size_of::<DoorbellPage>());
+
+pub(crate) fn create(file: &drm::File<Npu>, args: &mut drm_vnpu_user_queue_create) -> Result {
+    let entry_size = size_of::<RingEntry>() as u64;
+    let end = args.ring.checked_add(u64::from(args.entries) * entry_size);
+    if args.pad != 0
+        || args.ring % entry_size != 0
+        || !args.entries.is_power_of_two()
+        || args.entries > MAX_RING_ENTRIES
+        || end.is_none_or(|end| end > 1 << ADDRESS_BITS)
+    {
+        return Err(EINVAL);
+    }
+    let request = Request::new(file, args.vm, args.engine, args.priority, args.flags)?;
+    if !request.is_faulting() {
+        return Err(EINVAL);
+    }
+    let doorbell = PinnedPage::new(file, args.doorbell)?;
+    let scheduler = &file.device().scheduler;
+    let ring = Ring::new(scheduler, DeviceAddress(args.ring), args.entries, doorbell)?;
+    args.context = context::add(file, request, Some(ring))?;
+    Ok(())
+}
+
+pub(crate) fn wake(file: &drm::File<Npu>, args: &mut drm_vnpu_user_queue_wake) -> Result {
+    if args.pad != 0 {
+        return Err(EINVAL);
+    }
+    let context = file.contexts.get(args.context)?;
+    if !context.is_user_queue {
+        return Err(EINVAL);
+    }
+    context.queue.wake()
+}
