@@ -7,6 +7,8 @@ use std::time::Instant;
 use anyhow::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+pub const HEADINGS: [&str; 6] = ["Figure", "", "Beside", "", "Ratio", "Target"];
+
 /// One measured number.
 #[derive(Deserialize, Serialize)]
 pub struct Figure {
@@ -63,10 +65,7 @@ impl Figure {
     }
 
     fn bounded(mut self, bound: f64, is_upper: bool) -> Self {
-        let score = self
-            .baseline
-            .as_ref()
-            .map_or(self.value, |baseline| baseline.ratio);
+        let score = self.score();
         let met = if is_upper {
             score <= bound
         } else {
@@ -80,7 +79,27 @@ impl Figure {
         self
     }
 
-    fn row(&self) -> [String; 6] {
+    /// What a target bounds.
+    fn score(&self) -> f64 {
+        self.baseline
+            .as_ref()
+            .map_or(self.value, |baseline| baseline.ratio)
+    }
+
+    /// How many times better than its target it is, if it has one. Below 1 it misses.
+    pub fn margin(&self) -> Option<f64> {
+        let Target {
+            bound, is_upper, ..
+        } = *self.target.as_ref()?;
+        Some(if is_upper {
+            bound / self.score()
+        } else {
+            self.score() / bound
+        })
+    }
+
+    /// Its cells under [`HEADINGS`].
+    pub fn row(&self) -> [String; 6] {
         let amount = |value| {
             format!("{} {}", significant(value), self.unit)
                 .trim_end()
@@ -111,8 +130,8 @@ impl Figure {
 /// A benchmark's figures, or why it has none.
 #[derive(Deserialize, Serialize)]
 pub struct Outcome {
-    name: String,
-    figures: Vec<Figure>,
+    pub name: String,
+    pub figures: Vec<Figure>,
     pub error: Option<String>,
 }
 
@@ -137,6 +156,13 @@ impl Outcome {
     }
 }
 
+/// One run of the program, as its JSON file holds it.
+#[derive(Deserialize, Serialize)]
+pub struct Run {
+    pub machine: String,
+    pub benchmarks: Vec<Outcome>,
+}
+
 /// At least three significant digits.
 fn significant(value: f64) -> String {
     let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 4.0) as usize;
@@ -144,7 +170,7 @@ fn significant(value: f64) -> String {
 }
 
 pub fn table(outcomes: &[Outcome]) -> String {
-    let mut rows = vec![["Figure", "", "Beside", "", "Ratio", "Target"].map(String::from)];
+    let mut rows = vec![HEADINGS.map(String::from)];
     rows.extend(
         outcomes
             .iter()

@@ -4,6 +4,7 @@
 
 mod chip;
 mod figure;
+mod manual;
 mod models;
 mod overhead;
 mod paging;
@@ -19,7 +20,7 @@ use std::{env, fs};
 use anyhow::{ensure, Context, Result};
 use clap::Parser;
 
-use figure::{Figure, Outcome};
+use figure::{Figure, Outcome, Run};
 
 /// A benchmark's name, where it runs, and the function that measures it.
 struct Benchmark(&'static str, Place, fn() -> Result<Vec<Figure>>);
@@ -72,6 +73,9 @@ struct Args {
     /// Where the figures go as JSON
     #[arg(long, value_name = "FILE", default_value = "target/bench.json")]
     json: PathBuf,
+    /// Run nothing, and rewrite the manual's table and chart from these runs. Later ones win
+    #[arg(long, value_name = "JSON", num_args = 1.., conflicts_with = "names")]
+    publish: Vec<PathBuf>,
     /// Run them here, and print a line of JSON for each
     #[arg(long, hide = true)]
     in_guest: bool,
@@ -130,6 +134,10 @@ fn run(args: Args) -> Result<bool> {
             .for_each(|benchmark| println!("{}", benchmark.0));
         return Ok(true);
     }
+    if !args.publish.is_empty() {
+        let names: Vec<_> = chosen.iter().map(|benchmark| benchmark.0).collect();
+        return manual::publish(&args.publish, &names).map(|()| true);
+    }
     if args.in_guest {
         for benchmark in chosen {
             println!("{}", serde_json::to_string(&run_here(benchmark))?);
@@ -146,13 +154,18 @@ fn run(args: Args) -> Result<bool> {
             },
         }
     }
-    let machine = machine();
-    print!("\n{machine}\n\n{}", figure::table(&outcomes));
-    let json = serde_json::json!({ "machine": machine, "benchmarks": outcomes });
-    let file = args.json.display();
-    fs::write(&args.json, format!("{json:#}\n")).with_context(|| format!("cannot write {file}"))?;
+    let run = Run {
+        machine: machine(),
+        benchmarks: outcomes,
+    };
+    print!("\n{}\n\n{}", run.machine, figure::table(&run.benchmarks));
+    let (json, file) = (
+        serde_json::to_string_pretty(&run)? + "\n",
+        args.json.display(),
+    );
+    fs::write(&args.json, json).with_context(|| format!("cannot write {file}"))?;
     println!("\nThe same as JSON: {file}");
-    Ok(outcomes.iter().all(|outcome| outcome.error.is_none()))
+    Ok(run.benchmarks.iter().all(|outcome| outcome.error.is_none()))
 }
 
 fn machine() -> String {

@@ -15,22 +15,38 @@ const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../onnx/tests/bench.p
 struct Times {
     model: String,
     device_ms: f64,
+    two_engines_ms: f64,
     cpu_ms: f64,
 }
 
 pub fn latency() -> Result<Vec<Figure>> {
     let python = env::var_os("VNPU_PYTHON").context("VNPU_PYTHON is not set; run `make bench`")?;
-    let figure = |Times {
-                      model,
-                      device_ms,
-                      cpu_ms,
-                  }| {
-        Figure::new(format!("{model} in the guest"), device_ms, "ms")
-            .beside("one host thread", cpu_ms)
-            .at_most(1.25 + 5.0 / cpu_ms)
-    };
-    Ok(json_lines(Command::new(python).arg(SCRIPT))?
-        .into_iter()
-        .map(figure)
-        .collect())
+    let mut figures = Vec::new();
+    for times in json_lines::<Times>(Command::new(python).arg(SCRIPT))? {
+        let name = match times.model.as_str() {
+            "minilm" => "MiniLM, 128 tokens",
+            "minilm-quantized" => "MiniLM quantized, 128 tokens",
+            "resnet50" => "ResNet-50, one image",
+            other => other,
+        };
+        let latency = Figure::new(format!("{name}, in the guest"), times.device_ms, "ms");
+        let bound = 1.25 + 5.0 / times.cpu_ms;
+        figures.push(
+            latency
+                .beside("one host thread", times.cpu_ms)
+                .at_most(bound),
+        );
+        if times.model == "resnet50" {
+            let rate = Figure::new(
+                "ResNet-50 on two engines",
+                1e3 / times.two_engines_ms,
+                "runs/s",
+            );
+            figures.push(
+                rate.beside("one engine", 1e3 / times.device_ms)
+                    .at_least(1.5),
+            );
+        }
+    }
+    Ok(figures)
 }

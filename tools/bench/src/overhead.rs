@@ -209,16 +209,19 @@ pub fn empty_jobs() -> Result<Vec<Figure>> {
         )
         .beside("io_uring NOP, worker", nop)
         .at_most(2.0),
-        figure("The same through libvnpu", library).beside("io_uring NOP, worker", nop),
+        figure("Empty job through libvnpu", library).beside("io_uring NOP, worker", nop),
         figure(
             "Each of 64 empty jobs to a submit",
             submit_and_wait(vm, BATCH)?,
         )
         .beside("vgem attach, signal", fence)
         .at_most(1.0),
-        figure("The same with 1,000 contexts ready", backlog(vm, CONTEXTS)?)
-            .beside("one context", backlog(vm, 1)?)
-            .at_most(1.3),
+        figure(
+            "Each empty job with 1,000 contexts ready",
+            backlog(vm, CONTEXTS)?,
+        )
+        .beside("one context", backlog(vm, 1)?)
+        .at_most(1.3),
     ];
     ensure!(vm.device().statistics()?.jobs_failed == 0, "a job failed");
     Ok(figures)

@@ -3,7 +3,8 @@
 //! Loads for the device.
 
 use anyhow::Result;
-use libvnpu::command::{Command, Fill, MatMul, Product, Tensor, Type};
+use libvnpu::command::{Command, Fill};
+use libvnpu::matmul;
 use libvnpu::{Buffer, BufferOptions, CommandList, Device, Placement, Queue, RecordOptions, Vm};
 
 pub const LOCAL: BufferOptions = BufferOptions {
@@ -38,31 +39,15 @@ pub fn product(queue: &Queue, side: u32, parts: u32) -> Result<CommandList> {
         pattern,
     }
     .into()])?;
-    let matrix = |offset| {
-        Tensor::strided(
-            matrices.address() + offset,
-            Type::F32,
-            [0, 0, 0, 0, side as i32, 1],
+    let part = |index: u32| {
+        let a = matrices.address() + size / u64::from(parts) * u64::from(index);
+        matmul(
+            a + 2 * size,
+            a,
+            matrices.address() + size,
+            [side / parts, side, side],
         )
     };
-    let part = |index: u32| {
-        let rows = size / u64::from(parts) * u64::from(index);
-        let product = Product {
-            a: matrix(rows),
-            b: matrix(size),
-            dst: matrix(2 * size + rows),
-            ..Product::default()
-        };
-        MatMul {
-            shape: [1, 1, 1, 1, side / parts, side],
-            product,
-            k: side,
-        }
-        .into()
-    };
-    job(
-        queue.vm(),
-        &(0..parts).map(part).collect::<Vec<_>>(),
-        &[&matrices],
-    )
+    let commands = (0..parts).map(part).collect::<Result<Vec<_>, _>>()?;
+    job(queue.vm(), &commands, &[&matrices])
 }

@@ -9,35 +9,16 @@
 //! ```
 
 use anyhow::{bail, ensure, Result};
-use libvnpu::command::{Command, MatMul, Product, Tensor, Type};
-use libvnpu::{Buffer, BufferOptions, Device, Vm};
+use libvnpu::{command::Command, matmul, Buffer, BufferOptions, Device, Vm};
 
 const SIDE: usize = 128;
 const MATRIX_BYTES: usize = SIDE * SIDE * size_of::<f32>();
 
 /// `memory` holds the two factors and then their product. This computes one half of its rows.
-fn half_of_product(memory: &Buffer, half: usize) -> Command {
-    let matrix = |offset: usize| {
-        Tensor::strided(
-            memory.address() + offset as u64,
-            Type::F32,
-            [0, 0, 0, 0, SIDE as i32, 1],
-        )
-    };
-    let rows = half * MATRIX_BYTES / 2;
-    let product = Product {
-        a: matrix(rows),
-        b: matrix(MATRIX_BYTES),
-        dst: matrix(2 * MATRIX_BYTES + rows),
-        ..Product::default()
-    };
-    let side = SIDE as u32;
-    MatMul {
-        shape: [1, 1, 1, 1, side / 2, side],
-        product,
-        k: side,
-    }
-    .into()
+fn half_of_product(memory: &Buffer, half: u64) -> libvnpu::Result<Command> {
+    let (side, size) = (SIDE as u32, MATRIX_BYTES as u64);
+    let (a, b) = (memory.address() + half * size / 2, memory.address() + size);
+    matmul(a + 2 * size, a, b, [side / 2, side, side])
 }
 
 fn open_two() -> Result<[Vm; 2]> {
@@ -63,8 +44,8 @@ pub(crate) fn main() -> Result<()> {
     let imported = second.import(memory.export()?)?;
 
     let queue = first.queue()?;
-    let top = first.record(&[half_of_product(&memory, 0)])?;
-    let bottom = second.record(&[half_of_product(&imported, 1)])?;
+    let top = first.record(&[half_of_product(&memory, 0)?])?;
+    let bottom = second.record(&[half_of_product(&imported, 1)?])?;
     let bottom_done = second.queue()?.submit(&bottom)?;
     let _top_done = queue.submit(&top)?;
     // More work on the first device could now use the whole product.

@@ -116,13 +116,16 @@ pub(crate) fn plan(commands: &[Command], budget: Budget, coherent: bool) -> Plan
 mod tests {
     use super::*;
     use crate::command::{decode_all, Fill, Nop, WaitValue, WriteValue};
-    use crate::speed::square_product;
 
     const SECOND: Budget = Budget {
         nanoseconds: 1_000_000_000,
         bytes: 1 << 20,
         slowdown: 1,
     };
+
+    fn square_product(address: u64, side: u32) -> Command {
+        crate::matmul(1 << 32, address, address, [side; 3]).unwrap()
+    }
 
     fn jobs(commands: &[Command], budget: Budget, coherent: bool) -> Vec<Vec<Command>> {
         let Plan { bytes, jobs } = plan(commands, budget, coherent);

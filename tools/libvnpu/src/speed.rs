@@ -4,8 +4,8 @@
 //!
 //! The probe is a matrix product, since emulation slows that more than any other command.
 
-use crate::command::{Command, Fill, MatMul, Product, Tensor, Type};
-use crate::{RecordOptions, Result, Vm};
+use crate::command::Fill;
+use crate::{matmul, RecordOptions, Result, Vm};
 
 /// No device is expected to take more than this many times a command's cost.
 pub(crate) const WORST_SLOWDOWN: u64 = 10_000;
@@ -15,23 +15,6 @@ const SIDES: [u32; 2] = [64, 192];
 
 /// A probe that takes this long is not swamped by the fixed cost of a job.
 const LONG_ENOUGH_NS: u64 = 2_000_000;
-
-/// Squares the matrix at `address` into the memory after it.
-pub(crate) fn square_product(address: u64, side: u32) -> Command {
-    let matrix = |address| Tensor::strided(address, Type::F32, [0, 0, 0, 0, side as i32, 1]);
-    let product = Product {
-        dst: matrix(address + u64::from(side * side) * 4),
-        a: matrix(address),
-        b: matrix(address),
-        ..Product::default()
-    };
-    MatMul {
-        shape: [1, 1, 1, 1, side, side],
-        product,
-        k: side,
-    }
-    .into()
-}
 
 /// How many times its cost a command takes. The first call on a device runs a few short jobs.
 pub(crate) fn slowdown(vm: &Vm) -> Result<u64> {
@@ -58,7 +41,8 @@ pub(crate) fn slowdown(vm: &Vm) -> Result<u64> {
             pattern: u64::from(1.1f32.to_bits()) * 0x1_0000_0001,
         };
         time(fill.into())?;
-        let probe = square_product(matrices.address(), side);
+        let (factor, product) = (fill.dst, fill.dst + fill.size / 2);
+        let probe = matmul(product, factor, factor, [side; 3])?;
         // The first run also pays for cold caches and for translating the code.
         let nanoseconds = time(probe)?.min(time(probe)?);
         slowdown = nanoseconds.div_ceil(probe.cost()).max(1);

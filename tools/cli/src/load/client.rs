@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use anyhow::Result;
-use libvnpu::command::{Command, Fill, MatMul, Product, Tensor, Type};
-use libvnpu::RecordOptions;
+use libvnpu::command::{Command, Fill};
+use libvnpu::{matmul, RecordOptions};
 use libvnpu::{Buffer, BufferOptions, CommandList, Device, Placement, Queue, QueueOptions};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
@@ -64,29 +64,6 @@ pub struct Client {
     fresh: Option<Fresh>,
 }
 
-/// Squares the matrix in the first half of `memory` into the second.
-fn square(memory: &Buffer, side: u32) -> Command {
-    let matrix = |offset: usize| {
-        Tensor::strided(
-            memory.address() + offset as u64,
-            Type::F32,
-            [0, 0, 0, 0, side as i32, 1],
-        )
-    };
-    let product = Product {
-        dst: matrix(memory.size() / 2),
-        a: matrix(0),
-        b: matrix(0),
-        ..Product::default()
-    };
-    MatMul {
-        shape: [1, 1, 1, 1, side, side],
-        product,
-        k: side,
-    }
-    .into()
-}
-
 impl Client {
     pub fn new(device: Device, name: String, kind: &Kind) -> Result<Self> {
         let size_of = |mebibytes: u32| (mebibytes > 0).then_some((mebibytes as usize) << 20);
@@ -102,7 +79,9 @@ impl Client {
             .transpose()?;
 
         let mut commands: Vec<_> = fresh.iter().flat_map(Fresh::touch).collect();
-        commands.extend((0..kind.commands).map(|_| square(&matrices, kind.matmul)));
+        let (factor, half) = (matrices.address(), matrices.size() as u64 / 2);
+        let square = matmul(factor + half, factor, factor, [kind.matmul; 3])?;
+        commands.extend((0..kind.commands).map(|_| square));
         let keep: Vec<_> = ballast.iter().chain([&matrices]).collect();
         // The size of a job is what a mix is about, so the library must not cut it.
         let job = vm.record_with(

@@ -10,6 +10,7 @@
 #include <unistd.h>
 #include <vnpu.h>
 
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define CHECK(condition) check(condition, #condition, __LINE__)
 #define OK(call) CHECK((call) == VNPU_OK)
 #define FAILS(call, status, text) CHECK((call) == (status) && strstr(vnpu_error_message(), text))
@@ -284,7 +285,7 @@ static const struct {
 
 int main(int argc, char **argv)
 {
-	const size_t count = sizeof(tests) / sizeof(tests[0]);
+	const size_t count = ARRAY_SIZE(tests);
 	int failed = 0;
 
 	CHECK(argc == 1);

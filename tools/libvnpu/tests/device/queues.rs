@@ -214,7 +214,13 @@ fn one_command_longer_than_the_timeout_is_not_timed_out() -> Result<()> {
         let (queue, size) = (vm.queue()?, (side * side * 4) as usize);
         let (ones, result) = (vm.buffer(size)?, vm.buffer(size)?);
         copy_queue(&vm)?.run(&[fill(&ones, u64::from(1f32.to_bits()) * 0x1_0000_0001)])?;
-        queue.run(&[square(&result, &ones, side)])?;
+        let factor = ones.address();
+        queue.run(&[libvnpu::matmul(
+            result.address(),
+            factor,
+            factor,
+            [side; 3],
+        )?])?;
         let mut ends = [0f32; 2];
         result
             .read(0, &mut ends[..1])

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
 use anyhow::{ensure, Result};
-use libvnpu::command::{Command, CopyBytes, Fill, MatMul, Product, Tensor, Type, WaitValue};
+use libvnpu::command::{Command, CopyBytes, Fill, WaitValue};
 use libvnpu::{Buffer, BufferOptions, Device, Engine, Error, Failure, Node, Placement, Queue};
 use libvnpu::{QueueOptions, Vm};
 
@@ -45,23 +45,6 @@ pub fn copy(to: &Buffer, from: &Buffer) -> Command {
         dst: to.address(),
         src: from.address(),
         size: to.size() as u64,
-    }
-    .into()
-}
-
-/// `to = from × from`.
-pub fn square(to: &Buffer, from: &Buffer, side: u32) -> Command {
-    let matrix = |b: &Buffer| Tensor::strided(b.address(), Type::F32, [0, 0, 0, 0, side as i32, 1]);
-    let product = Product {
-        dst: matrix(to),
-        a: matrix(from),
-        b: matrix(from),
-        ..Product::default()
-    };
-    MatMul {
-        shape: [1, 1, 1, 1, side, side],
-        product,
-        k: side,
     }
     .into()
 }
