@@ -9,7 +9,7 @@ use std::{ptr, thread};
 use anyhow::Result;
 use libvnpu::command::{Command, Fill};
 use libvnpu::{matmul, RecordOptions};
-use libvnpu::{Buffer, BufferOptions, CommandList, Device, Placement, Queue, QueueOptions};
+use libvnpu::{BufferOptions, CommandList, Device, Placement, Queue, QueueOptions};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use super::mix::Kind;
