@@ -95,21 +95,6 @@ TEST(priorities_above_normal_need_cap_sys_nice)
 	EXPECT_EQ(-EACCES, try_create(fd, client.vm, .priority = DRM_VNPU_PRIORITY_REALTIME));
 }
 
-TEST(a_file_has_as_many_contexts_as_its_limit)
-{
-	struct client client = open_client(), other;
-	__u32 limit = query_limits(client.fd).contexts, last = 0;
-
-	for (__u32 count = 1; count < limit; count++)
-		last = copy_context(&client);
-	EXPECT_EQ(-ENOSPC, try_create(client.fd, client.vm));
-	EXPECT_TRUE(context_works(&client, last));
-	other = open_client();
-	EXPECT_TRUE(context_works(&other, other.context));
-	ASSERT_EQ(0, try_destroy_context(client.fd, last));
-	EXPECT_EQ(0, try_create(client.fd, client.vm));
-}
-
 TEST(query_counts_what_the_last_job_did)
 {
 	struct client client = open_client();

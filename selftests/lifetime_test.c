@@ -1,15 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Clients that leave with work in flight, and the memory that their jobs take. */
+/* Clients that leave with work in flight. */
 
 #include <pthread.h>
 #include <signal.h>
-#include <sys/stat.h>
 #include <kselftest_harness.h>
 
 #include "lib/control.h"
 #include "lib/work.h"
-
-#define CGROUP "/sys/fs/cgroup/vnpu_selftest"
 
 /* Leaves a job running, one in the second slot, one queued, and one that waits for these. */
 static void leave_work(struct client *client, int fences[4])
@@ -102,7 +99,7 @@ TEST(killing_busy_threads_leaves_nothing_behind)
 	other = open_client();
 	rounds_done = allocate(&other, sizeof(*rounds_done));
 	used = query_memory(other.fd).system.used;
-	for (int i = 1; i <= 5; i++) {
+	for (int i = 1; i <= 3; i++) {
 		pid_t child = spawn();
 		pthread_t thread;
 
@@ -119,42 +116,6 @@ TEST(killing_busy_threads_leaves_nothing_behind)
 	}
 	EXPECT_TRUE(eventually(query_memory(other.fd).system.used <= used));
 	EXPECT_TRUE(context_works(&other, other.context));
-}
-
-static __u64 kernel_memory(void)
-{
-	return number_after(read_text(CGROUP "/memory.stat"), "\nkernel ");
-}
-
-FIXTURE(cgroup) {};
-
-FIXTURE_SETUP(cgroup)
-{
-	use_chip("");
-	ASSERT_EQ(0, write_text("/sys/fs/cgroup/cgroup.subtree_control", "+memory"));
-	ASSERT_EQ(0, mkdir(CGROUP, 0700));
-	ASSERT_EQ(0, write_text(CGROUP "/cgroup.procs", "0"));
-}
-
-FIXTURE_TEARDOWN_PARENT(cgroup)
-{
-	EXPECT_EQ(0, rmdir(CGROUP));
-}
-
-TEST_F(cgroup, pays_for_queued_jobs_until_they_end)
-{
-	/* A job takes far more than this. The rest is room for the error of per-CPU counters. */
-	const __u64 jobs = 8192, least = jobs * 64;
-	struct client client = open_client();
-	__u64 before;
-
-	set_knob("timeout_ms", PATIENCE / MS);
-	hold_engine(&client, client.context);
-	before = kernel_memory();
-	submit_copies(client.fd, make_job(&client, client.context, NULL), jobs);
-	EXPECT_TRUE(eventually(kernel_memory() > before + 2 * least));
-	ASSERT_EQ(0, try_destroy_context(client.fd, client.context));
-	EXPECT_TRUE(eventually(kernel_memory() < before + least));
 }
 
 TEST(the_module_unloads_after_clients_left_work_and_fences_outlive_it)

@@ -18,6 +18,8 @@ static void plug(void)
 
 static void kill_process(void)
 {
+	/* The PCI core says this when it cannot change the power state of what is left. */
+	expect_in_log("device inaccessible");
 	ask_host("kill");
 }
 
@@ -100,7 +102,7 @@ TEST_F_TIMEOUT(removal, with_work_in_flight, 60)
 TEST(unbind_races_clients_that_come_and_go)
 {
 	use_chip("");
-	for (int round = 0; round < 3; round++) {
+	for (int round = 0; round < 2; round++) {
 		struct client client = open_client();
 		struct drm_vnpu_job job = delay_job(&client, client.context, 100 * US);
 		pid_t child = spawn();

@@ -146,30 +146,6 @@ TEST(a_refused_submit_queues_nothing)
 	EXPECT_TRUE(context_works(&client, client.context));
 }
 
-TEST(the_largest_submit_is_taken)
-{
-	struct client client = open_client();
-	__u32 count = query_limits(client.fd).jobs;
-	struct drm_vnpu_job *jobs = calloc(count, sizeof(*jobs));
-
-	for (int i = 0; i < count; i++)
-		jobs[i].context = client.context;
-	ASSERT_EQ(0, try_submit(client.fd, jobs, count));
-	EXPECT_EQ(0, try_wait(client.fd, client.context, count));
-}
-
-TEST(an_engines_16_bit_entry_numbers_wrap)
-{
-	struct client client = open_client();
-	struct drm_vnpu_job empty = { client.context };
-
-	for (__u64 seqno = 0; seqno <= 0x10000;) {
-		seqno = submit_copies(client.fd, empty, 1024);
-		ASSERT_EQ(0, try_wait(client.fd, client.context, seqno));
-	}
-	EXPECT_TRUE(context_works(&client, client.context));
-}
-
 TEST(wait_refuses_bad_arguments)
 {
 	struct client client = open_client();

@@ -391,29 +391,6 @@ TEST(a_failed_dependency_spares_the_jobs_ahead)
 	EXPECT_EQ(2, query_context(client.fd, client.context).first_failed);
 }
 
-TEST(a_long_chain_of_dependencies_fails_without_recursion)
-{
-	const __u64 rounds = 500;
-	struct client client = open_client();
-	__u32 a = client.context, b = copy_context(&client);
-	struct drm_vnpu_dependency on_a = { a }, on_b = { b };
-	struct drm_vnpu_job pair[] = {
-		{ b, .dependencies = ARRAY_OF(&on_a, 1) },
-		{ a, .dependencies = ARRAY_OF(&on_b, 1) },
-	};
-	int fence;
-	struct gate *gate = fail_later(&client, a, &fence);
-
-	for (__u64 seqno = 1; seqno <= rounds; seqno++) {
-		on_a.seqno = seqno;
-		on_b.seqno = seqno;
-		ASSERT_EQ(0, try_submit(client.fd, pair, 2));
-	}
-	open_gate(gate);
-	EXPECT_EQ(-ECANCELED, try_wait(client.fd, b, rounds));
-	EXPECT_TRUE(eventually(query_context(client.fd, a).ended == rounds + 1));
-}
-
 TEST(bad_dependencies_are_refused)
 {
 	struct client client = open_client(), stranger = open_client();

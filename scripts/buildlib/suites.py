@@ -47,7 +47,7 @@ def device_tests() -> Command:
 
 
 def selftests(*programs: str) -> Prepare:
-    """The named selftest programs, or all, installed and run as the kernel's are."""
+    """The named selftests, or all but the slowest, installed and run as the kernel's are."""
 
     def prepare() -> Command:
         folder = TARGET / "selftests"
@@ -56,6 +56,7 @@ def selftests(*programs: str) -> Prepare:
             command = toolchain.inside([*make, f"OUTPUT={folder}"])
             run_logged("building the selftests", command, TARGET / "selftests.log")
         chosen = [word for program in programs for word in ["--test", f"vnpu:{program}"]]
+        chosen = chosen or ["--skip", "vnpu:scale_test"]
         return [folder / "kselftest_install/run_kselftest.sh", *chosen]
 
     return prepare
@@ -120,6 +121,7 @@ SUITES = {
     "kunit": Suite(ktap, guest("--kernel debug --backend soft", kunit)),
     "selftests-soft": Suite(ktap, guest(f"{DEBUG} --backend soft", selftests())),
     "selftests-pci": Suite(ktap, guest(f"{DEBUG} --backend pci --iommu", selftests())),
+    "selftests-scale": Suite(ktap, guest("--backend soft", selftests("scale_test"))),
     "kmemleak": Suite(ktap, guest(f"{DEBUG} --backend soft --kmemleak --devices 2", LEAK_TESTS)),
     "device-soft": Suite(libtest, guest("--backend soft --devices 2", device_tests)),
     "device-pci": Suite(libtest, guest("--backend pci --devices 2", device_tests)),

@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Thousands of contexts and jobs. These tests are too slow for an emulated debug kernel. */
+
+#include <sys/stat.h>
+#include <kselftest_harness.h>
+
+#include "lib/control.h"
+#include "lib/work.h"
+
+#define CGROUP "/sys/fs/cgroup/vnpu_selftest"
+
+TEST(a_file_has_as_many_contexts_as_its_limit)
+{
+	struct client client = open_client(), other;
+	struct drm_vnpu_context_create create = { client.vm };
+	__u32 limit = query_limits(client.fd).contexts, last = 0;
+
+	for (__u32 count = 1; count < limit; count++)
+		last = copy_context(&client);
+	EXPECT_EQ(-ENOSPC, try_ioctl(client.fd, DRM_IOCTL_VNPU_CONTEXT_CREATE, &create));
+	EXPECT_TRUE(context_works(&client, last));
+	other = open_client();
+	EXPECT_TRUE(context_works(&other, other.context));
+	ASSERT_EQ(0, try_destroy_context(client.fd, last));
+	EXPECT_EQ(0, try_ioctl(client.fd, DRM_IOCTL_VNPU_CONTEXT_CREATE, &create));
+}
+
+TEST(a_thousand_ready_contexts_all_run)
+{
+	struct client client = open_client();
+	struct tally tally = create_tally(&client, 1);
+	struct held start = hold_engine(&client, copy_context(&client));
+	struct drm_vnpu_dependency on_start = { start.context, .seqno = start.seqno };
+	static struct drm_vnpu_job jobs[1000];
+	struct commands list = {};
+
+	cmd_tally(&list, tally);
+	for (int i = 0; i < ARRAY_SIZE(jobs); i++) {
+		__u32 priority = i % (DRM_VNPU_PRIORITY_REALTIME + 1);
+
+		jobs[i] = make_job(&client, compute_context(&client, priority), &list);
+		jobs[i].dependencies = ARRAY_OF(&on_start, 1);
+	}
+	ASSERT_EQ(0, try_submit(client.fd, jobs, ARRAY_SIZE(jobs)));
+	open_gate(start.gate);
+	for (int i = 0; i < ARRAY_SIZE(jobs); i++)
+		ASSERT_EQ(0, try_wait(client.fd, jobs[i].context, 1));
+	EXPECT_TRUE(tally_is(tally, ARRAY_SIZE(jobs)));
+}
+
+TEST(the_largest_submit_is_taken)
+{
+	struct client client = open_client();
+	__u32 count = query_limits(client.fd).jobs;
+	struct drm_vnpu_job *jobs = calloc(count, sizeof(*jobs));
+
+	for (int i = 0; i < count; i++)
+		jobs[i].context = client.context;
+	ASSERT_EQ(0, try_submit(client.fd, jobs, count));
+	EXPECT_EQ(0, try_wait(client.fd, client.context, count));
+}
+
+TEST(an_engines_16_bit_entry_numbers_wrap)
+{
+	struct client client = open_client();
+	struct drm_vnpu_job empty = { client.context };
+
+	for (__u64 seqno = 0; seqno <= 0x10000;) {
+		seqno = submit_copies(client.fd, empty, 1024);
+		ASSERT_EQ(0, try_wait(client.fd, client.context, seqno));
+	}
+	EXPECT_TRUE(context_works(&client, client.context));
+}
+
+TEST(a_chain_of_100000_dependencies_fails_without_recursion)
+{
+	const __u64 rounds = 50000;
+	struct client client;
+	struct held head;
+	__u32 other;
+
+	use_chip("");
+	set_knob("timeout_ms", 2 * PATIENCE / MS);
+	client = open_client();
+	other = copy_context(&client);
+	head = hold_engine(&client, client.context);
+	for (__u64 seqno = 1; seqno <= rounds; seqno++) {
+		struct drm_vnpu_dependency there = { head.context, .seqno = seqno };
+		struct drm_vnpu_dependency back = { other, .seqno = seqno };
+		struct drm_vnpu_job pair[] = {
+			{ other, .dependencies = ARRAY_OF(&there, 1) },
+			{ head.context, .dependencies = ARRAY_OF(&back, 1) },
+		};
+
+		ASSERT_EQ(0, try_submit(client.fd, pair, 2));
+	}
+	ASSERT_EQ(0, try_destroy_context(client.fd, head.context));
+	EXPECT_EQ(-ECANCELED, try_wait(client.fd, other, rounds));
+	EXPECT_EQ(1, query_context(client.fd, other).first_failed);
+}
+
+static __u64 kernel_memory(void)
+{
+	return number_after(read_text(CGROUP "/memory.stat"), "\nkernel ");
+}
+
+FIXTURE(cgroup) {};
+
+FIXTURE_SETUP(cgroup)
+{
+	use_chip("");
+	ASSERT_EQ(0, write_text("/sys/fs/cgroup/cgroup.subtree_control", "+memory"));
+	ASSERT_EQ(0, mkdir(CGROUP, 0700));
+	ASSERT_EQ(0, write_text(CGROUP "/cgroup.procs", "0"));
+}
+
+FIXTURE_TEARDOWN_PARENT(cgroup)
+{
+	EXPECT_EQ(0, rmdir(CGROUP));
+}
+
+TEST_F(cgroup, pays_for_queued_jobs_until_they_end)
+{
+	/* A job takes far more than this. The rest is room for the error of per-CPU counters. */
+	const __u64 jobs = 8192, least = jobs * 64;
+	struct client client = open_client();
+	__u64 before;
+
+	set_knob("timeout_ms", PATIENCE / MS);
+	hold_engine(&client, client.context);
+	before = kernel_memory();
+	submit_copies(client.fd, make_job(&client, client.context, NULL), jobs);
+	EXPECT_TRUE(eventually(kernel_memory() > before + 2 * least));
+	ASSERT_EQ(0, try_destroy_context(client.fd, client.context));
+	EXPECT_TRUE(eventually(kernel_memory() < before + least));
+}
+
+CONTROL_TEST_MAIN
