@@ -71,6 +71,8 @@ def open_session(plugin: str, options: argparse.Namespace) -> ort.InferenceSessi
     """Loads the model, and lists the nodes that are left to the CPU."""
     if not options.model.is_file():
         raise UserError(f"there is no model file {options.model}")
+    # Errors come as exceptions, and its search for devices warns of each that is not on PCI.
+    ort.set_default_logger_severity(4)
     ort.register_execution_provider_library("vnpu", plugin)
     devices = [d for d in ort.get_ep_devices() if d.ep_name == PROVIDER]
     if not devices:

@@ -227,6 +227,28 @@ def broadcasting(c: Case) -> Any:
 
 
 @maker
+def casts(c: Case) -> Any:
+    """Of constants too, which lowering converts by itself."""
+    source = c.pick(np.float32, np.float16, np.uint16, np.uint32, np.uint64, bool, *INTEGERS)
+    values = c.values([9], source)
+    if values.dtype.kind == "f":
+        values = np.abs(values) * c.pick(0, 1, 30)
+    target = c.pick(1, 2, 3, 4, 5, 6, 7, 9, 10, 12, 13)
+    constant, computed = c.op("Cast", values, to=target), c.op("Cast", c.feed(values), to=target)
+    return c.op("Concat", constant, computed, axis=0)
+
+
+@maker
+def einstein_sum(c: Case) -> Any:
+    extents = dict(zip("abcde", c.numbers(5, 1, 4), strict=True))
+    terms = ["".join(c.random.choice(list(extents), c.number(1, 4))) for _ in range(c.number(1, 3))]
+    used = sorted(set("".join(terms)))
+    result = "".join(c.random.permutation(used)[: c.number(0, len(used))])
+    inputs = [c.tensor([extents[label] for label in term]) for term in terms]
+    return c.op("Einsum", *inputs, equation=",".join(terms) + c.pick("", f"->{result}"))
+
+
+@maker
 def chain_of_views(c: Case) -> Any:
     array = c.values(c.numbers(c.number(1, 4), 1, 6))
     x = c.feed(array)
@@ -273,6 +295,8 @@ def empty_tensors(c: Case) -> Any:
         c.op("MatMul", x, c.tensor([shape[2], 3])),
         c.op("ReduceSum", x, [c.number(0, 2)]),
         c.op("Softmax", x),
+        c.op("Conv", c.tensor([0, 2, 4]), c.weight([3, 2, 2])),
+        c.op("Tile", x, [2, 1, 2]),
         c.op("Gather", full, c.feed(np.zeros([0, 2], np.int64)), axis=axis),
         c.op("Slice", full, [1], [1], [axis]),
     )
