@@ -200,6 +200,10 @@ impl<'a> Engine<'a> {
             self.chip.count_stray();
             self.lost_data = true;
         }
+        // The pages that were taken away may come back with other contents, unknown to the job.
+        if self.state != State::Idle {
+            self.port.invalidate_cache();
+        }
         self.acknowledge();
     }
 

@@ -5,6 +5,7 @@
 use crate::engine::{injected, COMPUTE};
 use vnpu_hw::{
     command::*,
+    pte::Entry,
     regs::{self, EngineIndex},
     settings::Settings,
     slot::Injection,
@@ -182,4 +183,20 @@ fn a_reset_drops_dirty_data() {
     sim.restart(COMPUTE);
     sim.run(&[Nop {}.into()]).unwrap();
     assert_eq!(sim.read::<u8>(data, 1), [0]);
+}
+
+#[test]
+fn a_page_that_is_used_again_during_a_job_is_not_stale() {
+    let mut sim = incoherent();
+    let (old, new, dst) = (sim.upload(&[1u8]), 1 << 30, sim.alloc(1));
+    let [before, after] = [old, new].map(|src| [CopyBytes { dst, src, size: 1 }.into()]);
+    // The driver evicts a buffer and puts another in its place, which the job cannot know.
+    gated(&mut sim, &before, &after, |sim| {
+        sim.map(old, 0, Entry::Invalid);
+        sim.set(regs::INVALIDATE, 1);
+        sim.poll(COMPUTE);
+        sim.write(old, &[2u8]);
+        sim.map(new, 0, sim.backing(old));
+    });
+    assert_eq!(sim.read::<u8>(dst, 1), [2]);
 }
