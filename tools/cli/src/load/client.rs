@@ -133,7 +133,7 @@ impl Client {
             };
             event.wait()?;
             latencies.push(submitted.elapsed().as_nanos() as u64);
-            // A client that is late drops the jobs that it missed, as a camera drops frames.
+            // A client that is late submits one job at once, and drops the others that it missed.
             due = due.max(start.elapsed());
         }
     }
