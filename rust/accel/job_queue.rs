@@ -20,7 +20,7 @@ use kernel::{
 pub struct Job<T> {
     /// The driver's part.
     pub data: T,
-    waits: KVec<ARef<Fence>>,
+    waits: Option<KVec<ARef<Fence>>>,
     /// How many of `waits` are known to have signalled. They are released with the job, because
     /// what another driver does then may not be fit for a signalling section.
     passed: usize,
@@ -31,7 +31,7 @@ impl<T> Job<T> {
     /// Makes a job that waits for `waits`, and whose end signals `fence`.
     pub fn new(
         data: T,
-        waits: KVec<ARef<Fence>>,
+        waits: Option<KVec<ARef<Fence>>>,
         fence: Option<DriverFence>,
     ) -> Result<Item<Self>> {
         Item::new(Self {
@@ -55,7 +55,7 @@ impl<T> Job<T> {
     }
 
     fn poll(&mut self, watch: &mut Watch) -> bool {
-        while let Some(fence) = self.waits.get(self.passed) {
+        while let Some(fence) = self.waits.as_ref().and_then(|it| it.get(self.passed)) {
             if !watch.poll(fence) {
                 return false;
             }
@@ -133,9 +133,9 @@ mod tests {
         waits.push(gate.fence().into(), GFP_KERNEL)?;
 
         let mut queue = JobQueue::new(Worker::new(Class::Signalling, || {})?)?;
-        queue.push(Job::new(0, KVec::new(), None)?);
-        queue.push(Job::new(1, waits, None)?);
-        queue.push(Job::new(2, KVec::new(), None)?);
+        queue.push(Job::new(0, None, None)?);
+        queue.push(Job::new(1, Some(waits), None)?);
+        queue.push(Job::new(2, None, None)?);
         assert_eq!(queue.poll(3, |_| true), 1);
 
         gate.signal(Err(EIO));
@@ -150,7 +150,7 @@ mod tests {
         let own = FenceContext::new::<Test>().create(1)?;
         let fence = ARef::from(own.fence());
         let mut queue = JobQueue::new(Worker::new(Class::Signalling, || {})?)?;
-        queue.push(Job::new((), KVec::new(), Some(own))?);
+        queue.push(Job::new((), None, Some(own))?);
         assert!(!fence.is_signalled());
         drop(queue);
         assert!(fence.is_signalled());

@@ -33,7 +33,7 @@ mod recovery;
 mod user_queue;
 
 pub(crate) use account::Account;
-pub(crate) use job::{Dependency, Job, JobConfig};
+pub(crate) use job::{Dependency, Extras, Job, JobConfig};
 pub(crate) use queue::{QueueConfig, QueueHandle};
 pub(crate) use user_queue::{Ring, MAX_USER_QUEUES};
 
@@ -165,6 +165,8 @@ struct State {
     engines: KVec<Engine>,
     /// One for each [`Kind`]. They hold the queues.
     policies: KBox<[Policy; 2]>,
+    /// When each policy must be polled next. Whatever it is told makes that now.
+    poll_at: [u64; 2],
     /// The first of the queues whose ready jobs must be counted again.
     stale: Option<Key>,
     users: user_queue::UserQueues,
@@ -231,6 +233,7 @@ impl Scheduler {
             suspending: false,
             engines,
             policies: KBox::init(policies, GFP_KERNEL)?,
+            poll_at: [0; 2],
             stale: None,
             users: user_queue::UserQueues::new(&*bus)?,
             paging: Default::default(),
@@ -326,8 +329,9 @@ impl Scheduler {
     pub(crate) fn tune(&self, change: impl FnOnce(&mut Tuning)) {
         self.update(|state| {
             change(&mut state.tuning);
-            for policy in state.policies.iter_mut() {
-                policy.set_quantum(state.tuning.quantum);
+            let quantum = state.tuning.quantum;
+            for kind in Kind::ALL {
+                state.policy(kind).set_quantum(quantum);
             }
         });
     }
@@ -364,11 +368,14 @@ impl irq::Interrupt for Scheduler {
 
 impl State {
     fn policy(&mut self, kind: Kind) -> &mut Policy {
+        self.poll_at[kind as usize] = 0;
         &mut self.policies[kind as usize]
     }
 
     fn queue(&mut self, key: Key) -> Option<&mut Queue> {
-        self.policy(key.0).data_mut(key.1)?.as_deref_mut()
+        self.policies[key.0 as usize]
+            .data_mut(key.1)?
+            .as_deref_mut()
     }
 
     /// Counts a job or a user queue that the caller adds, and says how it is to misbehave.

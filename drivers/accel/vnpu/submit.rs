@@ -6,23 +6,21 @@
 use crate::{
     context::Context,
     device::Npu,
-    scheduler::{Dependency, Job, JobConfig},
+    lease::Lease,
+    memory::Vm,
+    scheduler::{Dependency, Extras, Job, JobConfig},
     sync::Syncs,
     timeline::Seqno,
     user,
 };
 use accel::{
     drm,
-    fence::{Fence, Signalling},
+    fence::{DriverFence, Signalling},
     fifo::Fifo,
     job_queue,
-    pm::Awake,
 };
 use core::mem::offset_of;
-use kernel::{
-    prelude::*,
-    sync::{aref::ARef, Arc},
-};
+use kernel::{prelude::*, sync::Arc};
 use vnpu_hw::address::{DeviceAddress, ADDRESS_BITS};
 use vnpu_uapi::*;
 
@@ -41,16 +39,21 @@ pub(crate) fn submit(file: &drm::File<Npu>, args: &mut drm_vnpu_submit) -> Resul
     }
     let requests = user::read_array::<drm_vnpu_job>(&args.jobs, MAX_JOBS)?;
     file.account.check()?;
+    let vm = file.contexts.get(requests[0].context)?.vm.clone();
+    vm.check_caller()?;
+    // Before any fence is published, since waking the chip may allocate.
+    let awake = file.device().bus.power().get()?;
 
+    let _submitting = file.submitting.lock();
     let mut batch = Batch {
         file,
-        awake: file.device().bus.power().get()?,
+        lease: vm.leases.prepare(requests.len(), awake)?,
+        vm,
         targets: KVec::new(),
         jobs: Fifo::default(),
         syncs: Syncs::new(file),
         dependencies_left: MAX_DEPENDENCIES,
     };
-    let _submitting = file.submitting.lock();
     for (index, request) in requests.iter().enumerate() {
         let seqno = batch.prepare(request)?;
         user::write_field(&args.jobs, index, offset_of!(drm_vnpu_job, seqno), seqno.0)?;
@@ -63,13 +66,12 @@ struct Target {
     handle: u32,
     context: Arc<Context>,
     seqno: Seqno,
-    fence: Option<ARef<Fence>>,
 }
 
 struct Batch<'a> {
     file: &'a drm::File<Npu>,
-    /// Taken before any fence is published, since waking the chip may allocate.
-    awake: Awake,
+    vm: Arc<Vm>,
+    lease: Arc<Lease>,
     targets: KVec<Target>,
     jobs: Fifo<job_queue::Job<Job>>,
     syncs: Syncs<'a>,
@@ -88,25 +90,34 @@ impl Batch<'_> {
             return Err(EINVAL);
         }
         let index = self.target(request.context)?;
-        let dependencies = self.dependencies(&request.dependencies, index)?;
-
-        let target = &mut self.targets[index];
-        target.seqno = target.seqno.next();
-        let fences = target.context.fences.as_ref();
-        let own = fences.map(|it| it.create(target.seqno.0)).transpose()?;
-        target.fence = own.as_ref().map(|own| own.fence().into());
-        let waits = self.syncs.add(&request.syncs, target.fence.as_deref())?;
-
-        let job = target.context.queue.job(JobConfig {
-            seqno: target.seqno,
+        let seqno = self.targets[index].seqno.next();
+        let mut config = JobConfig {
+            seqno,
             commands: DeviceAddress(request.commands),
             size: request.size,
-            dependencies,
-            eventfds: waits.eventfds,
-            awake: self.awake.clone(),
-        });
-        self.jobs.push(job_queue::Job::new(job, waits.fences, own)?);
-        Ok(target.seqno)
+            extras: None,
+            lease: self.lease.clone(),
+        };
+        let (mut waits, mut own) = (None, None);
+        if request.syncs.count > 0 {
+            let fences = self.targets[index].context.fences.as_ref();
+            own = fences.map(|it| it.create(seqno.0)).transpose()?;
+            let found = (self.syncs).add(&request.syncs, own.as_ref().map(DriverFence::fence))?;
+            waits = found.fences;
+            if let Some(eventfds) = found.eventfds {
+                Extras::of(&mut config.extras)?.eventfds = eventfds;
+            }
+        }
+        if request.dependencies.count > 0 {
+            let dependencies = self.dependencies(&request.dependencies, index)?;
+            Extras::of(&mut config.extras)?.dependencies = dependencies;
+        }
+
+        let target = &mut self.targets[index];
+        target.seqno = seqno;
+        let job = target.context.queue.job(config);
+        self.jobs.push(job_queue::Job::new(job, waits, own)?);
+        Ok(seqno)
     }
 
     fn find(&self, handle: u32) -> Option<usize> {
@@ -119,11 +130,8 @@ impl Batch<'_> {
             return Ok(index);
         }
         let context = self.file.contexts.get(handle)?;
-        match self.targets.first() {
-            _ if context.is_user_queue => return Err(EINVAL),
-            Some(first) if !Arc::ptr_eq(&first.context.vm, &context.vm) => return Err(EINVAL),
-            Some(_) => {}
-            None => context.vm.check_caller()?,
+        if context.is_user_queue || !Arc::ptr_eq(&context.vm, &self.vm) {
+            return Err(EINVAL);
         }
         if context.queue.timeline().read(|it| it.failure.is_some()) {
             return Err(ECANCELED);
@@ -132,7 +140,6 @@ impl Batch<'_> {
             handle,
             seqno: context.submitted(),
             context,
-            fence: None,
         };
         self.targets.push(target, GFP_KERNEL_ACCOUNT)?;
         Ok(self.targets.len() - 1)
@@ -174,16 +181,19 @@ impl Batch<'_> {
 
     /// Makes the VM's memory resident, which is the last thing that can fail, and queues the jobs.
     fn commit(self) -> Result {
-        let vm = &self.targets.first().ok_or(EINVAL)?.context.vm;
-        let resident = (!vm.is_faulting()).then(|| vm.prepare(self.targets.len() as u32));
+        let resident = self
+            .lease
+            .fence()
+            .map(|fence| Ok::<_, Error>((self.vm.prepare()?, fence)));
         let mut resident = resident.transpose()?;
 
         let signalling = Signalling::begin();
+        if let Some((reservations, fence)) = &mut resident {
+            reservations.add_fence(fence);
+        }
+        self.vm.leases.commit(&self.lease);
         for target in &self.targets {
             target.context.set_submitted(target.seqno);
-            if let (Some(resident), Some(fence)) = (&mut resident, &target.fence) {
-                resident.add_fence(fence);
-            }
         }
         let ended = self.file.device().scheduler.submit(self.jobs);
         drop(signalling);

@@ -26,9 +26,9 @@ enum Target {
 /// What one job takes with it.
 #[derive(Default)]
 pub(crate) struct Waits {
-    pub(crate) fences: KVec<ARef<Fence>>,
+    pub(crate) fences: Option<KVec<ARef<Fence>>>,
     /// To be signalled when the job ends.
-    pub(crate) eventfds: KVec<Eventfd>,
+    pub(crate) eventfds: Option<KVec<Eventfd>>,
 }
 
 /// The signals of the jobs prepared so far. Dropping it leaves no trace of them.
@@ -59,7 +59,7 @@ impl<'a> Syncs<'a> {
                 return Err(EINVAL);
             }
             match sync.flags {
-                0 => self.add_wait(sync, &mut waits.fences)?,
+                0 => self.add_wait(sync, waits.fences.get_or_insert_default())?,
                 DRM_VNPU_SYNC_SIGNAL => {}
                 _ => return Err(EINVAL),
             }
@@ -67,7 +67,7 @@ impl<'a> Syncs<'a> {
         for (index, sync) in syncs.iter().enumerate().filter(|(_, sync)| sync.flags != 0) {
             if sync.kind == DRM_VNPU_SYNC_EVENTFD {
                 let eventfd = Eventfd::find(sync.handle)?;
-                waits.eventfds.push(eventfd, GFP_KERNEL_ACCOUNT)?;
+                (waits.eventfds.get_or_insert_default()).push(eventfd, GFP_KERNEL_ACCOUNT)?;
                 continue;
             }
             let fence = fence.ok_or(EINVAL)?;

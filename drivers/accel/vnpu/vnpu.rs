@@ -9,6 +9,7 @@ mod device;
 mod file;
 mod handles;
 mod inject;
+mod lease;
 mod memory;
 mod query;
 mod scheduler;

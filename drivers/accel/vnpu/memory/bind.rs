@@ -279,7 +279,7 @@ pub(crate) fn vm_bind(file: &File, args: &mut uapi::drm_vnpu_vm_bind) -> Result 
     let published: ARef<Fence> = fence.fence().into();
     let mut syncs = Syncs::new(file);
     let waits = syncs.add(&args.syncs, Some(&published))?;
-    if !waits.eventfds.is_empty() {
+    if waits.eventfds.is_some() {
         return Err(EINVAL);
     }
     let mut job = Job::new(bind, waits.fences, Some(fence))?;

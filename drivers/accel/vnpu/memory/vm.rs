@@ -12,7 +12,7 @@ use super::{
     window::Claim,
     Device, File, MAX_VMS,
 };
-use crate::handles::Handles;
+use crate::{handles::Handles, lease::Leases};
 use accel::{cgroup::Cgroup, dma::Block, gpuvm};
 use core::ops::Range;
 use kernel::{
@@ -192,6 +192,8 @@ pub(crate) struct Vm {
     pub(super) inner: ARef<GpuVm>,
     #[pin]
     pub(super) queues: Queues,
+    #[pin]
+    pub(crate) leases: Leases,
     root: BusAddress,
     /// The process that an SVA VM mirrors.
     process: Option<ARef<Mm>>,
@@ -222,6 +224,7 @@ impl Vm {
         let vm = pin_init!(Self {
             inner,
             queues <- Queues::new(),
+            leases <- Leases::new(!faulting),
             root,
             process: mm.map(|mm| ARef::from(&**mm)),
             payer: Cgroup::current(),
@@ -255,10 +258,10 @@ impl Vm {
         }
     }
 
-    /// Brings in all that is bound in a resident VM, and makes room for the fences of `jobs` jobs.
-    /// The memory stays where it is until those fences have signalled.
-    pub(crate) fn prepare(&self, jobs: u32) -> Result<Reservations<'_>> {
-        self.inner.validate(jobs)
+    /// Brings in all that is bound in a resident VM, and makes room for one fence. The memory
+    /// stays where it is until that has signalled.
+    pub(crate) fn prepare(&self) -> Result<Reservations<'_>> {
+        self.inner.validate(1)
     }
 
     /// Maps `address` in a faulting VM, so that the job that faulted on it can try again. `EFAULT`

@@ -18,7 +18,10 @@ impl State {
         self.refresh_stale();
         let mut alarm = self.follow_user_queues().unwrap_or(u64::MAX);
         for kind in Kind::ALL {
-            alarm = alarm.min(self.follow_policy(kind).unwrap_or(u64::MAX));
+            if self.poll_at[kind as usize] <= self.now {
+                self.poll_at[kind as usize] = self.follow_policy(kind).unwrap_or(u64::MAX);
+            }
+            alarm = alarm.min(self.poll_at[kind as usize]);
         }
         self.dispatch_paging();
         if matches!(self.mode, Mode::Running | Mode::Draining { .. }) {

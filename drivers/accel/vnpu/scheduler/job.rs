@@ -3,8 +3,11 @@
 //! A job while it is queued, and the jobs of the same file that it depends on.
 
 use super::Key;
-use crate::timeline::{Cause, Seqno, Timeline};
-use accel::{eventfd::Eventfd, pm::Awake};
+use crate::{
+    lease::Lease,
+    timeline::{Cause, Seqno, Timeline},
+};
+use accel::eventfd::Eventfd;
 use kernel::{prelude::*, sync::Arc};
 use vnpu_hw::{
     address::DeviceAddress,
@@ -49,14 +52,32 @@ pub(super) struct Tenant {
     pub(super) used: u64,
 }
 
+/// What few jobs have. It is apart, because even an empty vector takes time to move and to free.
+#[derive(Default)]
+pub(crate) struct Extras {
+    pub(crate) dependencies: KVVec<Dependency>,
+    /// How many of `dependencies` are known to have succeeded.
+    met: usize,
+    pub(crate) eventfds: KVec<Eventfd>,
+}
+
+impl Extras {
+    /// What is in `place`, after allocating it if need be.
+    pub(crate) fn of(place: &mut Option<KBox<Self>>) -> Result<&mut Self> {
+        Ok(match place {
+            Some(extras) => extras,
+            None => place.insert(KBox::new(Self::default(), GFP_KERNEL_ACCOUNT)?),
+        })
+    }
+}
+
 /// What a submit says of a job.
 pub(crate) struct JobConfig {
     pub(crate) seqno: Seqno,
     pub(crate) commands: DeviceAddress,
     pub(crate) size: u64,
-    pub(crate) dependencies: KVVec<Dependency>,
-    pub(crate) eventfds: KVec<Eventfd>,
-    pub(crate) awake: Awake,
+    pub(crate) extras: Option<KBox<Extras>>,
+    pub(crate) lease: Arc<Lease>,
 }
 
 pub(crate) struct Job {
@@ -64,14 +85,10 @@ pub(crate) struct Job {
     pub(super) seqno: Seqno,
     commands: DeviceAddress,
     size: u64,
-    dependencies: KVVec<Dependency>,
-    /// How many of `dependencies` are known to have succeeded.
-    met: usize,
+    extras: Option<KBox<Extras>>,
+    pub(super) lease: Arc<Lease>,
     /// The highest priority that the job has lent to its dependencies.
     pub(super) lent: Priority,
-    eventfds: KVec<Eventfd>,
-    /// Dropped when the job ends, which is earlier than the job.
-    awake: Option<Awake>,
     pub(super) injection: Option<(Injection, u64)>,
     pub(super) allowance: Allowance,
     /// The engine time of its entries that have ended.
@@ -87,11 +104,9 @@ impl Job {
             seqno: config.seqno,
             commands: config.commands,
             size: config.size,
-            dependencies: config.dependencies,
-            met: 0,
+            extras: config.extras,
+            lease: config.lease,
             lent: Priority::Low,
-            eventfds: config.eventfds,
-            awake: Some(config.awake),
             injection: None,
             allowance: Allowance::default(),
             used: 0,
@@ -101,16 +116,21 @@ impl Job {
 
     /// The dependencies from the first that has not succeeded.
     pub(super) fn unmet(&self) -> &[Dependency] {
-        self.dependencies.get(self.met..).unwrap_or_default()
+        let extras = self.extras.as_ref();
+        (extras.and_then(|it| it.dependencies.get(it.met..))).unwrap_or_default()
     }
 
     /// Says whether all its dependencies have succeeded.
+    #[inline]
     pub(super) fn poll(&mut self) -> bool {
-        while let Some(dependency) = self.unmet().first() {
+        let Some(extras) = &mut self.extras else {
+            return true;
+        };
+        while let Some(dependency) = extras.dependencies.get(extras.met) {
             if dependency.outcome() != Some(Ok(())) {
                 return false;
             }
-            self.met += 1;
+            extras.met += 1;
         }
         true
     }
@@ -138,9 +158,9 @@ impl Job {
         }
     }
 
-    /// Does what is left when the job has ended and its fence has signalled.
-    pub(super) fn end(&mut self) {
-        self.eventfds.iter().for_each(Eventfd::signal);
-        self.awake = None;
+    /// Tells those who poll that the job has ended.
+    pub(super) fn signal_eventfds(&self) {
+        let eventfds = self.extras.iter().flat_map(|extras| &extras.eventfds);
+        eventfds.for_each(Eventfd::signal);
     }
 }

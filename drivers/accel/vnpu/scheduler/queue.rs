@@ -257,7 +257,7 @@ impl State {
     pub(super) fn enqueue(&mut self, mut job: Item<job_queue::Job<Job>>) {
         let key = job.data.key;
         job.data.allowance = Allowance {
-            budget: job.fence().map(|_| self.tuning.budget),
+            budget: job.data.lease.fence().map(|_| self.tuning.budget),
             patience: self.tuning.patience,
         };
         match self.queue(key) {
@@ -302,7 +302,8 @@ impl State {
         };
         let seqno = job.data.seqno;
         queue.ended = seqno;
-        // The status comes first: whoever the fence wakes may ask for it.
+        // Whoever sees the job end may count on its memory being idle, and may ask for the status.
+        job.data.lease.release();
         let mut result = Ok(());
         queue.timeline.record(|status| {
             status.ended = seqno;
@@ -315,7 +316,7 @@ impl State {
         });
         job.signal(result);
         queue.timeline.announce();
-        job.data.end();
+        job.data.signal_eventfds();
 
         self.ended.push(job);
         match result {
