@@ -52,5 +52,6 @@ pub(crate) fn wake(file: &drm::File<Npu>, args: &mut drm_vnpu_user_queue_wake) -
     if !context.is_user_queue {
         return Err(EINVAL);
     }
+    context.vm.check_caller()?;
     context.queue.wake()
 }
