@@ -151,7 +151,7 @@ TEST_F(sva, mprotect_during_a_job)
 {
 	hold(self);
 	ASSERT_EQ(0, mprotect(self->memory, PAGE, PROT_READ));
-	EXPECT_NE(DRM_VNPU_CAUSE_NONE, resume(self));
+	EXPECT_EQ(DRM_VNPU_CAUSE_WRITE_UNMAPPED, resume(self));
 	EXPECT_EQ(0, self->memory[1]);
 }
 
