@@ -1,23 +1,26 @@
 // SPDX-License-Identifier: MIT
 
-//! Adds two vectors of 2^20 ones with the kernel in `vector_add.cu`, and prints the sum.
+//! Adds two vectors of 2^20 ones with the kernel in `vector_add.cu`, on a user queue.
 
-use anyhow::{ensure, Context};
+use anyhow::{bail, ensure, Context};
 use libvnpu::{Argument, Bundle, Device, Geometry, QueueOptions};
 
 const N: u32 = 1 << 20;
 const THREADS: u32 = 256;
 
 fn main() -> anyhow::Result<()> {
-    let path = std::env::args()
-        .nth(1)
-        .context("usage: vector_add BUNDLE, as made by `vnpu cc`")?;
+    let (path, shows_ring) = match &std::env::args().collect::<Vec<_>>()[..] {
+        [_, path] => (path.clone(), false),
+        [_, option, path] if option == "--ring" => (path.clone(), true),
+        _ => bail!("usage: vector_add [--ring] BUNDLE, as made by `vnpu cc`"),
+    };
     let bytes = std::fs::read(&path).with_context(|| format!("cannot read {path}"))?;
 
-    let vm = Device::open_default()?.vm()?;
+    let vm = Device::open_default()?.faulting_vm()?;
     let module = vm.load(Bundle::from_bytes(&bytes)?)?;
     let queue = vm.queue_with(QueueOptions {
         kernels: true,
+        user: true,
         ..QueueOptions::default()
     })?;
 
@@ -30,7 +33,17 @@ fn main() -> anyhow::Result<()> {
         &Geometry::linear(N / THREADS, THREADS),
         &arguments,
     )?;
-    queue.submit(&launch)?.wait()?;
+
+    let show = |step: &str| {
+        if let Some(ring) = queue.ring().filter(|_| shows_ring) {
+            eprintln!("{step:10}{ring}");
+        }
+    };
+    show("created");
+    let done = queue.submit(&launch)?;
+    show("rung");
+    done.wait()?;
+    show("complete");
 
     let sums = sum.to_vec::<f32>()?;
     ensure!(

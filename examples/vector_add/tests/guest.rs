@@ -21,6 +21,18 @@ fn from_source_to_profile() {
     vnpu(&["cc", concat!(env!("CARGO_MANIFEST_DIR"), "/vector_add.cu")]);
 
     let program = env!("CARGO_BIN_EXE_vector_add");
+    let bundle = folder.path().join("vector_add.vnpu");
+    let run = Command::new(program)
+        .arg("--ring")
+        .arg(bundle)
+        .output()
+        .unwrap();
+    let steps = String::from_utf8_lossy(&run.stderr);
+    assert!(
+        run.stdout == b"2.000000\n" && steps.contains("complete  put=1 get=1"),
+        "{run:?}"
+    );
+
     let [output, profile] = vnpu(&["profile", "--commands", "jobs", program, "vector_add.vnpu"]);
     assert_eq!(output, "2.000000\n");
     for fact in [

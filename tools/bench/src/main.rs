@@ -4,6 +4,7 @@
 
 mod chip;
 mod figure;
+mod launches;
 mod manual;
 mod models;
 mod overhead;
@@ -42,6 +43,7 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark("slicing", PCI, sharing::slicing),
     Benchmark("transfers", PCI, transfers::ways),
     Benchmark("overlap", PCI, transfers::overlap),
+    Benchmark("launches", PCI, launches::rate),
     Benchmark("recovery", PCI, recovery::resets),
     Benchmark("wake", PCI, recovery::wake),
     Benchmark("faults-switch", PCI, paging::bystander),

@@ -208,6 +208,18 @@ impl Buffer {
         self.0.size
     }
 
+    pub(crate) fn handle(&self) -> u32 {
+        self.0.handle.number
+    }
+
+    /// The memory of a buffer from [`Vm::allocate`], past any copy that the CPU is shown.
+    pub(crate) fn memory(&self) -> *mut u8 {
+        match &self.0.view {
+            View::Copy(memory) => memory.start(),
+            _ => self.0.range.start(),
+        }
+    }
+
     /// Where the contents are now, or `None` if they are swapped out or were never used.
     pub fn placement(&self) -> Result<Option<Placement>> {
         Ok(match self.0.handle.query()?.place {

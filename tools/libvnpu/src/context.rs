@@ -10,6 +10,7 @@ use drm_ffi::syncobj;
 use rustix::io::Errno;
 
 use crate::device::lock;
+use crate::ring::Ring;
 use crate::sys::{self, drm_vnpu_array, drm_vnpu_dependency, drm_vnpu_job, drm_vnpu_sync};
 use crate::{profile, Cause, CommandList, Device, Error, Failure, QueueOptions, Result, Vm};
 
@@ -21,6 +22,8 @@ const COLLECT_EVERY: usize = 32;
 pub(crate) struct Context {
     pub vm: Vm,
     pub handle: u32,
+    /// For a user queue. Its sequence numbers count the entries.
+    pub ring: Option<Ring>,
     /// A syncobj whose points are the sequence numbers of events. A faulting VM has no fences.
     timeline: Option<u32>,
     jobs_per_submit: usize,
@@ -45,6 +48,12 @@ pub(crate) struct Order {
     pub signals: Vec<drm_vnpu_sync>,
 }
 
+pub(crate) fn no_events() -> Error {
+    let reason = "the driver does not see a user queue's work, so it cannot order or announce it; \
+                  use WriteValue and WaitValue, or wait for the event first";
+    Error::Invalid(reason.into())
+}
+
 impl Context {
     pub fn new(vm: &Vm, options: QueueOptions) -> Result<Self> {
         let device = vm.device();
@@ -64,11 +73,22 @@ impl Context {
             },
             ..Default::default()
         };
-        let created = device.call(create);
-        let created = created.map_err(|errno| Error::driver("create a queue", errno, &meanings))?;
+        if options.user && !vm.space.faulting {
+            return Err(Error::Invalid("a user queue needs a faulting VM".into()));
+        }
+        // Only submitted jobs have counters, so a profile runs a user queue's work as such.
+        let ring = (options.user && !profile::is_on())
+            .then(|| Ring::new(vm))
+            .transpose()?;
+        let created = match &ring {
+            Some(ring) => ring.create(device, create),
+            None => device.call(create).map(|created| created.context),
+        };
+        let handle = created.map_err(|errno| Error::driver("create a queue", errno, &meanings))?;
         let mut context = Self {
             vm: vm.clone(),
-            handle: created.context,
+            handle,
+            ring,
             timeline: None,
             jobs_per_submit: if profile::is_on() {
                 1
@@ -97,6 +117,9 @@ impl Context {
     /// Submits the jobs of `lists`, or an empty one if there are no lists. Returns the last job's
     /// sequence number.
     pub fn submit(&self, lists: &[&CommandList], mut order: Order) -> Result<u64> {
+        if let Some(ring) = &self.ring {
+            return self.push(ring, lists, &order);
+        }
         let job = |commands: std::ops::Range<u64>| drm_vnpu_job {
             context: self.handle,
             commands: commands.start,
@@ -149,6 +172,34 @@ impl Context {
         }
     }
 
+    /// Does [`Context::submit`] for a user queue.
+    fn push(&self, ring: &Ring, lists: &[&CommandList], order: &Order) -> Result<u64> {
+        if order.dependencies.len() + order.waits.len() + order.signals.len() > 0 {
+            return Err(no_events());
+        }
+        let mut put = lock(&self.submitted);
+        for list in lists {
+            // Before any of it runs, since a later step may fail.
+            self.hold(&[list], *put + list.jobs().len() as u64);
+            for commands in list.jobs() {
+                if let Some(count) = ring.must_await(*put) {
+                    self.wait(count, i64::MAX)?;
+                }
+                let is_asleep = ring.push(*put, commands)?;
+                *put += 1;
+                let wake = sys::drm_vnpu_user_queue_wake {
+                    context: self.handle,
+                    pad: 0,
+                };
+                match is_asleep.then(|| self.device().call(wake)) {
+                    None | Some(Ok(_) | Err(Errno::CANCELED)) => {}
+                    Some(Err(errno)) => return Err(Error::driver("wake a user queue", errno, &[])),
+                }
+            }
+        }
+        Ok(*put)
+    }
+
     /// Keeps `lists` alive until job `seqno` has succeeded.
     fn hold(&self, lists: &[&CommandList], seqno: u64) {
         let mut progress = lock(&self.progress);
@@ -161,6 +212,9 @@ impl Context {
         }
         let collect = progress.running.len() / COLLECT_EVERY > before / COLLECT_EVERY;
         drop(progress);
+        if let Some(ring) = self.ring.as_ref() {
+            return self.note_success(ring.get());
+        }
         match collect.then(|| self.query()) {
             Some(Ok(status)) if status.first_failed == 0 => self.note_success(status.ended),
             _ => {}
@@ -192,8 +246,12 @@ impl Context {
             deadline_ns,
             ..Default::default()
         };
-        // SAFETY: The pointer is zero.
-        match unsafe { sys::ioctl(self.device(), &mut wait) } {
+        let waited = match &self.ring {
+            Some(ring) => ring.wait(self.device(), wait),
+            // SAFETY: The pointer is zero.
+            None => unsafe { sys::ioctl(self.device(), &mut wait) },
+        };
+        match waited {
             Ok(()) => {
                 self.note_success(seqno);
                 Ok(true)
@@ -224,7 +282,10 @@ impl Context {
         Error::Failed(Box::new(Failure {
             cause: Cause::decode(status.cause),
             guilty: status.state == sys::DRM_VNPU_CONTEXT_GUILTY,
-            seqno: status.first_failed,
+            seqno: self
+                .ring
+                .as_ref()
+                .map_or(status.first_failed, |ring| ring.get() + 1),
             address: status.address,
             command: lists.find_map(|(_, list)| list.command_at(status.command)),
         }))

@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
 use crate::command::Command;
-use crate::context::{Context, Order};
-use crate::{sys, CommandList, Error, Event, Result, Vm};
+use crate::context::{no_events, Context, Order};
+use crate::{sys, CommandList, Error, Event, Result, RingState, Vm};
 
 /// A kind of engine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,6 +44,12 @@ pub struct QueueOptions {
     pub priority: Priority,
     /// Whether it may launch kernels, which takes a larger save area.
     pub kernels: bool,
+    /// Whether it is a user queue, which needs a faulting VM. A submit is then stores to a ring and
+    /// a doorbell, with no system call unless the ring is full or the chip asks to be woken.
+    ///
+    /// Only waits report its failure. It is ordered against other queues by the commands
+    /// `WriteValue` and `WaitValue`, not by events.
+    pub user: bool,
 }
 
 /// Runs command lists one after another.
@@ -94,6 +100,7 @@ impl Queue {
             match event.job() {
                 Some((context, seqno)) if context.has_succeeded(seqno) => {}
                 Some((context, _)) if Arc::ptr_eq(context, &self.context) => {}
+                Some((context, _)) if context.ring.is_some() => return Err(no_events()),
                 Some((context, _)) if context.vm.space.faulting && !self.vm().space.faulting => {
                     let reason = "a resident VM's work cannot wait for a faulting VM's, which has \
                                   no time limit; wait for the event first";
@@ -147,6 +154,11 @@ impl Queue {
     /// The queue's state, its engine time, and the counters of its last job.
     pub fn status(&self) -> Result<sys::drm_vnpu_context_query> {
         self.context.query()
+    }
+
+    /// A user queue's ring and doorbell, as they are now.
+    pub fn ring(&self) -> Option<RingState> {
+        self.context.ring.as_ref()?.state().ok()
     }
 
     /// The VM that the queue's commands use.

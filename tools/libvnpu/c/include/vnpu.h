@@ -174,6 +174,12 @@ enum vnpu_priority {
 enum vnpu_queue_flags {
 	/* It may launch kernels, which takes a larger save area. */
 	VNPU_QUEUE_KERNELS = 1 << 0,
+	/*
+	 * A user queue, which needs a faulting or SVA VM. A submit is stores to a ring and a doorbell.
+	 * Only waits report its failure, and the WriteValue and WaitValue commands order it against
+	 * other queues: `after` and vnpu_queue_notify() do not.
+	 */
+	VNPU_QUEUE_USER = 1 << 1,
 };
 
 int vnpu_queue_create(const struct vnpu_vm *vm, uint32_t engine, uint32_t priority, uint32_t flags,

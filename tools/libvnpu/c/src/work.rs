@@ -17,6 +17,7 @@ use crate::status::{guard, guard_wait};
 
 const WHOLE: u32 = 1 << 0;
 const KERNELS: u32 = 1 << 0;
+const USER: u32 = 1 << 1;
 
 /// The start of an array of events.
 type Events<'a> = *const Option<&'a Event>;
@@ -76,7 +77,7 @@ extern "C" fn vnpu_queue_create(
     queue: Output<Box<Queue>>,
 ) -> c_int {
     output(queue, || {
-        check_flags(flags, KERNELS)?;
+        check_flags(flags, KERNELS | USER)?;
         let options = QueueOptions {
             engine: match engine {
                 0 => Engine::Compute,
@@ -90,7 +91,8 @@ extern "C" fn vnpu_queue_create(
                 3 => Priority::Realtime,
                 _ => return invalid(format!("{priority} is no priority")),
             },
-            kernels: flags == KERNELS,
+            kernels: flags & KERNELS != 0,
+            user: flags & USER != 0,
         };
         given(vm, "vm")?.queue_with(options).map(Box::new)
     })

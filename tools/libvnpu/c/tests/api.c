@@ -87,7 +87,7 @@ static void devices_are_listed(void)
 	FAILS(vnpu_device_open("accel99", &other), VNPU_NO_DEVICE, name);
 }
 
-static void a_kernel_runs(void)
+static void a_kernel_runs_on_a_user_queue(void)
 {
 	static const char ptx[] =
 		".version 7.0 .target sm_70 .address_size 64 .global .u32 first;"
@@ -102,6 +102,7 @@ static void a_kernel_runs(void)
 	struct vnpu_list *list;
 	size_t offset;
 
+	OK(vnpu_vm_create(device, VNPU_VM_FAULTING, &vm));
 	FAILS(vnpu_module_load(vm, ptx, sizeof(ptx) - 3, &module), VNPU_INVALID, "line 1");
 	OK(vnpu_module_load(vm, ptx, sizeof(ptx) - 1, &module));
 	FAILS(vnpu_module_record(module, "add", &geometry, arguments, 1, &list), VNPU_INVALID,
@@ -109,7 +110,8 @@ static void a_kernel_runs(void)
 	OK(vnpu_module_record(module, "add", &geometry, arguments, 2, &list));
 	OK(vnpu_module_variable(module, "total", &buffer, &offset));
 	vnpu_module_release(module);
-	OK(vnpu_queue_create(vm, VNPU_ENGINE_COMPUTE, 0, VNPU_QUEUE_KERNELS, &queue));
+	OK(vnpu_queue_create(vm, VNPU_ENGINE_COMPUTE, 0, VNPU_QUEUE_KERNELS | VNPU_QUEUE_USER,
+			     &queue));
 	OK(vnpu_queue_submit(queue, list, NULL, 0, NULL));
 	OK(vnpu_queue_finish(queue));
 	OK(vnpu_buffer_read(buffer, offset, &value, sizeof(value)));
@@ -279,7 +281,7 @@ static const struct {
 	TEST(a_failed_job_names_its_cause),
 	TEST(bad_arguments_are_named),
 	TEST(objects_are_released_in_any_order),
-	TEST(a_kernel_runs),
+	TEST(a_kernel_runs_on_a_user_queue),
 	TEST(the_example_adds),
 };
 

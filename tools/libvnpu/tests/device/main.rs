@@ -3,9 +3,11 @@
 //! The library on a real device. These run one at a time, as root, in a guest with two devices.
 
 mod failures;
+mod kernels;
 mod memory;
 mod queues;
 mod support;
+mod user_queues;
 mod visibility;
 
 #[path = "../../examples/add.rs"]

@@ -75,6 +75,7 @@ fn a_running_kernel_is_preempted_and_resumes() {
 #[test]
 #[ignore = "needs a device"]
 fn a_bad_kernel_fails_its_own_job() {
+    let _timeout = crate::support::set_timeout(1000).unwrap();
     let vm = Device::open_default().unwrap().vm().unwrap();
     for (name, cause, text) in [
         (
