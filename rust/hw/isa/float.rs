@@ -72,7 +72,11 @@ impl Exact {
                 left => (self.mantissa.wrapping_shl(left), true),
             };
         }
-        let wide = (u128::from(self.mantissa) << 64).wrapping_shr(shift.min(127) as u32);
+        let wide = match shift {
+            ..=64 => (u128::from(self.mantissa) << 64).wrapping_shr(shift as u32),
+            // Less than half a unit. All that matters is that it is not zero.
+            _ => 1,
+        };
         let (whole, rest) = ((wide >> 64) as u64, wide as u64);
         let up = match rounding {
             Rounding::Nearest => rest | whole & 1 > 1 << 63,
