@@ -463,7 +463,8 @@ TEST_F(user, a_queue_outlives_a_device_reset_and_a_suspend)
 	set_knob("preempt_timeout_ms", 500);
 	ASSERT_EQ(-ECANCELED, try_run(&fenced, fenced.context, NULL));
 	EXPECT_EQ(resets + 1, query_statistics(fenced.fd).device_resets);
-	ask_host("suspend");
+	if (survives_suspend())
+		ask_host("suspend");
 
 	open_gate(gate);
 	ASSERT_EQ(0, try_finish(&self->queue));

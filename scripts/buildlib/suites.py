@@ -122,6 +122,8 @@ SUITES = {
     "selftests-soft": Suite(ktap, guest(f"{DEBUG} --backend soft", selftests())),
     "selftests-pci": Suite(ktap, guest(f"{DEBUG} --backend pci --iommu", selftests())),
     "selftests-scale": Suite(ktap, guest("--backend soft", selftests("scale_test"))),
+    # System suspend on PCI, which the run behind the IOMMU skips.
+    "selftests-power": Suite(ktap, guest("--backend pci", selftests("power_test"))),
     "kmemleak": Suite(ktap, guest(f"{DEBUG} --backend soft --kmemleak --devices 2", LEAK_TESTS)),
     "device-soft": Suite(libtest, guest("--backend soft --devices 2", device_tests)),
     "device-pci": Suite(libtest, guest("--backend pci --devices 2", device_tests)),

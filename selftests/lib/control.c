@@ -98,6 +98,11 @@ bool is_pci(void)
 	return !strcmp(state->bus, "pci");
 }
 
+bool survives_suspend(void)
+{
+	return access(parent_path("iommu_group"), F_OK) != 0;
+}
+
 const char *parent_path(const char *name)
 {
 	static char path[PATH_MAX];
