@@ -102,8 +102,8 @@ static const struct {
 
 	SIZE(ring_entry, 16), AT(ring_entry, commands, 0), AT(ring_entry, size, 8),
 
-	SIZE(doorbell, 80), AT(doorbell, put, 0), AT(doorbell, waiters, 8), AT(doorbell, get, 64),
-	AT(doorbell, asleep, 72),
+	SIZE(doorbell, 80), AT(doorbell, put, 0), AT(doorbell, waiters, 8), AT(doorbell, pad, 16),
+	AT(doorbell, get, 64), AT(doorbell, asleep, 72),
 
 	SIZE(user_queue_create, 40), AT(user_queue_create, vm, 0), AT(user_queue_create, engine, 4),
 	AT(user_queue_create, priority, 8), AT(user_queue_create, flags, 12),
