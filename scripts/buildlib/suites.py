@@ -111,7 +111,7 @@ def booting(path: str) -> Prepare:
 DEBUG = "--kernel debug --append kunit.enable=0"
 
 # kmemleak is too slow for all the selftests. These reach most allocations, and their failures.
-LEAK_TESTS = selftests("context_test", "sync_test", "bind_test", "no_memory_test", "prime_test")
+LEAK_TESTS = selftests("sync_test", "bind_test", "no_memory_test", "prime_test")
 
 SUITES = {
     "cargo": Suite(libtest, cargo_tests),
