@@ -95,6 +95,7 @@ impl Command {
     /// About how many nanoseconds the command takes on one core of a current host, erring long.
     /// An emulated processor is up to a thousand times slower. Waiting is not counted.
     pub fn cost(&self) -> u64 {
+        use {BinaryOp::*, UnaryOp::*};
         let each = |shape: &Shape, cost: u64| elements(shape).saturating_mul(cost);
         // A product with few rows or columns leaves most of each vector idle.
         let product = |shape: &Shape, k: u64| {
@@ -111,6 +112,9 @@ impl Command {
                 elements(&c.grid).saturating_mul(elements(&[c.warps(), c.instructions, 8]))
             }
             Self::Delay(c) => c.nanoseconds,
+            // These have no vector form.
+            Self::Unary(c) if matches!(c.function.op, Sin | Cos | Tan | Atan) => each(&c.shape, 20),
+            Self::Binary(c) if matches!(c.op, Rem | Mod | Pow) => each(&c.shape, 20),
             Self::Convert(Convert { shape, .. })
             | Self::Unary(Unary { shape, .. })
             | Self::Binary(Binary { shape, .. })

@@ -197,7 +197,7 @@ choices! {
         Max = 4,
     }
 
-    /// What is made of the elements under a window. Padding never takes part.
+    /// What is made of the elements under a window. Padding is left out, or weighs as 0.
     PoolOp {
         /// The greatest.
         Max = 0,
