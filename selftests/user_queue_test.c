@@ -494,4 +494,15 @@ TEST_F(user, unbinding_ends_a_running_queue)
 	bind_driver();
 }
 
+TEST_F(user, a_waiter_hears_of_the_death_of_an_idle_chip)
+{
+	if (!is_pci())
+		SKIP(return, "only the PCI device has a process that can die");
+	ASSERT_TRUE(queue_works(&self->client, &self->queue));
+	expect_in_log("device inaccessible");
+	ask_host("kill");
+	ring_doorbell(&self->queue, 2);
+	EXPECT_EQ(-ENODEV, try_finish(&self->queue));
+}
+
 CONTROL_TEST_MAIN

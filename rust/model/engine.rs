@@ -92,8 +92,12 @@ fn has_cache(kind: EngineKind, settings: &Settings) -> bool {
 
 impl<'a> Engine<'a> {
     /// Engine `index` of `chip`. `None` if there is none, or `storage` is less than
-    /// [`Chip::storage_size`]. `storage` must be zeroed, and is of no use afterwards.
-    pub fn new(chip: &'a Chip, index: EngineIndex, storage: &'a mut [u8]) -> Option<Self> {
+    /// [`Chip::storage_size`]. `storage` must be zeroed.
+    ///
+    /// # Safety
+    ///
+    /// `storage` may not be read after the engine has gone: parts of it are then uninitialised.
+    pub unsafe fn new(chip: &'a Chip, index: EngineIndex, storage: &'a mut [u8]) -> Option<Self> {
         let kind = chip.settings().kind(index)?;
         let skip = storage.as_ptr().addr().wrapping_neg() % ALIGNMENT;
         let (scratch, rest) = storage
@@ -104,7 +108,8 @@ impl<'a> Engine<'a> {
             <[Staged]>::mut_from_prefix_with_elems(rest, work::staged_writes(kind)).ok()?;
         let (rest, choices) = rest.split_at_mut(rest.len().checked_sub(Chooser::STORAGE_SIZE)?);
         let chooser = match chip.settings().hw_sched {
-            true => Some(Chooser::new(choices)?),
+            // SAFETY: The caller does not read the storage again.
+            true => Some(unsafe { Chooser::new(choices) }?),
             false => None,
         };
         let cache = if has_cache(kind, chip.settings()) {

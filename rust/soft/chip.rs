@@ -110,13 +110,13 @@ impl Chip {
     fn spawn_threads(self: &Arc<Self>, dev: &Device<Bound>) -> Result {
         for (index, waker) in (0..).map(EngineIndex).zip(&self.engines) {
             let this = self.clone();
-            let mut storage = KVVec::from_elem(0u8, self.model.storage_size(index), GFP_KERNEL)?;
+            let storage = KVVec::from_elem(0u8, self.model.storage_size(index), GFP_KERNEL)?;
             thread::spawn(
                 dev,
                 fmt!("{}/{}", dev.name(), index.0),
                 waker,
                 move |current| {
-                    this.run_engine(current, index, &mut storage);
+                    this.run_engine(current, index, storage);
                 },
             )?;
         }
@@ -136,8 +136,9 @@ impl Chip {
         )
     }
 
-    fn run_engine(&self, current: &Current<'_>, index: EngineIndex, storage: &mut [u8]) {
-        let Some(mut engine) = Engine::new(&self.model, index, storage) else {
+    fn run_engine(&self, current: &Current<'_>, index: EngineIndex, mut storage: KVVec<u8>) {
+        // SAFETY: The storage is only freed after this.
+        let Some(mut engine) = (unsafe { Engine::new(&self.model, index, &mut storage) }) else {
             dev_err!(self.dev, "engine {} did not start\n", index.0);
             return;
         };

@@ -200,7 +200,9 @@ fn wait_for_value(
 ) -> Result<Result<(), Cause>> {
     let timeline = context.queue.timeline();
     let summary = |status: &Status| {
-        let cause = status.failure.map(|(_, failure)| failure.cause);
+        // Until a banned context has stopped, it may still write.
+        let failure = status.failure.filter(|_| status.stopped);
+        let cause = failure.map(|(_, failure)| failure.cause);
         (status.ended, cause, status.rounds)
     };
     // User memory is read with no lock held, and after the status, so that no change is missed.
@@ -210,10 +212,8 @@ fn wait_for_value(
         if value >= wanted {
             return Ok(Ok(()));
         }
-        match seen {
-            // Until the banned context's jobs have ended, one may still write.
-            (ended, Some(cause), _) if ended >= context.submitted() => return Ok(Err(cause)),
-            _ => {}
+        if let (_, Some(cause), _) = seen {
+            return Ok(Err(cause));
         }
         seen = timeline.wait(deadline, |now| {
             Some(summary(now)).filter(|now| *now != seen)

@@ -118,6 +118,8 @@ pub(crate) struct Status {
     pub(crate) failure: Option<(Seqno, Failure)>,
     /// For a user queue: changes whenever entries of its ring are seen to have completed.
     pub(crate) rounds: u64,
+    /// The context is banned, and nothing of it is on an engine any more.
+    pub(crate) stopped: bool,
     pub(crate) engine_ns: u64,
     pub(crate) preemptions: u64,
     pub(crate) last_job: drm_vnpu_job_counters,

@@ -35,10 +35,13 @@ const fn room<T>() -> usize {
 }
 
 /// Takes a default `T` for each queue from `storage`, and returns the rest. They are never dropped.
-fn carve<T: Default>(storage: &mut [u8]) -> Option<(&mut [T], &mut [u8])> {
+///
+/// # Safety
+///
+/// What is taken may never be read as bytes again, since a `T` may have padding.
+unsafe fn carve<T: Default>(storage: &mut [u8]) -> Option<(&mut [T], &mut [u8])> {
     let (bytes, rest) = storage.split_at_mut_checked(room::<T>())?;
-    // SAFETY: Any bytes are a valid `MaybeUninit`. The other way round does not arise: the owner of
-    // an engine's storage may not read it again.
+    // SAFETY: Any bytes are a valid `MaybeUninit`. The caller rules out the other way round.
     let (_, cells, _) = unsafe { bytes.align_to_mut::<MaybeUninit<T>>() };
     let cells = cells.get_mut(..MAX_QUEUES)?;
     cells.fill_with(|| MaybeUninit::new(T::default()));
@@ -51,12 +54,19 @@ impl<'a> Chooser<'a> {
     pub(super) const STORAGE_SIZE: usize =
         room::<ClientRecord>() + room::<ContextRecord<usize>>() + room::<Option<Member>>();
 
-    pub(super) fn new(storage: &'a mut [u8]) -> Option<Self> {
-        let (clients, rest) = carve(storage)?;
-        let (contexts, rest) = carve(rest)?;
+    /// # Safety
+    ///
+    /// `storage` may never be read again.
+    pub(super) unsafe fn new(storage: &'a mut [u8]) -> Option<Self> {
+        // SAFETY: By the function's contract.
+        let (clients, contexts, members) = unsafe {
+            let (clients, rest) = carve(storage)?;
+            let (contexts, rest) = carve(rest)?;
+            (clients, contexts, carve(rest)?.0)
+        };
         Some(Self {
             policy: Policy::new(1, Stops::Prompt, clients, contexts),
-            members: carve(rest)?.0,
+            members,
             stopped: [false; 2],
         })
     }

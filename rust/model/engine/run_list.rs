@@ -453,6 +453,10 @@ impl Engine<'_> {
             chooser.set_ready(now, guest.index, state == QueueState::Ready);
         }
         self.list.vacated = now;
+        if state == QueueState::Blocked {
+            // From the end of the try, or on a slow machine the run list would never end.
+            self.list.retry_at = now.saturating_add(RETRY_PERIOD);
+        }
         let place = Place::new(self.list.table, guest.index);
         memory.store(place.state_word(), state as u64)
     }

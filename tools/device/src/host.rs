@@ -63,8 +63,9 @@ impl Process {
         // An earlier wake is not lost: the engine looks at its registers before it first waits.
         self.engines[usize::from(index.0)].get_or_init(thread::current);
         let mut storage = vec![0; chip.storage_size(index)];
-        let mut engine =
-            Engine::new(chip, index, &mut storage).expect("the storage has the chip's size");
+        // SAFETY: The storage is only freed after this.
+        let engine = unsafe { Engine::new(chip, index, &mut storage) };
+        let mut engine = engine.expect("the storage has the chip's size");
         loop {
             match engine.run(self) {
                 Wait::Wake => thread::park(),

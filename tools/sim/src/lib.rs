@@ -141,10 +141,9 @@ impl Sim {
                     std::slice::from_raw_parts_mut(storage.as_mut_ptr(), storage.len()),
                 )
             };
-            let (engine, page) = (
-                Engine::new(chip, index, bytes).unwrap(),
-                sim.alloc_bus(PAGE_SIZE as usize),
-            );
+            // SAFETY: The seat only keeps the storage, and frees it.
+            let engine = unsafe { Engine::new(chip, index, bytes) }.unwrap();
+            let page = sim.alloc_bus(PAGE_SIZE as usize);
             sim.seats.push(Seat {
                 engine,
                 _storage: storage,

@@ -4,12 +4,16 @@
 
 use super::{count, job::Tenant, Key, Kind, Mode, State};
 use crate::timeline::{Cause, Failure, Seqno};
+use accel::alarm;
 use vnpu_hw::{
     dump::Trigger,
     slot::{Outcome, Report},
 };
 use vnpu_sched::Action;
 use vnpu_uapi::drm_vnpu_job_counters;
+
+/// The least time for which the alarm is set, in nanoseconds.
+const MIN_SLEEP: u64 = 100_000;
 
 impl State {
     /// Draws the consequences of whatever has changed: ends the jobs that must fail, fills the
@@ -35,7 +39,8 @@ impl State {
         // An alarm that comes too early does no harm, so it is never put back or cancelled.
         if alarm < self.alarm_at.unwrap_or(u64::MAX) {
             if let Some(timer) = &mut self.workers.alarm {
-                timer.set(alarm);
+                // On a slow machine the time may have passed already, and the worker would spin.
+                timer.set(alarm.max(alarm::now().saturating_add(MIN_SLEEP)));
                 self.alarm_at = Some(alarm);
             }
         }
@@ -108,6 +113,10 @@ impl State {
         let stopped = report.outcome == Outcome::Stopped as u32;
         count(&mut self.statistics.preemptions, stopped.into());
 
+        // A chip that could give a job back at will could keep its fence from ever signalling.
+        if (stopped || report.outcome == Outcome::Skipped as u32) && !entry.may_yield() {
+            self.ban(key, Cause::DeviceError.into());
+        }
         let finished = if list != 0 {
             used = self.unlist_user_queues(list, report, used);
             report.outcome == Outcome::Done as u32

@@ -27,6 +27,7 @@ pub(super) struct Entry {
     /// The root of the page tables that it uses.
     root: BusAddress,
     number: u16,
+    follows: bool,
     /// When it was put in the slot.
     pub(super) queued_at: u64,
     /// When it was asked to stop.
@@ -34,6 +35,11 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    /// Whether the chip has a reason to give it back unfinished.
+    pub(super) fn may_yield(&self) -> bool {
+        self.stop_at.is_some() || self.follows
+    }
+
     /// Whether it may be using the page tables at `root`. A run list may use any.
     pub(super) fn may_use(&self, root: BusAddress) -> bool {
         self.root == root || self.job.is_some_and(|job| job.list != 0)
@@ -148,6 +154,7 @@ impl Engine {
             job,
             root: BusAddress(slot.root),
             number: self.doorbell.newest,
+            follows: slot.flags & Slot::FOLLOWS != 0,
             queued_at: now,
             stop_at: None,
         });
@@ -207,6 +214,8 @@ impl Engine {
 
     /// Forgets the oldest entry, which has ended or has been lost in a reset.
     pub(super) fn pop(&mut self, now: u64) -> Option<Entry> {
+        // A stall that it leaves behind must not be taken for that of a later entry of its number.
+        self.take_stall();
         self.since = now;
         let second = self.entries[1].take();
         core::mem::replace(&mut self.entries[0], second)

@@ -274,7 +274,6 @@ impl State {
             queue.banned = Some(failure.cause);
             let first = queue.ended.next();
             (queue.timeline).record(|status| status.failure = Some((first, failure)));
-            queue.timeline.announce();
         }
         self.mark_stale(key);
     }
@@ -429,6 +428,8 @@ impl State {
         self.remove_user_queue(key);
 
         let queue = self.queue(key)?;
+        queue.timeline.record(|status| status.stopped = true);
+        queue.timeline.announce();
         match queue.waiting {
             _ if !queue.closed => {}
             // This takes it off that list and marks it stale, so it comes here once more.

@@ -3,7 +3,7 @@
 //! The watchdogs, and the ladder that they start: stop the context, reset the engine, reset the
 //! chip, give up.
 //!
-//! While any engine has work the alarm calls [`State::watch`], which also finds what no interrupt
+//! While the chip has work or a user queue, the alarm calls [`State::watch`], which also finds what no interrupt
 //! tells: a completion whose interrupt was lost, and a chip that has died.
 
 use super::{
@@ -34,7 +34,7 @@ impl State {
             return Some(self.now.saturating_add(RESET_PERIOD));
         }
         let mut next = self.now.saturating_add(WATCH_PERIOD);
-        let mut busy = !self.ended.is_empty();
+        let mut busy = !self.ended.is_empty() || !self.users.is_empty();
         for engine in self.engines.iter().filter(|engine| !engine.is_idle()) {
             busy = true;
             for time in [engine.budget_ends(), engine.patience_ends()] {
@@ -66,7 +66,8 @@ impl State {
             Worker::queue(reaper);
         }
         self.collect_reports();
-        if !self.is_idle() && self.now.saturating_sub(self.seen_at) >= WATCH_PERIOD {
+        let in_use = !self.is_idle() || !self.users.is_empty();
+        if in_use && self.now.saturating_sub(self.seen_at) >= WATCH_PERIOD {
             self.check_presence();
         }
         match self.mode {
@@ -123,10 +124,14 @@ impl State {
         };
         job.key = self.users.running(job.list).unwrap_or(job.key);
         job.used = job.used.saturating_add(running);
-        let command = engine.progress().map_or(0, |report| report.command);
+        let progress = engine.progress();
+        let command = progress.map_or(0, |report| report.command);
+        // A job that the chip is slow to start has used no engine time, but it cannot wait for ever.
+        let grace = progress.map_or(job.allowance.patience, |_| 0);
+        let budget_ends = engine.budget_ends().map(|end| end.saturating_add(grace));
 
         let passed = |time: Option<u64>| time.is_some_and(|time| self.now > time);
-        let (over_budget, late) = (passed(engine.budget_ends()), passed(engine.patience_ends()));
+        let (over_budget, late) = (passed(budget_ends), passed(engine.patience_ends()));
         let unresponsive = match self.settings.preempt {
             Preempt::Tile => late,
             Preempt::Command => over_budget && late,

@@ -40,8 +40,10 @@ use vnpu_sched::Priority;
 pub(crate) const MAX_USER_QUEUES: u32 = 16;
 
 /// How long a queue that waits for a value stays off the engines, unless another of its file's
-/// queues gets further. The CPU may store the value, and nothing tells of that.
-const RETRY_PERIOD: u64 = MILLISECOND;
+/// queues gets further. The CPU may store the value, and nothing tells of that. The time doubles
+/// with each try in vain.
+const FIRST_RETRY: u64 = MILLISECOND / 2;
+const LAST_RETRY: u64 = 16 * MILLISECOND;
 
 /// What makes a queue a user queue.
 pub(crate) struct Ring {
@@ -90,6 +92,7 @@ struct Member {
     faulted: bool,
     /// When it is next tried, if it is blocked.
     retry_at: u64,
+    retry_after: u64,
     /// What the record said when it was last looked at, and when that was.
     used: u64,
     completed: u64,
@@ -119,6 +122,10 @@ impl UserQueues {
             shared: [None; 2],
             serial: 0,
         })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.live == 0
     }
 
     /// The word at `offset` of the table.
@@ -263,6 +270,7 @@ impl State {
             woken: false,
             faulted: false,
             retry_at: 0,
+            retry_after: FIRST_RETRY,
             used: 0,
             completed: 0,
             seen_at: self.now,
@@ -306,6 +314,9 @@ impl State {
         let advanced = core::mem::replace(&mut member.completed, completed) != completed;
         let faulted = state == Some(QueueState::Faulted) && !member.faulted;
         member.faulted |= faulted;
+        if advanced {
+            member.retry_after = FIRST_RETRY;
+        }
 
         if time > 0 {
             self.users.ran |= 1 << index;
@@ -362,7 +373,7 @@ impl State {
         let eager = users.select(users.live, |index, member| match users.state(index) {
             Some(QueueState::Ready | QueueState::Running) => true,
             Some(QueueState::Idle) => member.woken,
-            Some(QueueState::Blocked) => member.retry_at <= now,
+            Some(QueueState::Blocked) => member.woken || member.retry_at <= now,
             _ => false,
         });
         let blocked = |&index: &usize| users.state(index) == Some(QueueState::Blocked);
@@ -449,7 +460,8 @@ impl State {
         self.follow_record(index);
         let member = self.users.members[index].as_mut()?;
         let key = member.key;
-        member.retry_at = self.now.saturating_add(RETRY_PERIOD);
+        member.retry_at = self.now.saturating_add(member.retry_after);
+        member.retry_after = LAST_RETRY.min(2 * member.retry_after);
         match outcome {
             Some(Outcome::Done | Outcome::Stopped) => {}
             // The chip may not have looked at the doorbell, or said that it no longer does.
