@@ -306,6 +306,29 @@ TEST(jobs_kept_off_the_engine_for_three_timeouts_are_not_reset)
 	EXPECT_EQ(hangs, query_statistics(client.fd).hangs);
 }
 
+/* The soft chip's longest tiles, under emulation, while an equal keeps asking for the engine. */
+TEST(slow_arithmetic_trips_no_watchdog_at_the_defaults)
+{
+	const __u32 side = 256;
+	struct commands list = {};
+	struct client client, rival;
+	__u64 hangs, seqno, a, b;
+	int result;
+
+	use_chip("");
+	client = open_client();
+	rival = open_client();
+	hangs = query_statistics(client.fd).hangs;
+	a = address_of(allocate(&client, 4 * side * side));
+	b = address_of(allocate(&client, 4 * side * side));
+	cmd_matmul(&list, b, a, a, side, side, side);
+	seqno = submit_list(&client, client.context, &list);
+	while ((result = try_wait_for(client.fd, client.context, seqno, 0)) == -ETIME)
+		ASSERT_EQ(0, try_run(&rival, rival.context, NULL));
+	EXPECT_EQ(0, result);
+	EXPECT_EQ(hangs, query_statistics(client.fd).hangs);
+}
+
 TEST(a_job_in_a_faulting_vm_has_no_budget_and_no_fence)
 {
 	struct drm_vnpu_sync fence = { DRM_VNPU_SYNC_FILE, DRM_VNPU_SYNC_SIGNAL };

@@ -246,11 +246,13 @@ TEST(exit_during_a_job)
 
 TEST_F(sva, another_process_cannot_use_the_vm)
 {
+	struct drm_vnpu_context_create context = { self->client.vm };
 	struct drm_vnpu_job job = { self->client.context };
 	pid_t child;
 
 	child = spawn();
 	if (!child) {
+		MUST(try_ioctl(self->client.fd, DRM_IOCTL_VNPU_CONTEXT_CREATE, &context) == -EACCES);
 		MUST(try_submit(self->client.fd, &job, 1) == -EACCES);
 		MUST(try_op(&self->client, sparse_op(FAR, PAGE)) == -EACCES);
 		_exit(0);

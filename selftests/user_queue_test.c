@@ -2,12 +2,15 @@
 /* User queues: rings and doorbells, scheduled by the driver and by the chip. */
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include <linux/capability.h>
+#include <linux/userfaultfd.h>
 
 #include <kselftest_harness.h>
 
 #include "lib/control.h"
+#include "lib/memory.h"
 #include "lib/work.h"
 
 #define ENTRIES 64
@@ -230,6 +233,38 @@ TEST_F(user, a_blocked_queue_gives_up_the_engine)
 	open_gate(gate);
 	ASSERT_EQ(0, try_finish(&self->queue));
 	EXPECT_EQ(5, words[2]);
+}
+
+TEST_F(user, a_stalled_fault_delays_only_its_own_queue)
+{
+	static const __u64 page[PAGE / 8] = { 42 };
+	struct client mirror = client_from(open_device(), DRM_VNPU_VM_FAULTING | DRM_VNPU_VM_SVA);
+	__u64 missing = address_of(map_anonymous(PAGE)), *result = allocate(&mirror, 8);
+	struct uffdio_register range = { { missing, PAGE }, UFFDIO_REGISTER_MODE_MISSING };
+	struct uffdio_copy supply = { missing, address_of(page), PAGE };
+	int handler = syscall(SYS_userfaultfd, 0);
+	struct queue stalled = plain_queue(&mirror);
+	struct commands list = {};
+	struct uffd_msg message;
+	pid_t child;
+
+	set_knob("quantum_us", ENDLESS_QUANTUM_US);
+	ASSERT_EQ(0, try_ioctl(handler, UFFDIO_API, &(struct uffdio_api){ UFFD_API }));
+	ASSERT_EQ(0, try_ioctl(handler, UFFDIO_REGISTER, &range));
+	cmd_copy(&list, address_of(result), missing, sizeof(*result));
+	launch(&stalled, entry_of(&mirror, &list));
+	ASSERT_EQ(sizeof(message), read(handler, &message, sizeof(message)));
+
+	EXPECT_TRUE(queue_works(&self->client, &self->queue));
+	EXPECT_EQ(0, peek(&stalled.doorbell->get));
+	ASSERT_EQ(0, try_ioctl(handler, UFFDIO_COPY, &supply));
+	ASSERT_EQ(0, try_finish(&stalled));
+	EXPECT_EQ(42, *result);
+
+	child = spawn();
+	if (!child)
+		_exit(try_wake(mirror.fd, stalled.context, 0) != -EACCES);
+	EXPECT_EQ(0, reap(child));
 }
 
 TEST_F(user, a_corrupt_ring_harms_only_its_owner)

@@ -78,8 +78,12 @@ TEST_F(cache, a_missing_dependency_between_queues)
 	consumer = make_job(client, client->context, &consume);
 	consumer.dependencies = ARRAY_OF(&producer, !variant->broken);
 	seqno = submit(client->fd, consumer);
-	if (!variant->broken)
+	if (!variant->broken) {
+		/* A later job has had the engine, so the consumer would have too, were it ready. */
+		ASSERT_TRUE(context_works(client, create_context(client, 0, DRM_VNPU_PRIORITY_LOW)));
+		EXPECT_EQ(-ETIME, try_wait_for(client->fd, client->context, seqno, 0));
 		open_gate(gate);
+	}
 	ASSERT_EQ(0, try_wait(client->fd, client->context, seqno));
 	EXPECT_EQ(variant->broken ? 1 : 2, *self->result);
 }
@@ -134,6 +138,9 @@ TEST(only_an_iommu_blocks_a_stray_dma)
 	EXPECT_EQ(isolated ? 0 : ~0ULL, *victim);
 	EXPECT_EQ(isolated ? DRM_VNPU_CAUSE_DEVICE_ERROR : DRM_VNPU_CAUSE_NONE,
 		  query_context(client.fd, client.context).cause);
+	/* The PCI device reports on the host. */
+	if (!is_pci())
+		EXPECT_TRUE(run_command("dmesg | grep -q 'blocked a stray DMA'"));
 }
 
 CONTROL_TEST_MAIN

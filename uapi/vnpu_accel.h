@@ -705,8 +705,8 @@ struct drm_vnpu_sync {
 /**
  * struct drm_vnpu_dependency - An earlier job of the same file, whose result a job needs.
  *
- * If that job fails, this one fails without running. While this one waits, it lends its priority.
- * A job in a resident VM cannot depend on one in a faulting VM.
+ * If that job fails, this one fails without running. Once it is the first of its context to wait,
+ * it lends its priority. A job in a resident VM cannot depend on one in a faulting VM.
  */
 struct drm_vnpu_dependency {
 	/** @context: The earlier job's context. */

@@ -89,12 +89,22 @@ def python_tests(path: str) -> Prepare:
     return prepare
 
 
-def onnx_guest_tests() -> Command:
-    """The ONNX Runtime tests for a guest, once the host has worked out their expected results."""
-    prepare = [venv.runtime() / "python", CHECKOUT / "tools/onnx/tests/prepare_guest.py"]
-    command = python_tests("tools/onnx/tests/guest")()
-    run_logged("preparing the ONNX tests", prepare, TARGET / "onnx.log", cwd=CHECKOUT)
-    return command
+@functools.cache
+def _prepare_onnx() -> None:
+    """Works out on the host what the ONNX Runtime tests must get in a guest."""
+    command = [venv.runtime() / "python", CHECKOUT / "tools/onnx/tests/prepare_guest.py"]
+    run_logged("preparing the ONNX tests", command, TARGET / "onnx.log", cwd=CHECKOUT)
+
+
+def onnx_guest_tests(chosen: str = "") -> Prepare:
+    """The ONNX Runtime tests for a guest that pytest's `-k` chooses, or all."""
+
+    def prepare() -> Command:
+        command = python_tests("tools/onnx/tests/guest")()
+        _prepare_onnx()
+        return [*command, "-k", chosen]
+
+    return prepare
 
 
 def booting(path: str) -> Prepare:
@@ -124,11 +134,16 @@ SUITES = {
     "selftests-scale": Suite(ktap, guest("--backend soft", selftests("scale_test"))),
     # System suspend on PCI, which the run behind the IOMMU skips.
     "selftests-power": Suite(ktap, guest("--backend pci", selftests("power_test"))),
+    "selftests-pair": Suite(
+        ktap, guest(f"{DEBUG} --backend pci --iommu --devices 2", selftests("prime_test"))
+    ),
     "kmemleak": Suite(ktap, guest(f"{DEBUG} --backend soft --kmemleak --devices 2", LEAK_TESTS)),
     "device-soft": Suite(libtest, guest("--backend soft --devices 2", device_tests)),
     "device-pci": Suite(libtest, guest("--backend pci --devices 2", device_tests)),
     "c-api-soft": Suite(ktap, guest("--backend soft", c_api_test)),
     "c-api-pci": Suite(ktap, guest("--backend pci --set coherent=0", c_api_test)),
     "onnx-host": Suite(pytest, python_tests("tools/onnx/tests/host")),
-    "onnx-guest": Suite(pytest, guest("--backend pci", onnx_guest_tests)),
+    "onnx-guest": Suite(pytest, guest("--backend pci", onnx_guest_tests())),
+    "onnx-iommu": Suite(pytest, guest("--backend pci --iommu", onnx_guest_tests("booted_chip"))),
+    "onnx-soft": Suite(pytest, guest("--backend soft", onnx_guest_tests("vnpu_run"))),
 }

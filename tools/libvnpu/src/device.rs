@@ -54,6 +54,8 @@ pub struct Properties {
     pub coherent: bool,
     /// Whether an engine waits while a page fault is served.
     pub fault_stalls: bool,
+    /// Whether the chip switches between user queues by itself.
+    pub hw_sched: bool,
     /// The levels of a page table, or zero if there is no MMU.
     pub mmu_levels: u32,
     /// The width of a device address.
@@ -76,6 +78,7 @@ impl From<sys::drm_vnpu_device> for Properties {
             },
             coherent: raw.flags & sys::DRM_VNPU_DEVICE_COHERENT != 0,
             fault_stalls: raw.flags & sys::DRM_VNPU_DEVICE_FAULT_STALLS != 0,
+            hw_sched: raw.flags & sys::DRM_VNPU_DEVICE_HW_SCHED != 0,
             mmu_levels: raw.mmu_levels,
             address_bits: raw.address_bits,
             page_sizes: raw.page_sizes,

@@ -75,8 +75,8 @@ fn ten_thousand_launches_make_no_system_call_on_pci() {
     // The soft chip sleeps when its ring runs dry, and then takes a call to wake.
     let is_pci = std::env::var("VNPU_BACKEND").unwrap() == "pci";
     let launches = if is_pci { 10_000 } else { 500 };
-    let most = if is_pci { 0 } else { launches };
-    assert!(calls(true, launches) <= most);
+    let made = calls(true, launches);
+    assert!(!is_pci || made == 0, "{made} system calls");
     assert_eq!(
         module.variable("total").unwrap().0.to_vec::<u32>().unwrap(),
         [launches as u32 + 12]

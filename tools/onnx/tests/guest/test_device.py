@@ -158,6 +158,10 @@ def assert_same_bits(runs: int, engines: int = 1, start: Callable[[], object] = 
         np.testing.assert_array_equal(session.run(None, support.tokens(2, 40))[0], expected)
 
 
+def test_the_booted_chip_gives_the_same_bits() -> None:
+    assert_same_bits(1)
+
+
 def test_every_chip_gives_the_same_bits(reload: Callable[[str], None]) -> None:
     for settings, engines in [("mmu=none", 1), ("local_mb=0 coherent=0 compute_engines=2", 2)]:
         reload(settings)
