@@ -31,6 +31,10 @@ use zerocopy::{FromBytes, IntoBytes};
 /// The alignment of scratch memory.
 const ALIGNMENT: usize = 64;
 
+/// How long, in nanoseconds, the interrupt of a stopped entry is held back while the next one runs.
+/// That is often an urgent, short job, whose waiter would otherwise be behind one more interrupt.
+const HOLD_INTERRUPT: u64 = 300_000;
+
 /// When to call [`Engine::run`] again. Sooner does no harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
@@ -74,6 +78,8 @@ pub struct Engine<'a> {
     /// Whether the bus has refused dirty data of this entry.
     lost_data: bool,
     stalls: u64,
+    /// When an interrupt that is held back must be raised.
+    interrupt_due: Option<u64>,
 }
 
 pub(crate) fn storage_size(kind: EngineKind, settings: &Settings) -> usize {
@@ -140,12 +146,28 @@ impl<'a> Engine<'a> {
             last_done: true,
             lost_data: false,
             stalls: 0,
+            interrupt_due: None,
         })
     }
 
     /// Works until there is something to wait for.
     pub fn run(&mut self, host: &impl Host) -> Wait {
+        let wait = self.work(host);
+        if self.interrupt_due.take().is_some() {
+            host.interrupt();
+        }
+        wait
+    }
+
+    fn work(&mut self, host: &impl Host) -> Wait {
         loop {
+            if self
+                .interrupt_due
+                .take_if(|due| host.now() >= *due)
+                .is_some()
+            {
+                host.interrupt();
+            }
             if self.chip.is_stopped() {
                 self.reset(self.registers.orders().resets);
                 return Wait::Stopped;
@@ -423,7 +445,13 @@ impl<'a> Engine<'a> {
                 self.chip.count_stray();
             }
         }
-        if self.injection != Some(Injection::LoseInterrupt) {
+        let has_next = self.registers.orders().doorbell.newest != self.number;
+        if self.injection == Some(Injection::LoseInterrupt) {
+            return;
+        }
+        self.interrupt_due = (outcome == Outcome::Stopped && has_next)
+            .then(|| host.now().saturating_add(HOLD_INTERRUPT));
+        if self.interrupt_due.is_none() {
             host.interrupt();
         }
     }

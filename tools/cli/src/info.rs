@@ -99,6 +99,7 @@ impl Report {
                 "preempt": chip.preempt.to_string(),
                 "fault": self.fault(),
                 "coherent": chip.coherent,
+                "hw_sched": chip.hw_sched,
                 "mmu_levels": chip.mmu_levels,
                 "address_bits": chip.address_bits,
                 "page_sizes": self.page_sizes().collect::<Vec<_>>(),
@@ -150,6 +151,8 @@ impl Report {
             format!("{compute} compute, {copy} copy, {slots} slots each"),
         )?;
         row("preemption", chip.preempt.to_string())?;
+        let scheduler = if chip.hw_sched { "chip" } else { "driver" };
+        row("user queues", format!("scheduled by the {scheduler}"))?;
         row("MMU", mmu)?;
         row(
             "caches",

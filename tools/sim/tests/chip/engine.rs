@@ -329,6 +329,20 @@ fn a_loss_of_power_clears_the_registers_and_pending_injections() {
 }
 
 #[test]
+fn a_stopped_entry_interrupts_though_the_next_never_ends() {
+    let mut sim = Sim::new();
+    let slot = injected(&mut sim, &[], Injection::Hang);
+    let first = sim.submit(COMPUTE, slot);
+    sim.poll(COMPUTE);
+    sim.submit(COMPUTE, slot);
+    sim.stop(COMPUTE, first);
+    assert_eq!(sim.poll(COMPUTE), Wait::Wake);
+    let report = sim.report(COMPUTE, first).unwrap();
+    assert_eq!(ending(report), (Outcome::Stopped, None));
+    assert_eq!(sim.board.interrupts.get(), 1);
+}
+
+#[test]
 fn interrupts_can_be_lost_or_spurious() {
     let mut sim = Sim::new();
     let slot = injected(&mut sim, &[nop()], Injection::LoseInterrupt);
