@@ -4,7 +4,8 @@
 import functools
 import json
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from . import host, kernel, toolchain, tools, venv
 from .cache import CHECKOUT, JOBS, TARGET, Command, locked, output, run_logged
@@ -39,27 +40,40 @@ def cargo_tests() -> Command:
     return ["timeout", SECONDS, *cargo]
 
 
-def device_tests() -> Command:
-    """The Rust tests marked `#[ignore = "needs a device"]`, one at a time."""
-    programs = [p for p in _test_programs() if ": test" in output([p, "--list", "--ignored"])]
-    loop = 'for program; do "$program" --ignored --test-threads=1 || status=1; done; exit $status'
+def _each(programs: Sequence[str | Path], arguments: str = "") -> Command:
+    """Runs every program, and fails if any does."""
+    loop = f'for program; do "$program" {arguments} || status=1; done; exit $status'
     return ["sh", "-c", f"status=0; {loop}", "sh", *programs]
 
 
+def device_tests() -> Command:
+    """The Rust tests marked `#[ignore = "needs a device"]`, one at a time."""
+    programs = [p for p in _test_programs() if ": test" in output([p, "--list", "--ignored"])]
+    return _each(programs, "--ignored --test-threads=1")
+
+
+@functools.cache
+def _install_selftests() -> Path:
+    """Builds the selftests, and installs them as the kernel's are."""
+    folder = TARGET / "selftests"
+    make = ["make", "-C", "selftests", f"-j{JOBS}", f"KSRC={kernel.source()}", "install"]
+    with locked(TARGET / "selftests.lock", "the selftests"):
+        command = toolchain.inside([*make, f"OUTPUT={folder}"])
+        run_logged("building the selftests", command, TARGET / "selftests.log")
+    return folder / "kselftest_install"
+
+
 def selftests(*programs: str) -> Prepare:
-    """The named selftests, or all but the slowest, installed and run as the kernel's are."""
+    """The named selftests, through the kernel's runner."""
+    chosen = [word for program in programs for word in ["--test", f"vnpu:{program}"]]
+    return lambda: [_install_selftests() / "run_kselftest.sh", *chosen]
 
-    def prepare() -> Command:
-        folder = TARGET / "selftests"
-        make = ["make", "-C", "selftests", f"-j{JOBS}", f"KSRC={kernel.source()}", "install"]
-        with locked(TARGET / "selftests.lock", "the selftests"):
-            command = toolchain.inside([*make, f"OUTPUT={folder}"])
-            run_logged("building the selftests", command, TARGET / "selftests.log")
-        chosen = [word for program in programs for word in ["--test", f"vnpu:{program}"]]
-        chosen = chosen or ["--skip", "vnpu:scale_test"]
-        return [folder / "kselftest_install/run_kselftest.sh", *chosen]
 
-    return prepare
+def most_selftests() -> Command:
+    """All but the slowest. On the debug kernel the kernel's runner would add seconds to each."""
+    folder = _install_selftests()
+    names = (folder / "kselftest-list.txt").read_text().replace(":", "/").split()
+    return _each([folder / name for name in names if name != "vnpu/scale_test"])
 
 
 def c_api_test() -> Command:
@@ -129,8 +143,8 @@ SUITES = {
     "vm": Suite(pytest, booting("tools/guest/tests/test_vm.py")),
     "make": Suite(pytest, booting("tools/guest/tests/test_make.py")),
     "kunit": Suite(ktap, guest("--kernel debug --backend soft", kunit)),
-    "selftests-soft": Suite(ktap, guest(f"{DEBUG} --backend soft", selftests())),
-    "selftests-pci": Suite(ktap, guest(f"{DEBUG} --backend pci --iommu", selftests())),
+    "selftests-soft": Suite(ktap, guest(f"{DEBUG} --backend soft", most_selftests)),
+    "selftests-pci": Suite(ktap, guest(f"{DEBUG} --backend pci --iommu", most_selftests)),
     "selftests-scale": Suite(ktap, guest("--backend soft", selftests("scale_test"))),
     # System suspend on PCI, which the run behind the IOMMU skips.
     "selftests-power": Suite(ktap, guest("--backend pci", selftests("power_test"))),
