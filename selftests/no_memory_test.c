@@ -14,6 +14,8 @@ FIXTURE(failing) {
 	/* Stamped, and bound at FAR. */
 	struct buffer buffer;
 	void *memory;
+	/* The buffer that the last attempt made, or zero. */
+	__u32 made;
 };
 
 FIXTURE_VARIANT(failing) {
@@ -22,7 +24,7 @@ FIXTURE_VARIANT(failing) {
 
 static int create(FIXTURE_DATA(failing) * self, __u32 flags)
 {
-	return try_create_buffer(self->client.fd, SIZE, flags, self->client.vm, &(__u32){ 0 });
+	return try_create_buffer(self->client.fd, SIZE, flags, self->client.vm, &self->made);
 }
 
 static int create_in_system(FIXTURE_DATA(failing) * self)
@@ -37,7 +39,7 @@ static int create_in_local(FIXTURE_DATA(failing) * self)
 
 static int pin(FIXTURE_DATA(failing) * self)
 {
-	return try_pin(self->client.fd, self->memory, SIZE, 0, &(__u32){ 0 });
+	return try_pin(self->client.fd, self->memory, SIZE, 0, &self->made);
 }
 
 static int create_mirror(FIXTURE_DATA(failing) * self)
@@ -119,6 +121,9 @@ static bool attempt(FIXTURE_DATA(failing) * self, const FIXTURE_VARIANT(failing)
 	/* If this copy is itself the one that fails, no failure is left to cancel. */
 	MUST(write(knob, "0", 1) == 1 || errno == EFAULT);
 	close(knob);
+	/* A buffer that stayed would change how many allocations the next attempt needs. */
+	if (*result == 0 && self->made)
+		MUST(try_close_handle(self->client.fd, self->made) == 0);
 	return reached;
 }
 

@@ -394,4 +394,19 @@ TEST(a_chip_with_no_local_memory_ignores_the_hint)
 	EXPECT_EQ(0, query_memory(tenant.client.fd).local.size);
 }
 
+TEST(the_pci_devices_local_memory_is_write_combined)
+{
+	unsigned long long start;
+	int fields;
+
+	use_chip("");
+	if (!is_pci())
+		SKIP(return, "the soft chip's local memory is RAM");
+	/* The third line is BAR 2. A mapping of page frames gets the type that they are reserved with. */
+	fields = sscanf(read_text("%s", parent_path("resource")), "%*s%*s%*s%*s%*s%*s%llx", &start);
+	ASSERT_EQ(1, fields);
+	EXPECT_TRUE(run_command("grep -q '0x0*%llx-.* write-combining' %s", start,
+				"/sys/kernel/debug/x86/pat_memtype_list"));
+}
+
 CONTROL_TEST_MAIN

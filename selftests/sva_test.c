@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 
 #include "lib/control.h"
+#include "lib/fuse.h"
 #include "lib/memory.h"
 
 #define SVA (DRM_VNPU_VM_FAULTING | DRM_VNPU_VM_SVA)
@@ -291,6 +292,28 @@ TEST_F(sva, a_stalled_fault_delays_only_its_own_job)
 	EXPECT_EQ(-ETIME, try_wait_for(self->client.fd, self->client.context, self->seqno, 0));
 	ASSERT_EQ(0, try_ioctl(handler, UFFDIO_COPY, &supply));
 	EXPECT_EQ(0, try_wait(self->client.fd, self->client.context, self->seqno));
+	EXPECT_EQ(42, *result);
+}
+
+TEST_F(sva, a_read_that_fuse_stalls_delays_only_its_own_job)
+{
+	static const __u64 word = 7;
+	struct slow_file file = map_slow_file(42);
+	struct client resident = open_client(), mirror = client_from(open_device(), SVA);
+	struct client *client = &self->client;
+	__u64 *result = allocate(client, sizeof(*result)), seqno;
+	struct commands list = {};
+	char byte;
+
+	cmd_copy(&list, address_of(result), address_of(file.page), sizeof(*result));
+	seqno = submit_list(client, client->context, &list);
+	ASSERT_EQ(1, read(file.socket, &byte, 1));
+
+	EXPECT_TRUE(context_works(&resident, resident.context));
+	EXPECT_EQ(word, device_read(&mirror, address_of(&word)));
+	EXPECT_EQ(-ETIME, try_wait_for(client->fd, client->context, seqno, 0));
+	ASSERT_EQ(1, write(file.socket, &byte, 1));
+	EXPECT_EQ(0, try_wait(client->fd, client->context, seqno));
 	EXPECT_EQ(42, *result);
 }
 
