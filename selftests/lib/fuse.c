@@ -38,6 +38,7 @@ static void answer(int fuse, struct fuse_in_header *request, int socket, __u64 w
 		.attr = { .ino = FILE_NODE, .size = PAGE, .mode = S_IFREG | 0444, .nlink = 1 },
 	};
 	__u64 page[PAGE / sizeof(word)] = { word };
+	struct fuse_open_out opened = {};
 	char byte = 0;
 
 	switch (request->opcode) {
@@ -46,6 +47,13 @@ static void answer(int fuse, struct fuse_in_header *request, int socket, __u64 w
 		break;
 	case FUSE_LOOKUP:
 		reply(fuse, request->unique, 0, &entry, sizeof(entry));
+		break;
+	case FUSE_OPEN:
+		reply(fuse, request->unique, 0, &opened, sizeof(opened));
+		break;
+	case FUSE_FLUSH:
+	case FUSE_RELEASE:
+		reply(fuse, request->unique, 0, NULL, 0);
 		break;
 	case FUSE_READ:
 		MUST(write(socket, &byte, 1) == 1 && read(socket, &byte, 1) == 1);
@@ -56,7 +64,7 @@ static void answer(int fuse, struct fuse_in_header *request, int socket, __u64 w
 	case FUSE_INTERRUPT:
 		break;
 	default:
-		reply(fuse, request->unique, -ENOSYS, NULL, 0);
+		reply(fuse, request->unique, -EOPNOTSUPP, NULL, 0);
 	}
 }
 
