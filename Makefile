@@ -26,8 +26,8 @@ test: ## run every test; SUITE="NAME..." runs only those suites
 bench: ## run every benchmark beside its baseline
 	@$(BUILD) bench $(BENCH)
 
-lint: ## run every linter; LINT="NAME..." runs only those
-	@$(BUILD) lint $(LINT)
+lint: ## run every linter; LINTERS="NAME..." runs only those
+	@$(BUILD) lint $(LINTERS)
 
 docs: ## build the manual into target/html
 	@$(BUILD) lint sphinx
