@@ -10,7 +10,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from buildlib import install, kernel, lint, module, runner, suites, toolchain, tools, tree, venv
+from buildlib import (
+    install,
+    kernel,
+    lint,
+    module,
+    opencl,
+    runner,
+    suites,
+    toolchain,
+    tools,
+    tree,
+    venv,
+)
 from buildlib.cache import CACHE, TARGET, Command, Failure, say
 
 PATHS: dict[str, Callable[[], Path]] = {
@@ -20,6 +32,7 @@ PATHS: dict[str, Callable[[], Path]] = {
     "stock": lambda: kernel.stock().build,
     "debug": lambda: kernel.debug().build,
     "python": lambda: venv.runtime() / "python",
+    "opencl": opencl.root,
 }
 
 
@@ -100,6 +113,11 @@ def parser() -> argparse.ArgumentParser:
         "run",
         "run a command in the toolchain root",
         lambda a: become(toolchain.inside(a.command, cwd=Path.cwd())),
+    ).add_argument("command", nargs=argparse.PARSER)
+    step(
+        "pocl",
+        "run a command beside Debian's OpenCL programs, with PoCL as its platform",
+        lambda a: become(opencl.with_pocl(a.command)),
     ).add_argument("command", nargs=argparse.PARSER)
     step(
         "module",

@@ -31,7 +31,8 @@ KEPT_VARIABLES = ["HOME", "TERM"]
 VARIABLES = ["PATH=/usr/lib/llvm-19/bin:/usr/bin:/usr/sbin", "LANG=C.UTF-8", "TMPDIR=/run/tmp"]
 
 
-def _mmdebstrap(suite: str, target: Path, keyring: Path, options: Command) -> None:
+def unpack(suite: str, target: Path, keyring: Path, options: Command) -> None:
+    """Unpacks packages of a Debian suite, and all that they depend on, into `target`."""
     mirror = os.environ.get("VNPU_MIRROR")
     command: Command = [
         "mmdebstrap",
@@ -55,7 +56,7 @@ def keyring() -> Path:
         return own
 
     def make(folder: Path) -> None:
-        _mmdebstrap(PREVIOUS_SUITE, folder / "root", own, ["--include=debian-archive-keyring"])
+        unpack(PREVIOUS_SUITE, folder / "root", own, ["--include=debian-archive-keyring"])
 
     folder = entry("keyring", "Debian's current keyring", [PREVIOUS_SUITE], make)
     return folder / "root/usr/share/keyrings" / own.name
@@ -78,7 +79,7 @@ def root() -> Path:
             f"--setup-hook=sed -i -E '{add_backports}' \"$1/etc/apt/sources.list\"",
             f'--setup-hook=cp {shlex.quote(str(pins))} "$1/etc/apt/preferences.d/backports"',
         ]
-        _mmdebstrap(SUITE, folder / "root", keys, options)
+        unpack(SUITE, folder / "root", keys, options)
         for name, target in LINKS.items():
             (folder / "root/usr/bin" / name).symlink_to(target)
 
@@ -91,12 +92,14 @@ def backports_source() -> str:
     return next(line for line in lines if BACKPORTS in line)
 
 
-def inside(command: Command, *, cwd: Path = CHECKOUT, share: Sequence[Path] = ()) -> Command:
-    """Wraps a command to run in the root.
+def inside(
+    command: Command, *, cwd: Path = CHECKOUT, share: Sequence[Path] = (), top: Path | None = None
+) -> Command:
+    """Wraps a command to run in the root, or in another one at `top`.
 
     It sees /tmp, the cache, the checkout and its output, `cwd` and `share` at their own paths.
     """
-    top = root()
+    top = top or root()
     host.require_namespaces()
     wrapped: list[str | Path] = ["bwrap", "--die-with-parent", "--unshare-pid"]
     for name in ["usr", "etc"]:
