@@ -4,58 +4,19 @@
 
 obj-m := vnpu.o
 
-# Where the crates find generated source.
-export MODULE_OBJ := $(abspath $(obj))
+module := vnpu
+include $(src)/rust/accel/Kbuild.include
 
 # ---- Crates ----
 
-# $(call crate,NAME,ROOT FILE WITHOUT .rs,CRATES THAT IT USES)
-define crate
-crate-$1 := $(obj)/$2.o
-vnpu-y += $2.o
-RUSTFLAGS_$2.o += --crate-name $1 --emit=metadata=$(obj)/rust/lib$1.rmeta -L $(obj)/rust \
-	$(foreach used,$3,--extern $(used:vnpu_zerocopy=zerocopy)=$(obj)/rust/lib$(used).rmeta)
-$(obj)/$2.o: $(foreach used,$3,$(crate-$(used)))
-endef
-
-$(eval $(call crate,vnpu_zerocopy,rust/zerocopy,))
-$(eval $(call crate,vnpu_uapi,rust/uapi,vnpu_zerocopy))
-$(eval $(call crate,vnpu_hw,rust/hw/lib,vnpu_zerocopy))
-$(eval $(call crate,vnpu_sched,rust/sched/lib,vnpu_zerocopy))
-$(eval $(call crate,vnpu_model,rust/model/lib,vnpu_zerocopy vnpu_hw vnpu_sched))
-$(eval $(call crate,accel,rust/accel/lib,vnpu_zerocopy))
+$(eval $(call crate,vnpu_uapi,rust/uapi,accel_zerocopy))
+$(eval $(call crate,vnpu_hw,rust/hw/lib,accel_zerocopy))
+$(eval $(call crate,vnpu_sched,rust/sched/lib,accel_zerocopy))
+$(eval $(call crate,vnpu_model,rust/model/lib,accel_zerocopy vnpu_hw vnpu_sched))
 $(eval $(call crate,soft,rust/soft/lib,accel vnpu_hw vnpu_model))
-$(eval $(call crate,vnpu,drivers/accel/vnpu/vnpu,vnpu_zerocopy vnpu_uapi vnpu_hw vnpu_sched accel soft))
+$(eval $(call crate,vnpu,drivers/accel/vnpu/vnpu,accel_zerocopy vnpu_uapi vnpu_hw vnpu_sched accel soft))
 
-# ---- Shims and bindings ----
-
-shims := $(sort $(patsubst $(src)/%,%,$(wildcard $(src)/rust/accel/shims/*.c)))
-vnpu-y += $(shims:.c=.o)
-
-# Only Rust calls a shim, and bindgen takes its prototype from its definition.
-$(foreach shim,$(shims:.c=.o),$(eval CFLAGS_REMOVE_$(shim) := -Wmissing-prototypes -Wmissing-declarations))
-
-# libclang does not know all of GCC's options, so pass only those that shape the types.
-bindgen_c_flags = $(filter -I% -D% -include %.h -nostdinc -std=% -fms-% -fshort-wchar -funsigned-char,$(c_flags)) \
-	--target=x86_64-linux-gnu -w -fno-builtin -D__BINDGEN__ -DMODULE -Wp,-MMD,$(depfile)
-
-quiet_cmd_bindgen = BINDGEN $@
-      cmd_bindgen = mkdir -p $(dir $@); \
-	$(BINDGEN) $< --rust-target 1.85 --use-core --ctypes-prefix kernel::ffi --no-layout-tests \
-		--no-doc-comments --no-recursive-allowlist $(bindgen_flags) -o $@ \
-		-- $(bindgen_c_flags) $(bindgen_includes); \
-	sed -Ei $(bindgen_edits) $@
-
-accel_bindings := $(obj)/rust/accel/bindings_generated.rs
-$(accel_bindings): private bindgen_flags = --no-derive-debug --no-derive-copy \
-	$(shell sed -En "s/^(--[a-z-]+) +(.*)/\1 '\2'/p" $(src)/rust/accel/bindgen_parameters)
-$(accel_bindings): private bindgen_includes = $(addprefix -include $(src)/,$(shims))
-$(accel_bindings): private bindgen_edits = \
-	-e 's/pub fn accel_shim_(\w+)/$(pound)[link_name = "accel_shim_\1"] pub fn \1/g' \
-	-e 's/pub const ACCEL_CONST_/pub const /g'
-$(accel_bindings): $(src)/rust/accel/bindings.h FORCE
-	$(call if_changed_dep,bindgen)
-$(crate-accel): $(accel_bindings)
+# ---- The uAPI ----
 
 uapi_bindings := $(obj)/rust/uapi_generated.rs
 $(uapi_bindings): private bindgen_flags = --allowlist-file '.*/vnpu_accel\.h' --no-prepend-enum-name
@@ -66,7 +27,7 @@ $(uapi_bindings): $(src)/uapi/vnpu_accel.h FORCE
 	$(call if_changed_dep,bindgen)
 $(crate-vnpu_uapi): $(uapi_bindings)
 
-targets += rust/accel/bindings_generated.rs rust/uapi_generated.rs
+targets += rust/uapi_generated.rs
 
 # ---- The hard-float object ----
 #
