@@ -14,7 +14,8 @@ $(eval $(call crate,vnpu_hw,rust/hw/lib,accel_zerocopy))
 $(eval $(call crate,vnpu_sched,rust/sched/lib,accel_zerocopy))
 $(eval $(call crate,vnpu_model,rust/model/lib,accel_zerocopy vnpu_hw vnpu_sched))
 $(eval $(call crate,soft,rust/soft/lib,accel vnpu_hw vnpu_model))
-$(eval $(call crate,vnpu,drivers/accel/vnpu/vnpu,accel_zerocopy vnpu_uapi vnpu_hw vnpu_sched accel soft))
+$(eval $(call crate,trace,rust/trace/lib,accel))
+$(eval $(call crate,vnpu,drivers/accel/vnpu/vnpu,accel_zerocopy vnpu_uapi vnpu_hw vnpu_sched accel soft trace))
 
 # ---- The uAPI ----
 
@@ -28,6 +29,21 @@ $(uapi_bindings): $(src)/uapi/vnpu_accel.h FORCE
 $(crate-vnpu_uapi): $(uapi_bindings)
 
 targets += rust/uapi_generated.rs
+
+# ---- The tracepoints ----
+
+vnpu-y += rust/trace/events.o
+CFLAGS_rust/trace/events.o := -I$(src)/rust/trace
+
+trace_bindings := $(obj)/rust/trace/generated.rs
+$(trace_bindings): private bindgen_flags = --no-derive-debug --allowlist-type vnpu_trace_job \
+	--allowlist-var '__tracepoint_vnpu_.*' --allowlist-function 'rust_do_trace_vnpu_.*'
+$(trace_bindings): private bindgen_edits = -e ''
+$(trace_bindings): $(src)/rust/trace/events.h FORCE
+	$(call if_changed_dep,bindgen)
+$(crate-trace): $(trace_bindings)
+
+targets += rust/trace/generated.rs
 
 # ---- The hard-float object ----
 #

@@ -208,7 +208,7 @@ struct drm_vnpu_timestamp {
  * struct drm_vnpu_statistics - What the device has done for all clients since its driver was bound.
  */
 struct drm_vnpu_statistics {
-	/** @compute_ns: Time that compute engines spent on entries that have ended. */
+	/** @compute_ns: Time that compute engines have spent on jobs, up to now. */
 	__u64 compute_ns;
 	/** @copy_ns: The same for copy engines. */
 	__u64 copy_ns;
@@ -646,7 +646,7 @@ struct drm_vnpu_context_query {
 	__u64 submitted;
 	/** @ended: The sequence number of the last job that has succeeded or failed. */
 	__u64 ended;
-	/** @engine_ns: The engine time of all the context's entries that have ended. */
+	/** @engine_ns: The context's engine time. That of a running entry may be missing. */
 	__u64 engine_ns;
 	/** @preemptions: Times that one of its jobs was stopped while running. */
 	__u64 preemptions;

@@ -6,6 +6,7 @@
 pub mod debugfs;
 mod file;
 pub mod ioctl;
+pub mod sysfs;
 
 pub use file::File;
 
@@ -48,9 +49,11 @@ pub trait Driver: Sized + Send + Sync + 'static {
     const IOCTLS: &'static [ioctl::Ioctl<Self>];
     /// The driver's files in the device's debugfs folder.
     const DEBUGFS: &'static [debugfs::Entry<Self>] = &[];
+    /// The driver's files in the sysfs folder of the device's parent.
+    const SYSFS: &'static [sysfs::Entry<Self>] = &[];
 
-    /// Makes the data for a file that is being opened.
-    fn open(dev: &Device<Self>) -> Result<Pin<KBox<Self::File>>>;
+    /// Makes the data for a file that is being opened. `client_id` is its `drm-client-id`.
+    fn open(dev: &Device<Self>, client_id: u64) -> Result<Pin<KBox<Self::File>>>;
 
     /// Runs before each of the driver's ioctls, and may refuse it.
     fn admit(&self) -> Result {
@@ -171,6 +174,24 @@ impl<T: Driver> Device<T> {
         unsafe { device::Device::from_raw((*self.as_raw()).dev) }
     }
 
+    /// Calls `visit` on each open file, oldest first. Meanwhile none can be opened or closed.
+    pub fn for_each_file<F: FnMut(&File<T>)>(&self, mut visit: F) {
+        /// # Safety
+        ///
+        /// `file` is an open file of a `Device<T>`, and `visit` is an `F` that nobody else uses.
+        unsafe extern "C" fn call<T: Driver, F: FnMut(&File<T>)>(
+            file: *mut bindings::drm_file,
+            visit: *mut c_void,
+        ) {
+            // SAFETY: By the function's contract.
+            unsafe { (*visit.cast::<F>())(File::from_raw(file)) }
+        }
+        let data = (&raw mut visit).cast();
+        // SAFETY: The device is valid. A file is on its list only while it has the driver's data,
+        // and the shim holds the list's lock.
+        unsafe { bindings::drm_for_each_file(self.as_raw(), Some(call::<T, F>), data) }
+    }
+
     /// Keeps the device from being unplugged, or fails with `ENODEV` if it has been.
     pub fn enter(&self) -> Result<Present<'_>> {
         let mut index = 0;
@@ -246,7 +267,10 @@ impl Drop for Present<'_> {
 }
 
 /// A device's accel node. Dropping it unplugs the device: files that are open get `ENODEV`.
-pub struct Registration<T: Driver>(ARef<Device<T>>);
+pub struct Registration<T: Driver> {
+    dev: ARef<Device<T>>,
+    _sysfs: KVec<sysfs::File<T>>,
+}
 
 impl<T: Driver> Registration<T> {
     /// Makes a device for `data`, lets `prepare` see it, and then shows it to user space.
@@ -259,16 +283,21 @@ impl<T: Driver> Registration<T> {
         // SAFETY: Nobody else has the device yet. If this fails, objects get small pages.
         unsafe { bindings::drm_gem_huge_mnt_create(dev.as_raw(), c"within_size".as_char_ptr()) };
         prepare(&dev)?;
+        // Before the node, so that whoever hears of it finds them.
+        let mut files = KVec::new();
+        for entry in T::SYSFS {
+            files.push(sysfs::File::new(&dev, entry)?, GFP_KERNEL)?;
+        }
         // SAFETY: The device is valid, and is registered only here, right after it was made.
         to_result(unsafe { bindings::drm_dev_register(dev.as_raw(), 0) })?;
-        let this = Self(dev);
+        let this = Self { dev, _sysfs: files };
         debugfs::create(&this);
         Ok(this)
     }
 
     /// The device.
     pub fn device(&self) -> &Device<T> {
-        &self.0
+        &self.dev
     }
 }
 
@@ -276,8 +305,8 @@ impl<T: Driver> Drop for Registration<T> {
     fn drop(&mut self) {
         // SAFETY: The device is registered, and its parent is valid.
         unsafe {
-            bindings::drm_dev_unplug(self.0.as_raw());
-            bindings::dev_coredump_forget(raw_device(self.0.parent()));
+            bindings::drm_dev_unplug(self.dev.as_raw());
+            bindings::dev_coredump_forget(raw_device(self.dev.parent()));
         }
     }
 }

@@ -55,6 +55,15 @@ impl Fence {
         unsafe { bindings::dma_fence_is_signaled(self.as_raw()) }
     }
 
+    /// The fence's context and sequence number, or those of the fence at a timeline's point.
+    pub fn position(&self) -> (u64, u64) {
+        // SAFETY: The fence is valid and keeps the one that it contains. These fields never change.
+        unsafe {
+            let fence = bindings::dma_fence_chain_contained(self.as_raw());
+            ((*fence).context, (*fence).seqno)
+        }
+    }
+
     /// Waits until the fence has signalled, with or without an error, unless a signal comes first.
     pub fn wait(&self) -> Result {
         // SAFETY: The fence is valid. The timeout is `MAX_SCHEDULE_TIMEOUT`.

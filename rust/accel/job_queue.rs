@@ -47,6 +47,11 @@ impl<T> Job<T> {
         self.fence.as_ref().map(DriverFence::fence)
     }
 
+    /// The fences that the job waits for.
+    pub fn waits(&self) -> &[ARef<Fence>] {
+        self.waits.as_deref().unwrap_or_default()
+    }
+
     /// Signals the job's fence.
     pub fn signal(&mut self, result: Result) {
         if let Some(fence) = self.fence.take() {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The device's files in debugfs: the scheduler's settings, and faults on demand.
+//! The device's files in debugfs: the scheduler's settings, faults on demand, and what is where.
 
-use crate::{device::Npu, inject::Rule};
+use crate::{device::Npu, inject::Rule, memory};
 use accel::drm::debugfs::Entry;
 use kernel::{prelude::*, seq_print};
 
@@ -33,6 +33,26 @@ pub(crate) const ENTRIES: &[Entry<Npu>] = &[
     setting!(c"preempt_timeout_ms", patience, MILLISECOND, 1..=MOST),
     setting!(c"quantum_us", quantum, MICROSECOND, QUANTA),
     setting!(c"hang_limit", hang_limit, 1, 0..=MOST),
+    Entry {
+        name: c"queues",
+        show: |npu, out| npu.scheduler.show_queues(out),
+        store: None,
+    },
+    Entry {
+        name: c"slots",
+        show: |npu, out| npu.scheduler.show_slots(out),
+        store: None,
+    },
+    Entry {
+        name: c"vms",
+        show: memory::show_vms,
+        store: None,
+    },
+    Entry {
+        name: c"page_tables",
+        show: memory::show_page_tables,
+        store: None,
+    },
     Entry {
         name: c"inject",
         show: |npu, out| {

@@ -3,7 +3,7 @@
 //! One chip as a DRM device: how it comes, sleeps and goes, and its table of ioctls.
 
 use crate::{
-    bus::Bus, context, debugfs, file::Client, memory, query, scheduler::Scheduler, submit,
+    bus::Bus, context, debugfs, file::Client, memory, query, scheduler::Scheduler, submit, sysfs,
     user_queue,
 };
 use accel::{drm, pm};
@@ -57,10 +57,11 @@ impl drm::Driver for Npu {
     };
 
     const DEBUGFS: &'static [drm::debugfs::Entry<Self>] = debugfs::ENTRIES;
+    const SYSFS: &'static [drm::sysfs::Entry<Self>] = sysfs::ENTRIES;
 
-    fn open(dev: &drm::Device<Self>) -> Result<Pin<KBox<Client>>> {
+    fn open(dev: &drm::Device<Self>, client_id: u64) -> Result<Pin<KBox<Client>>> {
         dev.admit()?;
-        Client::new(dev)
+        Client::new(dev, client_id)
     }
 
     /// A chip can die with no word from its bus, and so without being unplugged.

@@ -33,11 +33,11 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn new(npu: &Npu) -> Result<Pin<KBox<Self>>> {
+    pub(crate) fn new(npu: &Npu, id: u64) -> Result<Pin<KBox<Self>>> {
         let client = try_pin_init!(Self {
             contexts <- Handles::new(MAX_CONTEXTS),
-            vms <- memory::Vms::new(),
-            account: Account::new(&npu.scheduler)?,
+            vms <- memory::Vms::new(id),
+            account: Account::new(&npu.scheduler, id)?,
             submitting <- new_mutex!((), "vnpu::Client::submitting"),
         });
         KBox::try_pin_init(client, GFP_KERNEL_ACCOUNT)
@@ -46,8 +46,8 @@ impl Client {
     /// Prints the keys of Documentation/gpu/drm-usage-stats.rst.
     pub(crate) fn show_fdinfo(file: &drm::File<Npu>, out: &SeqFile) {
         let npu = file.device();
-        for kind in Kind::ALL {
-            let (name, time) = (kind.name(), file.account.engine_time(kind));
+        for (kind, time) in Kind::ALL.into_iter().zip(file.account.usage()) {
+            let name = kind.name();
             seq_print!(out, "drm-engine-{}:\t{} ns\n", name, time);
             let engines = kind.engines(&npu.settings).len();
             seq_print!(out, "drm-engine-capacity-{}:\t{}\n", name, engines);

@@ -73,6 +73,12 @@ impl<T> Handles<T> {
         Ok(object)
     }
 
+    /// Calls `visit` on each object, under the table's lock.
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(u32, &T)) {
+        let table = self.table.lock();
+        (table.objects.iter()).for_each(|(&handle, object)| visit(handle, object));
+    }
+
     /// Takes every object out, and calls `visit` on each with no lock held.
     pub(crate) fn drain(&self, visit: impl FnMut(&Arc<T>)) {
         let objects = {

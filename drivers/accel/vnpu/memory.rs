@@ -27,6 +27,7 @@ mod mirror;
 mod page;
 mod queue;
 mod residency;
+mod show;
 mod store;
 mod tables;
 mod usage;
@@ -37,6 +38,7 @@ pub(crate) use self::{
     bind::vm_bind,
     buffer::{buffer_advise, buffer_create, buffer_pin, buffer_query, BufferData},
     page::PinnedPage,
+    show::{show_page_tables, show_vms},
     usage::usage,
     vm::{vm_create, vm_destroy, Vm, Vms},
 };

@@ -24,12 +24,15 @@ mod account;
 mod dispatch;
 mod dump;
 mod engine;
+mod events;
 mod fault;
 mod job;
 mod paging;
 mod power;
 mod queue;
 mod recovery;
+mod show;
+mod usage;
 mod user_queue;
 
 pub(crate) use account::Account;
@@ -185,6 +188,7 @@ struct State {
     /// The bits of `INJECT` that make resets fail. They are held until a reset, to outlive suspend.
     failing_resets: u32,
     statistics: drm_vnpu_statistics,
+    reading: usage::Reading,
 }
 
 #[pin_data]
@@ -247,6 +251,7 @@ impl Scheduler {
             rules: Rules::default(),
             failing_resets: 0,
             statistics: Default::default(),
+            reading: Default::default(),
         };
         let moves = bus.dma().alloc(paging::MOVES_SIZE)?;
         let scheduler = pin_init!(Self {
@@ -318,10 +323,6 @@ impl Scheduler {
         drop(garbage);
     }
 
-    pub(crate) fn statistics(&self) -> drm_vnpu_statistics {
-        self.state.lock().statistics
-    }
-
     pub(crate) fn tuning(&self) -> Tuning {
         self.state.lock().tuning
     }
@@ -376,6 +377,10 @@ impl State {
         self.policies[key.0 as usize]
             .data_mut(key.1)?
             .as_deref_mut()
+    }
+
+    fn peek(&self, key: Key) -> Option<&Queue> {
+        self.policies[key.0 as usize].data(key.1)?.as_deref()
     }
 
     /// Counts a job or a user queue that the caller adds, and says how it is to misbehave.

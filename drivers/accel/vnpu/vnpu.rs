@@ -15,6 +15,7 @@ mod query;
 mod scheduler;
 mod submit;
 mod sync;
+mod sysfs;
 mod timeline;
 mod user;
 mod user_queue;

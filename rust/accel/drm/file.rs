@@ -47,8 +47,9 @@ impl<T: Driver> File<T> {
         raw: *mut bindings::drm_file,
     ) -> c_int {
         from_result(|| {
-            // SAFETY: The file that is being opened keeps the device alive.
-            let data = T::open(unsafe { Device::from_raw(dev) })?;
+            // SAFETY: The file that is being opened keeps the device alive, and has its ID.
+            let (dev, id) = unsafe { (Device::from_raw(dev), (*raw).client_id) };
+            let data = T::open(dev, id)?;
             // SAFETY: Nobody else has the file yet, and the field is the driver's.
             unsafe { (*raw).driver_priv = data.into_foreign() };
             Ok(0)

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Macros, and functions that some configurations inline, behind drm.rs, task.rs and work.rs. */
 
+#include <drm/drm_device.h>
+#include <drm/drm_file.h>
 #include <linux/debugfs.h>
 #include <linux/devcoredump.h>
+#include <linux/device.h>
 #include <linux/sched.h>
 #include <linux/workqueue.h>
 
@@ -27,6 +30,29 @@ void accel_shim_debugfs_create_file_with_aux(const char *name, umode_t mode, str
 const void *accel_shim_debugfs_get_aux(const struct file *file)
 {
 	return debugfs_get_aux(file);
+}
+
+int accel_shim_device_create_read_only_file(struct device *dev, struct device_attribute *attr,
+					    const char *name,
+					    ssize_t (*show)(struct device *dev,
+							    struct device_attribute *attr,
+							    char *page))
+{
+	sysfs_attr_init(&attr->attr);
+	attr->attr.name = name;
+	attr->attr.mode = 0444;
+	attr->show = show;
+	return device_create_file(dev, attr);
+}
+
+void accel_shim_drm_for_each_file(struct drm_device *dev,
+				  void (*visit)(struct drm_file *file, void *data), void *data)
+{
+	struct drm_file *file;
+
+	guard(mutex)(&dev->filelist_mutex);
+	list_for_each_entry_reverse(file, &dev->filelist, lhead)
+		visit(file, data);
 }
 
 void accel_shim_current_name(char *name, size_t size)

@@ -2,6 +2,7 @@
 /* Inline functions behind fence.rs, syncobj.rs and eventfd.rs. */
 
 #include <drm/drm_syncobj.h>
+#include <linux/dma-fence-chain.h>
 #include <linux/dma-fence.h>
 #include <linux/eventfd.h>
 #include <linux/sync_file.h>
@@ -19,6 +20,11 @@ void accel_shim_dma_fence_put(struct dma_fence *fence)
 bool accel_shim_dma_fence_is_signaled(struct dma_fence *fence)
 {
 	return dma_fence_is_signaled(fence);
+}
+
+struct dma_fence *accel_shim_dma_fence_chain_contained(struct dma_fence *fence)
+{
+	return dma_fence_chain_contained(fence);
 }
 
 void accel_shim_dma_fence_finish(struct dma_fence *fence, int error)

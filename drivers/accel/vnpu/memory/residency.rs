@@ -222,6 +222,7 @@ fn move_to_system(buffer: &mut LockedBuffer<'_>, local: &Store) -> Result {
     });
     let system = moved.inspect_err(|_| buffer.discard_pages())?;
     set_store(buffer, Some(system));
+    trace_eviction(object, c"system");
     Ok(())
 }
 
@@ -263,6 +264,12 @@ fn release(buffer: &mut LockedBuffer<'_>) {
         buffer.purged = true;
         buffer.discard_pages();
     }
+    let to = if buffer.purged { c"nowhere" } else { c"swap" };
+    trace_eviction(buffer.object(), to);
+}
+
+fn trace_eviction(buffer: &Buffer, to: &CStr) {
+    trace::evict::fire(buffer.device().parent(), buffer.size() as u64, to);
 }
 
 /// Frees local memory.

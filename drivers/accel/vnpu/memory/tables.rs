@@ -83,6 +83,13 @@ struct Step {
     first: Entry,
 }
 
+/// Entries of one level that map contiguous memory alike.
+pub(super) struct Run {
+    pub(super) range: Range<u64>,
+    pub(super) level: u32,
+    pub(super) first: Entry,
+}
+
 /// The entry for what lies `bytes` after what `entry` maps.
 fn advance(entry: Entry, bytes: u64) -> Entry {
     match entry {
@@ -280,6 +287,23 @@ impl<P: TablePage> Table<P> {
         }
     }
 
+    /// Calls `visit` on each entry that maps something, in order. The table starts at `base`.
+    fn walk(&self, base: u64, visit: &mut impl FnMut(Run)) {
+        let (level, span) = (self.level, pte::span(self.level));
+        for (index, word) in self.page.entries().iter().enumerate() {
+            let start = base + index as u64 * span;
+            if self.is_leaf(index) {
+                visit(Run {
+                    range: start..start + span,
+                    level,
+                    first: Entry::decode(word.load(Relaxed), level),
+                });
+            } else if let Some(Some(child)) = self.children.get(index) {
+                child.walk(start, visit);
+            }
+        }
+    }
+
     fn unpin(&mut self, id: TableId, pending: &mut Pending<P>) {
         let index = self.index(id.address);
         if self.level == id.level {
@@ -375,6 +399,21 @@ impl<P: TablePage> PageTables<P> {
         }
         // Whatever could not be mapped must not go on showing what it did before.
         self.root.clear(done..range.end, &mut self.pending);
+    }
+
+    /// Calls `visit` on all that is mapped, in order, in as few runs as there can be.
+    pub(super) fn for_each_run(&self, mut visit: impl FnMut(Run)) {
+        let mut open: Option<Run> = None;
+        self.root.walk(0, &mut |next| match &mut open {
+            Some(run)
+                if (run.range.end, run.level) == (next.range.start, next.level)
+                    && advance(run.first, run.range.end - run.range.start) == next.first =>
+            {
+                run.range.end = next.range.end;
+            }
+            _ => open.replace(next).into_iter().for_each(&mut visit),
+        });
+        open.into_iter().for_each(visit);
     }
 
     /// Calls `invalidate` if the chip may know of anything that is gone, and then frees tables.

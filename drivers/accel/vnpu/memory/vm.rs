@@ -19,11 +19,7 @@ use kernel::{
     alloc::flags::__GFP_NOWARN,
     mm::Mm,
     prelude::*,
-    sync::{
-        aref::ARef,
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::{aref::ARef, Arc},
 };
 use vnpu_hw::{
     address::{BusAddress, DeviceAddress, ADDRESS_BITS, PAGE_SIZE},
@@ -196,7 +192,7 @@ pub(crate) struct Vm {
     pub(crate) leases: Leases,
     root: BusAddress,
     /// The process that an SVA VM mirrors.
-    process: Option<ARef<Mm>>,
+    pub(super) process: Option<ARef<Mm>>,
     /// Who pays for the page tables that faults need.
     payer: Cgroup,
     /// On a chip with no MMU. It lasts until no job can be running in the window.
@@ -305,18 +301,16 @@ impl PinnedDrop for Vm {
 #[pin_data(PinnedDrop)]
 pub(crate) struct Vms {
     #[pin]
-    handles: Handles<Vm>,
+    pub(super) handles: Handles<Vm>,
     /// Tells this file from every other that was ever opened.
     pub(super) client: u64,
 }
 
 impl Vms {
-    pub(crate) fn new() -> impl PinInit<Self> {
-        static CLIENTS: Atomic<u64> = Atomic::new(0);
-
+    pub(crate) fn new(client: u64) -> impl PinInit<Self> {
         pin_init!(Self {
             handles <- Handles::new(MAX_VMS),
-            client: CLIENTS.fetch_add(1, Relaxed),
+            client,
         })
     }
 

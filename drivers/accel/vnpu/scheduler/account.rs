@@ -22,24 +22,22 @@ pub(crate) struct Account {
     engine_ns: [Atomic<u64>; 2],
     hangs: Atomic<u64>,
     shut_out: AtomicFlag,
-    /// Tells it from every other.
-    pub(super) number: u64,
+    /// Its `drm-client-id`, which tells it from every other.
+    pub(crate) number: u64,
     /// The process that opened the file, for dumps and the log.
     pub(super) pid: Pid,
     pub(super) name: [u8; task::NAME_SIZE],
 }
 
 impl Account {
-    pub(crate) fn new(scheduler: &Arc<Scheduler>) -> Result<Arc<Self>> {
-        static ACCOUNTS: Atomic<u64> = Atomic::new(0);
-
+    pub(crate) fn new(scheduler: &Arc<Scheduler>, number: u64) -> Result<Arc<Self>> {
         let account = Self {
             scheduler: scheduler.clone(),
             ids: Default::default(),
             engine_ns: [Atomic::new(0), Atomic::new(0)],
             hangs: Atomic::new(0),
             shut_out: AtomicFlag::new(false),
-            number: ACCOUNTS.fetch_add(1, Relaxed),
+            number,
             pid: current!().tgid(),
             name: task::name(),
         };
@@ -62,8 +60,8 @@ impl Account {
         }
     }
 
-    /// The nanoseconds that the client's ended entries have used.
-    pub(crate) fn engine_time(&self, kind: Kind) -> u64 {
+    /// The nanoseconds that have been booked to the client.
+    pub(super) fn engine_time(&self, kind: Kind) -> u64 {
         self.engine_ns[kind as usize].load(Relaxed)
     }
 

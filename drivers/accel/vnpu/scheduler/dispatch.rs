@@ -7,7 +7,7 @@ use crate::timeline::{Cause, Failure, Seqno};
 use accel::alarm;
 use vnpu_hw::{
     dump::Trigger,
-    slot::{Outcome, Report},
+    slot::{Outcome, Report, Slot},
 };
 use vnpu_sched::Action;
 use vnpu_uapi::drm_vnpu_job_counters;
@@ -64,6 +64,9 @@ impl State {
                     second,
                 } => {
                     for (position, _) in [first, second].iter().enumerate().filter(|it| *it.1) {
+                        if trace::preempt::is_on() {
+                            self.trace_preempt(base + engine, position);
+                        }
                         self.engines[base + engine].stop(now, position);
                     }
                 }
@@ -78,6 +81,9 @@ impl State {
             None => self.list_user_queues(key)?,
         };
         self.engines[engine].push(self.now, Some(tenant), &slot);
+        if trace::run::is_on() || trace::resume::is_on() {
+            self.trace_run(engine, slot.flags & Slot::RESUME != 0);
+        }
         Some(())
     }
 
@@ -98,18 +104,22 @@ impl State {
 
     /// Takes the oldest entry out of an engine, as `report` says it ended.
     pub(super) fn retire(&mut self, engine: usize, report: &Report) {
+        let booked = self.engines[engine].booked;
         let Some(entry) = self.engines[engine].pop(self.now) else {
             return;
         };
+        // The chip is believed as far as it can be right.
+        let claimed = report.end_time.saturating_sub(report.start_time);
+        let mut used = claimed.min(self.now.saturating_sub(entry.queued_at));
+        if trace::retire::is_on() {
+            self.trace_retire(engine, &entry, report.outcome, used);
+        }
         let Some(Tenant {
             key, seqno, list, ..
         }) = entry.job
         else {
             return self.paged(Outcome::decode(report.outcome));
         };
-        // The chip is believed as far as it can be right.
-        let claimed = report.end_time.saturating_sub(report.start_time);
-        let mut used = claimed.min(self.now.saturating_sub(entry.queued_at));
         let stopped = report.outcome == Outcome::Stopped as u32;
         count(&mut self.statistics.preemptions, stopped.into());
 
@@ -121,7 +131,7 @@ impl State {
             used = self.unlist_user_queues(list, report, used);
             report.outcome == Outcome::Done as u32
         } else {
-            self.book(key, used);
+            self.book(key, used.saturating_sub(booked));
             self.note_report(key, used, report);
             self.apply_report(engine, key, seqno, report) == Some(true)
         };
@@ -132,18 +142,6 @@ impl State {
         let (now, base) = (self.now, key.0.engines(&self.settings).start);
         self.policy(key.0).retire(now, engine - base, used, outcome);
         self.mark_stale(key);
-    }
-
-    /// Books engine time to a queue, its client and the device.
-    pub(super) fn book(&mut self, key: Key, time: u64) {
-        match key.0 {
-            Kind::Compute => count(&mut self.statistics.compute_ns, time),
-            Kind::Copy => count(&mut self.statistics.copy_ns, time),
-        }
-        if let Some(queue) = self.queue(key) {
-            queue.account.charge(key.0, time);
-            (queue.timeline).record(|status| count(&mut status.engine_ns, time));
-        }
     }
 
     /// Keeps what a report says of the oldest job of queue `key`.
@@ -203,7 +201,10 @@ impl State {
                 job.saved = true;
                 self.fault(key, failure, true);
             }
-            Some(Outcome::Failed) => self.ban(key, failure),
+            Some(Outcome::Failed) => {
+                self.trace_fault(key, failure);
+                self.ban(key, failure);
+            }
             None => self.ban(key, Cause::DeviceError.into()),
         }
         Some(false)

@@ -71,6 +71,8 @@ pub(super) struct Engine {
     entries: [Option<Entry>; SLOTS],
     /// When the oldest entry became the oldest: its engine time counts from here.
     pub(super) since: u64,
+    /// How much of that time has been booked for monitors.
+    pub(super) booked: u64,
     doorbell: Doorbell,
     /// `doorbell` has news for the chip.
     must_ring: bool,
@@ -86,6 +88,7 @@ impl Engine {
             page: bus.dma().alloc(size_of::<EnginePage>())?,
             entries: [None; SLOTS],
             since: 0,
+            booked: 0,
             doorbell: Doorbell::default(),
             must_ring: false,
             stall: 0,
@@ -217,6 +220,7 @@ impl Engine {
         // A stall that it leaves behind must not be taken for that of a later entry of its number.
         self.take_stall();
         self.since = now;
+        self.booked = 0;
         let second = self.entries[1].take();
         core::mem::replace(&mut self.entries[0], second)
     }

@@ -73,6 +73,9 @@ impl State {
         faults.parked = park;
         Worker::queue(&faults.worker);
         count(&mut self.statistics.page_faults, 1);
+        if trace::fault::is_on() {
+            self.trace_fault(key, fault);
+        }
     }
 
     pub(super) fn stalled(&mut self, engine: usize, stall: &Stall) {

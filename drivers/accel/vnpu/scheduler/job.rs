@@ -95,6 +95,7 @@ pub(crate) struct Job {
     pub(super) used: u64,
     /// It has been stopped, and its state is in the context's save area.
     pub(super) saved: bool,
+    pub(super) traced_ready: bool,
 }
 
 impl Job {
@@ -111,6 +112,7 @@ impl Job {
             allowance: Allowance::default(),
             used: 0,
             saved: false,
+            traced_ready: false,
         }
     }
 

@@ -125,6 +125,9 @@ impl State {
             (Mode::Gone, _) => Request::Ended(Err(ENODEV)),
             _ => return,
         };
+        if trace::run::is_on() && matches!(self.paging.request, Request::Running(_)) {
+            self.trace_run(self.engines.len() - 1, false);
+        }
     }
 
     /// Notes how the paging engine's entry ended. Moves can be repeated, so a reset loses nothing.

@@ -224,6 +224,22 @@ impl Queue {
         self.jobs.iter_mut().nth(position)
     }
 
+    /// How many jobs have not ended.
+    pub(super) fn len(&mut self) -> usize {
+        self.jobs.iter_mut().count()
+    }
+
+    /// What it is doing, in a word.
+    pub(super) fn activity(&self) -> &'static str {
+        match () {
+            _ if self.banned.is_some() => "banned",
+            _ if self.entries > 0 => "in-slot",
+            _ if self.faults.as_ref().is_some_and(Faults::is_parked) => "faulted",
+            _ if self.jobs.is_empty() => "idle",
+            _ => "waiting",
+        }
+    }
+
     /// The slot that runs the oldest job, or the one that follows it.
     pub(super) fn slot(&mut self, follows: bool) -> Option<(Tenant, Slot)> {
         let job = self.job(usize::from(follows))?;
@@ -260,6 +276,9 @@ impl State {
             budget: job.data.lease.fence().map(|_| self.tuning.budget),
             patience: self.tuning.patience,
         };
+        if trace::submit::is_on() || trace::wait_job::is_on() || trace::wait_fence::is_on() {
+            self.trace_submit(&job);
+        }
         match self.queue(key) {
             Some(queue) => queue.jobs.push(job),
             // The submit holds the queue's handle, so this does not happen.
@@ -316,6 +335,9 @@ impl State {
         job.signal(result);
         queue.timeline.announce();
         job.data.signal_eventfds();
+        if trace::signal::is_on() {
+            self.trace_signal(key, seqno, result);
+        }
 
         self.ended.push(job);
         match result {
@@ -354,6 +376,9 @@ impl State {
         let priority = queue.effective_priority();
         let ready = queue.jobs.poll(LOOKAHEAD, Job::poll);
         let parked = queue.faults.as_ref().is_some_and(Faults::is_parked);
+        if trace::ready::is_on() {
+            self.trace_ready(key, ready);
+        }
 
         let now = self.now;
         let policy = self.policy(key.0);

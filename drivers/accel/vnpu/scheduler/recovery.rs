@@ -198,6 +198,7 @@ impl State {
     /// The second rung. The other engines go on.
     fn reset_engine(&mut self, index: usize) {
         count(&mut self.statistics.engine_resets, 1);
+        trace::reset::fire(&self.parent, index as i32);
         let register = self.engines[index].register(regs::engine::RESET);
         let deadline =
             self.begin_reset(register, regs::INJECT_ENGINE_RESET_FAILS, Rung::EngineReset);
@@ -222,6 +223,7 @@ impl State {
         if self.now >= deadline || healthy.all(|engine| engine.is_idle()) {
             dev_info!(&*self.parent, "resetting the chip\n");
             count(&mut self.statistics.device_resets, 1);
+            trace::reset::fire(&self.parent, -1);
             let deadline =
                 self.begin_reset(regs::RESET, regs::INJECT_RESET_FAILS, Rung::DeviceReset);
             self.mode = Mode::Resetting { deadline };

@@ -300,6 +300,7 @@ impl State {
 
     /// Books what the chip has done for one queue, and acts on its fault or failure.
     fn follow_record(&mut self, index: usize) -> Option<()> {
+        let room = self.room(self.users.members[index]?.key.0);
         let (now, users) = (self.now, &mut self.users);
         let state = users.state(index);
         let used = users.field(index, offset_of!(Record, progress.used));
@@ -309,6 +310,7 @@ impl State {
         let (key, client) = (member.key, member.client);
         // The chip is believed as far as it can be right, and the rest is booked later.
         let time = (used.saturating_sub(member.used)).min(now.saturating_sub(member.seen_at));
+        let time = time.min(room);
         member.used = member.used.saturating_add(time);
         member.seen_at = member.seen_at.saturating_add(time);
         let advanced = core::mem::replace(&mut member.completed, completed) != completed;

@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The device's files in sysfs: how busy it is, and how full. Reading them does not wake it.
+
+use crate::{device::Npu, scheduler::Kind};
+use accel::drm::{self, sysfs::Entry};
+use kernel::time::{delay::fsleep, Delta};
+
+/// How long a read of `npu_busy_percent` watches the engines.
+const SAMPLE: Delta = Delta::from_millis(100);
+
+/// Each reader takes its own sample, so that none disturbs another or sees an old figure.
+fn busy_percent(npu: &drm::Device<Npu>) -> u64 {
+    let (start, before) = npu.scheduler.busy_time(Kind::Compute);
+    fsleep(SAMPLE);
+    let (end, after) = npu.scheduler.busy_time(Kind::Compute);
+    let capacity = (end - start) * u64::from(npu.settings.compute_engines);
+    (100 * (after - before) + capacity / 2) / capacity.max(1)
+}
+
+pub(crate) const ENTRIES: &[Entry<Npu>] = &[
+    Entry {
+        name: c"npu_busy_percent",
+        read: busy_percent,
+    },
+    Entry {
+        name: c"mem_info_system_used",
+        read: |npu| npu.memory.regions().system.used,
+    },
+    Entry {
+        name: c"mem_info_local_used",
+        read: |npu| npu.memory.regions().local.used,
+    },
+    Entry {
+        name: c"mem_info_local_total",
+        read: |npu| npu.memory.regions().local.size,
+    },
+];
