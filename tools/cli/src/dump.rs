@@ -95,7 +95,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let report = Report::parse(&bytes).with_context(|| file.display().to_string())?;
     let mut out = io::stdout().lock();
     if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?;
+        writeln!(out, "{}", crate::plain::json(&report)?)?;
     } else {
         write!(out, "{report}")?;
     }

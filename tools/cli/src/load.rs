@@ -6,7 +6,7 @@ mod client;
 mod mix;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -114,6 +114,13 @@ fn print(rows: &[Row], out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
+/// Opens the device from a thread of the client's name, by which traces and dumps then know it.
+fn open_as(name: &str, path: &Path) -> Result<Device> {
+    let (thread, path) = (thread::Builder::new(), path.to_owned());
+    let opener = (thread.name(name.replace('\0', " "))).spawn(move || Device::open(path))?;
+    Ok(opener.join().map_err(|_| anyhow!("a thread panicked"))??)
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     let file = args.mix.display();
     let text = fs::read_to_string(&args.mix).with_context(|| format!("cannot read {file}"))?;
@@ -121,7 +128,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let path = args.select.node()?.path;
     let mut clients = Vec::new();
     for (name, kind) in mix.clients() {
-        let client = Client::new(Device::open(&path)?, name.clone(), kind);
+        let client = Client::new(open_as(&name, &path)?, name.clone(), kind);
         clients.push(client.with_context(|| format!("client {name:?}"))?);
     }
 
@@ -140,7 +147,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let mut out = io::stdout().lock();
     if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&rows)?)?;
+        writeln!(out, "{}", crate::plain::json(&rows)?)?;
     } else {
         print(&rows, &mut out)?;
     }

@@ -12,10 +12,12 @@ mod info;
 mod inject;
 mod load;
 mod path;
+mod plain;
 mod profile;
 mod run;
 mod select;
 mod top;
+mod trace;
 mod units;
 
 use std::io;
@@ -38,6 +40,7 @@ enum Command {
     Disasm(disasm::Args),
     Profile(profile::Args),
     Top(top::Args),
+    Trace(trace::Args),
     Load(load::Args),
     Inject(inject::Args),
     Dump(dump::Args),
@@ -59,6 +62,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Disasm(args) => disasm::run(args),
         Command::Profile(args) => profile::run(args),
         Command::Top(args) => top::run(args),
+        Command::Trace(args) => trace::run(args),
         Command::Load(args) => load::run(args),
         Command::Inject(args) => inject::run(args),
         Command::Dump(args) => dump::run(args),

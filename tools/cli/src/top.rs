@@ -89,7 +89,7 @@ impl Reading {
     fn since(&self, before: &Self, device: &Device) -> Result<Sample> {
         let seconds = (self.time - before.time).as_secs_f64();
         let rate = |now: u64, then: u64| now.saturating_sub(then) as f64 / seconds;
-        // Time is counted when an entry ends, so a long one can land in a single sample.
+        // The counters and the clock are not read at quite the same moment.
         let percent =
             |now, then, engines: u32| (rate(now, then) / 1e7 / f64::from(engines)).min(100.0);
         let chip = device.properties();
@@ -196,7 +196,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let now = Reading::take(&device)?;
         let sample = now.since(&before, &device)?;
         if args.json {
-            writeln!(out, "{}", serde_json::to_string_pretty(&sample)?)?;
+            writeln!(out, "{}", crate::plain::json(&sample)?)?;
         } else if args.once || !out.is_terminal() {
             write!(out, "{sample}")?;
         } else {

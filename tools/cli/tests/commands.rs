@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-//! `vnpu info`, `demo`, `inject`, `dump`, `path` and `completions`, run as a user runs them.
+//! The commands that use or watch a device, run as a user runs them.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -65,6 +65,8 @@ fn bad_arguments_are_explained() {
         "/dev/zero: this is not a vnpu dump",
     );
     fails(&mut vnpu("dump /no/such/dump"), "cannot read /no/such/dump");
+    fails(&mut vnpu("trace --events /dev/null"), "has no event");
+    fails(&mut vnpu("trace --to-ms 0 -- true"), "must be later");
     fails(&mut vnpu("info --device 999"), "found no vnpu device");
 }
 
@@ -202,4 +204,38 @@ fn load_runs_a_mix_and_top_sees_it() {
     assert_eq!(sample["clients"][0]["pid"], load.id());
     assert!(sample["local_bytes"].as_u64() > Some(8 << 20));
     assert_has(&text, &["compute [", "4.0 MiB", r"\u{1b}[2Jload"]);
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn trace_draws_clients_that_evict_each_other() {
+    // Only one of the two fits in local memory. The soft chip's is small enough to fill quickly.
+    let soft = env::var("VNPU_BACKEND").unwrap() == "soft";
+    let client = format!(
+        "matmul = 8\nrate = 1\nmemory_mb = {}",
+        if soft { 33 } else { 1 }
+    );
+    let mix = format!("seconds = 0.01\n[[client]]\nname = '<b>'\ncount = 2\n{client}");
+    fs::write("/dev/shm/pair.toml", mix).unwrap();
+    let script = format!("'{VNPU}' load /dev/shm/pair.toml; exit 3");
+    let output = vnpu("trace -o /dev/shm/pair --buffer-mb 1 -- sh -c")
+        .arg(script)
+        .output();
+    let output = output.unwrap();
+    assert_eq!(output.status.code(), Some(3), "{output:?}");
+
+    let read = |extension| fs::read_to_string(format!("/dev/shm/pair.{extension}")).unwrap();
+    let file: Value = serde_json::from_str(&read("json")).unwrap();
+    let events = file["traceEvents"].as_array().unwrap();
+    let count = |name: &str| events.iter().filter(|event| event["name"] == name).count();
+    assert!(count("<b> 1, job 1") > 0 && count("<b> 2, job 1") > 0 && count("moves") > 0);
+    assert_eq!(count("33 MiB evicted to system") > 0, soft);
+    let labels = ["compute engine 0", "paging engine 2", "&lt;b&gt; 2 (pid "];
+    assert_has(&read("svg"), &labels);
+    assert_eq!(
+        fs::read_dir("/sys/kernel/tracing/instances")
+            .unwrap()
+            .count(),
+        0
+    );
 }
