@@ -101,7 +101,7 @@ def checkpatch() -> None:
     """C follows the kernel's style."""
     script = kernel.source() / "scripts/checkpatch.pl"
     options = ["--no-tree", "--quiet", "--terse", "--show-types", "--file"]
-    # The compiler's headers are CUDA C++ and OpenCL C.
+    # The compiler's header is CUDA C++.
     names = [name for name in _files(".c", ".h") if not name.startswith("tools/ptx/include/")]
     files = [CHECKOUT / name for name in names]
     # It leaves a cache in the folder that it runs in.

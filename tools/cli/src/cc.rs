@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
-use vnpu_ptx::{Bundle, Clang, Language, Refusal};
+use vnpu_ptx::opencl::Compiler;
+use vnpu_ptx::{Bundle, Clang, Refusal};
 
 const EXAMPLES: &str = "Examples:
   vnpu cc add.cu                        writes add.vnpu
@@ -43,6 +44,12 @@ pub struct Args {
     clang: Vec<String>,
 }
 
+#[derive(Clone, Copy)]
+enum Language {
+    Cuda,
+    OpenCl,
+}
+
 impl Args {
     fn language(&self) -> Result<Option<Language>> {
         Ok(
@@ -69,7 +76,10 @@ impl Args {
         options.extend(self.defines.iter().map(|define| format!("-D{define}")));
         options.extend(self.includes.iter().map(|folder| format!("-I{folder}")));
         options.extend(self.clang.iter().cloned());
-        let (ptx, warnings) = Clang::find().compile(language, &self.source, &options)?;
+        let (ptx, warnings) = match language {
+            Language::Cuda => Clang::find().compile_cuda(&self.source, &options),
+            Language::OpenCl => Compiler::from_environment().compile_file(&self.source, &options),
+        }?;
         eprint!("{warnings}");
         Ok(ptx)
     }

@@ -70,6 +70,16 @@ impl Drop for Recorded {
     }
 }
 
+fn check(commands: &[Command]) -> Result<()> {
+    commands
+        .iter()
+        .enumerate()
+        .try_for_each(|(index, command)| {
+            let checked = command.check();
+            checked.map_err(|reason| Error::Command { index, reason })
+        })
+}
+
 impl Vm {
     /// Checks `commands` and records them, as jobs that each stay well within the timeout.
     ///
@@ -85,11 +95,7 @@ impl Vm {
         commands: &[Command],
         options: RecordOptions<'_>,
     ) -> Result<CommandList> {
-        for (index, command) in commands.iter().enumerate() {
-            command
-                .check()
-                .map_err(|reason| Error::Command { index, reason })?;
-        }
+        check(commands)?;
         let computes = commands.iter().find(|c| !c.runs_on_copy_engine());
         let limits = self.device().limits()?;
         let mut budget = Budget {
@@ -122,27 +128,31 @@ impl Vm {
         self.store(plan, None, &[])
     }
 
-    /// Records a launch, with its argument bank after it in the list's own memory.
+    /// Records a launch between other commands as one job. The list's own memory holds the argument
+    /// bank, after them.
     pub(crate) fn record_launch(
         &self,
         launch: Launch,
+        [before, after]: [&[Command]; 2],
         bank: &[u8],
         keep: &[&Buffer],
     ) -> Result<CommandList> {
-        let size = Command::from(launch).size();
-        let plan = Plan {
-            bytes: [&vec![0; size], bank].concat(),
-            jobs: std::iter::once(0..size).collect(),
-        };
-        let list = self.store(plan, Some(Command::from(launch).name()), keep)?;
-        let arguments = list.0.memory.address() + size as u64;
+        let command = Command::from(launch);
+        let commands = [before, &[command], after].concat();
+        let coherent = self.device().properties().coherent;
+        let plan_of = |commands| plan(commands, Budget::UNLIMITED, coherent);
+        check(&commands)?;
+        let mut plan = plan_of(&commands);
+        let bank_offset = plan.bytes.len();
+        let offset = plan_of(before).bytes.len();
+        plan.bytes.extend(bank);
+        let list = self.store(plan, Some(command.name()), keep)?;
         let command = Command::from(Launch {
-            arguments,
+            arguments: list.0.memory.address() + bank_offset as u64,
             ..launch
         });
-        list.0
-            .memory
-            .write(0, command.encode(&mut [0; command::MAX_SIZE]))?;
+        let memory = &list.0.memory;
+        memory.write(offset, command.encode(&mut [0; command::MAX_SIZE]))?;
         Ok(list)
     }
 

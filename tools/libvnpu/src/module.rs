@@ -9,7 +9,7 @@ use vnpu_hw::launch::registers_for;
 use vnpu_ptx::{Bundle, Cache, Geometry, Kernel};
 use zerocopy::{Immutable, IntoBytes};
 
-use crate::command::Launch;
+use crate::command::{Command, Launch};
 use crate::{device::lock, profile, Buffer, CommandList, Error, Result, Vm};
 
 /// What a launch passes for one of the kernel's parameters.
@@ -93,6 +93,18 @@ impl Module {
         geometry: &Geometry,
         arguments: &[Argument<'_>],
     ) -> Result<CommandList> {
+        self.record_between([&[], &[]], name, geometry, arguments)
+    }
+
+    /// Records a launch as [`Module::record`] does, in one job with short commands before and after
+    /// it, such as timestamps.
+    pub fn record_between(
+        &self,
+        around: [&[Command]; 2],
+        name: &str,
+        geometry: &Geometry,
+        arguments: &[Argument<'_>],
+    ) -> Result<CommandList> {
         let Inner { vm, variables, .. } = &*self.0;
         let loaded = self.load(name, geometry.threads())?;
         let mut keep = vec![&loaded.code];
@@ -126,7 +138,12 @@ impl Module {
             local: local.as_ref().map_or(0, Buffer::address),
             ..launch
         };
-        vm.record_launch(launch, &bank, &keep)
+        vm.record_launch(launch, around, &bank, &keep)
+    }
+
+    /// The buffer that holds all the module's variables, if it has any.
+    pub fn variables(&self) -> Option<&Buffer> {
+        self.0.variables.as_ref()
     }
 
     /// The buffer that holds a `__device__` or `__constant__` variable, and its offset there.

@@ -25,6 +25,13 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
+    /// Keeps all in one job.
+    pub const UNLIMITED: Self = Self {
+        nanoseconds: u64::MAX,
+        bytes: usize::MAX,
+        slowdown: 1,
+    };
+
     /// The engine time that `command` is expected to take at most.
     pub fn estimate(&self, command: &Command) -> u64 {
         let slowdown = match command {

@@ -26,7 +26,7 @@ pub struct Bundle {
     kernels: Vec<(String, Vec<u8>)>,
 }
 
-fn encode(value: &impl Serialize) -> Vec<u8> {
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_allocvec(value).expect("plain data can be encoded")
 }
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 
-//! Runs clang to make PTX from CUDA C or OpenCL C, with no software of NVIDIA's.
+//! Finds and runs clang, which makes PTX with no software of NVIDIA's.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
@@ -10,23 +10,22 @@ use std::{env, fs};
 use crate::{cache, Error};
 
 const CUDA_HEADER: &str = include_str!("../include/cuda_runtime.h");
-const OPENCL_HEADER: &str = include_str!("../include/opencl.h");
 const LIBCLC: &str = "usr/lib/clc/nvptx64--nvidiacl.bc";
 
-/// A language that clang can turn into PTX.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Language {
-    /// The device side of CUDA C++.
-    Cuda,
-    /// OpenCL C.
-    OpenCl,
-}
+/// The variable that names the user's own choice of clang.
+pub(crate) const VARIABLE: &str = "VNPU_CLANG";
 
 /// A clang, and the root of the file system that holds its libclc.
 #[derive(Debug)]
 pub struct Clang {
     command: Vec<OsString>,
     root: PathBuf,
+}
+
+pub(crate) fn no_folder(error: std::io::Error) -> Error {
+    Error::Clang(format!(
+        "cannot write clang's input to a temporary folder: {error}"
+    ))
 }
 
 impl Clang {
@@ -36,7 +35,7 @@ impl Clang {
             command: vec![program],
             root: "/".into(),
         };
-        let chosen = env::var_os("VNPU_CLANG").map(installed);
+        let chosen = env::var_os(VARIABLE).map(installed);
         chosen
             .or_else(Self::of_toolchain)
             .unwrap_or_else(|| installed("clang-19".into()))
@@ -79,65 +78,36 @@ impl Clang {
         Some(Self { command, root })
     }
 
-    /// Compiles `source` at `-O2`, or as `options` for clang say. Returns the PTX and the warnings.
-    pub fn compile(
-        &self,
-        language: Language,
-        source: &Path,
-        options: &[String],
-    ) -> Result<(String, String), Error> {
-        let failed = |error| {
-            Error::Clang(format!(
-                "cannot write clang's headers to a temporary folder: {error}"
-            ))
-        };
-        let headers = tempfile::tempdir().map_err(failed)?;
-        let (name, text) = match language {
-            Language::Cuda => ("cuda_runtime.h", CUDA_HEADER),
-            Language::OpenCl => ("opencl.h", OPENCL_HEADER),
-        };
-        fs::write(headers.path().join(name), text).map_err(failed)?;
+    pub(crate) fn libclc(&self) -> PathBuf {
+        self.root.join(LIBCLC)
+    }
 
-        let mut clang = Command::new(&self.command[0]);
-        clang.args(&self.command[1..]).stdin(Stdio::null());
-        clang.args(["-S", "-o", "-", "-O2", "-fno-verbose-asm"]);
-        clang
-            .arg("-isystem")
-            .arg(headers.path())
-            .args(["-include", name]);
-        match language {
-            Language::Cuda => clang
-                .args([
-                    "-x",
-                    "cuda",
-                    "--cuda-device-only",
-                    "-nocudainc",
-                    "-nocudalib",
-                ])
-                .args([
-                    "--cuda-gpu-arch=sm_70",
-                    "--cuda-feature=+ptx70",
-                    "--cuda-path=/dev/null",
-                ]),
-            Language::OpenCl => clang
-                .args(["-x", "cl", "-target", "nvptx64-nvidia-nvcl", "-march=sm_70"])
-                // libclc is built for a target of another name, which is harmless.
-                .args(["--cuda-feature=+ptx70", "-Wno-linker-warnings"])
-                .args(["-Xclang", "-mlink-builtin-bitcode", "-Xclang"])
-                .arg(self.root.join(LIBCLC)),
-        };
-        let output = clang
-            .args(options)
-            .arg(Path::new(".").join(source))
+    /// Text that changes when the compiler does. libclc is packaged along with it.
+    pub(crate) fn identity(&self) -> String {
+        let changed = self.libclc().metadata().and_then(|file| file.modified());
+        format!("{:?} {:?}", self.command, changed.ok())
+    }
+
+    /// Runs clang in `folder`. Returns its output and its warnings.
+    pub(crate) fn run(
+        &self,
+        folder: &Path,
+        arguments: impl IntoIterator<Item: AsRef<OsStr>>,
+    ) -> Result<(Vec<u8>, String), Error> {
+        let output = Command::new(&self.command[0])
+            .args(&self.command[1..])
+            .args(["-o", "-"])
+            .args(arguments)
+            .current_dir(folder)
+            .stdin(Stdio::null())
             .output()
             .map_err(|error| {
                 Error::Clang(format!(
-                    "cannot run {}: {error}; install clang-19 and libclc-19, or set VNPU_CLANG",
+                    "cannot run {}: {error}; install clang-19 and libclc-19, or set {VARIABLE}",
                     self.command[0].display()
                 ))
             })?;
-        let [ptx, messages] =
-            [output.stdout, output.stderr].map(|text| String::from_utf8_lossy(&text).into_owned());
+        let messages = String::from_utf8_lossy(&output.stderr).into_owned();
         if !output.status.success() {
             return Err(Error::Clang(format!(
                 "clang failed ({}):\n{}",
@@ -145,6 +115,27 @@ impl Clang {
                 messages.trim_end()
             )));
         }
-        Ok((ptx, messages))
+        Ok((output.stdout, messages))
+    }
+
+    /// Compiles the device side of CUDA C++ at `-O2`, or as `options` for clang say. Returns the PTX
+    /// and the warnings.
+    pub fn compile_cuda(
+        &self,
+        source: &Path,
+        options: &[String],
+    ) -> Result<(String, String), Error> {
+        const HEADER: &str = "cuda_runtime.h";
+        let headers = tempfile::tempdir().map_err(no_folder)?;
+        fs::write(headers.path().join(HEADER), CUDA_HEADER).map_err(no_folder)?;
+        let fixed = "-S -O2 -fno-verbose-asm -x cuda --cuda-device-only -nocudainc -nocudalib \
+                     --cuda-gpu-arch=sm_70 --cuda-feature=+ptx70 --cuda-path=/dev/null";
+        let mut arguments: Vec<OsString> = fixed.split(' ').map(Into::into).collect();
+        arguments.extend(["-include", HEADER, "-isystem"].map(Into::into));
+        arguments.push(headers.path().into());
+        arguments.extend(options.iter().map(Into::into));
+        arguments.push(Path::new(".").join(source).into());
+        let (ptx, warnings) = self.run(Path::new("."), arguments)?;
+        Ok((String::from_utf8_lossy(&ptx).into(), warnings))
     }
 }

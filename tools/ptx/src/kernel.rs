@@ -56,6 +56,9 @@ pub struct Geometry {
     pub dimensions: u32,
     /// OpenCL's global offset.
     pub offset: [u64; 3],
+    /// The address of a zeroed [log](crate::opencl::printf) for OpenCL's `printf`, aligned to 8. With
+    /// zero, `printf` fails.
+    pub log: u64,
 }
 
 impl Geometry {
@@ -67,6 +70,13 @@ impl Geometry {
             dimensions: 1,
             ..Self::default()
         }
+    }
+
+    /// What the launch's environment tells OpenCL's built-in functions.
+    fn environment(&self) -> [u32; 8] {
+        let [x, y, z] = self.offset;
+        let pairs = [x, y, z, self.log & !7 | u64::from(self.dimensions & 3)];
+        std::array::from_fn(|word| (pairs[word / 2] >> (word % 2 * 32)) as u32)
     }
 
     /// Threads in a block. Saturates.
@@ -181,9 +191,6 @@ impl Kernel {
         }
         bank.resize(bank.len().next_multiple_of(4), 0);
 
-        let [x, y, z] = geometry
-            .offset
-            .map(|offset| [offset as u32, (offset >> 32) as u32]);
         let launch = Launch {
             grid: geometry.grid,
             block: geometry.block,
@@ -193,7 +200,7 @@ impl Kernel {
             constants: self.constants.len() as u32,
             argument_words: (bank.len() / 4) as u32,
             version: isa::VERSION,
-            environment: [x[0], x[1], y[0], y[1], z[0], z[1], geometry.dimensions, 0],
+            environment: geometry.environment(),
             ..Launch::default()
         };
         launch.check().map_err(|unfit| unfit.to_string())?;

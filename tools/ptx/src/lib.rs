@@ -2,8 +2,8 @@
 
 //! The compiler from PTX to the chip's instruction set.
 //!
-//! [`Clang`] makes PTX from CUDA C or OpenCL C. A [`Bundle`] holds that PTX beside its native
-//! code, and gives out one [`Kernel`] at a time.
+//! [`Clang`] makes PTX from CUDA C, and [`opencl`] has it do so from OpenCL C. A [`Bundle`] holds
+//! that PTX beside its native code, and gives out one [`Kernel`] at a time.
 //!
 //! To follow one kernel through the compiler, read `parse`, `lower`, `flow`, `optimize`,
 //! `allocate` and `emit`, in the order in which `compile` calls them.
@@ -18,6 +18,7 @@ mod flow;
 mod ir;
 mod kernel;
 mod lower;
+pub mod opencl;
 mod optimize;
 mod parse;
 mod syntax;
@@ -26,7 +27,7 @@ use vnpu_hw::launch::registers_for;
 
 pub use bundle::Bundle;
 pub use cache::Cache;
-pub use clang::{Clang, Language};
+pub use clang::Clang;
 pub use data::Symbol;
 pub use kernel::{Argument, Geometry, Kernel, Parameter, ParameterKind};
 

@@ -135,6 +135,8 @@ struct vnpu_geometry {
 	/* What OpenCL C reads as get_work_dim() and get_global_offset(). */
 	uint32_t dimensions;
 	uint64_t offset[3];
+	/* Where printf() of OpenCL C leaves its records. With zero it fails. */
+	uint64_t log;
 };
 
 /* The bytes of a number, struct or address. With a NULL `value`, `size` bytes of shared memory. */

@@ -94,7 +94,7 @@ static void a_kernel_runs_on_a_user_queue(void)
 		".global .u32 total;"
 		".entry add(.param .u32 n, .param .u64 .ptr .shared own) { .reg .b32 %r;"
 		"ld.param.u32 %r, [n]; add.u32 %r, %r, %envreg2; red.add.u32 [total], %r; }";
-	const struct vnpu_geometry geometry = { { 2, 1, 1 }, { 3, 5, 1 }, 0, 2, { 0, 100, 0 } };
+	const struct vnpu_geometry geometry = { { 2, 1, 1 }, { 3, 5, 1 }, 0, 2, { 0, 100, 0 }, 0 };
 	uint32_t value = 7;
 	const struct vnpu_argument arguments[] = { { &value, sizeof(value) }, { NULL, 64 } };
 	struct vnpu_module *module;

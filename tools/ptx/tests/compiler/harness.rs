@@ -11,7 +11,8 @@ use vnpu_hw::regs::EngineIndex;
 use vnpu_hw::settings::Settings;
 use vnpu_hw::slot::{Counters, Outcome, Slot};
 use vnpu_math::Simd;
-use vnpu_ptx::{Argument, Bundle, Cache, Clang, Geometry, Language};
+use vnpu_ptx::opencl::Compiler;
+use vnpu_ptx::{Argument, Bundle, Cache, Clang, Geometry};
 use vnpu_sim::{encode, Failure, Sim};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -22,16 +23,12 @@ pub fn clang(file: impl AsRef<Path>, options: &[&str]) -> String {
     let path = Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("tests/compiler/kernels")
         .join(file);
-    let is_opencl = path.extension().is_some_and(|extension| extension == "cl");
-    let language = if is_opencl {
-        Language::OpenCl
-    } else {
-        Language::Cuda
-    };
     let options: Vec<String> = options.iter().map(|&option| option.into()).collect();
-    let (ptx, warnings) = Clang::find()
-        .compile(language, &path, &options)
-        .unwrap_or_else(|error| panic!("{error}"));
+    let compiled = match path.extension().is_some_and(|extension| extension == "cl") {
+        true => Compiler::from_environment().compile_file(&path, &options),
+        false => Clang::find().compile_cuda(&path, &options),
+    };
+    let (ptx, warnings) = compiled.unwrap_or_else(|error| panic!("{error}"));
     assert_eq!(warnings, "");
     ptx
 }

@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: MIT
+//
+// The files of this folder are one library: the built-in functions of OpenCL C that libclc lacks or
+// gets wrong. It is linked before libclc, so its definitions win. This file comes first.
+//
+// Once a name is defined here, clang no longer declares its other overloads.
+
+#define BUILTIN __attribute__((overloadable, always_inline))
+
+// Applies F to a type's scalar and vector forms, with the width as a suffix.
+#define EACH_VECTOR(F, ...) \
+	F(2, __VA_ARGS__) F(3, __VA_ARGS__) F(4, __VA_ARGS__) F(8, __VA_ARGS__) F(16, __VA_ARGS__)
+#define EACH_WIDTH(F, ...) F(, __VA_ARGS__) EACH_VECTOR(F, __VA_ARGS__)
+
+// A word of the launch's environment. Geometry::environment in src/kernel.rs lays them out.
+#define ENVIRONMENT(n) ({ uint word; __asm__("mov.u32 %0, %%envreg" #n ";" : "=r"(word)); word; })
+#define ENVIRONMENT_PAIR(low, high) upsample(ENVIRONMENT(high), ENVIRONMENT(low))
