@@ -14,9 +14,9 @@ use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
 
-use crate::module;
 use crate::settings::Chips;
 use crate::wire::{Kind, Sender, BOOTED, COMMAND_PORT, LOG_END};
+use crate::{module, opencl};
 use command::Request;
 
 /// Run as a guest's first process; `vnpu vm` does this
@@ -74,6 +74,7 @@ fn serve(args: &Args, port: File, sender: &Sender) -> Result<()> {
     sender.send(Kind::Hello, &[])?;
     let request = Request::read(&port)?;
     system::install_programs(args)?;
+    opencl::start_in_guest().context("cannot set up OpenCL")?;
     system::enter(&request.directory)?;
     module::load_dependencies()?;
 

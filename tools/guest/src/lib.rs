@@ -12,6 +12,7 @@ pub mod init;
 pub mod launcher;
 
 mod module;
+mod opencl;
 mod settings;
 mod wire;
 

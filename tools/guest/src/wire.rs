@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-//! What the launcher and the guest say to each other, over two virtio serial ports.
+//! What the launcher and the guest say to each other, over three virtio serial ports.
 //!
 //! A frame is its kind in one byte, its length in four, and that many bytes.
 
@@ -13,6 +13,8 @@ use rustix::termios::Winsize;
 pub(crate) const COMMAND_PORT: &str = "vnpu.command";
 /// The port that carries `vnpu vm-control`'s requests.
 pub(crate) const CONTROL_PORT: &str = "vnpu.control";
+/// The port on which the host compiles OpenCL C for the guest.
+pub(crate) const COMPILER_PORT: &str = "vnpu.compiler";
 /// The 9p export of the working directory.
 pub(crate) const WORK_TAG: &str = "work";
 /// Init writes this to the kernel's log where the boot ends and the module's story begins.
@@ -22,8 +24,8 @@ pub(crate) const LOG_END: &str = "vnpu-init: finished";
 
 /// The most that one frame of a stream holds.
 pub(crate) const CHUNK: usize = 64 << 10;
-/// Above the kernel's limit on one argument, so that only a broken peer reaches it.
-const LIMIT: usize = 1 << 20;
+/// Above the size of any argument or compiled program, so that only a broken peer reaches it.
+pub(crate) const LIMIT: usize = 64 << 20;
 
 macro_rules! kinds {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -72,6 +74,8 @@ kinds! {
     Replace,
     /// To the guest: the control request is done.
     Done,
+    /// Either way: a request to the compiler, or its answer.
+    Compile,
 }
 
 /// One message.

@@ -14,7 +14,7 @@ use rustix::mount::MountFlags;
 use super::Args;
 use crate::launcher::{loader_words, shell_line};
 use crate::module::RUN;
-use crate::wire::{COMMAND_PORT, CONTROL_PORT, WORK_TAG};
+use crate::wire::{COMMAND_PORT, COMPILER_PORT, CONTROL_PORT, WORK_TAG};
 
 fn mount(source: &str, target: impl AsRef<Path>, kind: &str, options: &str) -> Result<()> {
     let (target, options) = (target.as_ref(), CString::new(options)?);
@@ -69,9 +69,9 @@ pub(super) fn mount_all() -> Result<()> {
     Ok(())
 }
 
-/// Links both ports into `RUN` under their names, and opens one.
+/// Links the ports into `RUN` under their names, and opens one.
 pub(super) fn open_ports(wanted: &str) -> Result<File> {
-    for name in [COMMAND_PORT, CONTROL_PORT] {
+    for name in [COMMAND_PORT, CONTROL_PORT, COMPILER_PORT] {
         // Ports get their names a moment after the driver's probe. The launcher keeps the deadline:
         // while instructions are counted, the guest's clock leaps whenever it waits for the host.
         let node = loop {

@@ -18,7 +18,7 @@ use super::device::{port_id, Socket};
 use super::initramfs::{self, ROOT_TAG};
 use super::kit::Kit;
 use super::{loader_words, Args, Bound};
-use crate::wire::{COMMAND_PORT, CONTROL_PORT, WORK_TAG};
+use crate::wire::{COMMAND_PORT, COMPILER_PORT, CONTROL_PORT, WORK_TAG};
 use crate::FIRST_SLOT;
 
 /// A running QEMU, and the launcher's ends of its sockets.
@@ -27,6 +27,7 @@ pub(super) struct Qemu {
     pub(super) console: UnixStream,
     pub(super) command: UnixStream,
     pub(super) control: UnixStream,
+    pub(super) compiler: UnixStream,
     messages: File,
     _process: Bound,
 }
@@ -73,6 +74,7 @@ impl Qemu {
         };
         let (monitor, console) = (socket("monitor")?, socket("console")?);
         let (command, control) = (socket("command")?, socket("control")?);
+        let compiler = socket("compiler")?;
         qemu.args(["-qmp", "chardev:monitor", "-serial", "chardev:console"]);
 
         let messages = File::from(memfd_create("messages", MemfdFlags::CLOEXEC)?);
@@ -90,6 +92,7 @@ impl Qemu {
             console,
             command,
             control,
+            compiler,
             messages,
             _process,
         })
@@ -177,7 +180,7 @@ fn add_machine(qemu: &mut Command, args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// Adds the two file systems and the two ports.
+/// Adds the two file systems and the three ports.
 fn add_host_devices(qemu: &mut Command, directory: &Path) {
     // 9p cannot resume. As PCI Express functions that keep their state in D3hot, these devices are
     // left alone by a system suspend.
@@ -216,9 +219,13 @@ fn add_host_devices(qemu: &mut Command, directory: &Path) {
     }
     qemu.args([
         "-device",
-        &format!("virtio-serial-pci,max_ports=3,{}", function(0)),
+        &format!("virtio-serial-pci,max_ports=4,{}", function(0)),
     ]);
-    for (socket, name) in [("command", COMMAND_PORT), ("control", CONTROL_PORT)] {
+    for (socket, name) in [
+        ("command", COMMAND_PORT),
+        ("control", CONTROL_PORT),
+        ("compiler", COMPILER_PORT),
+    ] {
         qemu.args([
             "-device",
             &format!("virtserialport,chardev={socket},name={name}"),

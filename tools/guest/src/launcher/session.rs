@@ -142,6 +142,7 @@ impl<'a> Session<'a> {
 
         let sender = Sender::new(qemu.command.try_clone()?);
         streams::carry(qemu.command.try_clone()?, sender.clone(), post.clone())?;
+        crate::opencl::start_on_host(qemu.compiler.try_clone()?)?;
         let control = qemu.control.try_clone()?;
         forward(
             &post,
