@@ -26,6 +26,9 @@ test: ## run every test; SUITE="NAME..." runs only those suites
 bench: ## run every benchmark beside its baseline
 	@$(BUILD) bench $(BENCH)
 
+piglit: ## run piglit's OpenCL tests beside PoCL; TESTS="PATTERN..." runs only those
+	@set -f; $(BUILD) piglit $(TESTS)
+
 lint: ## run every linter; LINTERS="NAME..." runs only those
 	@$(BUILD) lint $(LINTERS)
 
@@ -45,5 +48,5 @@ clean: ## remove this checkout's build output, and keep the cache
 help: ## list the targets
 	@sed -En 's/^([a-z]+): ## /make \1\t/p' Makefile | expand -t 14
 
-.PHONY: all demo test bench lint docs install clean help
+.PHONY: all demo test piglit bench lint docs install clean help
 .NOTPARALLEL:

@@ -16,6 +16,7 @@ from buildlib import (
     lint,
     module,
     opencl,
+    piglit,
     runner,
     suites,
     toolchain,
@@ -92,6 +93,9 @@ def parser() -> argparse.ArgumentParser:
         f"run test suites: {', '.join(suites.SUITES)}",
         lambda a: runner.run(suites.SUITES, a.names, TARGET / "test-logs"),
     ).add_argument("names", nargs="*")
+    step(
+        "piglit", "run piglit's OpenCL tests beside PoCL", lambda a: piglit.compare(a.patterns)
+    ).add_argument("patterns", nargs="*")
     step(
         "lint", f"run linters: {', '.join(lint.LINTERS)}", lambda a: lint.run(a.names)
     ).add_argument("names", nargs="*")

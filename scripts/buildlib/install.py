@@ -60,7 +60,7 @@ def tools(prefix: Path) -> None:
     """Installs the programs, the libraries and their headers, a guest, and the udev rule."""
     top = Path(f"{DESTDIR}{prefix}").resolve()
     home = top / "lib/vnpu"
-    for name in ["vnpu", "vnpu-device", "libvnpu_onnxruntime.so"]:
+    for name in ["vnpu", "vnpu-device", "libvnpu_onnxruntime.so", "libvnpu_opencl.so"]:
         _copy(RELEASE / name, home / name)
     for name in ["vnpu", "vnpu-device"]:
         _link(top / "bin" / name, f"../lib/vnpu/{name}")
@@ -70,6 +70,11 @@ def tools(prefix: Path) -> None:
     output([*c_api, "DESTDIR=", f"PREFIX={top}"])
     _copy(CHECKOUT / "uapi/vnpu_accel.h", top / "include/vnpu_accel.h")
     _copy(CHECKOUT / "scripts/70-vnpu.rules", top / "lib/udev/rules.d/70-vnpu.rules")
+    # The loader reads only /etc. With a prefix of their own, users name its folder to the loader.
+    is_system = prefix in map(Path, ["/usr", "/usr/local"])
+    vendors = (Path(f"{DESTDIR}/") if is_system else top) / "etc/OpenCL/vendors"
+    vendors.mkdir(parents=True, exist_ok=True)
+    (vendors / "vnpu.icd").write_text(f"{prefix.resolve()}/lib/vnpu/libvnpu_opencl.so\n")
     if not DESTDIR and not os.geteuid():
         output(["ldconfig"])
 

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import host, kernel, toolchain, tools, venv
+from . import host, kernel, opencl, piglit, toolchain, tools, venv
 from .cache import CHECKOUT, JOBS, TARGET, Command, locked, output, run_logged
 from .results import ktap, libtest, pytest
 from .runner import Suite
@@ -50,6 +50,20 @@ def device_tests() -> Command:
     """The Rust tests marked `#[ignore = "needs a device"]`, one at a time."""
     programs = [p for p in _test_programs() if ": test" in output([p, "--list", "--ignored"])]
     return _each(programs, "--ignored --test-threads=1")
+
+
+def opencl_tests() -> Command:
+    """The OpenCL driver's Rust tests, in each kind of VM."""
+    listed = ((p, output([p, "--list", "--ignored"])) for p in _test_programs())
+    (program,) = [p for p, names in listed if "random_graphs" in names]
+    each = 'VNPU_OPENCL_VM=$kind "$0" --ignored --test-threads=1 || status=1'
+    return ["sh", "-c", f"for kind in sva resident; do {each}; done; exit $status", program]
+
+
+def opencl_programs() -> Command:
+    """The tests that run other people's OpenCL programs."""
+    tests = python_tests("tools/opencl/tests/test_programs.py")()
+    return ["env", f"OPENCL_ROOT={opencl.root()}", *tests]
 
 
 @functools.cache
@@ -156,6 +170,9 @@ SUITES = {
     "device-pci": Suite(libtest, guest("--backend pci --devices 2", device_tests)),
     "c-api-soft": Suite(ktap, guest("--backend soft", c_api_test)),
     "c-api-pci": Suite(ktap, guest("--backend pci --set coherent=0", c_api_test)),
+    "opencl-stale": Suite(libtest, guest("--devices 2 --set coherent=0", opencl_tests)),
+    "opencl-piglit": Suite(piglit.parse, guest("--backend pci", piglit.quick)),
+    "opencl-programs": Suite(pytest, guest("--backend pci", opencl_programs)),
     "onnx-host": Suite(pytest, python_tests("tools/onnx/tests/host")),
     "onnx-guest": Suite(pytest, guest("--backend pci", onnx_guest_tests())),
     "onnx-iommu": Suite(pytest, guest("--backend pci --iommu", onnx_guest_tests("booted_chip"))),

@@ -7,6 +7,7 @@ mod figure;
 mod launches;
 mod manual;
 mod models;
+mod opencl;
 mod overhead;
 mod paging;
 mod recovery;
@@ -55,6 +56,7 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark("bound-buffers", COUNTED, overhead::bound_buffers),
     Benchmark("chip-matmul", Place::Host, chip::matmul),
     Benchmark("chip-copy", Place::Host, chip::copy),
+    Benchmark("opencl", Place::Host, opencl::kernels),
     Benchmark("models", Place::Host, models::latency),
 ];
 
@@ -81,6 +83,9 @@ struct Args {
     /// Run them here, and print a line of JSON for each
     #[arg(long, hide = true)]
     in_guest: bool,
+    /// Time the OpenCL kernels on the first device that the loader finds
+    #[arg(long, hide = true)]
+    opencl_client: bool,
 }
 
 fn choose(names: &[String]) -> Result<Vec<&'static Benchmark>> {
@@ -139,6 +144,9 @@ fn run(args: Args) -> Result<bool> {
     if !args.publish.is_empty() {
         let names: Vec<_> = chosen.iter().map(|benchmark| benchmark.0).collect();
         return manual::publish(&args.publish, &names).map(|()| true);
+    }
+    if args.opencl_client {
+        return opencl::client().map(|()| true);
     }
     if args.in_guest {
         for benchmark in chosen {

@@ -22,6 +22,8 @@ pub struct Args {
 pub enum Part {
     /// The plug-in that gives ONNX Runtime its VnpuExecutionProvider
     Onnxruntime,
+    /// The OpenCL driver, for an .icd file
+    Opencl,
     /// The shared library with the C API
     Libvnpu,
     /// The program that serves the PCI device to QEMU
@@ -33,6 +35,7 @@ impl Part {
     pub fn path(self) -> Result<PathBuf> {
         let path = std::env::current_exe()?.with_file_name(match self {
             Self::Onnxruntime => "libvnpu_onnxruntime.so",
+            Self::Opencl => "libvnpu_opencl.so",
             Self::Libvnpu => "libvnpu.so",
             Self::Device => "vnpu-device",
         });
