@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /* A device that goes away under its clients: by unbind, by hot-unplug, or by its process dying. */
 
+#include <fcntl.h>
+#include <sys/ioctl.h>
 #include <kselftest_harness.h>
 
 #include "lib/control.h"
@@ -27,6 +29,33 @@ static void replace(void)
 {
 	unplug();
 	plug();
+}
+
+/* The kernel has no uAPI header for sw_sync. */
+struct sw_sync_create_fence {
+	__u32 value;
+	char name[32];
+	__s32 fence;
+};
+
+#define SW_SYNC "/sys/kernel/debug/sync/sw_sync"
+#define SW_SYNC_IOC_CREATE_FENCE _IOWR('W', 0, struct sw_sync_create_fence)
+
+/* Queues a bind behind another driver's fence that does not signal, and returns the bind's own. */
+static int queue_stuck_bind(struct client *client)
+{
+	struct sw_sync_create_fence foreign = { 1 };
+	struct drm_vnpu_sync syncs[] = {
+		{ DRM_VNPU_SYNC_FILE }, { DRM_VNPU_SYNC_FILE, DRM_VNPU_SYNC_SIGNAL },
+	};
+	struct drm_vnpu_vm_bind bind = {
+		client->vm, DRM_VNPU_BIND_ASYNC, .syncs = ARRAY_OF(syncs, 2),
+	};
+
+	MUST(try_ioctl(open(SW_SYNC, O_RDWR), SW_SYNC_IOC_CREATE_FENCE, &foreign) == 0);
+	syncs[0].handle = foreign.fence;
+	MUST(try_ioctl(client->fd, DRM_IOCTL_VNPU_VM_BIND, &bind) == 0);
+	return syncs[1].handle;
 }
 
 FIXTURE(removal) {};
@@ -67,6 +96,7 @@ TEST_F_TIMEOUT(removal, with_work_in_flight, 60)
 	struct drm_vnpu_buffer_create buffer = { PAGE };
 	struct drm_vnpu_vm_create vm = {};
 	struct drm_vnpu_job job = { client.context };
+	int bind_fence = access(SW_SYNC, F_OK) ? -1 : queue_stuck_bind(&client);
 	pid_t sleeper = spawn();
 
 	if (!sleeper)
@@ -78,6 +108,8 @@ TEST_F_TIMEOUT(removal, with_work_in_flight, 60)
 	EXPECT_LT(await_fence(held[2].fence), 0);
 	EXPECT_LT(await_fence(waiting_fence), 0);
 	EXPECT_EQ(ENODEV, reap(sleeper));
+	if (bind_fence >= 0)
+		EXPECT_EQ(-ENODEV, await_fence(bind_fence));
 
 	EXPECT_EQ(-ENODEV, try_submit(client.fd, &job, 1));
 	EXPECT_EQ(-ENODEV, try_ioctl(client.fd, DRM_IOCTL_VNPU_CONTEXT_CREATE, &context));

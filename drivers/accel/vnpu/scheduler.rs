@@ -33,11 +33,13 @@ mod queue;
 mod recovery;
 mod show;
 mod usage;
+mod removal;
 mod user_queue;
 
 pub(crate) use account::Account;
 pub(crate) use job::{Dependency, Extras, Job, JobConfig};
 pub(crate) use queue::{QueueConfig, QueueHandle};
+pub(crate) use removal::RemovalWatch;
 pub(crate) use user_queue::{Ring, MAX_USER_QUEUES};
 
 use crate::{
@@ -178,6 +180,7 @@ struct State {
     ended: Jobs,
     closed: Fifo<Queue>,
     workers: Workers,
+    removal_watches: removal::RemovalWatches,
     /// When the alarm goes off.
     alarm_at: Option<u64>,
     /// When the chip was last seen to be there.
@@ -245,6 +248,7 @@ impl Scheduler {
             ended: Fifo::default(),
             closed: Fifo::default(),
             workers: Workers::default(),
+            removal_watches: removal::RemovalWatches::new(),
             alarm_at: None,
             seen_at: 0,
             sleepers: 0,
@@ -399,10 +403,10 @@ impl State {
     }
 
     fn inject_into_chip(&mut self, bits: u32) {
-        let spurious = bits & regs::INJECT_SPURIOUS_INTERRUPT;
-        self.failing_resets |= bits & !spurious;
-        if spurious != 0 && self.mode == Mode::Running {
-            self.bus.write(regs::INJECT, spurious);
+        let at_once = bits & (regs::INJECT_SPURIOUS_INTERRUPT | regs::INJECT_ALL_ONES);
+        self.failing_resets |= bits & !at_once;
+        if at_once != 0 && self.mode == Mode::Running {
+            self.bus.write(regs::INJECT, at_once);
         }
     }
 }

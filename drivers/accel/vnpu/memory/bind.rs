@@ -275,7 +275,7 @@ pub(crate) fn vm_bind(file: &File, args: &mut uapi::drm_vnpu_vm_bind) -> Result 
         return bind.apply();
     }
 
-    let (mut turn, fence) = vm.queues.next(queue)?;
+    let (mut turn, fence) = vm.queues.next(queue, &file.device().scheduler)?;
     let published: ARef<Fence> = fence.fence().into();
     let mut syncs = Syncs::new(file);
     let waits = syncs.add(&args.syncs, Some(&published))?;

@@ -3,6 +3,7 @@
 //! A VM's bind queues, where binds wait for fences.
 
 use super::{bind::Bind, BIND_QUEUES};
+use crate::scheduler::{RemovalWatch, Scheduler};
 use accel::{
     fence::{DriverFence, Fence, FenceContext, Names, Signalling},
     fifo::{Fifo, Item},
@@ -27,6 +28,7 @@ struct Jobs {
     /// Dropping a bind takes locks that signalling must not, so `cleaner` does it.
     done: Fifo<Job<Bind>>,
     cleaner: Arc<Worker>,
+    removal: RemovalWatch,
 }
 
 /// The side of a queue that its workers share. Emptying it closes the queue, and lets go of them.
@@ -35,11 +37,12 @@ type Shared = Mutex<Option<Jobs>>;
 fn run(shared: &Shared) {
     // The lock is dropped between binds, so that a long queue does not hold up its submitter.
     while let Some(jobs) = &mut *shared.lock() {
-        let ready = jobs.waiting.poll(1, |_| true) > 0;
+        let gone = jobs.removal.is_gone();
+        let ready = gone || jobs.waiting.poll(1, |_| true) > 0;
         let Some(mut job) = ready.then(|| jobs.waiting.pop()).flatten() else {
             return;
         };
-        let result = job.data.apply();
+        let result = if gone { Err(ENODEV) } else { job.data.apply() };
         job.signal(result);
         jobs.done.push(job);
         Worker::queue(&jobs.cleaner);
@@ -62,7 +65,7 @@ struct Queue {
 }
 
 impl Queue {
-    fn new() -> Result<Self> {
+    fn new(scheduler: &Arc<Scheduler>) -> Result<Self> {
         let shared = Arc::pin_init(new_mutex!(None, "vnpu bind queue"), GFP_KERNEL_ACCOUNT)?;
         let worker = |class, body: fn(&Shared)| {
             let shared = shared.clone();
@@ -73,6 +76,7 @@ impl Queue {
             waiting: JobQueue::new(runner.clone())?,
             done: Fifo::default(),
             cleaner: worker(Class::Background, clean)?,
+            removal: RemovalWatch::new(scheduler, runner.clone())?,
         };
         *shared.lock() = Some(jobs);
         Ok(Self {
@@ -118,14 +122,18 @@ impl Queues {
     }
 
     /// Takes the next place in queue `index`, and returns the fence that goes with it.
-    pub(super) fn next(&self, index: usize) -> Result<(Turn<'_>, DriverFence)> {
+    pub(super) fn next(
+        &self,
+        index: usize,
+        scheduler: &Arc<Scheduler>,
+    ) -> Result<(Turn<'_>, DriverFence)> {
         let mut turn = Turn {
             slots: self.slots.lock(),
             index,
         };
         let queue = match turn.slot().ok_or(ENOENT)? {
             Some(queue) => queue,
-            empty => empty.insert(Queue::new()?),
+            empty => empty.insert(Queue::new(scheduler)?),
         };
         // A number is used up even if the bind then fails, since its fence has been cancelled.
         queue.seqno += 1;

@@ -269,6 +269,9 @@ impl State {
             _ => Cause::Unplugged,
         };
         self.ban_all(cause, |_| true);
+        if mode == Mode::Gone {
+            self.removal_watches.tell();
+        }
         (0..self.engines.len()).for_each(|index| self.abandon_entries(index));
     }
 
