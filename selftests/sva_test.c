@@ -320,10 +320,16 @@ TEST_F(sva, a_read_that_fuse_stalls_delays_only_its_own_job)
 TEST_F(sva, closing_does_not_wait_for_a_stalled_fault)
 {
 	int monitor = open_device();
+	int handler = stall(self, allocate(&self->client, 8));
 
-	stall(self, allocate(&self->client, 8));
 	close_client(&self->client);
 	EXPECT_TRUE(eventually(query_memory(monitor).system.used == 0));
+
+	/* Unloading would wait for the fault, so that alone keeps the module in use. */
+	close(monitor);
+	EXPECT_EQ(1, read_number("/sys/module/vnpu/refcnt"));
+	close(handler);
+	EXPECT_TRUE(eventually(read_number("/sys/module/vnpu/refcnt") == 0));
 }
 
 /* A chip whose engine waits on a fault, and leaves it only when it is preempted. */

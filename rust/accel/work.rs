@@ -13,6 +13,7 @@ use kernel::{
         rcu, Arc,
     },
     workqueue::{Queue, Work, WorkItem},
+    ModuleMetadata,
 };
 
 /// Each is null, or a workqueue that lives until an RCU grace period after it is taken out.
@@ -70,6 +71,19 @@ impl Drop for Queues {
         }
         // The work that has just been waited for may have signalled fences.
         rcu::synchronize_rcu();
+    }
+}
+
+/// Runs a part of a [`Worker`]'s body that user space can hold up for ever, unless the module is
+/// being unloaded. Unloading fails meanwhile, where it would wait for the worker unkillably.
+pub fn keeping_module<M: ModuleMetadata>(part: impl FnOnce()) {
+    let module = kernel::module::this_module::<M>().as_ptr();
+    // SAFETY: The module is running this code.
+    if unsafe { bindings::try_module_get(module) } {
+        part();
+        // SAFETY: The reference was taken above. Whatever kept the caller's code in memory before,
+        // such as the drop of `Queues`, still does.
+        unsafe { bindings::module_put(module) };
     }
 }
 

@@ -3,11 +3,12 @@
 //! Page faults of jobs in faulting VMs.
 //!
 //! Serving a fault can take for ever, if user space stalls it. So each context has its own worker,
-//! which holds no lock of the scheduler's, and which nothing waits for.
+//! which holds no lock of the scheduler's, and which nothing waits for: unloading the module
+//! is refused meanwhile.
 
 use super::{count, engine::Health, queue::Locator, Key, Mode, State};
 use crate::timeline::{Cause, Failure};
-use accel::work::{Class, Worker};
+use accel::work::{self, Class, Worker};
 use kernel::{prelude::*, sync::Arc};
 use vnpu_hw::{address::DeviceAddress, regs, settings::Fault, slot::Stall};
 
@@ -24,7 +25,7 @@ impl Faults {
     pub(super) fn new(locator: &Arc<Locator>) -> Result<Self> {
         let locator = locator.clone();
         let serve = move || {
-            serve(&locator);
+            work::keeping_module::<crate::LocalModule>(|| _ = serve(&locator));
         };
         Ok(Self {
             worker: Worker::new(Class::Background, serve)?,
