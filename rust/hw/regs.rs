@@ -66,6 +66,8 @@ pub const INJECT_ENGINE_RESET_FAILS: u32 = 1 << 0;
 pub const INJECT_RESET_FAILS: u32 = 1 << 1;
 /// An interrupt comes at once, for no reason.
 pub const INJECT_SPURIOUS_INTERRUPT: u32 = 1 << 2;
+/// Every register but [`VERSION`] reads as all ones, until the chip loses power.
+pub const INJECT_ALL_ONES: u32 = 1 << 3;
 
 /// What an engine can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

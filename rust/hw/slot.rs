@@ -56,6 +56,9 @@ codes! {
         SkipInvalidate = 6, "the job starts with whatever the engine's cache holds";
         SkipFlush = 7, "the job ends with its data still in the engine's cache";
         StrayDma = 8, "the engine writes to the bus address in the argument";
+        UnknownError = 9, "the job fails, with the argument as the code of its cause";
+        BadReport = 10, "the engine reports nonsense, of which the argument is the seed";
+        InterruptStorm = 11, "the engine interrupts for no reason, as often as the argument says";
     }
 }
 

@@ -184,6 +184,7 @@ impl Chip {
     pub fn read(&self, host: &impl Host, offset: usize) -> u32 {
         match offset {
             regs::VERSION => regs::CHIP_VERSION,
+            _ if self.injections.load(SeqCst) & regs::INJECT_ALL_ONES != 0 => u32::MAX,
             regs::FEATURES => self.settings.features(),
             regs::LOCAL_MB => self.settings.local_mb,
             regs::CLOCK_LOW => host.now() as u32,

@@ -7,9 +7,10 @@
 
 mod chooser;
 mod monitor;
+mod nonsense;
 mod run_list;
 
-use self::{chooser::Chooser, run_list::RunList};
+use self::{chooser::Chooser, nonsense::Nonsense, run_list::RunList};
 use crate::{
     cache::Cache,
     chip::{Chip, EngineRegisters},
@@ -80,6 +81,8 @@ pub struct Engine<'a> {
     stalls: u64,
     /// When an interrupt that is held back must be raised.
     interrupt_due: Option<u64>,
+    /// The interrupts that an injected storm has yet to raise.
+    storm: u64,
 }
 
 pub(crate) fn storage_size(kind: EngineKind, settings: &Settings) -> usize {
@@ -147,6 +150,7 @@ impl<'a> Engine<'a> {
             lost_data: false,
             stalls: 0,
             interrupt_due: None,
+            storm: 0,
         })
     }
 
@@ -155,6 +159,12 @@ impl<'a> Engine<'a> {
         let wait = self.work(host);
         if self.interrupt_due.take().is_some() {
             host.interrupt();
+        }
+        if let Some(left) = self.storm.checked_sub(1) {
+            self.storm = left;
+            host.interrupt();
+            host.relax();
+            return Wait::Until(host.now());
         }
         wait
     }
@@ -212,6 +222,7 @@ impl<'a> Engine<'a> {
 
     fn reset(&mut self, resets: u32) {
         (self.state, self.resets, self.number, self.last_done) = (State::Idle, resets, 0, true);
+        self.storm = 0;
         self.list.clear();
         if let Some(cache) = &mut self.port.cache {
             cache.clear();
@@ -338,6 +349,8 @@ impl<'a> Engine<'a> {
         match self.injection {
             Some(Injection::Hang | Injection::IgnorePreemption) => self.job.hang(),
             Some(Injection::PageFault) => return Err(Trap::at(Cause::ReadUnmapped, slot.commands)),
+            Some(Injection::UnknownError) => return Err(Cause::BadSlot.into()),
+            Some(Injection::InterruptStorm) => self.storm = slot.argument,
             Some(Injection::StrayDma) => {
                 memory.store(Location::System(BusAddress(slot.argument & !7)), u64::MAX)?
             }
@@ -479,12 +492,19 @@ impl<'a> Engine<'a> {
         outcome: Outcome,
         trap: Option<Trap>,
     ) -> Result<(), Stray> {
+        if self.injection == Some(Injection::BadReport) {
+            return self.report_nonsense(memory);
+        }
+        let cause = match self.injection {
+            Some(Injection::UnknownError) => self.slot.argument as u32,
+            _ => trap.map_or(0, |trap| trap.cause as u32),
+        };
         let report = Report {
             start_time: now,
             command: self.job.command(),
             end_time: now,
             outcome: outcome as u32,
-            cause: trap.map_or(0, |trap| trap.cause as u32),
+            cause,
             address: trap.map_or(0, |trap| trap.address.unwrap_or(self.job.command())),
             counters: self.port.counters,
             ..Report::default()
@@ -498,5 +518,27 @@ impl<'a> Engine<'a> {
             self.in_report(offset_of!(Report, ended)),
             stamp(self.number),
         )
+    }
+
+    /// Overwrites both reports and the stall. With an even seed the entry at least seems to end.
+    #[cold]
+    fn report_nonsense(&self, memory: &mut impl Memory) -> Result<(), Stray> {
+        let (start, end) = (
+            offset_of!(EnginePage, reports),
+            offset_of!(EnginePage, command),
+        );
+        let seed = self.slot.argument;
+        Nonsense::new(seed, self.number).fill(
+            memory,
+            self.in_page(start),
+            end.saturating_sub(start),
+        )?;
+        match seed % 2 {
+            0 => memory.store(
+                self.in_report(offset_of!(Report, ended)),
+                stamp(self.number),
+            ),
+            _ => Ok(()),
+        }
     }
 }

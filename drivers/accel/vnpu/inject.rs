@@ -31,6 +31,14 @@ const FAULTS: &[(&str, Fault, u64)] = &[
     ("skip-flush", Fault::Job(Injection::SkipFlush), 0),
     // Above all memory that a machine can have.
     ("stray-dma", Fault::Job(Injection::StrayDma), 1 << 62),
+    ("unknown-error", Fault::Job(Injection::UnknownError), 0xdead),
+    ("bad-report", Fault::Job(Injection::BadReport), 0),
+    (
+        "interrupt-storm",
+        Fault::Job(Injection::InterruptStorm),
+        10_000,
+    ),
+    ("all-ones", Fault::Chip(regs::INJECT_ALL_ONES), 0),
     (
         "fail-engine-reset",
         Fault::Chip(regs::INJECT_ENGINE_RESET_FAILS),

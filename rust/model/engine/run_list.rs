@@ -5,7 +5,7 @@
 //! A queue leaves the engine, with its state in its own save area, whenever it cannot go on: its
 //! ring is empty, or it waits for a value or for a page. So no queue can hold up another.
 
-use super::{chooser::Chooser, Engine, State, Wait};
+use super::{chooser::Chooser, nonsense::Nonsense, Engine, State, Wait};
 use crate::{
     mmu::Space,
     port::{Port, Trap},
@@ -19,7 +19,8 @@ use core::{
 use vnpu_hw::{
     address::{BusAddress, Location, PAGE_SIZE},
     queue::{
-        members, record_offset, DoorbellPage, QueueState, Record, RingEntry, Table, MAX_QUEUES,
+        members, record_offset, DoorbellPage, Progress, QueueState, Record, RingEntry, Table,
+        MAX_QUEUES,
     },
     slot::{Cause, Injection, Outcome, Slot},
 };
@@ -436,6 +437,7 @@ impl Engine<'_> {
         if let Err(failure) = self.leave(memory, outcome) {
             (state, trap) = (QueueState::Failed, Some(failure));
         }
+        let lies = self.injection == Some(Injection::BadReport);
         (self.state, self.injection, self.lost_data) = (State::Running, None, false);
 
         let command = if in_entry { self.job.command() } else { 0 };
@@ -458,6 +460,15 @@ impl Engine<'_> {
             self.list.retry_at = now.saturating_add(RETRY_PERIOD);
         }
         let place = Place::new(self.list.table, guest.index);
+        if lies {
+            let mut nonsense = Nonsense::new(self.slot.argument, self.number);
+            nonsense.fill(
+                memory,
+                place.field(offset_of!(Record, progress)),
+                size_of::<Progress>(),
+            )?;
+            return memory.store(place.state_word(), nonsense.word());
+        }
         memory.store(place.state_word(), state as u64)
     }
 

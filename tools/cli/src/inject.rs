@@ -35,7 +35,8 @@ pub struct Args {
     /// Count only the jobs of this process
     #[arg(long, requires = "fault", conflicts_with = "command")]
     pid: Option<u32>,
-    /// For slow, microseconds added to each tile; for stray-dma, the bus address
+    /// For slow, microseconds added to each tile; for stray-dma, the bus address; for
+    /// unknown-error, the code; for bad-report, the seed; for interrupt-storm, the number
     #[arg(long, value_name = "N", requires = "fault", value_parser = number)]
     value: Option<u64>,
     /// Set the engine time that a job may use, until it is set again
@@ -78,6 +79,14 @@ enum Kind {
     SkipFlush,
     /// The engine writes to a bus address that it was not given
     StrayDma,
+    /// The job fails with an error code that the driver does not know
+    UnknownError,
+    /// The engine reports nonsense when the job ends
+    BadReport,
+    /// The engine raises many interrupts for no reason
+    InterruptStorm,
+    /// Every register but the version reads as all ones, until the chip loses power
+    AllOnes,
 }
 
 fn number(text: &str) -> Result<u64, std::num::ParseIntError> {
@@ -90,10 +99,17 @@ fn number(text: &str) -> Result<u64, std::num::ParseIntError> {
 impl Args {
     /// The line that the driver takes for `fault`.
     fn rule(&self, fault: Kind) -> Result<String> {
-        let takes_value = matches!(fault, Kind::Slow | Kind::StrayDma);
+        let takes_value = matches!(
+            fault,
+            Kind::Slow
+                | Kind::StrayDma
+                | Kind::UnknownError
+                | Kind::BadReport
+                | Kind::InterruptStorm
+        );
         ensure!(
             takes_value || self.value.is_none(),
-            "only slow and stray-dma take --value"
+            "only slow, stray-dma, unknown-error, bad-report and interrupt-storm take --value"
         );
         let name = fault.to_possible_value().context("the fault has no name")?;
         let pid = self.pid.or(self.command.first().map(|_| process::id()));

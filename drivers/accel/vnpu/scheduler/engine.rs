@@ -164,9 +164,12 @@ impl Engine {
         // A request that has not been rung yet was for the slot's last entry.
         self.doorbell.stop[entry.slot()] = false;
         self.must_ring = true;
-        // A skipped entry leaves `started` alone, and the numbers come round again.
-        if let Some(started) = self.page.words().get(Self::word(entry.report())) {
-            started.store(0, kernel::sync::atomic::Relaxed);
+        // A skipped entry leaves `started` alone, the numbers come round again, and a chip that lies
+        // may have left this very one there.
+        for stamp in [offset_of!(Report, started), offset_of!(Report, ended)] {
+            if let Some(word) = self.page.words().get(Self::word(entry.report() + stamp)) {
+                word.store(0, kernel::sync::atomic::Relaxed);
+            }
         }
         let offset = offset_of!(EnginePage, slots) + entry.slot() * size_of::<Slot>();
         // The offset is inside the page.
@@ -248,6 +251,3 @@ impl Engine {
         let _ = self.page.read_bytes(0, dump.page.as_mut_bytes());
     }
 }
-
-// `push` clears `started` by the offset of the report.
-static_assert!(offset_of!(Report, started) == 0);
