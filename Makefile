@@ -23,6 +23,9 @@ demo: ## boot a guest on each back end, run real work, and print what happened
 test: ## run every test; SUITE="NAME..." runs only those suites
 	@$(BUILD) test $(SUITE)
 
+soak: ## stress the driver for DURATION seconds, from SEED; PARTS="NAME..." runs only those
+	@$(BUILD) soak $(PARTS) $(DURATION:%=--seconds %) $(SEED:%=--seed %)
+
 bench: ## run every benchmark beside its baseline
 	@$(BUILD) bench $(BENCH)
 
@@ -48,5 +51,5 @@ clean: ## remove this checkout's build output, and keep the cache
 help: ## list the targets
 	@sed -En 's/^([a-z]+): ## /make \1\t/p' Makefile | expand -t 14
 
-.PHONY: all demo test piglit bench lint docs install clean help
+.PHONY: all demo test soak piglit bench lint docs install clean help
 .NOTPARALLEL:

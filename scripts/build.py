@@ -18,6 +18,7 @@ from buildlib import (
     opencl,
     piglit,
     runner,
+    soak,
     suites,
     toolchain,
     tools,
@@ -93,6 +94,17 @@ def parser() -> argparse.ArgumentParser:
         f"run test suites: {', '.join(suites.SUITES)}",
         lambda a: runner.run(suites.SUITES, a.names, TARGET / "test-logs"),
     ).add_argument("names", nargs="*")
+    soaking = step(
+        "soak",
+        f"stress the driver for long: {', '.join(soak.PARTS)}",
+        lambda a: soak.run(a.names, a.seconds, a.seed),
+    )
+    soaking.add_argument("names", nargs="*")
+    soaking.add_argument("--seconds", type=int, default=600, help="of stress, over all guests")
+    soaking.add_argument("--seed", type=int, help="[default: a random one]")
+    step(
+        "coverage", "show what of the driver the stress reaches", lambda a: soak.coverage(a.seconds)
+    ).add_argument("--seconds", type=int, default=120)
     step(
         "piglit", "run piglit's OpenCL tests beside PoCL", lambda a: piglit.compare(a.patterns)
     ).add_argument("patterns", nargs="*")

@@ -20,6 +20,7 @@ LDFLAGS += -static
 HEADERS := $(wildcard *.h lib/*.h ../uapi/*.h)
 LIB_64 := $(patsubst lib/%.c,$(OUTPUT)/lib/%.64.o,$(wildcard lib/*.c))
 LIB_32 := $(LIB_64:.64.o=.32.o)
+STRESS := $(patsubst %.c,$(OUTPUT)/%.64.o,$(wildcard stress/*.c))
 # These also run as 32-bit programs, which lay structures out by other rules.
 COMPAT := abi
 TESTS := $(basename $(wildcard *_test.c)) $(COMPAT:%=%_32_test)
@@ -27,11 +28,14 @@ PROGRAMS := $(addprefix $(OUTPUT)/,$(sort $(TESTS)))
 
 all: $(PROGRAMS)
 
-$(OUTPUT)/lib/%.64.o: lib/%.c $(HEADERS)
+$(STRESS): $(wildcard stress/*.h)
+$(OUTPUT)/stress_test: $(STRESS)
+
+$(OUTPUT)/%.64.o: %.c $(HEADERS)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(CPPFLAGS) -c $< -o $@
 
-$(OUTPUT)/lib/%.32.o: lib/%.c $(HEADERS)
+$(OUTPUT)/%.32.o: %.c $(HEADERS)
 	@mkdir -p $(@D)
 	$(CC) -m32 $(CFLAGS) $(CPPFLAGS) -c $< -o $@
 
@@ -39,7 +43,7 @@ $(OUTPUT)/%_32_test: %_test.c $(LIB_32) $(HEADERS)
 	$(CC) -m32 $(CFLAGS) $(CPPFLAGS) $(LDFLAGS) $< $(LIB_32) -o $@
 
 $(OUTPUT)/%_test: %_test.c $(LIB_64) $(HEADERS)
-	$(CC) $(CFLAGS) $(CPPFLAGS) $(LDFLAGS) $< $(LIB_64) -o $@
+	$(CC) $(CFLAGS) $(CPPFLAGS) $(LDFLAGS) $< $(filter %.o,$^) -o $@
 
 # The layout of the kernel's own "make kselftest-install", with one collection.
 install: all
@@ -50,7 +54,7 @@ install: all
 	printf 'vnpu:%s\n' $(notdir $(PROGRAMS)) > $(INSTALL_PATH)/kselftest-list.txt
 
 clean:
-	$(RM) $(PROGRAMS) $(LIB_64) $(LIB_32)
+	$(RM) $(PROGRAMS) $(LIB_64) $(LIB_32) $(STRESS)
 
 .PHONY: all install clean
 .SECONDARY:

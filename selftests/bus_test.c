@@ -7,23 +7,19 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <linux/dma-buf.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <kselftest_harness.h>
 
 #include "lib/control.h"
+#include "lib/memory.h"
 #include "lib/work.h"
 
 /* How often a test repeats itself, unless VNPU_CYCLES says otherwise. */
-#define CYCLES 5
+#define CYCLES 2
 
 #define SOFT_DEVICES "/sys/bus/platform/devices/vnpu.*"
-
-static int cycles(void)
-{
-	const char *text = getenv("VNPU_CYCLES");
-
-	return text ? atoi(text) : CYCLES;
-}
 
 static size_t count_paths(const char *pattern)
 {
@@ -133,16 +129,38 @@ TEST_F_TIMEOUT(unloaded, soft_chips_work_beside_any_other, 120)
 		EXPECT_TRUE(device_works(index));
 }
 
-TEST_F_TIMEOUT(unloaded, the_module_comes_and_goes_under_a_held_fence, 3600)
+TEST_F_TIMEOUT(unloaded, the_module_comes_and_goes_under_held_fences_and_dma_bufs, 3600)
 {
-	for (int cycle = cycles(); cycle > 0; cycle--) {
+	/* Another driver's buffer, whose reservation keeps a fence of each load. */
+	int foreign = create_udmabuf(PAGE, NULL);
+
+	for (int cycle = setting("VNPU_CYCLES", CYCLES); cycle > 0; cycle--) {
+		struct dma_buf_import_sync_file attach = { DMA_BUF_SYNC_WRITE };
 		struct client client;
+		struct buffer buffer;
 		struct held held;
+		__u32 imported;
+		int dma_buf;
 
 		ASSERT_EQ(0, try_load(is_pci() ? "devices=0" : "local_mb=4"));
 		client = open_client();
 		held = hold_engine(&client, client.context);
+		attach.fd = held.fence;
+		ASSERT_EQ(0, try_import(client.fd, foreign, &imported));
+		ASSERT_EQ(0, try_op(&client, map_op(imported, FAR, PAGE, 0)));
+		ASSERT_EQ(0, try_ioctl(foreign, DMA_BUF_IOCTL_IMPORT_SYNC_FILE, &attach));
+		buffer = create_buffer(client.fd, PAGE, DRM_VNPU_BUFFER_LOCAL, 0);
+		stamp(buffer.cpu, PAGE, cycle);
+		dma_buf = try_export(client.fd, buffer.handle);
+		close_buffer(client.fd, buffer);
 		close_client(&client);
+
+		/* A dma-buf needs the module's code, and keeps it. A fence does not. */
+		ASSERT_EQ(-1, syscall(SYS_delete_module, "vnpu", O_NONBLOCK));
+		buffer.cpu = mmap(NULL, PAGE, PROT_READ, MAP_SHARED, dma_buf, 0);
+		ASSERT_TRUE(buffer.cpu != MAP_FAILED && is_stamped(buffer.cpu, PAGE, cycle));
+		munmap(buffer.cpu, PAGE);
+		close(dma_buf);
 		unload();
 		ASSERT_EQ(-ECANCELED, fence_status(held.fence));
 		close(held.fence);

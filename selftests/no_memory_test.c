@@ -1,104 +1,279 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Fails each allocation of the memory ioctls in turn. Each must give ENOMEM and change nothing. */
+/* Fails each allocation and user copy of each ioctl in turn. A refusal must change nothing. */
 
 #include <kselftest_harness.h>
 #include <fcntl.h>
+#include <glob.h>
+#include <sys/eventfd.h>
 
 #include "lib/memory.h"
+#include "lib/work.h"
 
-#define DEBUGFS "/sys/kernel/debug/"
 #define SIZE (4 * PAGE)
 
-FIXTURE(failing) {
-	struct client client;
-	/* Stamped, and bound at FAR. */
-	struct buffer buffer;
-	void *memory;
-	/* The buffer that the last attempt made, or zero. */
-	__u32 made;
-};
+static struct client client;
+/* Stamped, and bound at FAR. */
+static struct buffer buffer;
+static __u32 syncobj;
 
-FIXTURE_VARIANT(failing) {
-	int (*attempt)(FIXTURE_DATA(failing) * self);
-};
+/* What an attempt works on or has made, for its undo. */
+static __u32 handle;
+static int descriptor;
 
-static int create(FIXTURE_DATA(failing) * self, __u32 flags)
+static void close_handle(void)
 {
-	return try_create_buffer(self->client.fd, SIZE, flags, self->client.vm, &self->made);
+	MUST(try_close_handle(client.fd, handle) == 0);
 }
 
-static int create_in_system(FIXTURE_DATA(failing) * self)
+static void close_descriptor(void)
 {
-	return create(self, 0);
+	MUST(close(descriptor) == 0);
 }
 
-static int create_in_local(FIXTURE_DATA(failing) * self)
+static void destroy_vm(void)
 {
-	return create(self, DRM_VNPU_BUFFER_LOCAL);
+	MUST(try_destroy_vm(client.fd, handle) == 0);
 }
 
-static int pin(FIXTURE_DATA(failing) * self)
+static void destroy_context(void)
 {
-	return try_pin(self->client.fd, self->memory, SIZE, 0, &self->made);
+	MUST(try_destroy_context(client.fd, handle) == 0);
 }
 
-static int create_mirror(FIXTURE_DATA(failing) * self)
+#define MAKE(name, args, field) ({					\
+	int __result = try_ioctl(client.fd, DRM_IOCTL_VNPU_##name, args);	\
+									\
+	handle = (args)->field;						\
+	__result;							\
+})
+
+static int create_in_system(void)
+{
+	return try_create_buffer(client.fd, SIZE, 0, client.vm, &handle);
+}
+
+static int create_in_local(void)
+{
+	return try_create_buffer(client.fd, SIZE, DRM_VNPU_BUFFER_LOCAL, client.vm, &handle);
+}
+
+static int pin(void)
+{
+	static char memory[SIZE] __attribute__((__aligned__(PAGE)));
+
+	return try_pin(client.fd, memory, SIZE, 0, &handle);
+}
+
+static int create_mirror(void)
 {
 	struct drm_vnpu_vm_create args = { DRM_VNPU_VM_FAULTING | DRM_VNPU_VM_SVA };
 
-	return try_ioctl(self->client.fd, DRM_IOCTL_VNPU_VM_CREATE, &args);
+	return MAKE(VM_CREATE, &args, vm);
 }
 
-static int rebind(FIXTURE_DATA(failing) * self, __u32 flags)
+static int rebind(__u32 flags, struct drm_vnpu_array syncs)
 {
 	const struct drm_vnpu_bind_op ops[] = {
 		unmap_op(FAR + PAGE, PAGE),
-		map_op(self->buffer.handle, FAR + 2 * MIB, PAGE, 0),
+		map_op(buffer.handle, FAR + 2 * MIB, PAGE, 0),
 	};
-	struct drm_vnpu_vm_bind args = { self->client.vm, flags, ARRAY_OF(ops, 2) };
+	struct drm_vnpu_vm_bind args = { client.vm, flags, ARRAY_OF(ops, 2), syncs };
 
-	return try_ioctl(self->client.fd, DRM_IOCTL_VNPU_VM_BIND, &args);
+	return try_ioctl(client.fd, DRM_IOCTL_VNPU_VM_BIND, &args);
 }
 
-static int bind_now(FIXTURE_DATA(failing) * self)
+static int bind_now(void)
 {
-	return rebind(self, 0);
+	return rebind(0, (struct drm_vnpu_array){});
 }
 
-static int bind_later(FIXTURE_DATA(failing) * self)
+static int bind_later(void)
 {
-	return rebind(self, DRM_VNPU_BIND_ASYNC);
+	struct drm_vnpu_sync out = { DRM_VNPU_SYNC_BINARY, DRM_VNPU_SYNC_SIGNAL, syncobj };
+
+	return rebind(DRM_VNPU_BIND_ASYNC, ARRAY_OF(&out, 1));
 }
 
-FIXTURE_VARIANT_ADD(failing, system_buffer) { create_in_system };
-FIXTURE_VARIANT_ADD(failing, local_buffer) { create_in_local };
-FIXTURE_VARIANT_ADD(failing, pinned_buffer) { pin };
-FIXTURE_VARIANT_ADD(failing, vm) { create_mirror };
-FIXTURE_VARIANT_ADD(failing, bind) { bind_now };
-FIXTURE_VARIANT_ADD(failing, queued_bind) { bind_later };
-
-/* By default the kernel spares every allocation that may sleep, and logs each failure. */
-static void allow_failures(bool allow)
+static void reset_syncobj(void)
 {
-	write_text(DEBUGFS "failslab/ignore-gfp-wait", "%d", !allow);
-	write_text(DEBUGFS "fail_page_alloc/ignore-gfp-wait", "%d", !allow);
-	write_text(DEBUGFS "fail_page_alloc/min-order", "%d", !allow);
-	write_text(DEBUGFS "failslab/verbose", "%d", allow ? 0 : 2);
-	write_text(DEBUGFS "fail_page_alloc/verbose", "%d", allow ? 0 : 2);
-	write_text(DEBUGFS "fail_usercopy/verbose", "%d", allow ? 0 : 2);
+	struct drm_syncobj_array args = { to_user_pointer(&syncobj), 1 };
+
+	MUST(try_ioctl(client.fd, DRM_IOCTL_SYNCOBJ_RESET, &args) == 0);
 }
+
+static void bind_back(void)
+{
+	bind_buffer(client.fd, client.vm, buffer, FAR, 0);
+	MUST(try_op(&client, unmap_op(FAR + 2 * MIB, PAGE)) == 0);
+	reset_syncobj();
+}
+
+static int create_plain_context(void)
+{
+	struct drm_vnpu_context_create args = { client.vm };
+
+	return MAKE(CONTEXT_CREATE, &args, context);
+}
+
+static struct drm_vnpu_user_queue_create queue_request;
+
+static void prepare_user_queue(void)
+{
+	queue_request = (struct drm_vnpu_user_queue_create){
+		queue_request.vm ?: create_vm(client.fd, DRM_VNPU_VM_FAULTING),
+		.entries = 1,
+		.doorbell = queue_request.doorbell ?: create_buffer(client.fd, PAGE, 0, 0).handle,
+	};
+}
+
+static int create_user_queue(void)
+{
+	return MAKE(USER_QUEUE_CREATE, &queue_request, context);
+}
+
+static __u32 other_context, timeline;
+static int counter;
+
+static void prepare_submit(void)
+{
+	if (!other_context) {
+		other_context = copy_context(&client);
+		timeline = create_syncobj(client.fd, 0);
+		counter = eventfd(0, 0);
+	}
+}
+
+/* Two jobs with every kind of sync and a dependency. */
+static int submit_everything(void)
+{
+	static __u64 point;
+	struct drm_vnpu_sync outs[] = {
+		{ DRM_VNPU_SYNC_FILE, DRM_VNPU_SYNC_SIGNAL, -1 },
+		{ DRM_VNPU_SYNC_BINARY, DRM_VNPU_SYNC_SIGNAL, syncobj },
+		{ DRM_VNPU_SYNC_TIMELINE, DRM_VNPU_SYNC_SIGNAL, timeline, .point = ++point },
+		{ DRM_VNPU_SYNC_EVENTFD, DRM_VNPU_SYNC_SIGNAL, counter },
+	}, in = { DRM_VNPU_SYNC_BINARY, 0, syncobj };
+	struct drm_vnpu_dependency first = { client.context, .seqno = 1 };
+	struct drm_vnpu_job jobs[] = {
+		{ client.context, .syncs = ARRAY_OF(outs, 4) },
+		{ other_context, .syncs = ARRAY_OF(&in, 1), .dependencies = ARRAY_OF(&first, 1) },
+	};
+	int result = try_submit(client.fd, jobs, 2);
+
+	descriptor = outs[0].handle;
+	return result;
+}
+
+static void finish_submit(void)
+{
+	MUST(await_fence(descriptor) == 1);
+	close_descriptor();
+	reset_syncobj();
+}
+
+static void prepare_buffer(void)
+{
+	MUST(try_create_buffer(client.fd, SIZE, DRM_VNPU_BUFFER_LOCAL, 0, &handle) == 0);
+}
+
+static int export(void)
+{
+	descriptor = try_export(client.fd, handle);
+	return descriptor < 0 ? descriptor : 0;
+}
+
+static void prepare_import(void)
+{
+	if (!descriptor)
+		descriptor = create_udmabuf(SIZE, NULL);
+}
+
+static int import(void)
+{
+	return try_import(client.fd, descriptor, &handle);
+}
+
+static glob_t nodes;
+
+static void find_node(void)
+{
+	MUST(nodes.gl_pathc || glob("/dev/accel/accel*", 0, NULL, &nodes) == 0);
+}
+
+static int open_node(void)
+{
+	descriptor = open(nodes.gl_pathv[0], O_RDWR);
+	return descriptor < 0 ? -errno : 0;
+}
+
+static void prepare_teardown(void)
+{
+	struct client doomed = client_from(client.fd, 0);
+
+	bind_buffer(client.fd, doomed.vm, buffer, FAR, 0);
+	handle = doomed.context;
+	descriptor = doomed.vm;
+}
+
+/* The ioctls that need no memory. */
+static int use_the_rest(void)
+{
+	struct drm_vnpu_context_query state = { handle };
+	struct drm_vnpu_buffer_query place = { buffer.handle };
+	struct drm_vnpu_buffer_advise advice = { buffer.handle, DRM_VNPU_ADVICE_NEEDED };
+	struct drm_vnpu_limits limits;
+	struct drm_vnpu_query query = {
+		DRM_VNPU_QUERY_LIMITS, sizeof(limits), to_user_pointer(&limits),
+	};
+
+	return try_ioctl(client.fd, DRM_IOCTL_VNPU_QUERY, &query) ?:
+	       try_ioctl(client.fd, DRM_IOCTL_VNPU_BUFFER_QUERY, &place) ?:
+	       try_ioctl(client.fd, DRM_IOCTL_VNPU_BUFFER_ADVISE, &advice) ?:
+	       try_ioctl(client.fd, DRM_IOCTL_VNPU_CONTEXT_QUERY, &state) ?:
+	       try_wait(client.fd, client.context, 1) ?:
+	       try_destroy_context(client.fd, handle) ?:
+	       try_destroy_vm(client.fd, descriptor);
+}
+
+FIXTURE(failing) {
+	int knob;
+};
+
+FIXTURE_VARIANT(failing) {
+	int (*attempt)(void);
+	/* What stayed would change how many allocations the next attempt needs. */
+	void (*undo)(void);
+	/* Comes before each attempt. */
+	void (*prepare)(void);
+	bool needs_no_memory;
+};
+
+FIXTURE_VARIANT_ADD(failing, open) { open_node, close_descriptor, find_node };
+FIXTURE_VARIANT_ADD(failing, system_buffer) { create_in_system, close_handle };
+FIXTURE_VARIANT_ADD(failing, local_buffer) { create_in_local, close_handle };
+FIXTURE_VARIANT_ADD(failing, pinned_buffer) { pin, close_handle };
+FIXTURE_VARIANT_ADD(failing, export) { export, close_descriptor, prepare_buffer };
+FIXTURE_VARIANT_ADD(failing, import) { import, close_handle, prepare_import };
+FIXTURE_VARIANT_ADD(failing, vm) { create_mirror, destroy_vm };
+FIXTURE_VARIANT_ADD(failing, bind) { bind_now, bind_back };
+FIXTURE_VARIANT_ADD(failing, queued_bind) { bind_later, bind_back };
+FIXTURE_VARIANT_ADD(failing, context) { create_plain_context, destroy_context };
+FIXTURE_VARIANT_ADD(failing, user_queue) { create_user_queue, destroy_context, prepare_user_queue };
+FIXTURE_VARIANT_ADD(failing, submit) { submit_everything, finish_submit, prepare_submit };
+FIXTURE_VARIANT_ADD(failing, the_rest) { use_the_rest, NULL, prepare_teardown, true };
 
 FIXTURE_SETUP(failing)
 {
-	if (access(DEBUGFS "failslab", F_OK))
+	self->knob = open_fail_nth();
+	if (self->knob < 0)
 		SKIP(return, "the kernel has no fault injection");
 	allow_failures(true);
-	self->client = open_client();
-	self->buffer = create_buffer(self->client.fd, SIZE, 0, 0);
-	self->memory = memset(map_anonymous(SIZE), 0, SIZE);
-	stamp(self->buffer.cpu, SIZE, 0);
-	bind_buffer(self->client.fd, self->client.vm, self->buffer, FAR, 0);
-	ASSERT_EQ(PAGE, device_read(&self->client, FAR + PAGE));
+	client = open_client();
+	syncobj = create_syncobj(client.fd, 0);
+	buffer = create_buffer(client.fd, SIZE, 0, 0);
+	stamp(buffer.cpu, SIZE, 0);
+	bind_buffer(client.fd, client.vm, buffer, FAR, 0);
+	ASSERT_EQ(PAGE, device_read(&client, FAR + PAGE));
 }
 
 FIXTURE_TEARDOWN_PARENT(failing)
@@ -106,52 +281,59 @@ FIXTURE_TEARDOWN_PARENT(failing)
 	allow_failures(false);
 }
 
-/* Makes one attempt whose @nth allocation or user copy fails. False if it has fewer than that. */
-static bool attempt(FIXTURE_DATA(failing) * self, const FIXTURE_VARIANT(failing) * variant,
-		    int nth, int *result)
+static int first_free_descriptor(void)
 {
-	int knob = open("/proc/thread-self/fail-nth", O_RDWR);
-	char text[16];
-	int length = snprintf(text, sizeof(text), "%d", nth);
-	bool reached;
+	int fd = dup(0);
 
-	MUST(write(knob, text, length) == length);
-	*result = variant->attempt(self);
-	reached = pread(knob, text, 1, 0) == 1 && text[0] == '0';
-	/* If this copy is itself the one that fails, no failure is left to cancel. */
-	MUST(write(knob, "0", 1) == 1 || errno == EFAULT);
-	close(knob);
-	/* A buffer that stayed would change how many allocations the next attempt needs. */
-	if (*result == 0 && self->made)
-		MUST(try_close_handle(self->client.fd, self->made) == 0);
-	return reached;
+	close(fd);
+	return fd;
 }
 
-TEST_F(failing, each_allocation)
+static __u64 memory_used(void)
 {
-	struct client *client = &self->client;
-	struct drm_vnpu_memory before = query_memory(client->fd), after;
-	int refusals = 0, result;
+	struct drm_vnpu_memory memory = query_memory(client.fd);
 
-	for (int nth = 1; attempt(self, variant, nth, &result); nth++) {
-		after = query_memory(client->fd);
+	return memory.system.used + memory.local.used;
+}
+
+TEST_F_TIMEOUT(failing, each_allocation, 120)
+{
+	int refusals = 0, result, nth;
+
+	for (nth = 1;; nth++) {
+		__u64 used, submitted = query_context(client.fd, client.context).submitted;
+		int free_descriptor;
+
+		if (variant->prepare)
+			variant->prepare();
+		free_descriptor = first_free_descriptor();
+		used = memory_used();
+		fail_nth(self->knob, nth);
+		result = variant->attempt();
+		if (!stop_failing(self->knob))
+			break;
+
+		/* An allocation may have a fallback. */
+		ASSERT_TRUE(result == 0 || result == -ENOMEM || result == -EFAULT)
+			TH_LOG("failure %d gave %d", nth, result);
 		if (result == -ENOMEM) {
 			refusals++;
 			/* What other programs left can go in the meantime. */
-			ASSERT_LE(after.system.used, before.system.used);
-			ASSERT_LE(after.local.used, before.local.used);
-			ASSERT_EQ(PAGE, device_read(client, FAR + PAGE));
-		} else {
-			/* An allocation may have a fallback, and the answer is copied last. */
-			ASSERT_TRUE(result == 0 || result == -EFAULT)
-				TH_LOG("failure %d gave %d", nth, result);
-			bind_buffer(client->fd, client->vm, self->buffer, FAR, 0);
-			ASSERT_EQ(0, try_op(client, unmap_op(FAR + 2 * MIB, PAGE)));
+			ASSERT_LE(memory_used(), used);
+			ASSERT_EQ(free_descriptor, first_free_descriptor());
+			ASSERT_EQ(submitted, query_context(client.fd, client.context).submitted);
+			ASSERT_EQ(-EINVAL, try_wait_syncobj(client.fd, syncobj, 0, 0));
+			ASSERT_EQ(PAGE, device_read(&client, FAR + PAGE));
+		} else if (result == 0 && variant->undo) {
+			variant->undo();
+		} else if (variant->undo == bind_back || variant->undo == finish_submit) {
+			/* DRM copies the struct out last, when the work is done. */
+			bind_back();
 		}
-		before = after;
 	}
 	EXPECT_EQ(0, result);
-	EXPECT_GT(refusals, 3);
+	EXPECT_EQ(variant->needs_no_memory, refusals == 0);
+	TH_LOG("%d failures, %d of them refused for want of memory", nth - 1, refusals);
 }
 
 TEST_HARNESS_MAIN

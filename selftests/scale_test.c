@@ -99,6 +99,30 @@ TEST(a_chain_of_100000_dependencies_fails_without_recursion)
 	EXPECT_EQ(1, query_context(client.fd, other).first_failed);
 }
 
+TEST(closing_a_file_drops_a_chain_of_100000_fences_without_recursion)
+{
+	struct drm_vnpu_sync links[] = { {}, { .flags = DRM_VNPU_SYNC_SIGNAL } };
+	struct drm_vnpu_job pair[2] = {};
+	struct client client;
+	int last;
+
+	use_chip("");
+	set_knob("timeout_ms", 2 * PATIENCE / MS);
+	client = open_client();
+	links[0].handle = create_syncobj(client.fd, DRM_SYNCOBJ_CREATE_SIGNALED);
+	links[1].handle = links[0].handle;
+	pair[0].context = hold_engine(&client, client.context).context;
+	pair[1].context = copy_context(&client);
+	pair[0].syncs = ARRAY_OF(links, 2);
+	pair[1].syncs = pair[0].syncs;
+	for (int jobs = 0; jobs < 100000; jobs += 2)
+		ASSERT_EQ(0, try_submit(client.fd, pair, 2));
+	last = submit_fenced(client.fd, (struct drm_vnpu_job){ pair[1].context });
+	ASSERT_EQ(0, fence_status(last));
+	close_client(&client);
+	EXPECT_EQ(-ECANCELED, await_fence(last));
+}
+
 static __u64 kernel_memory(void)
 {
 	return number_after(read_text(CGROUP "/memory.stat"), "\nkernel ");

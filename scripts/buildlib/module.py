@@ -20,11 +20,11 @@ def _make(kernel: Kernel, folder: Path, *arguments: str) -> list[str]:
     return lines if any("warning" in line.lower() for line in lines) else []
 
 
-def build(kernel: Kernel) -> Path:
+def build(kernel: Kernel, *variables: str) -> Path:
     """Builds what is stale, shows any warning, and returns the module's path."""
     folder = TARGET / "module" / kernel.name
     with locked(folder.with_suffix(".lock"), "the module"):
-        warnings = _make(kernel, folder, "modules")
+        warnings = _make(kernel, folder, *variables, "modules")
     if warnings:
         say("the module's build has warnings:\n" + "\n".join(warnings))
     return folder / "vnpu.ko"

@@ -17,6 +17,9 @@ Prepare = Callable[[], Command]
 # Only a hang should reach it, on the slowest host.
 SECONDS = "3600"
 
+# Too slow for the debug kernel.
+SCALE_TESTS = ["scale_test", "growth_test"]
+
 
 def guest(options: str, prepare: Prepare) -> Prepare:
     """Runs a command in a guest whose kernel must stay silent."""
@@ -67,7 +70,7 @@ def opencl_programs() -> Command:
 
 
 @functools.cache
-def _install_selftests() -> Path:
+def install_selftests() -> Path:
     """Builds the selftests, and installs them as the kernel's are."""
     folder = TARGET / "selftests"
     make = ["make", "-C", "selftests", f"-j{JOBS}", f"KSRC={kernel.source()}", "install"]
@@ -80,14 +83,14 @@ def _install_selftests() -> Path:
 def selftests(*programs: str) -> Prepare:
     """The named selftests, through the kernel's runner."""
     chosen = [word for program in programs for word in ["--test", f"vnpu:{program}"]]
-    return lambda: [_install_selftests() / "run_kselftest.sh", *chosen]
+    return lambda: [install_selftests() / "run_kselftest.sh", *chosen]
 
 
 def most_selftests() -> Command:
     """All but the slowest. On the debug kernel the kernel's runner would add seconds to each."""
-    folder = _install_selftests()
+    folder = install_selftests()
     names = (folder / "kselftest-list.txt").read_text().replace(":", "/").split()
-    return _each([folder / name for name in names if name != "vnpu/scale_test"])
+    return _each([folder / name for name in names if Path(name).name not in SCALE_TESTS])
 
 
 def c_api_test() -> Command:
@@ -159,7 +162,7 @@ SUITES = {
     "kunit": Suite(ktap, guest("--kernel debug --backend soft", kunit)),
     "selftests-soft": Suite(ktap, guest(f"{DEBUG} --backend soft", most_selftests)),
     "selftests-pci": Suite(ktap, guest(f"{DEBUG} --backend pci --iommu", most_selftests)),
-    "selftests-scale": Suite(ktap, guest("--backend soft", selftests("scale_test"))),
+    "selftests-scale": Suite(ktap, guest("--backend soft --icount", selftests(*SCALE_TESTS))),
     # System suspend on PCI, which the run behind the IOMMU skips.
     "selftests-power": Suite(ktap, guest("--backend pci", selftests("power_test"))),
     "selftests-pair": Suite(

@@ -111,22 +111,27 @@ const char *parent_path(const char *name)
 	return path;
 }
 
-static void tell_driver(const char *request)
+static int tell_driver(const char *request)
 {
 	char path[PATH_MAX];
 
 	snprintf(path, sizeof(path), "/sys/bus/%s/drivers/vnpu/%s", state->bus, request);
-	MUST(write_text(path, "%s", state->parent) == 0);
+	return write_text(path, "%s", state->parent);
 }
 
 void unbind_driver(void)
 {
-	tell_driver("unbind");
+	MUST(tell_driver("unbind") == 0);
+}
+
+int try_bind_driver(void)
+{
+	return tell_driver("bind");
 }
 
 void bind_driver(void)
 {
-	tell_driver("bind");
+	MUST(try_bind_driver() == 0);
 }
 
 const char *debugfs_path(const char *name)

@@ -37,6 +37,7 @@ bool survives_suspend(void);
 /* The path of @name in the sysfs folder of the device's parent. It lasts until the next call. */
 const char *parent_path(const char *name);
 void unbind_driver(void);
+int try_bind_driver(void);
 void bind_driver(void);
 
 /* The path of one of the device's files in debugfs. It lasts until the next call. */

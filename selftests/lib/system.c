@@ -20,6 +20,8 @@
 
 #include "system.h"
 
+#define DEBUGFS "/sys/kernel/debug/"
+
 #define format_into(buffer, format) do {			\
 	va_list arguments;					\
 								\
@@ -116,6 +118,11 @@ __u64 read_number(const char *path)
 	return number_after(read_text("%s", path), "");
 }
 
+__u64 setting(const char *name, __u64 otherwise)
+{
+	return getenv(name) ? strtoull(getenv(name), NULL, 0) : otherwise;
+}
+
 bool run_command(const char *format, ...)
 {
 	char command[1024];
@@ -151,6 +158,40 @@ void drop_capability(int capability)
 	sets[CAP_TO_INDEX(capability)].effective &= ~CAP_TO_MASK(capability);
 	sets[CAP_TO_INDEX(capability)].permitted &= ~CAP_TO_MASK(capability);
 	MUST(syscall(SYS_capset, &header, sets) == 0);
+}
+
+/* By default the kernel spares every allocation that may sleep, and logs each failure. */
+void allow_failures(bool allow)
+{
+	write_text(DEBUGFS "failslab/ignore-gfp-wait", "%d", !allow);
+	write_text(DEBUGFS "fail_page_alloc/ignore-gfp-wait", "%d", !allow);
+	write_text(DEBUGFS "fail_page_alloc/min-order", "%d", !allow);
+	write_text(DEBUGFS "failslab/verbose", "%d", allow ? 0 : 2);
+	write_text(DEBUGFS "fail_page_alloc/verbose", "%d", allow ? 0 : 2);
+	write_text(DEBUGFS "fail_usercopy/verbose", "%d", allow ? 0 : 2);
+}
+
+int open_fail_nth(void)
+{
+	return open("/proc/thread-self/fail-nth", O_RDWR | O_CLOEXEC);
+}
+
+void fail_nth(int knob, int nth)
+{
+	char text[16];
+	int length = snprintf(text, sizeof(text), "%d", nth);
+
+	MUST(write(knob, text, length) == length);
+}
+
+bool stop_failing(int knob)
+{
+	char left;
+	bool reached = pread(knob, &left, 1, 0) == 1 && left == '0';
+
+	/* If this copy is itself the one that fails, no failure is left to cancel. */
+	MUST(reached || write(knob, "0", 1) == 1 || errno == EFAULT);
+	return reached;
 }
 
 void expect_in_log(const char *text)

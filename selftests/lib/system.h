@@ -57,6 +57,8 @@ __printf(2, 3) int write_text(const char *path, const char *format, ...);
 /* The number after the first @key in @text. */
 __u64 number_after(const char *text, const char *key);
 __u64 read_number(const char *path);
+/* The number in an environment variable. */
+__u64 setting(const char *name, __u64 otherwise);
 
 /* Runs a shell command, and returns whether it succeeded. */
 __printf(1, 2) bool run_command(const char *format, ...);
@@ -66,6 +68,15 @@ pid_t spawn(void);
 int reap(pid_t child);
 /* Gives up one capability for good. */
 void drop_capability(int capability);
+
+/* Lets /proc/thread-self/fail-nth fail any allocation, in silence. */
+void allow_failures(bool allow);
+/* Returns -1 if the kernel has no fault injection. */
+int open_fail_nth(void);
+/* Makes the thread's @nth allocation or user copy from now on fail. */
+void fail_nth(int knob, int nth);
+/* Returns whether it has. */
+bool stop_failing(int knob);
 
 /* Tells the test runner that kernel warnings which contain @text are wanted from now on. */
 void expect_in_log(const char *text);

@@ -31,9 +31,9 @@ mod paging;
 mod power;
 mod queue;
 mod recovery;
+mod removal;
 mod show;
 mod usage;
-mod removal;
 mod user_queue;
 
 pub(crate) use account::Account;
