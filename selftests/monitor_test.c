@@ -11,14 +11,14 @@
 
 #define TRACE "/sys/kernel/tracing/"
 
-static __u64 fdinfo(struct client *client, const char *key)
+static __u64 usage_key(struct client *client, const char *key)
 {
 	return number_after(read_text("/proc/self/fdinfo/%d", client->fd), key);
 }
 
 static __u64 time_used(struct client *client)
 {
-	return fdinfo(client, "drm-engine-compute:");
+	return usage_key(client, "drm-engine-compute:");
 }
 
 /* Whether @text has a certain part. If not, it shows both. */
@@ -67,7 +67,7 @@ FIXTURE_SETUP(monitor)
 	set_knob("timeout_ms", 3 * PATIENCE / MS);
 	self->a = open_client();
 	self->b = open_client();
-	self->id = fdinfo(&self->a, "drm-client-id:");
+	self->id = usage_key(&self->a, "drm-client-id:");
 }
 
 FIXTURE_TEARDOWN(monitor)

@@ -189,7 +189,7 @@ impl<T: Driver> Device<T> {
         let data = (&raw mut visit).cast();
         // SAFETY: The device is valid. A file is on its list only while it has the driver's data,
         // and the shim holds the list's lock.
-        unsafe { bindings::drm_for_each_file(self.as_raw(), Some(call::<T, F>), data) }
+        unsafe { bindings::drm_visit_files(self.as_raw(), data, Some(call::<T, F>)) }
     }
 
     /// Keeps the device from being unplugged, or fails with `ENODEV` if it has been.

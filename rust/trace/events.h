@@ -31,11 +31,12 @@ struct vnpu_trace_job {
 
 #include <linux/tracepoint.h>
 
-#define JOB_FIELDS				\
-	__string(dev, dev_name(job->dev))	\
-	__field(u64, client)			\
-	__field(u64, seqno)			\
-	__field(u32, context)
+#define JOB_ENTRY(fields...)					\
+	TP_STRUCT__entry(__string(dev, dev_name(job->dev))	\
+			 __field(u64, client)			\
+			 __field(u64, seqno)			\
+			 __field(u32, context)			\
+			 fields)
 
 #define ASSIGN_JOB()					\
 	do {						\
@@ -45,14 +46,14 @@ struct vnpu_trace_job {
 		__entry->context = job->context;	\
 	} while (0)
 
-#define JOB_FORMAT "dev=%s client=%llu context=%u seqno=%llu"
-#define JOB_VALUES __get_str(dev), __entry->client, __entry->context, __entry->seqno
+#define JOB_PRINTK(format, values...)						\
+	TP_printk("dev=%s client=%llu context=%u seqno=%llu" format, __get_str(dev),	\
+		  __entry->client, __entry->context, __entry->seqno, ##values)
 
 TRACE_EVENT(vnpu_submit,
 	TP_PROTO(const struct vnpu_trace_job *job, const char *priority, u64 fence),
 	TP_ARGS(job, priority, fence),
-	TP_STRUCT__entry(
-		JOB_FIELDS
+	JOB_ENTRY(
 		__string(priority, priority)
 		__field(u64, fence)
 		__field(pid_t, pid)
@@ -65,16 +66,15 @@ TRACE_EVENT(vnpu_submit,
 		__entry->pid = job->pid;
 		memcpy(__entry->name, job->name, TASK_COMM_LEN);
 	),
-	TP_printk(JOB_FORMAT " priority=%s fence=%llu pid=%d name=%s", JOB_VALUES,
-		  __get_str(priority), __entry->fence, __entry->pid,
-		  __print_hex_str(__entry->name, TASK_COMM_LEN))
+	JOB_PRINTK(" priority=%s fence=%llu pid=%d name=%s",
+		   __get_str(priority), __entry->fence, __entry->pid,
+		   __print_hex_str(__entry->name, TASK_COMM_LEN))
 );
 
 DECLARE_EVENT_CLASS(vnpu_wait,
 	TP_PROTO(const struct vnpu_trace_job *job, u64 timeline, u64 point),
 	TP_ARGS(job, timeline, point),
-	TP_STRUCT__entry(
-		JOB_FIELDS
+	JOB_ENTRY(
 		__field(u64, timeline)
 		__field(u64, point)
 	),
@@ -83,7 +83,7 @@ DECLARE_EVENT_CLASS(vnpu_wait,
 		__entry->timeline = timeline;
 		__entry->point = point;
 	),
-	TP_printk(JOB_FORMAT " on=%llu:%llu", JOB_VALUES, __entry->timeline, __entry->point)
+	JOB_PRINTK(" on=%llu:%llu", __entry->timeline, __entry->point)
 );
 
 DEFINE_EVENT(vnpu_wait, vnpu_wait_job,
@@ -99,16 +99,15 @@ DEFINE_EVENT(vnpu_wait, vnpu_wait_fence,
 TRACE_EVENT(vnpu_ready,
 	TP_PROTO(const struct vnpu_trace_job *job),
 	TP_ARGS(job),
-	TP_STRUCT__entry(JOB_FIELDS),
+	JOB_ENTRY(),
 	TP_fast_assign(ASSIGN_JOB();),
-	TP_printk(JOB_FORMAT, JOB_VALUES)
+	JOB_PRINTK("")
 );
 
 DECLARE_EVENT_CLASS(vnpu_entry,
 	TP_PROTO(const struct vnpu_trace_job *job, u32 engine, const char *kind),
 	TP_ARGS(job, engine, kind),
-	TP_STRUCT__entry(
-		JOB_FIELDS
+	JOB_ENTRY(
 		__field(u32, engine)
 		__string(kind, kind)
 		__field(pid_t, pid)
@@ -121,8 +120,8 @@ DECLARE_EVENT_CLASS(vnpu_entry,
 		__entry->pid = job->pid;
 		memcpy(__entry->name, job->name, TASK_COMM_LEN);
 	),
-	TP_printk(JOB_FORMAT " engine=%u kind=%s pid=%d name=%s", JOB_VALUES, __entry->engine,
-		  __get_str(kind), __entry->pid, __print_hex_str(__entry->name, TASK_COMM_LEN))
+	JOB_PRINTK(" engine=%u kind=%s pid=%d name=%s", __entry->engine,
+		   __get_str(kind), __entry->pid, __print_hex_str(__entry->name, TASK_COMM_LEN))
 );
 
 DEFINE_EVENT(vnpu_entry, vnpu_run,
@@ -143,8 +142,7 @@ DEFINE_EVENT(vnpu_entry, vnpu_preempt,
 TRACE_EVENT(vnpu_retire,
 	TP_PROTO(const struct vnpu_trace_job *job, u32 engine, const char *outcome, u64 used),
 	TP_ARGS(job, engine, outcome, used),
-	TP_STRUCT__entry(
-		JOB_FIELDS
+	JOB_ENTRY(
 		__field(u32, engine)
 		__string(outcome, outcome)
 		__field(u64, used)
@@ -155,15 +153,14 @@ TRACE_EVENT(vnpu_retire,
 		__assign_str(outcome);
 		__entry->used = used;
 	),
-	TP_printk(JOB_FORMAT " engine=%u outcome=%s used_ns=%llu", JOB_VALUES, __entry->engine,
-		  __get_str(outcome), __entry->used)
+	JOB_PRINTK(" engine=%u outcome=%s used_ns=%llu", __entry->engine,
+		   __get_str(outcome), __entry->used)
 );
 
 TRACE_EVENT(vnpu_fault,
 	TP_PROTO(const struct vnpu_trace_job *job, u64 address, bool write),
 	TP_ARGS(job, address, write),
-	TP_STRUCT__entry(
-		JOB_FIELDS
+	JOB_ENTRY(
 		__field(u64, address)
 		__field(bool, write)
 	),
@@ -172,22 +169,21 @@ TRACE_EVENT(vnpu_fault,
 		__entry->address = address;
 		__entry->write = write;
 	),
-	TP_printk(JOB_FORMAT " address=0x%llx write=%d", JOB_VALUES, __entry->address,
-		  __entry->write)
+	JOB_PRINTK(" address=0x%llx write=%d", __entry->address,
+		   __entry->write)
 );
 
 TRACE_EVENT(vnpu_signal,
 	TP_PROTO(const struct vnpu_trace_job *job, int error),
 	TP_ARGS(job, error),
-	TP_STRUCT__entry(
-		JOB_FIELDS
+	JOB_ENTRY(
 		__field(int, error)
 	),
 	TP_fast_assign(
 		ASSIGN_JOB();
 		__entry->error = error;
 	),
-	TP_printk(JOB_FORMAT " error=%d", JOB_VALUES, __entry->error)
+	JOB_PRINTK(" error=%d", __entry->error)
 );
 
 TRACE_EVENT(vnpu_evict,

@@ -45,8 +45,8 @@ int accel_shim_device_create_read_only_file(struct device *dev, struct device_at
 	return device_create_file(dev, attr);
 }
 
-void accel_shim_drm_for_each_file(struct drm_device *dev,
-				  void (*visit)(struct drm_file *file, void *data), void *data)
+void accel_shim_drm_visit_files(struct drm_device *dev, void *data,
+				void (*visit)(struct drm_file *file, void *data))
 {
 	struct drm_file *file;
 

@@ -230,7 +230,11 @@ fn trace_draws_clients_that_evict_each_other() {
     let count = |name: &str| events.iter().filter(|event| event["name"] == name).count();
     assert!(count("<b> 1, job 1") > 0 && count("<b> 2, job 1") > 0 && count("moves") > 0);
     assert_eq!(count("33 MiB evicted to system") > 0, soft);
-    let labels = ["compute engine 0", "paging engine 2", "&lt;b&gt; 2 (pid "];
+    let labels = [
+        "engine 0 (compute)",
+        "engine 2 (paging)",
+        "&lt;b&gt; 2 (pid ",
+    ];
     assert_has(&read("svg"), &labels);
     assert_eq!(
         fs::read_dir("/sys/kernel/tracing/instances")

@@ -13,14 +13,14 @@ fn microseconds(nanoseconds: u64) -> f64 {
 
 pub fn file(timeline: &Timeline) -> Value {
     let tracks = &timeline.tracks;
-    // A group has the ID of its first track.
+    // The groups' IDs come first. A track with the ID of its group would be called the main thread.
     let mut groups = Vec::new();
     for group in tracks.chunk_by(|a, b| a.group == b.group) {
         groups.resize(groups.len() + group.len(), groups.len() + 1);
     }
     let mut events = Vec::new();
     let mut add = |row: usize, mut event: Value| {
-        (event["pid"], event["tid"]) = (groups[row].into(), (row + 1).into());
+        (event["pid"], event["tid"]) = (groups[row].into(), (tracks.len() + 1 + row).into());
         events.push(event);
     };
 

@@ -83,7 +83,7 @@ fn an_arrow_joins_the_jobs_of_a_dependency() {
     let ends: Vec<_> = ends
         .map(|it| format!("{} {} {}", it["ph"], it["tid"], it["ts"]))
         .collect();
-    assert_eq!(ends, ["\"s\" 5 16.0", "\"f\" 4 27.5"]);
+    assert_eq!(ends, ["\"s\" 10 16.0", "\"f\" 9 27.5"]);
     let arrows = |window| {
         svg::picture(&timeline, window)
             .matches("marker-end")

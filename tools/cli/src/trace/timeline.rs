@@ -72,15 +72,16 @@ fn client_name<'a>(history: &'a History<'_>, context: ContextId) -> &'a str {
 }
 
 fn new_track(history: &History<'_>, place: Place<'_>) -> Track {
+    let aside = |word: Option<&str>| word.map(|it| format!(" ({it})")).unwrap_or_default();
     let (group, name) = match place {
         Place::Device(device) => (format!("device {device}"), "events".into()),
         Place::Engine(device, index) => {
-            let kind = history
-                .engines
-                .get(&(device, index))
-                .map_or("", |it| it.kind);
-            let name = format!("{kind} engine {index}");
-            (format!("device {device}"), name.trim_start().into())
+            let engine = history.engines.get(&(device, index));
+            let kind = engine.map(|it| it.kind).filter(|it| !it.is_empty());
+            (
+                format!("device {device}"),
+                format!("engine {index}{}", aside(kind)),
+            )
         }
         Place::Context(context) => {
             let (id, name) = (context.client, client_name(history, context));
@@ -90,9 +91,11 @@ fn new_track(history: &History<'_>, place: Place<'_>) -> Track {
                 seqno: u64::MAX,
             };
             let priority = history.jobs.range(own).find_map(|(_, job)| job.priority);
-            let priority = priority.map(|it| format!(", {it}")).unwrap_or_default();
             let group = format!("{name} (pid {pid}, client {id})");
-            (group, format!("context {}{priority}", context.handle))
+            (
+                group,
+                format!("context {}{}", context.handle, aside(priority)),
+            )
         }
     };
     Track {
