@@ -49,6 +49,18 @@ pub trait DriverVm: Sized + Send + Sync + 'static {
     fn validate(vm: &Vm<Self>, object: Locked<'_, Self::Object>) -> Result;
 }
 
+/// The VMs of a driver that has none.
+pub struct Unused<T>(PhantomData<T>);
+
+impl<T: DriverObject<Vm = Self>> DriverVm for Unused<T> {
+    type Object = T;
+    type State = ();
+
+    fn validate(_: &Vm<Self>, _: Locked<'_, T>) -> Result {
+        Err(EINVAL)
+    }
+}
+
 type Device<T> = drm::Device<<<T as DriverVm>::Object as DriverObject>::Driver>;
 
 /// An address space.

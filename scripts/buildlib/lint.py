@@ -80,9 +80,10 @@ def spdx() -> None:
 
 
 def safety() -> None:
-    """The driver has no `unsafe` and no C."""
-    rust = [name for name in _files(".rs") if name.startswith("drivers/")]
-    c = [f"{name}: C in the driver" for name in _files(".c", ".h") if name.startswith("drivers/")]
+    """The driver and the sample have no `unsafe` and no C."""
+    safe = ("drivers/", "samples/")
+    rust = [name for name in _files(".rs") if name.startswith(safe)]
+    c = [f"{name}: C in the driver" for name in _files(".c", ".h") if name.startswith(safe)]
     _refuse(c + [text for name in rust for text in unsafe_findings(name, _read(name))])
 
 
@@ -126,9 +127,9 @@ def mypy() -> None:
     folders = {name.parent for name in names}
     python = f"--python-executable={venv.runtime() / 'python'}"
     for folder in sorted(folders):
-        # Tests import from the folder above their own.
+        # Tests import from the folder above their own, and examples from the wheel's package.
         files = [name for name in names if name.parent == folder]
-        search = f"MYPYPATH={folder.parent}"
+        search = f"MYPYPATH={folder.parent}:tools/python"
         _run(f"mypy in {folder}", ["env", search, venv.linters() / "mypy", python, *files])
 
 
@@ -149,6 +150,7 @@ LINTERS: dict[str, Callable[[], None]] = {
     "sphinx": sphinx,
     "clippy-cargo": clippy,
     "clippy-stock": lambda: module.clippy(kernel.stock()),
+    "clippy-sample": lambda: module.clippy(kernel.stock(), "accel_sample"),
     # Only this kernel compiles the KUnit tests and the lockdep annotations.
     "clippy-debug": lambda: module.clippy(kernel.debug()),
 }

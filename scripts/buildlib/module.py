@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Builds vnpu.ko for a guest kernel, into the checkout's own target/module/."""
+"""Builds vnpu.ko or the sample driver for a guest kernel, into target/module/."""
 
 import shutil
 from pathlib import Path
@@ -8,33 +8,38 @@ from . import toolchain
 from .cache import CHECKOUT, TARGET, Failure, locked, run_logged, say
 from .kernel import Kernel
 
+# Where each module's Kbuild is, and how the name of its output folder starts.
+MODULES = {"vnpu": (CHECKOUT, ""), "accel_sample": (CHECKOUT / "samples/accel", "sample-")}
 
-def _make(kernel: Kernel, folder: Path, *arguments: str) -> list[str]:
+
+def _make(kernel: Kernel, name: str, folder: Path, *arguments: str) -> list[str]:
     """Runs Kbuild, and returns its output if that holds a warning."""
     folder.mkdir(parents=True, exist_ok=True)
     log = folder / "make.log"
-    command = kernel.make("--no-print-directory", f"M={CHECKOUT}", f"MO={folder}", *arguments)
-    title = f"building vnpu.ko for the {kernel.name} kernel"
+    command = kernel.make(
+        "--no-print-directory", f"M={MODULES[name][0]}", f"MO={folder}", *arguments
+    )
+    title = f"building {name}.ko for the {kernel.name} kernel"
     run_logged(title, toolchain.inside(command), log)
     lines = log.read_text().splitlines()
     return lines if any("warning" in line.lower() for line in lines) else []
 
 
-def build(kernel: Kernel, *variables: str) -> Path:
+def build(kernel: Kernel, *variables: str, name: str = "vnpu") -> Path:
     """Builds what is stale, shows any warning, and returns the module's path."""
-    folder = TARGET / "module" / kernel.name
+    folder = TARGET / "module" / f"{MODULES[name][1]}{kernel.name}"
     with locked(folder.with_suffix(".lock"), "the module"):
-        warnings = _make(kernel, folder, *variables, "modules")
+        warnings = _make(kernel, name, folder, *variables, "modules")
     if warnings:
         say("the module's build has warnings:\n" + "\n".join(warnings))
-    return folder / "vnpu.ko"
+    return folder / f"{name}.ko"
 
 
-def clippy(kernel: Kernel) -> None:
+def clippy(kernel: Kernel, name: str = "vnpu") -> None:
     """Builds under clippy, and fails on any warning from it, the compilers, objtool or modpost."""
-    folder = TARGET / "module" / f"{kernel.name}-clippy"
+    folder = TARGET / "module" / f"{MODULES[name][1]}{kernel.name}-clippy"
     with locked(folder.with_suffix(".lock"), "the module"):
-        warnings = _make(kernel, folder, "CLIPPY=1", "KRUSTFLAGS=-Dwarnings", "modules")
+        warnings = _make(kernel, name, folder, "CLIPPY=1", "KRUSTFLAGS=-Dwarnings", "modules")
         if warnings:
             # Kbuild would not repeat a warning about an object that is up to date.
             shutil.rmtree(folder)

@@ -5,7 +5,7 @@
 //! `drm_gem_get_pages()` does not serve: its pages cannot outlive the object, as a DMA mapping's
 //! must be able to, and it charges whichever task happens to call it.
 
-use super::{DriverObject, Frames, Locked};
+use super::{DriverObject, Frames, Locked, View};
 use crate::{
     bindings,
     cgroup::Cgroup,
@@ -15,7 +15,7 @@ use kernel::{
     alloc::flags::__GFP_NOWARN,
     error::from_err_ptr,
     fs::File,
-    page::PAGE_SHIFT,
+    page::{PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
     sync::{aref::ARef, Arc},
 };
@@ -39,6 +39,17 @@ impl Shmem {
     /// The size in bytes.
     pub fn size(&self) -> usize {
         self.pages.len() << PAGE_SHIFT
+    }
+
+    /// Stores `bytes` at `offset` with the CPU. Fails with `EINVAL` unless they lie in one page.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result {
+        let (page, within) = (self.pages.get(offset / PAGE_SIZE), offset % PAGE_SIZE);
+        let page = page
+            .filter(|_| bytes.len() <= PAGE_SIZE - within)
+            .ok_or(EINVAL)?;
+        // SAFETY: We hold the page, the range is inside it, and it carries only user data.
+        unsafe { bindings::memcpy_to_page(*page, within, bytes.as_ptr(), bytes.len()) };
+        Ok(())
     }
 
     /// Brings in the next folio, and appends its pages up to `total`.
@@ -86,6 +97,17 @@ unsafe impl Frames for Shmem {
 
     fn write_combined(&self) -> bool {
         false
+    }
+}
+
+/// Shows the CPU all of an object's pages.
+impl From<Arc<Shmem>> for View {
+    fn from(shmem: Arc<Shmem>) -> Self {
+        Self {
+            pages: 0..shmem.pages.len(),
+            frames: shmem,
+            first: 0,
+        }
     }
 }
 

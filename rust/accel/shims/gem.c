@@ -6,10 +6,16 @@
 #include <drm/drm_gem.h>
 #include <drm/drm_gpuvm.h>
 #include <linux/dma-resv.h>
+#include <linux/highmem.h>
 #include <linux/huge_mm.h>
 #include <linux/iosys-map.h>
 #include <linux/mm.h>
 #include <linux/vmalloc.h>
+
+void accel_shim_memcpy_to_page(struct page *page, size_t offset, const char *from, size_t len)
+{
+	memcpy_to_page(page, offset, from, len);
+}
 
 void accel_shim_drm_gem_object_get(struct drm_gem_object *obj)
 {

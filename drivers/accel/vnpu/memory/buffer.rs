@@ -53,14 +53,7 @@ impl gem::DriverObject for BufferData {
     fn fault(mut buffer: LockedBuffer<'_>, index: usize) -> Result<(View, Option<Awake>)> {
         let dev = buffer.object().device();
         match &*residency::present(&mut buffer)?.ok_or(EFAULT)? {
-            Store::System(mapping) => {
-                let view = View {
-                    frames: mapping.owner().clone(),
-                    pages: 0..mapping.len() >> PAGE_SHIFT,
-                    first: 0,
-                };
-                Ok((view, None))
-            }
+            Store::System(mapping) => Ok((mapping.owner().clone().into(), None)),
             Store::Local(room) => {
                 let aperture = dev.bus.local_memory().ok_or(EFAULT)?;
                 // A BAR is dead while the chip sleeps. Suspending zaps what is mapped from here on.
