@@ -38,6 +38,9 @@ lint: ## run every linter; LINTERS="NAME..." runs only those
 docs: ## build the manual into target/html
 	@$(BUILD) lint sphinx
 
+dist: ## build a wheel that holds the tools and a guest, into target/dist
+	@$(BUILD) dist
+
 install: ## install what `make` built, into PREFIX; with KDIR=TREE, the module built for TREE
 ifdef KDIR
 	@$(BUILD) install-module "$(KDIR)"
@@ -51,5 +54,5 @@ clean: ## remove this checkout's build output, and keep the cache
 help: ## list the targets
 	@sed -En 's/^([a-z]+): ## /make \1\t/p' Makefile | expand -t 14
 
-.PHONY: all demo test soak piglit bench lint docs install clean help
+.PHONY: all demo test soak piglit bench lint docs dist install clean help
 .NOTPARALLEL:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from buildlib import (
+    generations,
     install,
     kernel,
     lint,
@@ -24,6 +25,7 @@ from buildlib import (
     tools,
     tree,
     venv,
+    wheel,
 )
 from buildlib.cache import CACHE, TARGET, Command, Failure, say
 
@@ -123,6 +125,9 @@ def parser() -> argparse.ArgumentParser:
         "install-module", "install the module built for a tree", lambda a: install.module(a.tree)
     ).add_argument("tree", type=Path)
     step(
+        "dist", "build the wheel, and print its path", lambda _: print(wheel.build(TARGET / "dist"))
+    )
+    step(
         "path", "print where something is, setting it up first", lambda a: print(PATHS[a.what]())
     ).add_argument("what", choices=PATHS)
     step(
@@ -141,12 +146,18 @@ def parser() -> argparse.ArgumentParser:
         lambda a: print(module.build(kernel.KERNELS[a.kernel]())),
     ).add_argument("kernel", nargs="?", choices=kernel.KERNELS, default="stock")
     step(
+        "sample",
+        "build the sample driver for a guest kernel, and print its path",
+        lambda a: print(module.build(kernel.KERNELS[a.kernel](), "accel_sample")),
+    ).add_argument("kernel", nargs="?", choices=kernel.KERNELS, default="stock")
+    step(
         "clippy",
         "build vnpu.ko under clippy, denying every warning",
         lambda a: module.clippy(kernel.KERNELS[a.kernel]()),
     ).add_argument("kernel", nargs="?", choices=kernel.KERNELS, default="stock")
     step("vm", "build what is stale, then run `vnpu vm`", lambda a: vm(a.rest))
     step("bench", "run the benchmarks", lambda a: bench(a.rest))
+    step("generations", "measure the manual's table of WDDM mixes", lambda _: generations.publish())
     return top
 
 

@@ -56,16 +56,21 @@ def _guest(home: Path) -> None:
         _copy(root / name, home / "toolchain" / name)
 
 
+def programs(home: Path) -> None:
+    """Copies `vnpu`, and what it looks for beside itself, for `make install` and the wheel."""
+    for name in ["vnpu", "vnpu-device", "libvnpu_onnxruntime.so", "libvnpu_opencl.so"]:
+        _copy(RELEASE / name, home / name)
+    _guest(home / "guest")
+
+
 def tools(prefix: Path) -> None:
     """Installs the programs, the libraries and their headers, a guest, and the udev rule."""
     top = Path(f"{DESTDIR}{prefix}").resolve()
     home = top / "lib/vnpu"
-    for name in ["vnpu", "vnpu-device", "libvnpu_onnxruntime.so", "libvnpu_opencl.so"]:
-        _copy(RELEASE / name, home / name)
+    programs(home)
     for name in ["vnpu", "vnpu-device"]:
         _link(top / "bin" / name, f"../lib/vnpu/{name}")
     _link(home / "libvnpu.so", "../libvnpu.so.0")
-    _guest(home / "guest")
     c_api = ["make", "-C", str(CHECKOUT / "tools/libvnpu/c"), f"BUILT={RELEASE}", "install"]
     output([*c_api, "DESTDIR=", f"PREFIX={top}"])
     _copy(CHECKOUT / "uapi/vnpu_accel.h", top / "include/vnpu_accel.h")

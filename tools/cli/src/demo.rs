@@ -4,8 +4,10 @@
 
 mod network;
 
+use std::env;
 use std::io::{self, Write};
-use std::process::ExitCode;
+use std::os::unix::process::CommandExt;
+use std::process::{self, ExitCode};
 use std::time::Instant;
 
 use anyhow::{ensure, Result};
@@ -22,6 +24,8 @@ const DIGITS: [usize; 8] = [3, 1, 4, 1, 5, 9, 2, 6];
 const TOLERANCE: f32 = 1e-4;
 
 /// Add two vectors and run a small neural network on the device, and check both.
+///
+/// On a machine that does not have the module, it boots a guest to run in.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  vnpu vm --backend soft -- vnpu demo")]
 pub struct Args {
@@ -116,6 +120,11 @@ fn read_digits(queue: &Queue, out: &mut impl Write) -> Result<()> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    if !crate::doctor::has_driver() && args.select.is_default() {
+        eprintln!("vnpu: this machine has no device, so the demo runs in a guest");
+        let mut vm = process::Command::new(env::current_exe()?);
+        return Err(vm.args(["vm", "--", "vnpu", "demo"]).exec().into());
+    }
     let node = args.select.node()?;
     let mut out = io::stdout().lock();
     writeln!(out, "{}: {} back end", node.path.display(), node.backend)?;

@@ -11,6 +11,7 @@ use anyhow::Result;
 use libvnpu::{Device, Node};
 use rustix::process::{getrlimit, Resource};
 use serde::Serialize;
+use vnpu_ptx::{Clang, Language};
 
 use crate::path::Part;
 use crate::units::bytes;
@@ -75,13 +76,20 @@ fn has(capability: u32) -> bool {
 }
 
 /// Whether this machine has, or is meant to have, devices of its own.
-fn has_driver() -> bool {
+pub fn has_driver() -> bool {
     Path::new("/sys/module/vnpu").exists() || env::var_os("VNPU_MODULE").is_some()
 }
 
 fn guests() -> Outcome {
     vnpu_guest::launcher::check_host()
         .map_err(|error| format!("{error:#}; run `make` in the checkout, and install again"))
+}
+
+/// Compiles an empty file, which takes clang and libclc.
+fn compiler() -> Outcome {
+    let compiled = Clang::find().compile(Language::OpenCl, Path::new("/dev/null"), &[]);
+    compiled.map_err(|error| error.to_string())?;
+    Ok("clang can compile kernels".into())
 }
 
 fn module() -> Outcome {
@@ -172,6 +180,7 @@ fn examine() -> Result<Vec<Finding>> {
         ]);
     } else {
         findings.push(Finding::new("guests", Verdict::Problem, guests()));
+        findings.push(Finding::new("compiler", Verdict::Note, compiler()));
     }
     findings.push(Finding::new("onnxruntime", Verdict::Note, onnx_runtime()));
     Ok(findings)

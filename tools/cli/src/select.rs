@@ -12,6 +12,10 @@ pub struct Select {
 }
 
 impl Select {
+    pub fn is_default(&self) -> bool {
+        self.device.is_none()
+    }
+
     pub fn node(&self) -> libvnpu::Result<Node> {
         Node::find(self.device.as_deref())
     }

@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: MIT
+"""One device, through `vnpu info` and `vnpu inject`."""
+
+import json
+import os
+from typing import Any
+
+from ._files import ask
+
+
+class Device:
+    """Device N, accelN or a path. The default is the one that VNPU_DEVICE names, or the first."""
+
+    def __init__(self, name: int | str | None = None) -> None:
+        name = os.environ.get("VNPU_DEVICE") or None if name is None else name
+        chosen = [] if name is None else [f"--device={name}"]
+        #: Such as /dev/accel/accel0.
+        self.node: str = json.loads(ask("info", "--json", *chosen))[0]["path"]
+
+    def __repr__(self) -> str:
+        return f"vnpu.Device({self.node!r})"
+
+    def info(self) -> dict[str, Any]:
+        """The device's object in `vnpu info --json`."""
+        info: dict[str, Any] = json.loads(ask("info", "--json", "--device", self.node))[0]
+        return info
+
+    def counters(self) -> dict[str, int]:
+        """`jobs_completed`, `jobs_failed`, `hangs` and the rest, since the driver was bound."""
+        return dict(self.info()["statistics"])
+
+    def _inject(self, *arguments: str) -> str:
+        return ask("inject", "--device", self.node, *arguments)
+
+    def inject(
+        self,
+        fault: str,
+        *,
+        job: int | None = None,
+        count: int | None = None,
+        pid: int | None = None,
+        value: int | None = None,
+        timeout_ms: int | None = None,
+    ) -> None:
+        """Makes the device misbehave, as `vnpu inject` does with the same options."""
+        options = {"job": job, "count": count, "pid": pid, "value": value, "timeout-ms": timeout_ms}
+        self._inject(fault, *(f"--{key}={it}" for key, it in options.items() if it is not None))
+
+    def pending_faults(self) -> list[str]:
+        """The injected faults that have not struck."""
+        return self._inject("--list").splitlines()
+
+    def clear_faults(self, *, timeout_ms: int | None = None) -> None:
+        """Forgets them, and sets the timeout if one is given."""
+        self._inject("--clear", *([] if timeout_ms is None else [f"--timeout-ms={timeout_ms}"]))

@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: MIT
+"""Fixtures for tests on a device. pytest finds them by itself once the wheel is installed."""
+
+from collections.abc import Callable, Iterator
+
+import pytest
+
+from . import Device, Error
+
+
+@pytest.fixture
+def vnpu_device() -> Device:
+    """The device. Without one the test fails, since a skipped test would hide a broken job."""
+    try:
+        return Device()
+    except Error as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+
+@pytest.fixture
+def vnpu_counters(vnpu_device: Device) -> Callable[[], dict[str, int]]:
+    """A function that says by how much each of the device's counters has grown in this test."""
+    start = vnpu_device.counters()
+    return lambda: {name: now - start[name] for name, now in vnpu_device.counters().items()}
+
+
+@pytest.fixture
+def vnpu_inject(vnpu_device: Device) -> Iterator[Callable[..., None]]:
+    """`Device.inject`, undone after the test. A fault that never struck is an error."""
+    timeout_ms = vnpu_device.info()["limits"]["timeout_ms"]
+    yield vnpu_device.inject
+    pending = vnpu_device.pending_faults()
+    vnpu_device.clear_faults(timeout_ms=timeout_ms)
+    if pending:
+        pytest.fail(f"these injected faults never struck: {'; '.join(pending)}", pytrace=False)
