@@ -1,9 +1,19 @@
 # SPDX-License-Identifier: MIT
-"""The commands of the getting-started page: make demo, make install, make KDIR= and vnpu doctor."""
+"""The commands of the README and the getting-started page, exactly as they stand there."""
 
 import json
+import os
+import re
+import shlex
+import shutil
 import subprocess
+import sys
+import sysconfig
+import venv
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
 
 import pytest
 
@@ -11,14 +21,74 @@ CHECKOUT = Path(__file__).resolve().parents[3]
 # Only a hang reaches it.
 SECONDS = 1800
 
+NOT_RUN = {
+    "make test": "it is running",
+    "tools/vm [OPTION]... [-- COMMAND...]": "it is a synopsis",
+    "sudo dkms install .": "it changes this machine's kernel",
+    "sudo apt-get install bubblewrap ca-certificates debian-archive-keyring"
+    " gcc libc6-dev mmdebstrap python3-venv": "it changes this machine",
+}
+RUN: set[str] = set()
 
-def run(*command: str | Path, status: int = 0, cwd: Path = CHECKOUT) -> str:
-    """The output of a command that must end with `status`."""
+
+def documented(*lines: str) -> str:
+    """A script of commands from those pages, which a test runs."""
+    RUN.update(lines)
+    return "\n".join(lines)
+
+
+def test_the_pages_have_just_the_commands_that_are_run_here() -> None:
+    readme = (CHECKOUT / "README.md").read_text()
+    page = (CHECKOUT / "Documentation/getting-started.rst").read_text()
+    blocks = re.findall(r"^```sh\n(.*?)^```", readme, re.MULTILINE | re.DOTALL)
+    blocks += re.findall(r"::\n\n((?:  .*\n)+)", page)
+    lines = "".join(blocks).replace("\\\n", "").splitlines()
+    assert {" ".join(line.split()) for line in lines} == {*RUN, *NOT_RUN}
+
+
+def sh(
+    script: str,
+    *,
+    cwd: Path = CHECKOUT,
+    status: int = 0,
+    inside: Sequence[str] = (),
+    **more: object,
+) -> str:
+    """The output of a script that must end with `status`. `more` are variables for it."""
     done = subprocess.run(
-        command, cwd=cwd, input="", capture_output=True, text=True, timeout=SECONDS, check=False
+        [*inside, "sh", "-ec", script],
+        cwd=cwd,
+        env=os.environ | {name: str(value) for name, value in more.items()},
+        input="",
+        capture_output=True,
+        text=True,
+        timeout=SECONDS,
+        check=False,
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
+
+
+def write_program(file: Path, script: str) -> None:
+    # By a child, since another thread's fork would keep a file of ours open, and so not runnable.
+    sh('printf "#!/bin/sh -e\\n%s\\n" "$TEXT" > "$FILE"; chmod +x "$FILE"', TEXT=script, FILE=file)
+
+
+def as_checkout(script: str) -> Callable[[Path], str]:
+    """Runs a script in a folder that passes for the checkout."""
+
+    def run(folder: Path) -> str:
+        for name in ["tools", "examples"]:
+            (folder / name).symlink_to(CHECKOUT / name)
+        return sh(script, cwd=folder)
+
+    return run
+
+
+def installing(script: str, folder: Path, **more: Any) -> None:
+    """Runs a script whose `sudo make install` goes to `folder`."""
+    write_program(folder / "sudo", f'DESTDIR={shlex.quote(str(folder))} exec "$@"')
+    sh(script, PATH=f"{folder}:{os.environ['PATH']}", **more)
 
 
 def findings(report: str) -> dict[str, str]:
@@ -26,33 +96,151 @@ def findings(report: str) -> dict[str, str]:
     return {item["check"]: f"{item['verdict']}: {item['text']}" for item in json.loads(report)}
 
 
-def test_the_demo_adds_on_both_back_ends() -> None:
-    _, pci, soft = run("make", "demo").split("$ tools/vm --backend ")
+OWN_KERNEL = documented('make KDIR="$TREE"', 'sudo make install KDIR="$TREE"')
+
+
+def build_for_a_tree(folder: Path) -> str:
+    tree = Path(sh("scripts/build.py path stock").strip())
+    installing(OWN_KERNEL, folder, TREE=tree)
+    return (tree / "include/config/kernel.release").read_text().strip()
+
+
+@pytest.mark.ahead(run=build_for_a_tree)
+def test_the_module_builds_and_installs_for_a_named_tree(result: str, folder: Path) -> None:
+    image = (folder / "lib/modules" / result / "updates/vnpu.ko").read_bytes()
+    assert f"vermagic={result} ".encode() in image
+
+
+WHEEL = documented("make dist", "pip install target/dist/vnpu-*.whl")
+FROM_GIT = documented('pip install "git+file://$PWD"')
+FROM_WHEEL = documented("vnpu doctor", "vnpu demo")
+PYTEST = documented("vnpu vm -- pytest")
+
+CARELESS_TESTS = """
+import pytest, vnpu
+
+def test_a_fault_that_never_strikes(vnpu_inject):
+    vnpu_inject("hang", timeout_ms=123)
+
+def test_the_device_is_put_back(vnpu_device):
+    assert vnpu_device.pending_faults() == []
+    assert vnpu_device.info()["limits"]["timeout_ms"] == 10000
+
+def test_mistakes_are_named(vnpu_device):
+    with pytest.raises(vnpu.Error, match="is none of accel0"):
+        vnpu.session(b"", device=5)
+    with pytest.raises(vnpu.Error, match="similar value exists: 'hang'"):
+        vnpu_device.inject("hnag")
+    assert vnpu.path("onnxruntime").name == "libvnpu_onnxruntime.so"
+"""
+
+
+def use_the_wheel(folder: Path) -> dict[str, str]:
+    """Installs it beside this environment's packages, and uses it where it has nothing else."""
+    venv.create(folder / "venv", symlinks=True)
+    (site,) = folder.glob("venv/lib/*/site-packages")
+    (site / "runtime.pth").write_text(sysconfig.get_path("purelib"))
+    for name in ["pip", "pytest"]:
+        write_program(folder / "venv/bin" / name, f'exec python -m {name} "$@"')
+    path = f"{folder}/venv/bin:/usr/bin:/bin"
+    pip = {"PATH": f"{path}:{os.environ['PATH']}", "PIP_NO_INDEX": "1"}
+    # A clone would take minutes to build, by the same function as `make dist`.
+    from_git = sh(FROM_GIT, inside=["env", "PIP_DRY_RUN=1", *map("=".join, pip.items())])
+    sh(WHEEL, inside=["env", *map("=".join, pip.items())])
+
+    project = folder / "project"
+    shutil.copytree(CHECKOUT / "examples/ci", project)
+    # That other plug-in would take a guest many seconds to import.
+    (project / "pytest.ini").write_text("[pytest]\naddopts = -p no:anyio\n")
+    (project / "test_careless.py").write_text(CARELESS_TESTS)
+    alone = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", "1000", "--gid", "1000"]
+    alone += ["--tmpfs", str(CHECKOUT), "--tmpfs", sh("scripts/build.py path cache").strip()]
+    alone += ["--ro-bind", sys.prefix, sys.prefix, "env", "-i", f"HOME={folder}", f"PATH={path}"]
+    return {
+        "from git": from_git,
+        "demo": sh(f"python make_model.py\n{FROM_WHEEL}", cwd=project, inside=alone),
+        "no guest": sh("pytest -k put_back test_careless.py", cwd=project, inside=alone, status=1),
+        "guest": sh(PYTEST, cwd=project, inside=alone, status=1),
+    }
+
+
+@pytest.mark.ahead(run=use_the_wheel)
+def test_the_wheel_needs_no_checkout_cache_or_privilege(result: dict[str, str]) -> None:
+    assert "Would install vnpu-" in result["from git"]
+    assert re.search(r"^ok +guests +QEMU", result["demo"], re.MULTILINE)
+    assert "every sum is 2.000000" in result["demo"]
+
+
+@pytest.mark.ahead(run=use_the_wheel)
+def test_the_fixtures_inject_count_and_clean_up(result: dict[str, str]) -> None:
+    assert "run this in a guest" in result["no guest"]
+    assert "these injected faults never struck: hang" in result["guest"]
+    assert re.search(r" 5 passed, 1 error in ", result["guest"]), result["guest"]
+
+
+MY_TEST = documented("tools/vm --set compute_engines=2 --set coherent=0 -- ./my-test")
+
+
+def load_the_sample(folder: Path) -> str:
+    module = sh("scripts/build.py sample").strip()
+    check = shlex.join([sys.executable, str(CHECKOUT / "samples/accel/check.py")])
+    steps = ["vnpu info", "modprobe vgem", f"insmod {shlex.quote(module)}", check]
+    write_program(folder / "my-test", "\n".join([*steps, "rmmod accel_sample"]))
+    return as_checkout(MY_TEST)(folder)
+
+
+@pytest.mark.ahead(run=load_the_sample)
+def test_a_program_gets_its_chip_and_the_sample_driver_works_beside_it(result: str) -> None:
+    assert "2 compute, 1 copy" in result
+    assert result.endswith("the sample driver works\n")
+
+
+SENTENCES = '"A cat sleeps on the sofa." "A kitten naps on a couch." "Interest rates rose."'
+
+
+@pytest.mark.ahead(run=as_checkout(documented(f"examples/similarity {SENTENCES}")))
+def test_the_cat_is_more_like_the_kitten(result: str) -> None:
+    best, second, _ = result.splitlines()
+    assert "A cat" in best and "A kitten" in best
+    assert float(best.split()[0]) > 0.5 > 0.2 > float(second.split()[0])
+
+
+DEMO = documented("make demo")
+
+
+@pytest.mark.ahead(run=lambda _: sh(DEMO))
+def test_the_demo_adds_on_both_back_ends(result: str) -> None:
+    _, pci, soft = result.split("$ tools/vm --backend ")
     assert pci.startswith("pci") and "2.000000" in pci
     assert soft.startswith("soft") and "2.000000" in soft
 
 
-@pytest.fixture
-def prefix(tmp_path: Path) -> Path:
-    run("make", "install", f"DESTDIR={tmp_path}", "PREFIX=/opt/my tools")
-    return tmp_path / "opt/my tools"
-
-
+INSTALL = documented("make && sudo make install")
+PREFIX = "opt/my tools"
 EXAMINATIONS = """
 vnpu doctor --json > healthy
 test -f "$(vnpu path onnxruntime)" -a -f "$(vnpu path libvnpu)" || exit
 cp "$(command -v vnpu)" /dev/shm
 (ulimit -l 64; setpriv --reuid 65534 /dev/shm/vnpu doctor --json) > user
+setpriv --reuid 65534 /dev/shm/vnpu trace -o /dev/shm/trace -- true 2> trace
 rmmod vnpu
 vnpu doctor --json > unloaded
 """
 
 
-def test_an_installed_vnpu_boots_a_guest_and_examines_it(prefix: Path, tmp_path: Path) -> None:
+def install(folder: Path) -> Path:
+    installing(INSTALL, folder, PREFIX=f"/{PREFIX}")
+    vnpu = folder / PREFIX / "bin/vnpu"
+    sh('"$VNPU" vm -- sh -c "$SCRIPT"', status=1, cwd=folder, VNPU=vnpu, SCRIPT=EXAMINATIONS)
+    return vnpu
+
+
+@pytest.mark.ahead(run=install)
+def test_an_installed_vnpu_boots_a_guest_and_examines_it(folder: Path) -> None:
+    prefix = folder / PREFIX
     assert all(path.resolve().is_relative_to(prefix) for path in prefix.rglob("*"))
-    run(prefix / "bin/vnpu", "vm", "--", "sh", "-c", EXAMINATIONS, status=1, cwd=tmp_path)
     healthy, user, unloaded = (
-        findings((tmp_path / name).read_text()) for name in ["healthy", "user", "unloaded"]
+        findings((folder / name).read_text()) for name in ["healthy", "user", "unloaded"]
     )
     assert all(text.startswith("ok") for text in healthy.values()), healthy
     assert healthy["accel0"] == "ok: answers, on the pci back end"
@@ -60,20 +248,37 @@ def test_an_installed_vnpu_boots_a_guest_and_examines_it(prefix: Path, tmp_path:
     assert user["memlock"].startswith("note: only 64")
     assert "CAP_SYS_NICE" in user["priorities"]
     assert "as root" in user["injection"]
+    assert "only root may trace" in (folder / "trace").read_text()
     assert unloaded["module"].startswith("problem: not loaded")
 
 
-def test_the_doctor_notices_a_missing_part(prefix: Path) -> None:
-    doctor: list[str | Path] = [prefix / "bin/vnpu", "doctor", "--json"]
-    assert findings(run(*doctor))["guests"].startswith("ok: QEMU")
-    (prefix / "lib/vnpu/guest/stock/kernel/vmlinuz").unlink()
-    assert "vmlinuz is missing" in findings(run(*doctor, status=1))["guests"]
+@pytest.mark.ahead(run=install)
+def test_the_doctor_notices_a_missing_part(result: Path, folder: Path) -> None:
+    doctor = '"$VNPU" doctor --json'
+    healthy = findings(sh(doctor, VNPU=result))
+    assert healthy["guests"].startswith("ok: QEMU") and healthy["compiler"].startswith("ok")
+    (folder / PREFIX / "lib/vnpu/guest/stock/kernel/vmlinuz").unlink()
+    broken = findings(sh(doctor, status=1, VNPU=result, VNPU_CLANG="/no/clang"))
+    assert "vmlinuz is missing" in broken["guests"]
+    assert "install clang-19" in broken["compiler"]
 
 
-def test_the_module_builds_and_installs_for_a_named_tree(tmp_path: Path) -> None:
-    tree = Path(run("scripts/build.py", "path", "stock").strip())
-    release = (tree / "include/config/kernel.release").read_text().strip()
-    run("make", f"KDIR={tree}")
-    run("make", "install", f"KDIR={tree}", f"DESTDIR={tmp_path}")
-    image = (tmp_path / "lib/modules" / release / "updates/vnpu.ko").read_bytes()
-    assert f"vermagic={release} ".encode() in image
+HANG = "tools/vm --set timeout_ms=500 -- sh -c 'vnpu inject hang; vnpu demo; vnpu dump'"
+
+
+@pytest.mark.ahead(run=as_checkout(documented(HANG)))
+def test_an_injected_hang_leaves_a_dump(result: str) -> None:
+    assert "of the 500 ms allowed" in result
+
+
+TRACE = "tools/vm -- vnpu trace --from-ms 200 --to-ms 330 -- vnpu load tools/cli/mixes/cut-in.toml"
+
+
+@pytest.mark.ahead(run=as_checkout(documented(TRACE)))
+def test_a_trace_shows_an_urgent_job_cutting_in(folder: Path) -> None:
+    assert ElementTree.parse(folder / "vnpu-trace.svg").getroot().tag.endswith("}svg")
+    events = json.loads((folder / "vnpu-trace.json").read_text())["traceEvents"]
+    slices = [event for event in events if event["ph"] == "X"]
+    gaps = [(it["ts"], it["ts"] + it["dur"]) for it in slices if it["name"] == "preempted"]
+    urgent = [it["ts"] + it["dur"] / 2 for it in slices if it["name"].startswith("camera, job")]
+    assert any(start < middle < end for start, end in gaps for middle in urgent)

@@ -13,19 +13,25 @@ from pathlib import Path
 import pytest
 
 VM = Path(__file__).resolve().parents[2] / "vm"
+# What that runs, for the tests that need not wait for it to find nothing stale.
+VNPU = VM.parents[1] / os.environ.get("CARGO_TARGET_DIR", "target") / "release/vnpu"
 # Only a hang reaches it.
 SECONDS = 600
 
 Run = subprocess.CompletedProcess[bytes]
 
 
-def vm(options: str, script: str, *words: str | bytes, cwd: Path = VM.parent, **more: bytes) -> Run:
+def vm(options: str, script: str, *words: str, stdin: bytes = b"") -> Run:
     """Runs a shell script in a guest."""
+    return run([VNPU, "vm", *options.split(), "--", "sh", "-c", script, "sh", *words], stdin=stdin)
+
+
+def run(command: list[str | bytes | Path], *, cwd: Path = VM.parent, stdin: bytes = b"") -> Run:
     return subprocess.run(
-        [VM, *options.split(), "--", "sh", "-c", script, "sh", *words],
+        command,
         cwd=cwd,
         env={**os.environ, "GREETING": "a=b\n'ü'"},
-        input=more.get("stdin", b""),
+        input=stdin,
         capture_output=True,
         timeout=SECONDS,
         check=False,
@@ -56,69 +62,74 @@ exit 42
 """
 
 
-@pytest.fixture(scope="module")
-def work(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    folder = tmp_path_factory.mktemp("host") / "a b,c='ü\"$"
-    folder.mkdir()
-    (folder.parent / "beside").write_text("host")
-    return folder
+WORK = "a b,c='ü\"$"
 
 
-@pytest.fixture(scope="module")
-def ordinary(work: Path) -> Run:
-    return vm("", ORDINARY, *WORDS, cwd=work, stdin=INPUT)
+def ordinary(folder: Path) -> Run:
+    (folder / WORK).mkdir()
+    (folder / "beside").write_text("host")
+    return run([VM, "--", "sh", "-c", ORDINARY, "sh", *WORDS], cwd=folder / WORK, stdin=INPUT)
 
 
-def test_the_status_and_the_streams_are_the_commands(ordinary: Run) -> None:
-    assert ordinary.returncode == 42, ordinary.stderr.decode()
-    assert ordinary.stdout == INPUT
-    assert ordinary.stderr.endswith(b"complaint\n")
+@pytest.fixture
+def work(folder: Path) -> Path:
+    return folder / WORK
 
 
-@pytest.mark.usefixtures("ordinary")
+@pytest.mark.ahead(run=ordinary)
+def test_the_status_and_the_streams_are_the_commands(result: Run) -> None:
+    assert result.returncode == 42, result.stderr.decode()
+    assert result.stdout == INPUT
+    assert result.stderr.endswith(b"complaint\n")
+
+
+@pytest.mark.ahead(run=ordinary)
 def test_arguments_variables_and_the_directory_arrive_unchanged(work: Path) -> None:
     assert (work / "words").read_bytes() == b"".join(os.fsencode(word) + b"\0" for word in WORDS)
     assert (work / "variable").read_text() == "a=b\n'ü'"
     assert (work / "directory").read_text() == f"{work}\n"
 
 
-@pytest.mark.usefixtures("ordinary")
+@pytest.mark.ahead(run=ordinary)
 def test_other_files_are_seen_and_never_changed(work: Path) -> None:
     assert (work / "seen").read_text() == "host"
     assert (work.parent / "beside").read_text() == "host"
     assert "Read-only file system" in (work / "refusal").read_text()
 
 
-@pytest.mark.usefixtures("ordinary")
+@pytest.mark.ahead(run=ordinary)
 def test_the_guest_has_vnpu_and_a_device(work: Path) -> None:
     assert (work / "program").read_text().endswith("/vnpu\n")
     assert (work / "nodes").read_text() == "accel0\n"
 
 
-def test_a_missing_program_is_127() -> None:
-    run = subprocess.run([VM, "--", "no-such"], capture_output=True, timeout=SECONDS, check=False)
-    assert (run.returncode, run.stdout) == (127, b"")
-    assert b"cannot run no-such" in run.stderr
+@pytest.mark.ahead(run=lambda _: run([VNPU, "vm", "--", "no-such"]))
+def test_a_missing_program_is_127(result: Run) -> None:
+    assert (result.returncode, result.stdout) == (127, b"")
+    assert b"cannot run no-such" in result.stderr
 
 
-def test_a_timeout_is_124_even_with_unread_input() -> None:
-    run = vm("--timeout 0.5", "sleep 100000", stdin=INPUT)
-    assert run.returncode == 124
-    assert b"timed out after 0.5 s" in run.stderr
+@pytest.mark.ahead(run=lambda _: vm("--timeout 0.5", "sleep 100000", stdin=INPUT))
+def test_a_timeout_is_124_even_with_unread_input(result: Run) -> None:
+    assert result.returncode == 124
+    assert b"timed out after 0.5 s" in result.stderr
 
 
-def test_a_panic_fails_the_run_and_is_shown() -> None:
-    run = vm("--backend soft", "echo c > /proc/sysrq-trigger")
-    assert (run.returncode, run.stdout) == (125, b"")
-    assert b"Kernel panic" in run.stderr
-    assert b"Call Trace" in run.stderr
+@pytest.mark.ahead(run=lambda _: vm("--backend soft", "echo c > /proc/sysrq-trigger"))
+def test_a_panic_fails_the_run_and_is_shown(result: Run) -> None:
+    assert (result.returncode, result.stdout) == (125, b"")
+    assert b"Kernel panic" in result.stderr
+    assert b"Call Trace" in result.stderr
 
 
-def test_strict_fails_a_successful_command_on_a_kernel_warning() -> None:
-    run = vm("--no-module --strict", 'insmod "$VNPU_MODULE" devices=0 colour=red && echo loaded')
-    assert (run.returncode, run.stdout) == (125, b"loaded\n")
-    assert b"kernel reported" in run.stderr
-    assert b"unknown parameter 'colour'" in run.stderr
+WARNING = 'insmod "$VNPU_MODULE" devices=0 colour=red && echo loaded'
+
+
+@pytest.mark.ahead(run=lambda _: vm("--no-module --strict", WARNING))
+def test_strict_fails_a_successful_command_on_a_kernel_warning(result: Run) -> None:
+    assert (result.returncode, result.stdout) == (125, b"loaded\n")
+    assert b"kernel reported" in result.stderr
+    assert b"unknown parameter 'colour'" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -133,9 +144,9 @@ def test_strict_fails_a_successful_command_on_a_kernel_warning() -> None:
     ],
 )
 def test_bad_options_are_explained(options: str, message: str) -> None:
-    run = vm(options, "true")
-    assert run.returncode != 0
-    assert message in run.stderr.decode()
+    refusal = run([VM, *options.split(), "--", "true"])
+    assert refusal.returncode != 0
+    assert message in refusal.stderr.decode()
 
 
 HOT_PLUG = """
@@ -157,8 +168,9 @@ cat /sys/kernel/debug/accel/0000:*/timeout_ms
 """
 
 
-def test_devices_come_and_go_behind_an_iommu_after_a_suspend() -> None:
-    assert lines(vm("--devices 2 --iommu --cpus 3 --memory 512M", HOT_PLUG)) == [
+@pytest.mark.ahead(run=lambda _: vm("--devices 2 --iommu --cpus 3 --memory 512M", HOT_PLUG))
+def test_devices_come_and_go_behind_an_iommu_after_a_suspend(result: Run) -> None:
+    assert lines(result) == [
         "3 dmar0 DMA",
         "boot 2",
         "2",
@@ -174,13 +186,18 @@ def test_devices_come_and_go_behind_an_iommu_after_a_suspend() -> None:
     ]
 
 
-def test_counted_time_is_the_same_for_the_same_work() -> None:
+def count_time(_: Path) -> Run:
     work = "i=0; while [ $i -lt 5000 ]; do i=$((i + 1)); done"
     now = "${EPOCHREALTIME/[.,]}"
     timed = f"start={now}; {work}; echo $(({now} - start))"
     # The first round reads the shell's code from the host, while the guest's clock leaps.
     script = f"for round in 1 2 3; do {timed}; done"
-    _, first, second = map(int, lines(vm("--backend soft --icount", 'bash -c "$1"', script)))
+    return vm("--backend soft --icount", 'bash -c "$1"', script)
+
+
+@pytest.mark.ahead(run=count_time)
+def test_counted_time_is_the_same_for_the_same_work(result: Run) -> None:
+    _, first, second = map(int, lines(result))
     assert first == pytest.approx(second, rel=0.05)
 
 
@@ -198,7 +215,7 @@ def test_a_terminal_gets_a_shell_and_is_restored() -> None:
     termios.tcsetwinsize(master, (31, 97))
     modes = termios.tcgetattr(peer)
     shell = {**os.environ, "SHELL": "/bin/sh", "PS1": "prompt> "}
-    launcher = subprocess.Popen([VM], stdin=peer, stdout=peer, stderr=peer, env=shell)
+    launcher = subprocess.Popen([VNPU, "vm"], stdin=peer, stdout=peer, stderr=peer, env=shell)
     try:
         read_until(master, b"prompt> ")
         os.write(master, b"sh -c 'stty size; exec sleep 100000'\n")
@@ -215,7 +232,7 @@ def test_a_terminal_gets_a_shell_and_is_restored() -> None:
 @pytest.fixture
 def running() -> Iterator[tuple["subprocess.Popen[bytes]", dict[str, int]]]:
     """A launcher whose command is waiting for input, and a pidfd of each child, by its kind."""
-    command: list[str | Path] = [VM, "--", "sh", "-c", "echo up; read line"]
+    command: list[str | Path] = [VNPU, "vm", "--", "sh", "-c", "echo up; read line"]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as launcher:
         assert launcher.stdout
