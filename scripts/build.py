@@ -148,7 +148,7 @@ def parser() -> argparse.ArgumentParser:
     step(
         "sample",
         "build the sample driver for a guest kernel, and print its path",
-        lambda a: print(module.build(kernel.KERNELS[a.kernel](), "accel_sample")),
+        lambda a: print(module.build(kernel.KERNELS[a.kernel](), name="accel_sample")),
     ).add_argument("kernel", nargs="?", choices=kernel.KERNELS, default="stock")
     step(
         "clippy",

@@ -11,7 +11,7 @@ use anyhow::Result;
 use libvnpu::{Device, Node};
 use rustix::process::{getrlimit, Resource};
 use serde::Serialize;
-use vnpu_ptx::{Clang, Language};
+use vnpu_ptx::opencl::Compiler;
 
 use crate::path::Part;
 use crate::units::bytes;
@@ -87,7 +87,7 @@ fn guests() -> Outcome {
 
 /// Compiles an empty file, which takes clang and libclc.
 fn compiler() -> Outcome {
-    let compiled = Clang::find().compile(Language::OpenCl, Path::new("/dev/null"), &[]);
+    let compiled = Compiler::from_environment().compile_file(Path::new("/dev/null"), &[]);
     compiled.map_err(|error| error.to_string())?;
     Ok("clang can compile kernels".into())
 }

@@ -132,6 +132,7 @@ def test_mistakes_are_named(vnpu_device):
     with pytest.raises(vnpu.Error, match="similar value exists: 'hang'"):
         vnpu_device.inject("hnag")
     assert vnpu.path("onnxruntime").name == "libvnpu_onnxruntime.so"
+    assert vnpu.path("opencl").parent == vnpu.path("libvnpu").parent
 """
 
 
