@@ -217,12 +217,12 @@ fn trace_draws_clients_that_evict_each_other() {
     );
     let mix = format!("seconds = 0.01\n[[client]]\nname = '<b>'\ncount = 2\n{client}");
     fs::write("/dev/shm/pair.toml", mix).unwrap();
-    let script = format!("'{VNPU}' load /dev/shm/pair.toml; exit 3");
+    let script = format!("'{VNPU}' load /dev/shm/pair.toml; kill $PPID; exec sleep 1000");
     let output = vnpu("trace -o /dev/shm/pair --buffer-mb 1 -- sh -c")
         .arg(script)
         .output();
     let output = output.unwrap();
-    assert_eq!(output.status.code(), Some(3), "{output:?}");
+    assert_eq!(output.status.code(), Some(128 + 15), "{output:?}");
 
     let read = |extension| fs::read_to_string(format!("/dev/shm/pair.{extension}")).unwrap();
     let file: Value = serde_json::from_str(&read("json")).unwrap();

@@ -7,11 +7,12 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{self, Command, ExitCode};
-use std::sync::Arc;
+use std::process::{self, Command, ExitCode, ExitStatus};
 
 use anyhow::{anyhow, ensure, Context, Error, Result};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use rustix::process::{kill_process, Pid, Signal};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 const TRACEFS: &str = "/sys/kernel/tracing";
 
@@ -63,12 +64,23 @@ impl Drop for Instance {
     }
 }
 
+fn run(words: &[OsString], mut signals: Signals) -> io::Result<ExitStatus> {
+    let mut child = Command::new(&words[0]).args(&words[1..]).spawn()?;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        // The terminal has sent SIGINT to the command too.
+        if signals.wait().any(|it| it == SIGHUP || it == SIGTERM) {
+            kill_process(Pid::from_child(&child), Signal::TERM)?;
+        }
+    }
+}
+
 /// Runs a command, and returns the events and its exit status.
 pub fn command(words: &[OsString], buffer_mb: u16) -> Result<(Vec<u8>, ExitCode)> {
-    // Ctrl-C and `timeout` signal the whole group. That ends the command, and the trace is kept.
-    for signal in [SIGHUP, SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, Arc::default())?;
-    }
+    // From here on a signal ends only the command, so that the trace is kept and the instance goes.
+    let signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGTERM])?;
     let instance = Instance::new()?;
     instance.set("trace_clock", "mono")?;
     instance.set("options/overwrite", "0")?;
@@ -76,7 +88,7 @@ pub fn command(words: &[OsString], buffer_mb: u16) -> Result<(Vec<u8>, ExitCode)
     instance.set("events/vnpu/enable", "1")?;
 
     // The events are read afterwards, since formatting them would take time from the command.
-    let status = Command::new(&words[0]).args(&words[1..]).status();
+    let status = run(words, signals);
     let status = status.with_context(|| format!("cannot run {}", words[0].display()))?;
     instance.set("tracing_on", "0")?;
     let lost = instance.lost().context("cannot count the lost events")?;
