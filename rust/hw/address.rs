@@ -9,6 +9,12 @@ pub const LARGE_PAGE_SIZE: u64 = 1 << 21;
 /// The width of a device address.
 pub const ADDRESS_BITS: u32 = 48;
 
+/// `address` rounded down to a multiple of `size`, which is a power of two.
+#[inline]
+pub const fn align_down(address: u64, size: u64) -> u64 {
+    address & size.wrapping_neg()
+}
+
 /// An address in a VM: what commands hold, and what the MMU translates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DeviceAddress(pub u64);

@@ -21,8 +21,9 @@ pub const MAX_SHARED_BYTES: u32 = 48 << 10;
 
 /// The most registers that a kernel can use and still run in blocks of `threads`.
 pub fn registers_for(threads: u32) -> u32 {
-    let warps = threads.div_ceil(LANES as u32).max(1);
-    (REGISTER_ROWS / warps).min(isa::MAX_REGISTERS)
+    let warps = threads.div_ceil(LANES as u32);
+    let registers = REGISTER_ROWS.checked_div(warps).unwrap_or(REGISTER_ROWS);
+    registers.min(isa::MAX_REGISTERS)
 }
 
 records! {

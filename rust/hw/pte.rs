@@ -23,16 +23,23 @@ const WRITABLE: u64 = 1 << 2;
 const LOCAL: u64 = 1 << 3;
 const ADDRESS: u64 = !(PAGE_SIZE - 1);
 
+#[inline]
+const fn shift(level: u32) -> u32 {
+    (level % LEVELS)
+        .wrapping_mul(ENTRIES.ilog2())
+        .wrapping_add(PAGE_SIZE.ilog2())
+}
+
 /// The bytes of address space under one entry of `level`.
 #[inline]
 pub const fn span(level: u32) -> u64 {
-    PAGE_SIZE << (9 * (level % LEVELS))
+    1 << shift(level)
 }
 
 /// Which entry of a table of `level` leads to `address`.
 #[inline]
 pub const fn index(address: DeviceAddress, level: u32) -> usize {
-    (address.0 / span(level)) as usize % ENTRIES
+    (address.0 >> shift(level)) as usize % ENTRIES
 }
 
 /// A page-table entry.
@@ -77,14 +84,16 @@ impl Entry {
         let address = raw & ADDRESS;
         match raw & KIND {
             KIND_TABLE if level > 0 => Self::Table(BusAddress(address)),
-            KIND_PAGE if level <= LARGE_PAGE_LEVEL && address % span(level) == 0 => Self::Page {
-                location: if raw & LOCAL != 0 {
-                    Location::Local(address)
-                } else {
-                    Location::System(BusAddress(address))
-                },
-                writable: raw & WRITABLE != 0,
-            },
+            KIND_PAGE if level <= LARGE_PAGE_LEVEL && address.trailing_zeros() >= shift(level) => {
+                Self::Page {
+                    location: if raw & LOCAL != 0 {
+                        Location::Local(address)
+                    } else {
+                        Location::System(BusAddress(address))
+                    },
+                    writable: raw & WRITABLE != 0,
+                }
+            }
             KIND_SPARSE if level <= LARGE_PAGE_LEVEL => Self::Sparse,
             _ => Self::Invalid,
         }

@@ -121,18 +121,18 @@ pub struct Table {
     pub quantum: u64,
 }
 
-const _: () = assert!(size_of::<Record>() == 256);
+const _: () = assert!(size_of::<Record>() == 256 && offset_of!(Table, records) == 0);
 
 /// Where in the [`Table`] record `index` is.
 pub const fn record_offset(index: usize) -> usize {
-    offset_of!(Table, records) + index % MAX_QUEUES * size_of::<Record>()
+    (index % MAX_QUEUES).wrapping_mul(size_of::<Record>())
 }
 
 /// The records in a run list, lowest first.
 pub fn members(mut list: u64) -> impl Iterator<Item = usize> {
     core::iter::from_fn(move || {
         let index = (list != 0).then(|| list.trailing_zeros() as usize)?;
-        list &= list - 1;
+        list &= list.wrapping_sub(1);
         Some(index)
     })
 }

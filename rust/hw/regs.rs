@@ -107,7 +107,10 @@ pub mod engine {
 
     /// The offset of one of `engine`'s registers.
     pub const fn offset(engine: EngineIndex, register: usize) -> usize {
-        BASE + engine.0 as usize * STRIDE + register
+        (engine.0 as usize)
+            .wrapping_mul(STRIDE)
+            .wrapping_add(BASE)
+            .wrapping_add(register)
     }
 
     /// The engine and the register that `offset` would belong to.

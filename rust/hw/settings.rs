@@ -3,7 +3,7 @@
 //! The chip's settings: what users type as module parameters or device options, and what the
 //! driver reads back from the registers.
 
-use crate::regs::{EngineIndex, EngineKind};
+use crate::regs::{self, EngineIndex, EngineKind};
 use core::fmt;
 
 /// The most engines of one kind.
@@ -121,6 +121,37 @@ impl fmt::Display for Error {
 
 impl core::error::Error for Error {}
 
+/// Why a driver cannot use a chip.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unsupported {
+    /// Its `VERSION` register has another major version.
+    Version(u32),
+    /// Its `FEATURES` and `LOCAL_MB` registers describe no chip that can exist.
+    Features(u32, u32),
+}
+
+impl fmt::Display for Unsupported {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Version(regs::GONE) => f.write_str("the chip does not answer"),
+            Self::Version(version) => {
+                let (major, minor, ours) =
+                    (version >> 16, version as u16, regs::CHIP_VERSION >> 16);
+                write!(
+                    f,
+                    "the chip has version {major}.{minor}, and this driver is for {ours}.x"
+                )
+            }
+            Self::Features(features, local_mb) => {
+                write!(
+                    f,
+                    "chip features {features:#x} with {local_mb} MiB make no sense"
+                )
+            }
+        }
+    }
+}
+
 impl Settings {
     /// The names that [`Settings::set`] takes.
     pub const KEYS: &'static [&'static str] = &[
@@ -234,18 +265,33 @@ impl Settings {
         (fields.iter().rev()).fold(0, |raw, &field| (raw << 4) | u32::from(field & 0xf))
     }
 
+    /// The version and the settings of the chip whose registers `read` reads. With another major
+    /// version they could mean anything, so then it reads no other.
+    pub fn identify(read: impl Fn(usize) -> u32) -> Result<(u32, Self), Unsupported> {
+        let version = read(regs::VERSION);
+        if version >> 16 != regs::CHIP_VERSION >> 16 {
+            return Err(Unsupported::Version(version));
+        }
+        let (features, local_mb) = (read(regs::FEATURES), read(regs::LOCAL_MB));
+        let settings = Self::from_registers(features, local_mb);
+        Ok((
+            version,
+            settings.ok_or(Unsupported::Features(features, local_mb))?,
+        ))
+    }
+
     /// The settings of a chip with these registers, if they make sense.
     pub fn from_registers(features: u32, local_mb: u32) -> Option<Self> {
-        let field = |index: u32| (features >> (4 * index)) as u8 & 0xf;
+        let field = |shift: u32| (features >> shift) as u8 & 0xf;
         let settings = Self {
             compute_engines: field(0),
-            copy_engines: field(1),
+            copy_engines: field(4),
             local_mb,
-            preempt: *Preempt::ALL.get(usize::from(field(2)))?,
-            fault: *Fault::ALL.get(usize::from(field(3)))?,
-            mmu: *Mmu::ALL.get(usize::from(field(4)))?,
-            coherent: field(5) != 0,
-            hw_sched: field(6) != 0,
+            preempt: *Preempt::ALL.get(usize::from(field(8)))?,
+            fault: *Fault::ALL.get(usize::from(field(12)))?,
+            mmu: *Mmu::ALL.get(usize::from(field(16)))?,
+            coherent: field(20) != 0,
+            hw_sched: field(24) != 0,
         };
         settings.check().ok().map(|()| settings)
     }
@@ -270,6 +316,28 @@ mod tests {
             assert_ne!(settings, before, "{key}");
             let read = Settings::from_registers(settings.features(), settings.local_mb);
             assert_eq!(read, Some(settings), "{key}");
+        }
+    }
+
+    #[test]
+    fn a_chip_may_be_of_a_later_minor_version_and_of_no_other_major_one() {
+        let identify = |version, features| {
+            let registers = [version, features, Settings::PCI.local_mb];
+            Settings::identify(|offset| registers[offset / 4]).map_err(|why| why.to_string())
+        };
+        let features = Settings::PCI.features();
+        assert_eq!(identify(0x1_0007, features), Ok((0x1_0007, Settings::PCI)));
+        for (version, features, reason) in [
+            (
+                0x2_0001,
+                features,
+                "version 2.1, and this driver is for 1.x",
+            ),
+            (0x0_ffff, features, "version 0.65535"),
+            (GONE, GONE, "does not answer"),
+            (regs::CHIP_VERSION, 0, "make no sense"),
+        ] {
+            assert!(identify(version, features).unwrap_err().contains(reason));
         }
     }
 

@@ -163,6 +163,10 @@ pub fn members(mut mask: u32) -> impl Iterator<Item = usize> {
 
 /// The two words that start in row `first`, in one lane.
 #[inline(always)]
+#[expect(
+    clippy::indexing_slicing,
+    reason = "each index is taken modulo its length"
+)]
 pub fn wide(rows: &[Row; ROWS], first: usize, lane: usize) -> u64 {
     u64::from(rows[first % ROWS][lane % LANES])
         | u64::from(rows[part(first, 1)][lane % LANES]) << 32

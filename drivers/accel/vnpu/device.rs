@@ -13,7 +13,7 @@ use kernel::{
     seq_file::SeqFile,
     sync::Arc,
 };
-use vnpu_hw::{regs, settings::Settings};
+use vnpu_hw::settings::Settings;
 use vnpu_uapi::*;
 
 /// The driver's data in a DRM device. Open files keep it after the chip has gone.
@@ -108,16 +108,10 @@ pub(crate) struct Binding {
 impl Binding {
     /// Starts the chip behind `bus`, and gives it an accel node.
     pub(crate) fn probe(parent: &Device<Bound>, bus: Arc<dyn Bus>) -> Result<Self> {
-        let version = bus.read(regs::VERSION);
-        if version >> 16 != regs::CHIP_VERSION >> 16 {
-            dev_err!(parent, "chip version {version:#x} is not supported\n");
-            return Err(ENODEV);
-        }
-        let (features, local_mb) = (bus.read(regs::FEATURES), bus.read(regs::LOCAL_MB));
-        let Some(settings) = Settings::from_registers(features, local_mb) else {
-            dev_err!(parent, "chip features {features:#x} make no sense\n");
-            return Err(ENODEV);
-        };
+        let (version, settings) = Settings::identify(|offset| bus.read(offset)).map_err(|why| {
+            dev_err!(parent, "{}\n", format_args!("{why}"));
+            ENODEV
+        })?;
 
         let scheduler = Scheduler::new(parent, bus.clone(), settings)?;
         let started = Started(scheduler.clone());

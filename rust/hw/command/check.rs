@@ -27,15 +27,21 @@ fn bounded(shape: &Shape) -> Checked {
 }
 
 /// Whether `tensor` has one value along each of `dims`.
-fn constant(tensor: &Tensor, shape: &Shape, mut dims: core::ops::Range<usize>) -> Checked {
-    let holds = dims.all(|d| shape[d] <= 1 || tensor.strides[d] == 0);
+fn constant(tensor: &Tensor, shape: &Shape, dims: core::ops::Range<usize>) -> Checked {
+    let mut dims = shape
+        .iter()
+        .zip(tensor.strides)
+        .take(dims.end)
+        .skip(dims.start);
+    let holds = dims.all(|(&extent, stride)| extent <= 1 || stride == 0);
     require(holds, Invalid::Operand)
 }
 
 fn operands(shape: &Shape, dst: &Tensor, inputs: &[&Tensor]) -> Checked {
     bounded(shape)?;
     in_memory(dst)?;
-    let broadcast = (0..RANK).any(|d| shape[d] > 1 && dst.strides[d] == 0);
+    let broadcast =
+        (shape.iter().zip(dst.strides)).any(|(&extent, stride)| extent > 1 && stride == 0);
     require(!broadcast || shape.contains(&0), Invalid::Operand)?;
     require(inputs.iter().all(|t| t.is_present()), Invalid::Operand)
 }
@@ -117,9 +123,11 @@ impl Command {
             Self::Reduce(c) => {
                 let kept = RANK.checked_sub(c.axes as usize).ok_or(Invalid::Shape)?;
                 bounded(&c.shape)?;
-                require(!c.shape[kept..].contains(&0), Invalid::Shape)?;
                 let mut output = c.shape;
-                output[kept..].fill(1);
+                for extent in output.iter_mut().skip(kept) {
+                    require(*extent != 0, Invalid::Shape)?;
+                    *extent = 1;
+                }
                 operands(&output, &c.dst, &[&c.src])
             }
             Self::Rows(c) => {

@@ -12,9 +12,9 @@ const OVERHEAD: u64 = 200;
 fn halve(shape: &Shape, dims: usize) -> Option<(usize, u32, Shape, Shape)> {
     let dim = shape.iter().take(dims).position(|&extent| extent > 1)?;
     let (mut first, mut second) = (*shape, *shape);
-    first[dim] = shape[dim] / 2;
-    second[dim] -= first[dim];
-    Some((dim, first[dim], first, second))
+    let extent = *shape.get(dim)?;
+    (*first.get_mut(dim)?, *second.get_mut(dim)?) = (extent / 2, extent.div_ceil(2));
+    Some((dim, extent / 2, first, second))
 }
 
 /// Halves command `$c` within its first `$dims` dimensions. `$rest` adjusts the second half further.
@@ -42,9 +42,13 @@ impl Product {
 impl Window {
     /// Moves output 0 by `steps` along `dim`: through `input` if that is no window dimension.
     fn advance(&mut self, input: &mut Tensor, dim: usize, steps: u32) -> Option<()> {
-        if let 2..=4 = dim {
-            let moved = steps.checked_mul(self.stride[dim - 2])?;
-            self.pad[dim - 2] = self.pad[dim - 2].checked_sub_unsigned(moved)?;
+        if let Some((stride, pad)) = self
+            .stride
+            .iter()
+            .zip(&mut self.pad)
+            .nth(dim.wrapping_sub(2))
+        {
+            *pad = pad.checked_sub_unsigned(steps.checked_mul(*stride)?)?;
         } else {
             input.advance(dim, steps);
         }
@@ -77,10 +81,10 @@ fn advance_pool(c: &mut Pool, dim: usize, steps: u32) -> Option<()> {
 
 /// Halves a [`MatMul`] of one row between two panels.
 fn halve_columns(c: &MatMul) -> Option<(Command, Command)> {
-    let steps = c.shape[5].div_ceil(PANEL) / 2 * PANEL;
+    let steps = (c.shape[5].div_ceil(PANEL) / 2).checked_mul(PANEL)?;
     let (mut first, mut second) = (*c, *c);
     first.shape[5] = steps;
-    second.shape[5] -= steps;
+    second.shape[5] = c.shape[5].checked_sub(steps)?;
     second.product.advance_outputs(5, steps);
     let b = &mut second.product.b;
     if c.product.packed {
@@ -100,8 +104,9 @@ impl Command {
         // A product with few rows or columns leaves most of each vector idle.
         let product = |shape: &Shape, k: u64| {
             let rows = elements(&shape[..5]).saturating_add(16);
-            let columns = u64::from(shape[5]).next_multiple_of(PANEL.into());
-            rows.saturating_mul(columns).saturating_mul(k / 32 + 1)
+            let columns = elements(&[shape[5].div_ceil(PANEL), PANEL]);
+            rows.saturating_mul(columns)
+                .saturating_mul((k / 32).saturating_add(1))
         };
         let work = match self {
             Self::Nop(_) | Self::WriteValue(_) | Self::WaitValue(_) => 0,
@@ -123,9 +128,11 @@ impl Command {
             | Self::Rows(Rows { shape, .. }) => each(shape, 2),
             Self::Gather(Gather { shape, lookup, .. })
             | Self::Scatter(Scatter { shape, lookup, .. }) => {
-                let varies = |d: &usize| shape[*d] > 1 && lookup.indices.strides[*d] != 0;
-                let lookups = &shape[..(0..RANK).rfind(varies).map_or(0, |d| d + 1)];
-                each(shape, 2).saturating_add(elements(lookups).saturating_mul(200))
+                let mut lookups = *shape;
+                let inner = lookups.iter_mut().zip(lookup.indices.strides).rev();
+                let constant = inner.take_while(|(extent, stride)| **extent <= 1 || *stride == 0);
+                constant.for_each(|(extent, _)| *extent = 1);
+                each(shape, 2).saturating_add(elements(&lookups).saturating_mul(200))
             }
             Self::MatMul(c) => product(&c.shape, c.k.into()),
             Self::Conv(c) => product(&c.shape, c.k()),
@@ -140,13 +147,13 @@ impl Command {
     pub fn split(&self) -> Option<(Self, Self)> {
         match self {
             Self::Fill(c) if c.size >= 16 => {
-                let (size, mut rest) = (c.size / 16 * 8, *c);
-                (rest.dst, rest.size) = (c.dst.wrapping_add(size), c.size - size);
+                let (size, mut rest) = ((c.size / 2) & !7, *c);
+                (rest.dst, rest.size) = (c.dst.wrapping_add(size), c.size.abs_diff(size));
                 Some((Fill { size, ..*c }.into(), rest.into()))
             }
             Self::CopyBytes(c) if c.size >= 16 => {
-                let (size, mut rest) = (c.size / 16 * 8, *c);
-                (rest.dst, rest.size) = (c.dst.wrapping_add(size), c.size - size);
+                let (size, mut rest) = ((c.size / 2) & !7, *c);
+                (rest.dst, rest.size) = (c.dst.wrapping_add(size), c.size.abs_diff(size));
                 rest.src = c.src.wrapping_add(size);
                 Some((CopyBytes { size, ..*c }.into(), rest.into()))
             }

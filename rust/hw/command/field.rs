@@ -151,7 +151,9 @@ macro_rules! choices {
 
         impl Default for $name {
             fn default() -> Self {
-                const { Self::ALL[0] }
+                #[expect(clippy::indexing_slicing, reason = "only the compiler runs it")]
+                const FIRST: $name = $name::ALL[0];
+                FIRST
             }
         }
 

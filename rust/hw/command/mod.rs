@@ -65,6 +65,7 @@ impl Display for Invalid {
 
 impl core::error::Error for Invalid {}
 
+#[expect(clippy::arithmetic_side_effects, reason = "only the compiler runs it")]
 const fn encoded_size<T: Field>() -> usize {
     let size = (HEADER_SIZE + T::SIZE).next_multiple_of(8);
     assert!(size <= MAX_SIZE);
@@ -163,11 +164,12 @@ impl Command {
     /// Encodes the command into `buffer`, and returns the part that it fills.
     pub fn encode<'a>(&self, buffer: &'a mut [u8; MAX_SIZE]) -> &'a [u8] {
         let size = self.size();
-        let mut out = Writer(&mut buffer[..size]);
+        let bytes = buffer.get_mut(..size).unwrap_or_default();
+        let mut out = Writer(bytes);
         [self.opcode(), size as u32].put(&mut out);
         self.put_fields(&mut out);
         out.0.fill(0);
-        &buffer[..size]
+        bytes
     }
 
     /// Decodes and checks the command at the front of `bytes`.
@@ -195,11 +197,13 @@ impl Command {
 
 /// The commands in `buffer` with their offsets, up to and including the first invalid one.
 pub fn decode_all(buffer: &[u8]) -> impl Iterator<Item = (usize, Result<Command, Invalid>)> + '_ {
-    let mut next = 0;
+    let mut next = 0usize;
     core::iter::from_fn(move || {
         let offset = next;
         let command = Command::decode(buffer.get(offset..).filter(|rest| !rest.is_empty())?);
-        next = command.map_or(buffer.len(), |command| offset + command.size());
+        next = command.map_or(buffer.len(), |command| {
+            offset.saturating_add(command.size())
+        });
         Some((offset, command))
     })
 }

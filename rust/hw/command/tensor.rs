@@ -14,7 +14,9 @@ pub type Shape = [u32; RANK];
 /// `extents` as a [`Shape`], or `None` if there are more than [`RANK`].
 pub fn shape(extents: &[u32]) -> Option<Shape> {
     let mut shape = [1; RANK];
-    shape[RANK.checked_sub(extents.len())?..].copy_from_slice(extents);
+    shape
+        .get_mut(RANK.checked_sub(extents.len())?..)?
+        .copy_from_slice(extents);
     Some(shape)
 }
 
@@ -127,8 +129,12 @@ impl Tensor {
     /// stride does not fit.
     pub fn dense(address: u64, ty: Type, shape: &Shape) -> Option<Self> {
         let mut strides = [0; RANK];
-        for d in (0..RANK).filter(|&d| shape[d] > 1) {
-            strides[d] = elements(&shape[d + 1..]).try_into().ok()?;
+        let mut inner = 1u64;
+        for (stride, &extent) in strides.iter_mut().zip(shape).rev() {
+            if extent > 1 {
+                *stride = inner.try_into().ok()?;
+            }
+            inner = inner.saturating_mul(extent.into());
         }
         Some(Self::strided(address, ty, strides))
     }
@@ -155,8 +161,8 @@ impl Tensor {
 
     /// Moves element 0 by `steps` along dimension `dim`.
     pub fn advance(&mut self, dim: usize, steps: u32) {
-        if self.place == Place::Memory {
-            let offset = i64::from(self.strides[dim]) * i64::from(steps);
+        if let (Place::Memory, Some(&stride)) = (self.place, self.strides.get(dim)) {
+            let offset = i64::from(stride).wrapping_mul(steps.into());
             let bytes = offset.wrapping_mul(self.ty.size() as i64);
             self.address = self.address.wrapping_add_signed(bytes);
         }

@@ -100,6 +100,7 @@ struct Format {
 
 impl Format {
     #[inline]
+    #[expect(clippy::arithmetic_side_effects, reason = "only the compiler runs it")]
     const fn new(exponent_bits: u32, fraction_bits: u32) -> Self {
         Self {
             fraction_bits,

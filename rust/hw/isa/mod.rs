@@ -107,7 +107,7 @@ impl Operand {
     /// Word `index` of a vector of launch words.
     #[inline]
     pub const fn launch(word: LaunchWord, index: u16) -> Self {
-        Self((Self::UNIFORM + word as u16).wrapping_add(index))
+        Self((Self::UNIFORM | word as u16).wrapping_add(index))
     }
 
     /// A word of the argument bank.
@@ -130,22 +130,27 @@ impl Operand {
             Self::UNIFORM.. => (Self::UNIFORM, Self::LAUNCH_WORDS),
             _ => (0, limits.registers),
         };
-        u32::from(self.0 - first) + u32::from(width) <= count
+        u32::from(self.0.abs_diff(first)).saturating_add(width.into()) <= count
     }
 
     fn print(self, f: &mut fmt::Formatter<'_>, width: u8) -> fmt::Result {
         let (name, index) = match self.0 {
-            Self::CONSTANTS.. => ("c", self.0 - Self::CONSTANTS),
-            Self::ARGUMENTS.. => ("a", self.0 - Self::ARGUMENTS),
+            Self::CONSTANTS.. => ("c", self.0.abs_diff(Self::CONSTANTS)),
+            Self::ARGUMENTS.. => ("a", self.0.abs_diff(Self::ARGUMENTS)),
             Self::UNIFORM.. => {
-                let index = (self.0 - Self::UNIFORM) as u8;
+                let index = self.0.abs_diff(Self::UNIFORM) as u8;
                 let word = (0..=index).rev().find_map(LaunchWord::decode);
                 let word = word.unwrap_or(LaunchWord::Zero);
-                let part = index - word as u8;
+                let part = index.abs_diff(word as u8);
                 match word {
                     LaunchWord::Environment => (word.name(), part.into()),
                     LaunchWord::BlockSize | LaunchWord::GridSize | LaunchWord::Block => {
-                        return write!(f, "{}.{}", word.name(), char::from(b'x' + part));
+                        return write!(
+                            f,
+                            "{}.{}",
+                            word.name(),
+                            char::from(b'x'.wrapping_add(part))
+                        );
                     }
                     _ if part == 0 => return f.write_str(word.name()),
                     _ => return write!(f, "{}.hi", word.name()),
@@ -154,8 +159,8 @@ impl Operand {
             _ => ("r", self.0),
         };
         write!(f, "{name}{index}")?;
-        if width > 1 {
-            write!(f, ":{}", u32::from(index) + u32::from(width) - 1)?;
+        if let Some(more @ 1..) = width.checked_sub(1) {
+            write!(f, ":{}", index.saturating_add(more.into()))?;
         }
         Ok(())
     }
@@ -199,14 +204,14 @@ coded! {
 impl Trap {
     /// The address that a failed job reports: the instruction's, with the trap in its low bits.
     pub const fn at(self, instruction: u64) -> u64 {
-        instruction & !7 | (self as u64 - 1)
+        instruction & !7 | (self as u64).wrapping_sub(1)
     }
 
     /// The trap and the instruction's address, from the address that a failed job reports.
     pub const fn from_address(address: u64) -> (Self, u64) {
-        match Self::decode((address & 7) as u8 + 1) {
+        match Self::decode(((address & 7) as u8).wrapping_add(1)) {
             Some(trap) => (trap, address & !7),
-            None => unreachable!(),
+            None => (Self::Opcode, address & !7),
         }
     }
 }
@@ -294,9 +299,9 @@ impl Instruction {
     fn decode(self) -> Option<(Opcode, [u8; 4])> {
         let opcode = self.opcode()?;
         let widths = opcode.form().widths(self.modifier())?;
-        let used = |field: usize| match widths[field] {
-            0 => Operand(0),
-            _ => self.operand(field),
+        let used = |field: usize| match widths.get(field) {
+            Some(1..) => self.operand(field),
+            _ => Operand(0),
         };
         let immediate = match opcode.form() {
             Form::Literal => self.literal() as i32,
@@ -340,13 +345,16 @@ impl fmt::Display for Instruction {
             _ => [0, 1, 2, 3],
         };
         let mut separator = " ";
-        for field in order.into_iter().filter(|&field| widths[field] > 0) {
+        for field in order {
+            let Some(width @ 1..) = widths.get(field).copied() else {
+                continue;
+            };
             f.write_str(separator)?;
             separator = ", ";
             let has_offset = matches!(form, Form::Load(_) | Form::Store(_));
             let is_address = field == 1 && (has_offset || matches!(form, Form::Atomic(_)));
             f.write_str(if is_address { "[" } else { "" })?;
-            self.operand(field).print(f, widths[field])?;
+            self.operand(field).print(f, width)?;
             if is_address && has_offset && self.offset() != 0 {
                 write!(f, "{:+}", self.offset())?;
             }

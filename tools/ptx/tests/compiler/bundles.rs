@@ -4,7 +4,7 @@
 
 use std::fs;
 
-use vnpu_ptx::{Argument, Bundle, Cache, Geometry};
+use vnpu_ptx::{Argument, Bundle, Cache, Geometry, Parameter, ParameterKind};
 
 use crate::harness::{compile, wrap};
 
@@ -64,6 +64,39 @@ fn a_large_block_gets_code_with_fewer_registers() {
         [256, 1024].map(|threads| bundle.kernel("k", threads, &Cache(None)).unwrap());
     assert_eq!((small.registers, small.local_bytes), (60, 0));
     assert!(large.registers <= 32 && large.local_bytes > 0);
+}
+
+/// The file of a module with one variable and one kernel, as format 1 and chip version 1 have it.
+#[test]
+fn format_1_is_still_read_and_another_is_refused() {
+    let mut file = [
+        &b"\x7fVNPUK\x01\x00\x01\x03ptx"[..],
+        // The variable: name, offset, size, first bytes and pointers.
+        b"\x01\x01v\x08\x10\x08\x02\0\0\0\0\0\0\0\x01\x00",
+        // The kernel: name, code, constants, registers, memory, parameters and blocks.
+        b"\x01\x01k\x13\x01k\x01\x05\x01\x06\x07\x08\x09\x01\x04\x08\x01\x01\x20\x01\x20\x01\x01",
+    ]
+    .concat();
+    let bundle = Bundle::from_bytes(&file).unwrap();
+    assert_eq!((bundle.ptx(), bundle.data_bytes()), ("ptx", 24));
+    assert_eq!(bundle.symbols()[0].initial(0x100), 0x102u64.to_le_bytes());
+    let k = bundle.kernel("k", 32, &Cache(None)).unwrap();
+    assert_eq!((&k.code[..], &k.constants[..]), (&[5][..], &[6][..]));
+    assert_eq!((k.registers, k.shared_bytes, k.local_bytes), (7, 8, 9));
+    let parameter = Parameter {
+        offset: 4,
+        bytes: 8,
+        kind: ParameterKind::Global,
+    };
+    assert_eq!(k.parameters, [parameter]);
+    assert_eq!(
+        (k.max_threads, k.required_block),
+        (Some(32), Some([32, 1, 1]))
+    );
+
+    file[6] = 2;
+    let refusal = Bundle::from_bytes(&file).unwrap_err().to_string();
+    assert!(refusal.contains("format 2, and this vnpu reads 1"));
 }
 
 #[test]
