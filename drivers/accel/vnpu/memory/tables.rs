@@ -19,7 +19,7 @@ use kernel::{
     sync::atomic::{Atomic, Relaxed, Release},
 };
 use vnpu_hw::{
-    address::{BusAddress, DeviceAddress, Location, LARGE_PAGE_SIZE, PAGE_SIZE},
+    address::{align_down, BusAddress, DeviceAddress, Location, LARGE_PAGE_SIZE, PAGE_SIZE},
     pte::{self, Entry, ENTRIES, LARGE_PAGE_LEVEL, LEVELS},
 };
 
@@ -70,16 +70,15 @@ impl TableId {
     fn new(level: u32, address: u64) -> Self {
         Self {
             level,
-            address: address - address % (pte::span(level) * ENTRIES as u64),
+            address: align_down(address, pte::span(level).saturating_mul(ENTRIES as u64)),
         }
     }
 }
 
-/// Consecutive entries of one table.
+/// Consecutive entries of one table, which together map `range`.
 struct Step {
     level: u32,
-    address: u64,
-    count: u64,
+    range: Range<u64>,
     first: Entry,
 }
 
@@ -114,22 +113,24 @@ fn steps(range: Range<u64>, target: Target<'_>) -> impl Iterator<Item = Step> + 
                 offset,
                 writable,
             } => {
-                let (location, len) = runs.run_at(offset + (address - range.start))?;
+                let (location, len) =
+                    runs.run_at(offset.checked_add(address.abs_diff(range.start))?)?;
                 let aligned = location.address() % LARGE_PAGE_SIZE == 0;
                 (Entry::Page { location, writable }, len.min(left), aligned)
             }
         };
         let large = aligned && address % LARGE_PAGE_SIZE == 0 && len >= LARGE_PAGE_SIZE;
         let level = if large { LARGE_PAGE_LEVEL } else { 0 };
-        let room = ENTRIES - pte::index(DeviceAddress(address), level);
-        let step = Step {
+        let span = pte::span(level);
+        let table = TableId::new(level, address).address;
+        let table_end = table.saturating_add(span.saturating_mul(ENTRIES as u64));
+        let range = address..align_down(address.saturating_add(len), span).min(table_end);
+        address = range.end;
+        (!range.is_empty()).then_some(Step {
             level,
-            address,
-            count: (len / pte::span(level)).min(room as u64),
+            range,
             first,
-        };
-        address += step.count * pte::span(level);
-        (step.count > 0).then_some(step)
+        })
     })
 }
 
@@ -141,22 +142,55 @@ pub(super) fn needed(range: Range<u64>, target: Target<'_>) -> impl Iterator<Ite
         .filter(move |edge| matches!(target, Target::Nothing) && edge % LARGE_PAGE_SIZE != 0)
         .map(|edge| TableId::new(0, edge));
     let mut last = None;
-    let inner = steps(range, target).map(|step| TableId::new(step.level, step.address));
+    let inner = steps(range, target).map(|step| TableId::new(step.level, step.range.start));
     Iterator::chain(inner, edges).filter(move |&id| last.replace(id) != Some(id))
 }
 
+/// A set of the entries of one table.
+#[derive(Default)]
+struct Entries([u64; ENTRIES / 64]);
+
+impl Entries {
+    fn has(&self, index: usize) -> bool {
+        (self.0.get(index / 64)).is_some_and(|word| word & (1 << (index % 64)) != 0)
+    }
+
+    fn set(&mut self, index: usize, member: bool) {
+        if let Some(word) = self.0.get_mut(index / 64) {
+            *word = (*word & !(1 << (index % 64))) | (u64::from(member) << (index % 64));
+        }
+    }
+
+    /// The first member from `index` on.
+    fn first_from(&self, mut index: usize) -> Option<usize> {
+        loop {
+            match self.0.get(index / 64)? >> (index % 64) {
+                0 => index = (index | 63).checked_add(1)?,
+                rest => return index.checked_add(rest.trailing_zeros() as usize),
+            }
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.iter().all(|&word| word == 0)
+    }
+}
+
 /// One table, and what the driver knows of it. Nothing is decided by what the chip could alter.
+///
+/// An entry points to a table only while that maps something. So the time that clearing takes
+/// follows what is mapped, however large the range is and however many tables are pinned in it.
 pub(super) struct Table<P> {
     page: P,
     level: u32,
-    /// One bit for each entry that maps a page or is sparse.
-    leaves: [u64; ENTRIES / 64],
+    /// The entries that are not invalid.
+    valid: Entries,
+    /// Those of them that point to a table.
+    links: Entries,
     /// Empty at level 0.
     children: KVec<Option<KBox<Self>>>,
     child_count: u32,
     pins: u64,
-    /// Whether the parent's entry points here.
-    linked: bool,
     next_retired: Option<KBox<Self>>,
 }
 
@@ -170,11 +204,11 @@ impl<P: TablePage> Table<P> {
         let table = Self {
             page,
             level,
-            leaves: [0; ENTRIES / 64],
+            valid: Entries::default(),
+            links: Entries::default(),
             children,
             child_count: 0,
             pins: 0,
-            linked: false,
             next_retired: None,
         };
         Ok(KBox::new(table, GFP_KERNEL_ACCOUNT)?)
@@ -188,50 +222,45 @@ impl<P: TablePage> Table<P> {
         self.children.get_mut(index)?.as_deref_mut()
     }
 
-    fn is_leaf(&self, index: usize) -> bool {
-        self.leaves[index / 64] & (1 << (index % 64)) != 0
-    }
-
     fn is_unused(&self) -> bool {
-        self.pins == 0 && self.child_count == 0 && self.leaves.iter().all(|&bits| bits == 0)
+        self.pins == 0 && self.child_count == 0 && self.valid.is_empty()
     }
 
     fn store(&mut self, index: usize, entry: Entry) {
-        let bit = 1 << (index % 64);
-        match entry {
-            Entry::Page { .. } | Entry::Sparse => self.leaves[index / 64] |= bit,
-            Entry::Invalid | Entry::Table(_) => self.leaves[index / 64] &= !bit,
+        self.valid.set(index, entry != Entry::Invalid);
+        self.links.set(index, matches!(entry, Entry::Table(_)));
+        if let Some(word) = self.page.entries().get(index) {
+            word.store(entry.encode(), Release);
         }
-        self.page.entries()[index].store(entry.encode(), Release);
     }
 
     /// Points entry `index` at its table, which takes over what the entry mapped.
     fn link(&mut self, index: usize) -> Option<&mut Self> {
-        if !self.child(index)?.linked {
-            let old = match self.is_leaf(index) {
-                true => Entry::decode(self.page.entries()[index].load(Relaxed), self.level),
+        if !self.links.has(index) {
+            let mut old = match self.valid.has(index) {
+                true => Entry::decode(self.page.entries().get(index)?.load(Relaxed), self.level),
                 false => Entry::Invalid,
             };
             let child = self.child(index)?;
             if child.level == 0 {
-                (0..ENTRIES).for_each(|i| child.store(i, advance(old, i as u64 * PAGE_SIZE)));
+                for index in 0..ENTRIES {
+                    child.store(index, old);
+                    old = advance(old, PAGE_SIZE);
+                }
             }
-            child.linked = true;
             let entry = Entry::Table(child.page.address());
             self.store(index, entry);
         }
         self.child(index)
     }
 
-    /// Overwrites entry `index`, and with it all that a table of level 0 under it maps.
+    /// Overwrites entry `index`. A table under it must be empty or of level 0.
     fn replace(&mut self, index: usize, entry: Entry, pending: &mut Pending<P>) {
-        pending.stale |= self.is_leaf(index);
+        pending.stale |= self.valid.has(index);
         self.store(index, entry);
         if let Some(child) = self.child(index) {
             // Its entries stay as they are for a walk that is under way. `link` rewrites them.
-            pending.stale |= child.linked;
-            child.linked = false;
-            child.leaves.fill(0);
+            child.valid = Entries::default();
             self.prune(index, pending);
         }
     }
@@ -242,48 +271,49 @@ impl<P: TablePage> Table<P> {
         let Some(mut child) = slot.and_then(|slot| slot.take_if(|child| child.is_unused())) else {
             return;
         };
-        if child.linked {
+        if self.links.has(index) {
             self.store(index, Entry::Invalid);
             pending.stale = true;
         }
-        self.child_count -= 1;
+        self.child_count = self.child_count.saturating_sub(1);
         child.next_retired = pending.retired.take();
         pending.retired = Some(child);
     }
 
     fn set(&mut self, step: &Step, pending: &mut Pending<P>) -> Option<()> {
-        let first = self.index(step.address);
+        let first = self.index(step.range.start);
         if self.level > step.level {
             return self.link(first)?.set(step, pending);
         }
-        for i in 0..step.count {
-            let entry = advance(step.first, i * pte::span(self.level));
-            self.replace(first + i as usize, entry, pending);
+        let mut entry = step.first;
+        for index in first..=self.index(step.range.end.checked_sub(1)?) {
+            self.replace(index, entry, pending);
+            entry = advance(entry, pte::span(self.level));
         }
         Some(())
     }
 
     fn clear(&mut self, range: Range<u64>, pending: &mut Pending<P>) {
         let span = pte::span(self.level);
-        let mut start = range.start;
-        while start < range.end {
-            let end = range.end.min(start - start % span + span);
-            let index = self.index(start);
-            let whole = self.level <= LARGE_PAGE_LEVEL && end - start == span;
-            let child = match (whole, self.is_leaf(index)) {
-                (true, _) => None,
-                (false, true) => self.link(index),
-                (false, false) => self.child(index),
-            };
-            match child {
-                Some(child) => {
-                    child.clear(start..end, pending);
-                    self.prune(index, pending);
-                }
-                // With no table to split it into, a large page goes whole, which is the safe side.
-                None => self.replace(index, Entry::Invalid, pending),
+        let base = TableId::new(self.level, range.start).address;
+        let mut next = self.index(range.start);
+        while let Some(index) = self.valid.first_from(next) {
+            next = index.saturating_add(1);
+            let [start, end] =
+                [index, next].map(|it| base.saturating_add(span.saturating_mul(it as u64)));
+            let part = start.max(range.start)..end.min(range.end);
+            if part.is_empty() {
+                return;
             }
-            start = end;
+            let whole = self.level <= LARGE_PAGE_LEVEL && part == (start..end);
+            // With no table to split it into, a large page goes whole, which is the safe side.
+            if let Some(child) = (!whole).then(|| self.link(index)).flatten() {
+                child.clear(part, pending);
+                if !child.valid.is_empty() {
+                    continue;
+                }
+            }
+            self.replace(index, Entry::Invalid, pending);
         }
     }
 
@@ -337,11 +367,18 @@ impl<P: TablePage> Spares<P> {
     /// Allocates what was missing.
     pub(super) fn fill(&mut self, missing: Missing, page: impl Fn() -> Result<P>) -> Result {
         for level in missing.0 {
-            if let spare @ None = &mut self.0[level as usize] {
+            if let Some(spare @ None) = self.0.get_mut(level as usize) {
                 *spare = Some(Table::new(page()?, level)?);
             }
         }
         Ok(())
+    }
+
+    /// Takes the highest of the tables of `levels`, if there is one for each.
+    fn take(&mut self, levels: &Range<u32>) -> Option<KBox<Table<P>>> {
+        let spares = self.0.get_mut(levels.start as usize..levels.end as usize)?;
+        let complete = spares.iter().all(Option::is_some);
+        spares.last_mut()?.take_if(|_| complete)
     }
 }
 
@@ -367,19 +404,13 @@ impl<P: TablePage> PageTables<P> {
         let mut table = &mut *self.root;
         while table.level > id.level {
             let (index, levels) = (table.index(id.address), id.level..table.level);
-            if table.children[index].is_none() {
-                if levels
-                    .clone()
-                    .any(|level| spares.0[level as usize].is_none())
-                {
-                    return Err(Missing(levels));
-                }
-                table.children[index] = spares.0[table.level as usize - 1].take();
-                table.child_count += 1;
+            if let Some(child @ None) = table.children.get_mut(index) {
+                *child = Some(spares.take(&levels).ok_or(Missing(levels.clone()))?);
+                table.child_count = table.child_count.saturating_add(1);
             }
             table = table.child(index).ok_or(Missing(levels))?;
         }
-        table.pins += 1;
+        table.pins = table.pins.saturating_add(1);
         Ok(())
     }
 
@@ -395,7 +426,7 @@ impl<P: TablePage> PageTables<P> {
             if self.root.set(&step, &mut self.pending).is_none() {
                 break;
             }
-            done += step.count * pte::span(step.level);
+            done = step.range.end;
         }
         // Whatever could not be mapped must not go on showing what it did before.
         self.root.clear(done..range.end, &mut self.pending);

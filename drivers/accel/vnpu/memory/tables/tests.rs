@@ -202,6 +202,20 @@ mod suite {
         Ok(())
     }
 
+    #[test]
+    fn tables_that_are_only_pinned_are_out_of_the_way() -> Result {
+        let (mut f, range) = (Fixture::new()?, BASE..BASE + PAGE_SIZE);
+        f.pin(range.clone(), Target::Sparse)?;
+        f.change(range.clone(), Target::Sparse)?;
+        assert!(f.change(BASE..BASE + MIB, Target::Nothing)?);
+        assert_eq!(f.walk(BASE), Some((Entry::Invalid, ROOT_LEVEL)));
+        assert_eq!(f.alive(), 4);
+
+        f.finish(range, Target::Sparse);
+        assert_eq!(f.walk(BASE), Some((Entry::Sparse, 0)));
+        Ok(())
+    }
+
     /// Each change is pinned before the one ahead of it is carried out, as with queued binds.
     #[test]
     fn random_changes_match_a_flat_table() -> Result {
