@@ -5,6 +5,7 @@
 #include <kselftest_harness.h>
 
 #include "lib/control.h"
+#include "lib/memory.h"
 #include "lib/work.h"
 
 #define CGROUP "/sys/fs/cgroup/vnpu_selftest"
@@ -23,6 +24,83 @@ TEST(a_file_has_as_many_contexts_as_its_limit)
 	EXPECT_TRUE(context_works(&other, other.context));
 	ASSERT_EQ(0, try_destroy_context(client.fd, last));
 	EXPECT_EQ(0, try_ioctl(client.fd, DRM_IOCTL_VNPU_CONTEXT_CREATE, &create));
+}
+
+TEST(a_file_has_as_many_buffers_as_its_limit)
+{
+	int fd = open_device(), dma_buf = create_udmabuf(4 * KIB, NULL);
+	__u32 limit = query_limits(fd).buffers, handle, last;
+	void *page = map_anonymous(4 * KIB);
+
+	/* Pins of one page take the least memory. */
+	for (__u32 count = 0; count < limit; count++)
+		ASSERT_EQ(0, try_pin(fd, page, 4 * KIB, 0, &last));
+	EXPECT_EQ(-ENOSPC, try_pin(fd, page, 4 * KIB, 0, &handle));
+	EXPECT_EQ(-ENOSPC, try_create_buffer(fd, query_limits(fd).buffer_size, 0, 0, &handle));
+	EXPECT_EQ(-ENOSPC, try_import(fd, dma_buf, &handle));
+	EXPECT_EQ(0, try_create_buffer(open_device(), 4 * KIB, 0, 0, &handle));
+	ASSERT_EQ(0, try_close_handle(fd, last));
+	EXPECT_EQ(0, try_import(fd, dma_buf, &handle));
+}
+
+TEST(a_vm_has_as_many_mappings_as_its_limit)
+{
+	const __u64 size = 12 * KIB;
+	struct client client = open_client();
+	struct drm_vnpu_limits limits = query_limits(client.fd);
+	struct drm_vnpu_bind_op *ops = calloc(limits.bind_ops, sizeof(*ops));
+
+	client.vm = create_vm(client.fd, 0);
+	for (__u64 made = 0; made < limits.mappings;) {
+		__u32 count = 0;
+
+		while (count < limits.bind_ops && made < limits.mappings)
+			ops[count++] = sparse_op(made++ * size, size);
+		ASSERT_EQ(0, try_bind(client.fd, client.vm, ops, count));
+	}
+	EXPECT_EQ(-ENOSPC, try_op(&client, sparse_op(FAR, size)));
+	EXPECT_EQ(-ENOSPC, try_op(&client, unmap_op(4 * KIB, 4 * KIB)));
+
+	/* Shortening two mappings makes no room, and removing one does. */
+	EXPECT_EQ(0, try_op(&client, unmap_op(2 * size - 4 * KIB, 8 * KIB)));
+	EXPECT_EQ(-ENOSPC, try_op(&client, sparse_op(FAR, size)));
+	EXPECT_EQ(0, try_op(&client, unmap_op(size, size)));
+	EXPECT_EQ(0, try_op(&client, unmap_op(4 * KIB, 4 * KIB)));
+	EXPECT_EQ(-ENOSPC, try_op(&client, sparse_op(FAR, size)));
+}
+
+TEST(a_vm_has_as_many_queued_bind_operations_as_its_limit)
+{
+	struct drm_vnpu_sync after = { DRM_VNPU_SYNC_FILE };
+	struct drm_vnpu_vm_bind bind = { .flags = DRM_VNPU_BIND_ASYNC };
+	struct drm_vnpu_limits limits;
+	struct drm_vnpu_bind_op *ops;
+	struct client client;
+	struct held held;
+
+	use_chip("");
+	set_knob("timeout_ms", PATIENCE / MS);
+	client = open_client();
+	limits = query_limits(client.fd);
+	ops = calloc(limits.bind_ops, sizeof(*ops));
+	for (__u32 i = 0; i < limits.bind_ops; i++)
+		ops[i] = unmap_op(FAR, 2 * MIB);
+	held = hold_engine(&client, client.context);
+	after.handle = held.fence;
+	bind.vm = client.vm;
+	bind.syncs = ARRAY_OF(&after, 1);
+	for (__u32 left = limits.queued_bind_ops; left; left -= bind.ops.count) {
+		bind.ops = ARRAY_OF(ops, left < limits.bind_ops ? left : limits.bind_ops);
+		ASSERT_EQ(0, try_ioctl(client.fd, DRM_IOCTL_VNPU_VM_BIND, &bind));
+	}
+	bind.ops.count = 0;
+	bind.queue = 1;
+	EXPECT_EQ(-ENOSPC, try_ioctl(client.fd, DRM_IOCTL_VNPU_VM_BIND, &bind));
+
+	/* A bind that is not queued waits for those of queue 0. */
+	ASSERT_EQ(1, release(held));
+	ASSERT_EQ(0, try_bind(client.fd, client.vm, NULL, 0));
+	EXPECT_EQ(0, try_ioctl(client.fd, DRM_IOCTL_VNPU_VM_BIND, &bind));
 }
 
 TEST(a_thousand_ready_contexts_all_run)

@@ -14,12 +14,16 @@ extern "C" {
  * The interface only grows, and these rules keep old and new programs and drivers working together:
  *
  * - A struct has the same layout in 32-bit and 64-bit programs, and no hidden padding. It grows
- *   only at its end, by fields whose zero value asks for the old behaviour.
+ *   only at its end, by fields whose zero value asks for the old behaviour. DRM does not show a
+ *   driver the part of an ioctl's argument that it does not know, so a new input there comes with
+ *   a new flag.
  * - Fields named pad and flags that are not defined must be zero.
  * - An array carries its stride. If that is larger than the struct that the driver knows, the
  *   extra bytes must be zero.
  * - Numbers of ioctls, flags and enumerators never change. New ones raise the driver's minor
  *   version.
+ * - Flags and enumerators in an answer may gain values. Ignore a flag that you do not know, and
+ *   take an unknown cause for a failure like any other.
  *
  * Buffers, VMs and contexts are named by handles, which belong to one open file and are never zero.
  */
@@ -33,9 +37,9 @@ extern "C" {
  *   range that is misaligned or overflows.
  * - ENOENT: a handle that this file does not have.
  * - EFAULT: a bad pointer.
- * - E2BIG: more array elements than &struct drm_vnpu_limits allows, or extra bytes that are not
- *   zero.
- * - ENOSPC: the file has as many VMs, contexts or user queues as it may.
+ * - E2BIG: more array elements or a larger stride than &struct drm_vnpu_limits allows, or extra
+ *   bytes that are not zero.
+ * - ENOSPC: the file, the VM or the device has as many of something as it may.
  * - ENOMEM: no memory, in the system or in the caller's cgroup.
  * - EIO: the device is wedged, and takes no work until its driver is bound again.
  * - ENODEV: the device is gone.
@@ -188,8 +192,20 @@ struct drm_vnpu_limits {
 	__u32 hangs;
 	/** @bind_queues: Bind queues of one VM. */
 	__u32 bind_queues;
-	/** @user_queues: User queues of one file. The chip has 64 for all files together. */
+	/** @user_queues: User queues of one file. */
 	__u32 user_queues;
+	/** @device_user_queues: User queues of all files together. */
+	__u32 device_user_queues;
+	/** @ring_entries: Entries in a user queue's ring. */
+	__u32 ring_entries;
+	/** @buffers: Handles of buffers in one file, whether created, pinned or imported. */
+	__u32 buffers;
+	/** @mappings: Mappings of one VM, with one for each operation in its bind queues. */
+	__u32 mappings;
+	/** @queued_bind_ops: Operations in one VM's bind queues. An empty bind counts as one. */
+	__u32 queued_bind_ops;
+	/** @stride: The stride of an array in bytes. */
+	__u32 stride;
 };
 
 /**
@@ -469,7 +485,9 @@ enum drm_vnpu_bind_flags {
  * The binds of one queue take effect in order. They wait for no job unless @syncs says so, and one
  * that has been queued cannot fail. A job that uses a range while it is unbound fails by itself.
  *
- * Fails with E2BIG if the operations together map more than &drm_vnpu_limits.buffer_size.
+ * Fails with E2BIG if the operations together map more than &drm_vnpu_limits.buffer_size, and with
+ * ENOSPC beyond &drm_vnpu_limits.queued_bind_ops or &drm_vnpu_limits.mappings. For the latter, an
+ * operation needs room for one mapping if it maps, and for one more if it cuts a mapping in two.
  */
 struct drm_vnpu_vm_bind {
 	/** @vm: The VM. */
@@ -827,7 +845,7 @@ struct drm_vnpu_user_queue_create {
 	__u32 flags;
 	/** @ring: The device address of the &struct drm_vnpu_ring_entry, a multiple of 16. */
 	__u64 ring;
-	/** @entries: Their number: a power of two, at most 2^20. */
+	/** @entries: Their number: a power of two, at most &drm_vnpu_limits.ring_entries. */
 	__u32 entries;
 	/**
 	 * @doorbell: A buffer of 4 KiB from DRM_IOCTL_VNPU_BUFFER_CREATE, for a

@@ -26,7 +26,7 @@ use core::{
     ptr::{self, NonNull},
 };
 use kernel::{
-    error::to_result,
+    error::{from_result, to_result},
     page::PAGE_SIZE,
     prelude::*,
     sync::{
@@ -46,6 +46,12 @@ pub trait DriverObject: Sized + Send + Sync + 'static {
     type Reserved: Send;
     /// What must stay alive while a [`View`] is being inserted into a process.
     type FaultGuard;
+
+    /// Runs before `file` gets a handle to an object, whichever way, and may refuse it.
+    fn open(file: &drm::File<Self::Driver>) -> Result;
+
+    /// Runs when `file` loses a handle that [`DriverObject::open`] allowed.
+    fn close(file: &drm::File<Self::Driver>);
 
     /// Says what the CPU finds at page `index` of an object that was made by [`Object::new`].
     fn fault(object: Locked<'_, Self>, index: usize) -> Result<(View, Self::FaultGuard)>;
@@ -160,6 +166,8 @@ pub struct Config<'a, T: DriverObject> {
 impl<T: DriverObject> Object<T> {
     const FUNCS: bindings::drm_gem_object_funcs = bindings::drm_gem_object_funcs {
         free: Some(Self::free_callback),
+        open: Some(Self::open_callback),
+        close: Some(Self::close_callback),
         export: Some(prime::export_callback::<T>),
         get_sg_table: Some(prime::sg_table_callback::<T>),
         vmap: Some(prime::vmap_callback::<T>),
@@ -252,6 +260,28 @@ impl<T: DriverObject> Object<T> {
 
     /// # Safety
     ///
+    /// `file` is an open file of the object's device.
+    unsafe extern "C" fn open_callback(
+        _raw: *mut bindings::drm_gem_object,
+        file: *mut bindings::drm_file,
+    ) -> c_int {
+        // SAFETY: As the caller promises.
+        from_result(|| T::open(unsafe { drm::File::from_raw(file) }).map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// `file` is a file of the object's device, whose `postclose` has not run.
+    unsafe extern "C" fn close_callback(
+        _raw: *mut bindings::drm_gem_object,
+        file: *mut bindings::drm_file,
+    ) {
+        // SAFETY: As the caller promises.
+        T::close(unsafe { drm::File::from_raw(file) });
+    }
+
+    /// # Safety
+    ///
     /// `raw` is an `Object<T>` that stays alive for `'a`.
     pub(crate) unsafe fn from_raw<'a>(raw: *mut bindings::drm_gem_object) -> &'a Self {
         // SAFETY: `raw` is the first field of a `repr(C)` struct; the caller vouches for the rest.
@@ -298,7 +328,7 @@ impl<T: DriverObject> Object<T> {
     pub fn mmap_offset(&self) -> Option<u64> {
         self.payer.as_ref()?;
         // SAFETY: The node was added in `create`, and stays until the object is freed.
-        Some(unsafe { (*self.as_raw()).vma_node.vm_node.start } * PAGE_SIZE as u64)
+        unsafe { (*self.as_raw()).vma_node.vm_node.start }.checked_mul(PAGE_SIZE as u64)
     }
 
     /// Gives `file` a handle to the object.

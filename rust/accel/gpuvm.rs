@@ -15,6 +15,8 @@ mod mappings;
 
 pub use mappings::{Change, Guard, Mapping};
 
+use mappings::Tree;
+
 use crate::{
     bindings, drm,
     exec::{Exec, BOOKKEEP},
@@ -33,7 +35,7 @@ use kernel::{
     prelude::*,
     sync::{
         aref::{ARef, AlwaysRefCounted},
-        Mutex,
+        Mutex, MutexGuard,
     },
     types::Opaque,
 };
@@ -76,7 +78,7 @@ pub struct Vm<T: DriverVm> {
     #[pin]
     raw: Opaque<bindings::drm_gpuvm>,
     #[pin]
-    state: Mutex<T::State>,
+    state: Mutex<Tree<T::State>>,
     #[pin]
     data: T,
 }
@@ -122,7 +124,7 @@ impl<T: DriverVm> Vm<T> {
         let resv = unsafe { AnyObject::adopt(NonNull::new(resv).ok_or(ENOMEM)?.as_ptr()) };
         let vm = try_pin_init!(Self {
             raw: Opaque::zeroed(),
-            state <- new_mutex!(state, "gpuvm::Vm::state"),
+            state <- new_mutex!(Tree::new(state), "gpuvm::Vm::state"),
             data <- data,
         });
         let vm = KBox::try_pin_init(vm, GFP_KERNEL_ACCOUNT)?;
@@ -280,9 +282,9 @@ impl<T: DriverVm> Reservations<'_, T> {
         self.exec.add_fence(fence);
     }
 
-    /// Makes `object` known to the VM, ready to be mapped.
+    /// Makes `object`, which must be among those locked, known to the VM, ready to be mapped.
     pub fn link(&mut self, object: &Object<T::Object>) -> Result<Link<T>> {
-        if !self.vm.accepts(object) {
+        if !self.vm.accepts(object) || self.get(object).is_err() {
             return Err(EINVAL);
         }
         // SAFETY: Both are alive.
@@ -327,14 +329,19 @@ impl<T: DriverVm> Drop for Link<T> {
 }
 
 impl<T: DriverObject> Object<T> {
+    /// Locks the object's list of links. A link is added only under the reservation lock as well.
+    fn lock_links(&self) -> MutexGuard<'_, ()> {
+        // SAFETY: The mutex was initialised with the object, and lives as long.
+        unsafe { Mutex::<()>::from_raw(&raw mut (*self.as_raw()).gpuva.lock) }.lock()
+    }
+
     /// Calls `visit` on the object's links until it returns something. The links stay alive, and
     /// their lists of mappings unchanged, during each call.
     fn find_link<R>(
         &self,
         mut visit: impl FnMut(*mut bindings::drm_gpuvm_bo) -> Option<R>,
     ) -> Option<R> {
-        // SAFETY: The mutex was initialised with the object, and lives as long.
-        let _list = unsafe { Mutex::<()>::from_raw(&raw mut (*self.as_raw()).gpuva.lock) }.lock();
+        let _list = self.lock_links();
         let mut link = ptr::null_mut();
         loop {
             // SAFETY: We hold the list's lock, and `link` is null or on the list.
@@ -365,33 +372,30 @@ impl<T: DriverObject> Locked<'_, T> {
     }
 
     /// Marks the object as evicted in each VM that it is bound in, and then calls `unmap` for it.
+    /// A VM may come twice, if another lets go of the object meanwhile.
     pub fn evict(&mut self, mut unmap: impl FnMut(&Vm<T::Vm>)) {
-        // `unmap` locks the VM, which must not happen under the list's lock. So each round starts
-        // afresh, and going by address visits every VM once without memory for a copy of the list.
-        let mut done = ptr::null_mut();
-        loop {
-            let mut next = None;
-            self.object().find_link(|link| {
-                // SAFETY: The link is alive, and this field never changes.
-                let vm = unsafe { (*link).vm };
-                if vm > done && next.is_none_or(|next| vm < next) {
-                    next = Some(vm);
-                }
-                None::<()>
-            });
-            let Some(next) = next else {
+        let (object, mut links) = (self.object(), 0usize);
+        object.find_link(|_| {
+            links = links.saturating_add(1);
+            None::<()>
+        });
+        // `unmap` locks the VM, which must not happen under the list's lock. So the list is turned
+        // round once, which also puts each link first for `Guard::for_each_range_of`.
+        for _ in 0..links {
+            let list = object.lock_links();
+            // SAFETY: We hold the list's lock.
+            let link = unsafe { bindings::drm_gem_rotate_gpuvm_bos(object.as_raw()) };
+            if link.is_null() {
                 return;
+            }
+            // SAFETY: A link on the list is alive and holds its VM, which by that type's invariant
+            // is a `Vm<T::Vm>`. The object's reservation, which protects the mark, is held.
+            let vm = unsafe {
+                bindings::drm_gpuvm_bo_evict(link, true);
+                ARef::from(&*(*link).vm.cast::<Vm<T::Vm>>())
             };
-            done = next;
-            // SAFETY: The link is alive and holds its VM, which by that type's invariant is a
-            // `Vm<T::Vm>`. The object's reservation, which protects the mark, is held.
-            let vm = self.object().find_link(|link| unsafe {
-                ((*link).vm == next).then(|| {
-                    bindings::drm_gpuvm_bo_evict(link, true);
-                    ARef::from(&*next.cast::<Vm<T::Vm>>())
-                })
-            });
-            vm.inspect(|vm| unmap(vm));
+            drop(list);
+            unmap(&vm);
         }
     }
 }

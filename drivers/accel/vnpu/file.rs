@@ -26,6 +26,7 @@ pub(crate) struct Client {
     pub(crate) contexts: Handles<Context>,
     #[pin]
     pub(crate) vms: memory::Vms,
+    pub(crate) buffers: memory::BufferCount,
     pub(crate) account: Arc<Account>,
     /// Held from the choice of a submit's sequence numbers until its jobs are queued.
     #[pin]
@@ -37,6 +38,7 @@ impl Client {
         let client = try_pin_init!(Self {
             contexts <- Handles::new(MAX_CONTEXTS),
             vms <- memory::Vms::new(id),
+            buffers: memory::BufferCount::new(),
             account: Account::new(&npu.scheduler, id)?,
             submitting <- new_mutex!((), "vnpu::Client::submitting"),
         });
@@ -54,7 +56,7 @@ impl Client {
         }
         for (region, usage) in ["system", "local"].into_iter().zip(memory::usage(file)) {
             for (key, bytes) in [
-                ("total", usage.private + usage.shared),
+                ("total", usage.private.saturating_add(usage.shared)),
                 ("shared", usage.shared),
                 ("resident", usage.resident),
                 ("purgeable", usage.purgeable),

@@ -36,7 +36,7 @@ mod window;
 
 pub(crate) use self::{
     bind::vm_bind,
-    buffer::{buffer_advise, buffer_create, buffer_pin, buffer_query, BufferData},
+    buffer::{buffer_advise, buffer_create, buffer_pin, buffer_query, BufferCount, BufferData},
     page::PinnedPage,
     show::{show_page_tables, show_vms},
     usage::usage,
@@ -58,6 +58,12 @@ use vnpu_uapi::{drm_vnpu_memory, drm_vnpu_region};
 
 /// The size of the largest buffer, and the most that one bind may map, in bytes.
 pub(crate) const MAX_BUFFER_SIZE: u64 = 1 << 38;
+/// The most handles of buffers that a file may have.
+pub(crate) const MAX_BUFFERS: u32 = 1 << 17;
+/// The most mappings that a VM may have.
+pub(crate) const MAX_MAPPINGS: u32 = 1 << 18;
+/// The most operations that may wait in a VM's bind queues.
+pub(crate) const MAX_QUEUED_BIND_OPS: u32 = 1 << 17;
 /// The most VMs that a file may have.
 pub(crate) const MAX_VMS: u32 = 256;
 /// The most operations in one bind.
@@ -134,7 +140,7 @@ impl Memory {
         };
         let local = self.heap.as_ref().map(|heap| drm_vnpu_region {
             size: heap.size(),
-            used: heap.size() - heap.free(),
+            used: heap.size().saturating_sub(heap.free()),
         });
         drm_vnpu_memory {
             system,

@@ -4,10 +4,10 @@
 
 use crate::{context, device::Npu, memory, scheduler, submit, sync, user};
 use accel::{alarm, drm};
-use kernel::{prelude::*, time::NSEC_PER_MSEC};
+use kernel::prelude::*;
 use vnpu_hw::{
     address::{ADDRESS_BITS, LARGE_PAGE_SIZE, PAGE_SIZE},
-    pte, regs,
+    pte, queue, regs,
     settings::{Fault, Mmu, Preempt},
     slot::SLOTS,
 };
@@ -34,7 +34,7 @@ fn answer<T: IntoBytes + Immutable>(
     let len = size_of::<T>().min(args.size as usize);
     if len > 0 {
         let mut writer = user::slice(args.pointer, len).writer();
-        writer.write_slice(&make()?.as_bytes()[..len])?;
+        writer.write_slice(make()?.as_bytes().get(..len).ok_or(EINVAL)?)?;
     }
     args.size = size_of::<T>() as u32;
     Ok(())
@@ -77,10 +77,16 @@ fn limits(npu: &Npu) -> drm_vnpu_limits {
         jobs: submit::MAX_JOBS,
         syncs: sync::MAX_SYNCS,
         dependencies: submit::MAX_DEPENDENCIES,
-        timeout_ms: (tuning.budget / NSEC_PER_MSEC as u64) as u32,
+        timeout_ms: (tuning.budget / 1_000_000) as u32,
         hangs: tuning.hang_limit as u32,
         bind_queues: memory::BIND_QUEUES,
         user_queues: scheduler::MAX_USER_QUEUES,
+        device_user_queues: queue::MAX_QUEUES as u32,
+        ring_entries: queue::MAX_RING_ENTRIES,
+        buffers: memory::MAX_BUFFERS,
+        mappings: memory::MAX_MAPPINGS,
+        queued_bind_ops: memory::MAX_QUEUED_BIND_OPS,
+        stride: kernel::page::PAGE_SIZE as u32,
     }
 }
 

@@ -25,6 +25,18 @@ fn new_node() -> Result<Node> {
     Ok(KBox::new(Opaque::zeroed(), GFP_KERNEL_ACCOUNT)?)
 }
 
+/// What the lock on a VM's mappings protects, besides the C tree.
+pub(super) struct Tree<S> {
+    mappings: usize,
+    state: S,
+}
+
+impl<S> Tree<S> {
+    pub(super) fn new(state: S) -> Self {
+        Self { mappings: 0, state }
+    }
+}
+
 /// What a range of a VM is bound to.
 pub struct Mapping<'a, T: DriverVm> {
     /// The device addresses.
@@ -47,7 +59,7 @@ impl<T: DriverVm> Mapping<'_, T> {
         unsafe {
             let (start, object) = ((*raw).va.addr, (*raw).gem.obj);
             Self {
-                range: start..start + (*raw).va.range,
+                range: start..start.saturating_add((*raw).va.range),
                 object: (!object.is_null()).then(|| Object::from_raw(object)),
                 offset: (*raw).gem.offset,
                 flags: ((*raw).flags >> FLAGS_SHIFT) as u8,
@@ -65,6 +77,12 @@ pub struct Change<T: DriverVm> {
 }
 
 type Spares = [Option<Node>; 2];
+
+/// What the steps of one [`Guard::cut`] work on.
+struct Cut<'a> {
+    spares: &'a mut Spares,
+    mappings: &'a mut usize,
+}
 
 struct New<T: DriverVm> {
     node: Option<Node>,
@@ -129,47 +147,57 @@ unsafe fn free(va: *mut bindings::drm_gpuva) {
 
 /// # Safety
 ///
-/// `op` is an unmap step of [`Guard::cut`].
+/// `op` is an unmap step of [`Guard::cut`], and `cut` its [`Cut`].
 pub(super) unsafe extern "C" fn unmap_callback(
     op: *mut bindings::drm_gpuva_op,
-    _spares: *mut c_void,
+    cut: *mut c_void,
 ) -> c_int {
+    // SAFETY: As the caller promises.
+    let cut = unsafe { &mut *cut.cast::<Cut<'_>>() };
     // SAFETY: The step names a mapping of the locked tree, and the walk has moved past it.
     unsafe {
         let va = (*op).__bindgen_anon_1.unmap.va;
         bindings::drm_gpuva_remove(va);
         free(va);
     }
+    *cut.mappings = cut.mappings.saturating_sub(1);
     0
 }
 
 /// # Safety
 ///
-/// `op` is a remap step of [`Guard::cut`], and `spares` its [`Spares`].
+/// `op` is a remap step of [`Guard::cut`], and `cut` its [`Cut`].
 pub(super) unsafe extern "C" fn remap_callback(
     op: *mut bindings::drm_gpuva_op,
-    spares: *mut c_void,
+    cut: *mut c_void,
 ) -> c_int {
-    // SAFETY: The step names a mapping of the locked tree, and at most two parts of it that stay.
-    // Those go into fresh nodes, and take over its link before it lets go.
+    // SAFETY: As the caller promises.
+    let (remap, cut) = unsafe { (&(*op).__bindgen_anon_1.remap, &mut *cut.cast::<Cut<'_>>()) };
+    let [before, after] = &mut *cut.spares;
+    let sides = [
+        (before, !remap.prev.is_null()),
+        (after, !remap.next.is_null()),
+    ];
+    if sides.iter().any(|(spare, stays)| *stays && spare.is_none()) {
+        return ENOMEM.to_errno();
+    }
+    let [before, after]: [*mut bindings::drm_gpuva; 2] = sides.map(|(spare, stays)| {
+        let node = spare.take_if(|_| stays);
+        node.map_or(ptr::null_mut(), |node| KBox::into_raw(node).cast())
+    });
+    // SAFETY: The step names a mapping of the locked tree, and the parts of it that stay. Those go
+    // into fresh nodes, and take over its link before it lets go.
     unsafe {
-        let remap = &raw const (*op).__bindgen_anon_1.remap;
-        let old = (*(*remap).unmap).va;
-        let spares = &mut *spares.cast::<Spares>();
-        let wanted = [!(*remap).prev.is_null(), !(*remap).next.is_null()];
-        if (0..2).any(|side| wanted[side] && spares[side].is_none()) {
-            return ENOMEM.to_errno();
-        }
-        let parts: [*mut bindings::drm_gpuva; 2] = [0, 1].map(|side| {
-            let node = spares[side].take_if(|_| wanted[side]);
-            node.map_or(ptr::null_mut(), |node| KBox::into_raw(node).cast())
-        });
-        bindings::drm_gpuva_remap(parts[0], parts[1], remap);
-        for part in parts.into_iter().filter(|part| !part.is_null()) {
+        let old = (*remap.unmap).va;
+        bindings::drm_gpuva_remap(before, after, remap);
+        for part in [before, after].into_iter().filter(|part| !part.is_null()) {
             (*part).flags = (*old).flags;
             attach(part, (*old).vm_bo);
         }
         free(old);
+    }
+    if !before.is_null() && !after.is_null() {
+        *cut.mappings = cut.mappings.saturating_add(1);
     }
     0
 }
@@ -179,7 +207,7 @@ pub(super) unsafe extern "C" fn remap_callback(
 /// Nothing may be allocated meanwhile: reclaim and fence signalling both take this lock.
 pub struct Guard<'a, T: DriverVm> {
     vm: &'a Vm<T>,
-    state: MutexGuard<'a, T::State>,
+    tree: MutexGuard<'a, Tree<T::State>>,
 }
 
 impl<T: DriverVm> Vm<T> {
@@ -187,12 +215,17 @@ impl<T: DriverVm> Vm<T> {
     pub fn lock(&self) -> Guard<'_, T> {
         Guard {
             vm: self,
-            state: self.state.lock(),
+            tree: self.state.lock(),
         }
     }
 }
 
 impl<T: DriverVm> Guard<'_, T> {
+    /// How many mappings there are.
+    pub fn mappings(&self) -> usize {
+        self.tree.mappings
+    }
+
     /// The lowest mapping that overlaps `range`.
     pub fn first_in(&self, range: Range<u64>) -> Option<Mapping<'_, T>> {
         let len = range.end.checked_sub(range.start).filter(|&len| len > 0)?;
@@ -221,7 +254,10 @@ impl<T: DriverVm> Guard<'_, T> {
                     return Some(());
                 }
                 // SAFETY: We hold the tree's lock, under which linked mappings are in the tree.
-                visit(&mut self.state, unsafe { Mapping::<T>::from_raw(va) }.range);
+                visit(
+                    &mut self.tree.state,
+                    unsafe { Mapping::<T>::from_raw(va) }.range,
+                );
             }
         });
     }
@@ -229,11 +265,13 @@ impl<T: DriverVm> Guard<'_, T> {
     fn cut(&mut self, range: &Range<u64>, spares: &mut Spares) -> Result<u64> {
         let len = range.end.checked_sub(range.start).filter(|&len| len > 0);
         let len = len.ok_or(EINVAL)?;
-        let spares = ptr::from_mut(spares).cast();
+        let mappings = &mut self.tree.mappings;
+        let mut cut = Cut { spares, mappings };
+        let cut = ptr::from_mut(&mut cut).cast();
         // SAFETY: We hold the tree's lock and a reference on the VM, and pass what the steps
         // expect. The callee checks the range.
         kernel::error::to_result(unsafe {
-            bindings::drm_gpuvm_sm_unmap(self.vm.as_raw(), spares, range.start, len)
+            bindings::drm_gpuvm_sm_unmap(self.vm.as_raw(), cut, range.start, len)
         })?;
         Ok(len)
     }
@@ -267,6 +305,7 @@ impl<T: DriverVm> Guard<'_, T> {
             kernel::error::to_result(bindings::drm_gpuva_insert(self.vm.as_raw(), va))?;
             attach(KBox::into_raw(node).cast(), link);
         }
+        self.tree.mappings = self.tree.mappings.saturating_add(1);
         Ok(())
     }
 
@@ -275,7 +314,7 @@ impl<T: DriverVm> Guard<'_, T> {
         // SAFETY: These fields never change.
         let (start, len) = unsafe { ((*self.vm.as_raw()).mm_start, (*self.vm.as_raw()).mm_range) };
         // No mapping reaches beyond the VM, so none is split and this cannot fail.
-        let _ = self.cut(&(start..start + len), &mut [None, None]);
+        let _ = self.cut(&(start..start.saturating_add(len)), &mut [None, None]);
     }
 }
 
@@ -283,12 +322,12 @@ impl<T: DriverVm> Deref for Guard<'_, T> {
     type Target = T::State;
 
     fn deref(&self) -> &T::State {
-        &self.state
+        &self.tree.state
     }
 }
 
 impl<T: DriverVm> DerefMut for Guard<'_, T> {
     fn deref_mut(&mut self) -> &mut T::State {
-        &mut self.state
+        &mut self.tree.state
     }
 }

@@ -100,6 +100,17 @@ struct drm_gpuva *accel_shim_drm_gpuvm_bo_next_va(struct drm_gpuvm_bo *vm_bo, st
 	return next == head ? NULL : list_entry(next, struct drm_gpuva, gem.entry);
 }
 
+/* Makes the last entry of the object's list its first, and returns it, or NULL if there is none. */
+struct drm_gpuvm_bo *accel_shim_drm_gem_rotate_gpuvm_bos(struct drm_gem_object *obj)
+{
+	struct list_head *head = &obj->gpuva.list;
+
+	if (list_empty(head))
+		return NULL;
+	list_move(head->prev, head);
+	return list_first_entry(head, struct drm_gpuvm_bo, list.entry.gem);
+}
+
 int accel_shim_vma_make_shared_pfnmap(struct vm_area_struct *vma)
 {
 	if (vma_is_cow_mapping(vma))

@@ -109,7 +109,8 @@ impl Report {
                 "local": fields!(memory.local; size used),
             },
             "limits": fields!(self.limits; buffer_size commands_size vms contexts bind_ops
-                bind_queues jobs syncs dependencies timeout_ms hangs),
+                bind_queues jobs syncs dependencies timeout_ms hangs user_queues
+                device_user_queues ring_entries buffers mappings queued_bind_ops stride),
             "statistics": fields!(self.statistics; compute_ns copy_ns jobs_completed jobs_failed
                 preemptions page_faults hangs engine_resets device_resets interrupts suspends
                 recovery_ns),

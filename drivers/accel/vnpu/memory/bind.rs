@@ -8,14 +8,19 @@ use super::{
     store::Store,
     tables::{Runs, Target},
     vm::{self, GpuVm, Reservations, Reserved, ADDRESSES, READ_ONLY},
-    File, BIND_QUEUES, MAX_BIND_OPS, MAX_BUFFER_SIZE,
+    File, BIND_QUEUES, MAX_BIND_OPS, MAX_BUFFER_SIZE, MAX_MAPPINGS, MAX_QUEUED_BIND_OPS,
 };
 use crate::{sync::Syncs, user};
-use accel::{dma::Access, fence::Fence, gpuvm::Change, job_queue::Job};
+use accel::{
+    dma::Access,
+    fence::Fence,
+    gpuvm::{Change, Guard},
+    job_queue::Job,
+};
 use core::ops::Range;
 use kernel::{
     prelude::*,
-    sync::{aref::ARef, Arc},
+    sync::{aref::ARef, atomic::Relaxed, Arc},
 };
 use vnpu_hw::address::PAGE_SIZE;
 use vnpu_uapi::{self as uapi, drm_vnpu_bind_op};
@@ -93,7 +98,7 @@ impl Request {
                 let (location, _) = store
                     .and_then(|store| store.run_at(*offset))
                     .ok_or(EINVAL)?;
-                self.range = location.address()..location.address() + self.range.end;
+                self.range = location.address()..location.offset(self.range.end).address();
                 Ok(())
             }
         }
@@ -102,8 +107,16 @@ impl Request {
     fn bytes_mapped(&self) -> u64 {
         match self.content {
             Content::Nothing => 0,
-            Content::Sparse | Content::Buffer { .. } => self.range.end - self.range.start,
+            Content::Sparse | Content::Buffer { .. } => self.range.end.abs_diff(self.range.start),
         }
+    }
+
+    /// The mappings that it adds to those in `space`: its own, and one if it cuts another in two.
+    fn growth(&self, space: &Guard<'_, vm::VmData>) -> usize {
+        let Range { start, end } = self.range;
+        let first = space.first_in(start..end);
+        let splits = first.is_some_and(|it| it.range.start < start && end < it.range.end);
+        usize::from(splits).saturating_add((self.bytes_mapped() > 0).into())
     }
 
     fn buffer_used(&self) -> Option<&Buffer> {
@@ -155,6 +168,8 @@ struct Op {
 pub(super) struct Bind {
     vm: ARef<GpuVm>,
     ops: KVVec<Op>,
+    /// What it has added to the VM's count of queued operations.
+    queued: usize,
 }
 
 impl Bind {
@@ -162,7 +177,30 @@ impl Bind {
         Ok(Self {
             vm: vm.into(),
             ops: KVVec::with_capacity(ops, GFP_KERNEL_ACCOUNT)?,
+            queued: 0,
         })
+    }
+
+    /// Refuses `requests` if they would take the VM past a limit. Its reservation lock is held.
+    fn admit(&mut self, requests: &[Request], queue: bool) -> Result {
+        let space = self.vm.lock();
+        let waiting = self.vm.queued.load(Relaxed);
+        let growth = requests.iter().map(|request| request.growth(&space));
+        let growth = growth.fold(0, usize::saturating_add);
+        let mappings = space.mappings().saturating_add(waiting);
+        // Whoever is at the limit must still be able to unmap.
+        if growth > 0 && mappings.saturating_add(growth) > MAX_MAPPINGS as usize {
+            return Err(ENOSPC);
+        }
+        if queue {
+            let ops = requests.len().max(1);
+            if waiting.saturating_add(ops) > MAX_QUEUED_BIND_OPS as usize {
+                return Err(ENOSPC);
+            }
+            self.vm.queued.add(ops, Relaxed);
+            self.queued = ops;
+        }
+        Ok(())
     }
 
     fn prepare(&mut self, locks: &mut Reservations<'_>, request: &Request) -> Result {
@@ -201,6 +239,9 @@ impl Bind {
     pub(super) fn apply(&mut self) -> Result {
         let dev = self.vm.device();
         let mut space = self.vm.lock();
+        self.vm
+            .queued
+            .fetch_sub(core::mem::take(&mut self.queued), Relaxed);
         if space.closed {
             return Err(ENOENT);
         }
@@ -220,20 +261,22 @@ impl Bind {
 
 impl Drop for Bind {
     fn drop(&mut self) {
+        self.vm.queued.fetch_sub(self.queued, Relaxed);
         self.ops.clear();
         self.vm.collect();
     }
 }
 
-/// Locks what `requests` use, with room for `fences` fences, and prepares them into `bind`.
+/// Locks what `requests` use, and prepares them into `bind`. One to `queue` gets room for its fence.
 fn prepare<'a>(
     vm: &'a GpuVm,
     bind: &mut Bind,
     requests: &[Request],
-    fences: u32,
+    queue: bool,
 ) -> Result<Reservations<'a>> {
     let buffers = requests.iter().filter_map(Request::buffer_used);
-    let mut locks = vm.lock_reservations(buffers, fences)?;
+    let mut locks = vm.lock_reservations(buffers, queue.into())?;
+    bind.admit(requests, queue)?;
     for request in requests {
         bind.prepare(&mut locks, request)?;
     }
@@ -261,7 +304,8 @@ pub(crate) fn vm_bind(file: &File, args: &mut uapi::drm_vnpu_vm_bind) -> Result 
         requests.push(request, GFP_KERNEL_ACCOUNT)?;
     }
     // This bounds how long the page tables stay locked, which reclaim may have to wait for.
-    if requests.iter().map(Request::bytes_mapped).sum::<u64>() > MAX_BUFFER_SIZE {
+    let sizes = requests.iter().map(Request::bytes_mapped);
+    if sizes.fold(0, u64::saturating_add) > MAX_BUFFER_SIZE {
         return Err(E2BIG);
     }
     if !super::has_mmu(file.device()) {
@@ -271,7 +315,7 @@ pub(crate) fn vm_bind(file: &File, args: &mut uapi::drm_vnpu_vm_bind) -> Result 
     let mut bind = Bind::new(&vm.inner, requests.len())?;
     if !queued {
         vm.queues.drain(queue)?;
-        let _locks = prepare(&vm.inner, &mut bind, &requests, 0)?;
+        let _locks = prepare(&vm.inner, &mut bind, &requests, false)?;
         return bind.apply();
     }
 
@@ -283,7 +327,7 @@ pub(crate) fn vm_bind(file: &File, args: &mut uapi::drm_vnpu_vm_bind) -> Result 
         return Err(EINVAL);
     }
     let mut job = Job::new(bind, waits.fences, Some(fence))?;
-    let mut locks = prepare(&vm.inner, &mut job.data, &requests, 1)?;
+    let mut locks = prepare(&vm.inner, &mut job.data, &requests, true)?;
     // The stores that the bind holds must stay the buffers' own until it has run.
     locks.add_fence(&published);
     turn.push(job);

@@ -8,7 +8,7 @@ use super::{
     usage::Tally,
     vm::{Vm, VmData},
     window::Claim,
-    Device, File, MAX_BUFFER_SIZE,
+    Device, File, MAX_BUFFERS, MAX_BUFFER_SIZE,
 };
 use crate::device::Npu;
 use accel::{
@@ -20,7 +20,10 @@ use accel::{
 use kernel::{
     page::{page_align, PAGE_SHIFT},
     prelude::*,
-    sync::{atomic::Relaxed, Arc},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
 };
 use vnpu_uapi as uapi;
 
@@ -44,11 +47,39 @@ pub(crate) struct BufferData {
     pub(super) tally: Tally,
 }
 
+/// How many handles of buffers a file has.
+pub(crate) struct BufferCount(Atomic<u32>);
+
+impl BufferCount {
+    pub(crate) fn new() -> Self {
+        Self(Atomic::new(0))
+    }
+
+    /// Refuses one too many before any memory is spent on it.
+    fn check(&self) -> Result {
+        (self.0.load(Relaxed) < MAX_BUFFERS)
+            .then_some(())
+            .ok_or(ENOSPC)
+    }
+}
+
 impl gem::DriverObject for BufferData {
     type Driver = Npu;
     type Vm = VmData;
     type Reserved = Residency;
     type FaultGuard = Option<Awake>;
+
+    fn open(file: &File) -> Result {
+        if file.buffers.0.fetch_add(1u32, Relaxed) >= MAX_BUFFERS {
+            Self::close(file);
+            return Err(ENOSPC);
+        }
+        Ok(())
+    }
+
+    fn close(file: &File) {
+        file.buffers.0.fetch_sub(1u32, Relaxed);
+    }
 
     fn fault(mut buffer: LockedBuffer<'_>, index: usize) -> Result<(View, Option<Awake>)> {
         let dev = buffer.object().device();
@@ -142,6 +173,7 @@ pub(crate) fn buffer_create(file: &File, args: &mut uapi::drm_vnpu_buffer_create
     let (size, vm) = (checked_size(args.size)?, owner(file, args.vm)?);
     let dev = file.device();
     dev.scheduler.check()?;
+    file.buffers.check()?;
     let (kind, residency) = if super::has_mmu(dev) {
         let local = args.flags & uapi::DRM_VNPU_BUFFER_LOCAL != 0;
         (Kind::Movable { local }, Residency::default())
@@ -171,6 +203,7 @@ pub(crate) fn buffer_pin(file: &File, args: &mut uapi::drm_vnpu_buffer_pin) -> R
         return Err(EOPNOTSUPP);
     }
     dev.scheduler.check()?;
+    file.buffers.check()?;
     let pinned = Pinned::new(args.pointer as usize, size, access)?;
     let residency = Residency::fixed(Store::Pinned(dev.bus.dma().map(pinned)?))?;
     (args.handle, _) = publish(file, vm, size, Kind::Pinned(access), residency)?;

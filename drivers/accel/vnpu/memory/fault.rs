@@ -13,7 +13,7 @@ use kernel::{
     prelude::*,
     sync::{aref::ARef, Arc},
 };
-use vnpu_hw::address::{DeviceAddress, ADDRESS_BITS, LARGE_PAGE_SIZE};
+use vnpu_hw::address::{align_down, DeviceAddress, ADDRESS_BITS, LARGE_PAGE_SIZE};
 
 /// A fault maps what it can of the aligned run of this many bytes around it.
 const FAULT_AROUND: u64 = LARGE_PAGE_SIZE;
@@ -29,7 +29,7 @@ enum Source {
 
 fn find_source(vm: &GpuVm, address: u64, around: Range<u64>, write: bool) -> Result<Source> {
     let space = vm.lock();
-    if let Some(mapping) = space.first_in(address..address + 1) {
+    if let Some(mapping) = space.first_in(address..address.saturating_add(1)) {
         return match mapping.object {
             None => Ok(Source::Ready),
             Some(_) if write && mapping.flags & READ_ONLY != 0 => Err(EFAULT),
@@ -51,8 +51,8 @@ pub(super) fn serve(vm: &GpuVm, DeviceAddress(address): DeviceAddress, write: bo
     if address >> ADDRESS_BITS != 0 {
         return Err(EFAULT);
     }
-    let start = address - address % FAULT_AROUND;
-    let around = start..start + FAULT_AROUND;
+    let start = align_down(address, FAULT_AROUND);
+    let around = start..start.saturating_add(FAULT_AROUND);
     loop {
         match find_source(vm, address, around.clone(), write)? {
             Source::Ready => return Ok(()),

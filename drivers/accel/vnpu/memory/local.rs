@@ -4,6 +4,7 @@
 
 use super::tables::Runs;
 use accel::shrinker::without_shrinkers;
+use core::ops::Range;
 use kernel::{
     gpu::buddy::{
         AllocatedBlocks, GpuBuddy, GpuBuddyAllocFlag, GpuBuddyAllocFlags, GpuBuddyAllocMode,
@@ -19,11 +20,10 @@ const PAGE: Alignment = Alignment::new::<{ PAGE_SIZE as usize }>();
 /// All of a chip's local memory.
 pub(super) struct Heap(GpuBuddy);
 
-/// `len` bytes of an allocation, from `offset` on, that lie together at `address`.
+/// Some bytes of an allocation that lie together, from `address` on.
 struct Extent {
-    offset: u64,
+    offsets: Range<u64>,
     address: u64,
-    len: u64,
 }
 
 /// Some local memory. It holds whatever its last owner left there.
@@ -84,21 +84,16 @@ impl Heap {
         let blocks = without_shrinkers(|| KBox::pin_init(blocks, GFP_KERNEL_ACCOUNT))?;
 
         let mut extents = KVVec::<Extent>::new();
-        let mut offset = 0;
+        let (mut offset, mut next_address) = (0u64, 0);
         for block in blocks.iter() {
             let (address, len) = (block.offset(), block.size());
+            let offsets = offset..offset.saturating_add(len);
+            offset = offsets.end;
             match extents.last_mut() {
-                Some(last) if last.address + last.len == address => last.len += len,
-                _ => {
-                    let extent = Extent {
-                        offset,
-                        address,
-                        len,
-                    };
-                    extents.push(extent, GFP_KERNEL_ACCOUNT)?;
-                }
+                Some(last) if address == next_address => last.offsets.end = offsets.end,
+                _ => extents.push(Extent { offsets, address }, GFP_KERNEL_ACCOUNT)?,
             }
-            offset += len;
+            next_address = address.saturating_add(len);
         }
         Ok(Allocation {
             extents,
@@ -109,17 +104,17 @@ impl Heap {
 
 impl Allocation {
     /// The piece that holds byte `offset`: its offsets in the allocation, and where it starts.
-    pub(super) fn extent_at(&self, offset: u64) -> Option<(core::ops::Range<u64>, u64)> {
-        let index = self.extents.partition_point(|e| e.offset + e.len <= offset);
+    pub(super) fn extent_at(&self, offset: u64) -> Option<(Range<u64>, u64)> {
+        let index = self.extents.partition_point(|e| e.offsets.end <= offset);
         let extent = self.extents.get(index)?;
-        Some((extent.offset..extent.offset + extent.len, extent.address))
+        Some((extent.offsets.clone(), extent.address))
     }
 }
 
 impl Runs for Allocation {
     fn run_at(&self, offset: u64) -> Option<(Location, u64)> {
         let (piece, address) = self.extent_at(offset)?;
-        let location = Location::Local(address + (offset - piece.start));
-        Some((location, piece.end - offset))
+        let location = Location::Local(address).offset(offset.checked_sub(piece.start)?);
+        Some((location, piece.end.checked_sub(offset)?))
     }
 }

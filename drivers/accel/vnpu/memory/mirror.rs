@@ -17,7 +17,7 @@ use kernel::{
     rbtree::{RBTree, RBTreeNodeReservation},
     sync::aref::ARef,
 };
-use vnpu_hw::address::{Location, PAGE_SIZE};
+use vnpu_hw::address::{align_down, Location, PAGE_SIZE};
 
 /// The subscription to a process's page tables. It holds its VM until that is closed.
 pub(super) type Mirror = hmm::Mirror<Follower>;
@@ -34,7 +34,7 @@ impl Invalidate for Follower {
 /// The pages that one fault brought in. They leave together too.
 pub(super) struct Chunk(Mapping<Snapshot>);
 
-/// The chunks in a VM's page tables, by their last byte. None overlaps another, or a mapping.
+/// The chunks in a VM's page tables, by their end. None overlaps another, or a mapping.
 pub(super) type Chunks = RBTree<u64, Chunk>;
 
 impl Chunk {
@@ -56,7 +56,11 @@ impl Runs for Chunk {
 
 impl Space {
     fn first_chunk_in(&self, range: Range<u64>) -> Option<&Chunk> {
-        let key = *self.chunks.cursor_lower_bound(&range.start)?.current().0;
+        let key = *self
+            .chunks
+            .cursor_lower_bound(&range.start.checked_add(1)?)?
+            .current()
+            .0;
         let chunk = self.chunks.get(&key)?;
         (!range.is_empty() && chunk.range().start < range.end).then_some(chunk)
     }
@@ -73,7 +77,7 @@ impl Space {
         }
         self.flush(dev);
         while let Some(chunk) = self.first_chunk_in(range.clone()).map(Chunk::range) {
-            self.chunks.remove(&(chunk.end - 1));
+            self.chunks.remove(&chunk.end);
         }
     }
 }
@@ -88,7 +92,8 @@ pub(super) fn serve(
     around: Range<u64>,
     write: bool,
 ) -> Result {
-    let page = address - address % PAGE_SIZE..address - address % PAGE_SIZE + PAGE_SIZE;
+    let start = align_down(address, PAGE_SIZE);
+    let page = start..start.saturating_add(PAGE_SIZE);
     // Several jobs can have faulted on one chunk.
     let served = |chunk: &Chunk| chunk.is_writable() || !write;
     if vm.lock().first_chunk_in(page.clone()).is_some_and(served) {
@@ -127,7 +132,7 @@ pub(super) fn serve(
     }
     space.drop_chunks(vm.device(), range.clone());
     space.tables.write(range.clone(), target);
-    space.chunks.insert(node.into_node(range.end - 1, chunk));
+    space.chunks.insert(node.into_node(range.end, chunk));
     tables.release(&mut space);
     space.flush(vm.device());
     Ok(())

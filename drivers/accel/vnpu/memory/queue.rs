@@ -136,7 +136,7 @@ impl Queues {
             empty => empty.insert(Queue::new(scheduler)?),
         };
         // A number is used up even if the bind then fails, since its fence has been cancelled.
-        queue.seqno += 1;
+        queue.seqno = queue.seqno.wrapping_add(1);
         let fence = queue.fences.create(queue.seqno)?;
         Ok((turn, fence))
     }

@@ -121,10 +121,10 @@ pub(super) fn transfer(dev: &Device, to: &dyn Runs, from: Option<&dyn Runs>, siz
         let step = Move {
             to: entry(target).encode(),
             from: source.encode(),
-            size: len.min(size - done),
+            size: len.min(size.saturating_sub(done)),
         };
         moves.push(step, GFP_KERNEL)?;
-        done += step.size;
+        done = done.saturating_add(step.size);
     }
     dev.scheduler.page(&moves)
 }
@@ -312,7 +312,7 @@ impl Shrink for Reclaimer {
     fn count(&self) -> usize {
         let memory = &self.0.memory;
         let swappable = shrinker::can_swap().then(|| memory.swappable.pages());
-        memory.purgeable.pages() + swappable.unwrap_or(0)
+        (memory.purgeable.pages()).saturating_add(swappable.unwrap_or(0))
     }
 
     fn scan(&self, pages: usize) -> usize {
@@ -321,6 +321,7 @@ impl Shrink for Reclaimer {
         if purged >= pages || !shrinker::can_swap() {
             return purged;
         }
-        purged + memory.swappable.scan::<Release>(&self.0, pages - purged)
+        let left = pages.saturating_sub(purged);
+        purged.saturating_add(memory.swappable.scan::<Release>(&self.0, left))
     }
 }

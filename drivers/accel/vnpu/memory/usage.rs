@@ -42,8 +42,14 @@ impl Tally {
             Some(Store::Local(_)) => DRM_VNPU_PLACE_LOCAL,
             Some(_) => DRM_VNPU_PLACE_SYSTEM,
         };
-        let in_system = |place| self.size * i64::from(place == DRM_VNPU_PLACE_SYSTEM);
-        let change = in_system(place) - in_system(self.place.xchg(place, Relaxed));
+        let in_system = |place| {
+            if place == DRM_VNPU_PLACE_SYSTEM {
+                self.size
+            } else {
+                0
+            }
+        };
+        let change = in_system(place).wrapping_sub(in_system(self.place.xchg(place, Relaxed)));
         self.system_used.add(change, Relaxed);
         self.purgeable.store(purgeable, Relaxed);
     }
@@ -68,26 +74,27 @@ pub(crate) struct Usage {
 /// What `file` has in system memory, and what in local memory. A buffer that is nowhere counts
 /// where it would like to be.
 pub(crate) fn usage(file: &File) -> [Usage; 2] {
-    let mut regions = [Usage::default(); 2];
+    let [mut in_system, mut in_local] = [Usage::default(); 2];
     Buffer::for_each(file, |buffer, shared| {
         let (place, size) = (buffer.tally.place(), buffer.size() as u64);
         let resident = place != DRM_VNPU_PLACE_ABSENT;
         let wants_local = matches!(buffer.kind, Kind::Movable { local: true });
         let local = place == DRM_VNPU_PLACE_LOCAL
             || (!resident && wants_local && file.device().memory.heap.is_some());
-        let usage = &mut regions[usize::from(local)];
+        let usage = if local { &mut in_local } else { &mut in_system };
+        let add = |bytes: &mut u64| *bytes = bytes.saturating_add(size);
         match shared {
-            true => usage.shared += size,
-            false => usage.private += size,
+            true => add(&mut usage.shared),
+            false => add(&mut usage.private),
         }
         if resident {
-            usage.resident += size;
+            add(&mut usage.resident);
             if !buffer.is_idle() {
-                usage.active += size;
+                add(&mut usage.active);
             } else if buffer.tally.purgeable.load(Relaxed) {
-                usage.purgeable += size;
+                add(&mut usage.purgeable);
             }
         }
     });
-    regions
+    [in_system, in_local]
 }

@@ -37,9 +37,11 @@ pub(super) type GpuVm = gpuvm::Vm<VmData>;
 /// A VM's reservation locks. While they are held, nothing that is bound in it moves.
 pub(crate) type Reservations<'a> = gpuvm::Reservations<'a, VmData>;
 
-/// What never changes in a VM.
+/// What needs no lock in a VM.
 pub(crate) struct VmData {
     pub(super) faulting: bool,
+    /// The operations in its bind queues. It grows only under the VM's reservation lock.
+    pub(super) queued: Atomic<usize>,
 }
 
 /// What changes together with a VM's mappings.
@@ -115,7 +117,7 @@ fn map_next(vm: &GpuVm, buffer: &Buffer, store: &Store, within: Range<u64>) -> R
         let ours = mapping
             .object
             .is_some_and(|object| core::ptr::eq(object, buffer));
-        let offset = mapping.offset + (range.start - mapping.range.start);
+        let offset = (mapping.offset).saturating_add(range.start.abs_diff(mapping.range.start));
         Some((range, ours.then_some((offset, mapping.flags))))
     };
     let seen = look(&vm.lock());
@@ -155,9 +157,9 @@ pub(super) fn map_buffer(vm: &GpuVm, buffer: &Buffer, store: &Store, within: Ran
 fn ranges_of(vm: &GpuVm, buffer: &Buffer) -> Result<KVVec<Range<u64>>> {
     let mut ranges = KVVec::with_capacity(1, GFP_KERNEL)?;
     loop {
-        let mut count = 0;
+        let mut count = 0usize;
         vm.lock().for_each_range_of(buffer, |_, range| {
-            count += 1;
+            count = count.saturating_add(1);
             // Too many are only counted, for the next round.
             let _ = ranges.push_within_capacity(range);
         });
@@ -216,7 +218,8 @@ impl Vm {
             chunks: Chunks::new(),
             closed: false,
         };
-        let inner = GpuVm::new(dev, ADDRESSES, Ok(VmData { faulting }), space)?;
+        let queued = Atomic::new(0);
+        let inner = GpuVm::new(dev, ADDRESSES, Ok(VmData { faulting, queued }), space)?;
         let vm = pin_init!(Self {
             inner,
             queues <- Queues::new(),

@@ -52,7 +52,7 @@ struct Onward(u64);
 
 impl Runs for Onward {
     fn run_at(&self, offset: u64) -> Option<(Location, u64)> {
-        Some((Location::Local(self.0 + offset), u64::MAX))
+        Some((Location::Local(self.0).offset(offset), u64::MAX))
     }
 }
 
@@ -66,7 +66,7 @@ impl Claim {
             return Err(EBUSY);
         }
         owner.client = client;
-        owner.claims += 1;
+        owner.claims = owner.claims.saturating_add(1);
         owner.has_vm |= is_vm;
         drop(owner);
         if first {
@@ -90,8 +90,8 @@ impl Claim {
         let (_, start) = room.extent_at(0).ok_or(ENOSPC)?;
 
         let mut limit = memory.window.limit.lock();
-        let (first, end) = (start.min(*limit), start + size);
-        transfer(&self.dev, &Onward(first), None, end - first)?;
+        let (first, end) = (start.min(*limit), start.saturating_add(size));
+        transfer(&self.dev, &Onward(first), None, end.abs_diff(first))?;
         if end > *limit {
             *limit = end;
             self.dev.scheduler.set_window(0, (end / PAGE_SIZE) as u32);
@@ -103,7 +103,7 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         let mut owner = self.dev.memory.window.owner.lock();
-        owner.claims -= 1;
+        owner.claims = owner.claims.saturating_sub(1);
         owner.has_vm &= !self.is_vm;
     }
 }
