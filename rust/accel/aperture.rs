@@ -5,7 +5,7 @@
 use crate::bindings;
 use core::ptr::NonNull;
 use kernel::{
-    page::{PAGE_SHIFT, PAGE_SIZE},
+    page::{PAGE_MASK, PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
 };
 
@@ -40,7 +40,7 @@ impl Aperture {
     pub unsafe fn from_io(start: usize, len: usize) -> Self {
         Self {
             backing: Backing::Io(start >> PAGE_SHIFT),
-            len: len - len % PAGE_SIZE,
+            len: len & PAGE_MASK,
         }
     }
 
@@ -80,7 +80,7 @@ impl Aperture {
     /// The page frame that holds byte `offset`. It may stay mapped only as long as `self` lives.
     pub fn pfn(&self, offset: usize) -> Option<usize> {
         (offset < self.len).then(|| match self.backing {
-            Backing::Io(first) => first + (offset >> PAGE_SHIFT),
+            Backing::Io(first) => first.saturating_add(offset >> PAGE_SHIFT),
             // SAFETY: `offset` is inside the allocation.
             Backing::Ram(start) => unsafe {
                 bindings::vmalloc_to_pfn(start.as_ptr().add(offset).cast())

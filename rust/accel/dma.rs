@@ -71,6 +71,13 @@ pub struct Segment {
     pub len: usize,
 }
 
+impl Segment {
+    /// Where it ends in the mapping.
+    fn end(&self) -> usize {
+        self.offset.saturating_add(self.len)
+    }
+}
+
 /// What a [`Mapper`] made.
 pub struct Mapped {
     /// The segments, in order and without gaps in their offsets.
@@ -130,7 +137,7 @@ pub struct Domain {
 
 impl Domain {
     /// A domain that maps through the DMA API. The device must be cache coherent.
-    pub fn new(dev: &Device<Bound>) -> Result<Arc<Self>> {
+    pub(crate) fn new(dev: &Device<Bound>) -> Result<Arc<Self>> {
         Self::with_mapper(dev, KBox::new(streaming::Streaming::new(dev), GFP_KERNEL)?)
     }
 
@@ -206,18 +213,18 @@ impl Domain {
             if live.revoked {
                 return Err(ENODEV);
             }
-            live.pending += 1;
+            live.pending = live.pending.saturating_add(1);
         }
         let mapped = map();
 
         let mut live = self.live(kind).lock();
-        live.pending -= 1;
+        live.pending = live.pending.saturating_sub(1);
         if live.revoked {
             self.settled.notify_all();
         }
         let Mapped { segments, unmap } = mapped?;
         let key = live.next_key;
-        live.next_key += 1;
+        live.next_key = key.wrapping_add(1);
         live.unmaps.insert(node.into_node(key, unmap));
         Ok(Tracked {
             domain: self.clone(),
@@ -272,9 +279,7 @@ impl<T> Mapping<T> {
     /// The length in bytes.
     #[expect(clippy::len_without_is_empty, reason = "a mapping is never empty")]
     pub fn len(&self) -> usize {
-        self.segments()
-            .last()
-            .map_or(0, |last| last.offset + last.len)
+        self.segments().last().map_or(0, Segment::end)
     }
 
     /// The runs that are contiguous on the bus, in order.
@@ -285,12 +290,12 @@ impl<T> Mapping<T> {
     /// The run from byte `offset` to the end of its segment.
     pub fn segment_at(&self, offset: usize) -> Option<Segment> {
         let segments = self.segments();
-        let segment = segments.get(segments.partition_point(|s| s.offset + s.len <= offset))?;
-        let skipped = offset - segment.offset;
+        let segment = segments.get(segments.partition_point(|s| s.end() <= offset))?;
+        let skipped = offset.checked_sub(segment.offset)?;
         Some(Segment {
             offset,
-            address: segment.address + skipped as u64,
-            len: segment.len - skipped,
+            address: segment.address.checked_add(skipped as u64)?,
+            len: segment.len.checked_sub(skipped)?,
         })
     }
 }

@@ -19,7 +19,7 @@ use kernel::{
     ffi::c_ulong,
     mm::{Mm, MmWithUser},
     new_mutex,
-    page::{PAGE_SHIFT, PAGE_SIZE},
+    page::{PAGE_MASK, PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
     sync::{aref::ARef, Mutex},
     time::msecs_to_jiffies,
@@ -122,14 +122,14 @@ impl<T: Invalidate> Mirror<T> {
         const RETRY_MS: u32 = 200;
 
         let mm = self.mm.mmget_not_zero().ok_or(EFAULT)?;
-        let page = address - address % PAGE_SIZE;
+        let page = address & PAGE_MASK;
         let range = {
             let locked = mm.mmap_read_lock();
             let vma = locked.vma_lookup(address).ok_or(EFAULT)?;
             // SAFETY: The mmap lock keeps the VMA.
             if unsafe { bindings::userfaultfd_armed(vma.as_ptr()) } {
                 // The process's handler may never serve pages that the device does not touch.
-                page..page + PAGE_SIZE
+                page..page.saturating_add(PAGE_SIZE)
             } else {
                 around.start.max(vma.start())..around.end.min(vma.end())
             }
@@ -177,7 +177,7 @@ impl<T: Invalidate> Mirror<T> {
             }
             snapshot.pages.push_within_capacity(page)?;
         }
-        watch.serial += 1;
+        watch.serial = watch.serial.wrapping_add(1);
         watch.range = range;
         snapshot.serial = watch.serial;
         drop(watch);
@@ -222,7 +222,7 @@ unsafe impl Sync for Snapshot {}
 impl Snapshot {
     /// The process's addresses.
     pub fn range(&self) -> Range<usize> {
-        self.start..self.start + (self.pages.len() << PAGE_SHIFT)
+        self.start..self.start.saturating_add(self.pages.len() << PAGE_SHIFT)
     }
 
     /// Whether this is `mirror`'s latest snapshot, and no invalidation has touched it. One that

@@ -4,7 +4,7 @@
 //!
 //! Each is a managed resource, undone at unbind in the reverse of the order in which it was made.
 
-use crate::{aperture::Aperture, bindings, irq::Line, raw_device};
+use crate::{aperture::Aperture, bindings, dma::Domain, irq::Line, raw_device};
 use core::ptr;
 use kernel::{
     device::{Bound, Core},
@@ -27,18 +27,22 @@ pub const fn vendor(id: u16) -> pci::Vendor {
     unsafe { core::mem::transmute::<u16, pci::Vendor>(id) }
 }
 
-/// Enables the function, for DMA of any length to the addresses in `mask`.
-///
-/// Call this first in probe, before anything is mapped.
-pub fn enable(pdev: &pci::Device<Core<'_>>, mask: DmaMask) -> Result {
+/// Enables the function, and makes its domain, for DMA of any length to the addresses in `mask`.
+/// Fails with `EBUSY` if that has been done.
+pub fn enable(pdev: &pci::Device<Core<'_>>, mask: DmaMask) -> Result<Arc<Domain>> {
+    // SAFETY: `pdev` is valid.
+    if unsafe { bindings::pci_is_managed(raw(pdev)) } {
+        return Err(EBUSY);
+    }
     // SAFETY: `pdev` is valid.
     to_result(unsafe { bindings::pcim_enable_device(raw(pdev)) })?;
-    // SAFETY: Only bus callbacks have a `Core` device, and no two of them run at once. Drivers
-    // start other users of the DMA API after this call.
+    // SAFETY: Only bus callbacks have a `Core` device, and no two of them run at once. This
+    // binding has no domain yet through which another thread could be mapping memory.
     unsafe {
         pdev.dma_set_max_seg_size(u32::MAX);
-        pdev.dma_set_mask_and_coherent(mask)
+        pdev.dma_set_mask_and_coherent(mask)?;
     }
+    Domain::new(pdev.as_ref())
 }
 
 /// Claims the memory in `bar` for write-combined mappings. `None` if the function has no such BAR.
@@ -138,7 +142,7 @@ impl Drop for Mastering {
 pub struct BusMaster(Devres<Mastering>);
 
 impl BusMaster {
-    /// Grants it. Do so after making the DMA domain, so that it ends before the mappings do.
+    /// Grants it. Do so after [`enable`], so that it ends before the mappings do.
     pub fn new(pdev: &pci::Device<Core<'_>>) -> Result<Self> {
         pdev.set_master();
         Ok(Self(Devres::new(pdev.as_ref(), Mastering(pdev.into()))?))

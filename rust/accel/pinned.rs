@@ -64,12 +64,11 @@ impl Pinned {
         };
         while this.pages.len() < total {
             let done = this.pages.len();
-            let count = (total - done).min(BATCH) as i32;
+            let count = total.abs_diff(done).min(BATCH) as i32;
+            let next = address.saturating_add(done << PAGE_SHIFT);
             let spare = this.pages.spare_capacity_mut().as_mut_ptr().cast();
             // SAFETY: There is room for `count` more pages, and the callee checks the address.
-            let pinned = unsafe {
-                bindings::pin_user_pages_fast(address + (done << PAGE_SHIFT), count, flags, spare)
-            };
+            let pinned = unsafe { bindings::pin_user_pages_fast(next, count, flags, spare) };
             to_result(pinned)?;
             if pinned == 0 {
                 return Err(EFAULT);

@@ -116,7 +116,10 @@ impl Runtime {
     fn share(self: &Arc<Self>) -> Option<Awake> {
         let mut holders = self.holders.load(Relaxed);
         while holders != 0 && holders & UNBOUND == 0 {
-            match self.holders.cmpxchg(holders, holders + 1, Acquire) {
+            match self
+                .holders
+                .cmpxchg(holders, holders.wrapping_add(1), Acquire)
+            {
                 Ok(_) => return Some(Awake(self.clone())),
                 Err(now) => holders = now,
             }
@@ -138,7 +141,10 @@ impl Runtime {
     fn put(&self) {
         let mut holders = self.holders.load(Relaxed);
         while holders != 1 {
-            match self.holders.cmpxchg(holders, holders - 1, Release) {
+            match self
+                .holders
+                .cmpxchg(holders, holders.wrapping_sub(1), Release)
+            {
                 Ok(_) => return,
                 Err(now) => holders = now,
             }

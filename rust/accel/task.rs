@@ -3,6 +3,7 @@
 //! What a driver needs to know of the calling task.
 
 use crate::bindings;
+use kernel::{error::to_result, prelude::*};
 
 /// The size of a task's name.
 pub const NAME_SIZE: usize = 16;
@@ -20,4 +21,13 @@ pub fn name() -> [u8; NAME_SIZE] {
     // SAFETY: The callee writes no more than the size that it is given.
     unsafe { bindings::current_name(name.as_mut_ptr(), NAME_SIZE) };
     name
+}
+
+/// Loads the aligned word at `address` in the caller's memory, in one access. A copy may take each
+/// byte at another time, and so find a value that a counter has never had.
+pub fn load(address: u64) -> Result<u64> {
+    let mut value = 0;
+    // SAFETY: The callee checks the address, and `value` is valid for writes.
+    to_result(unsafe { bindings::get_user_u64(&mut value, address) })?;
+    Ok(value)
 }

@@ -29,6 +29,16 @@ pub enum Class {
     Background,
 }
 
+impl Class {
+    fn queue(self) -> &'static Atomic<*mut c_void> {
+        let [signalling, background] = &QUEUES;
+        match self {
+            Self::Signalling => signalling,
+            Self::Background => background,
+        }
+    }
+}
+
 /// The module's workqueues. A [`Worker`] that is queued while they do not exist does not run.
 ///
 /// Drop this last when the module is unloaded: it waits for all work, and for the RCU readers that
@@ -59,7 +69,7 @@ impl Queues {
 impl Drop for Queues {
     fn drop(&mut self) {
         // Signalling work may still hand something over to be freed in the background.
-        let signalling = QUEUES[Class::Signalling as usize].load(Acquire);
+        let signalling = Class::Signalling.queue().load(Acquire);
         // SAFETY: `new` made this queue before it made `self`, and only the code below frees it.
         unsafe { bindings::__flush_workqueue(signalling.cast()) };
 
@@ -120,7 +130,7 @@ impl Worker {
     /// Has the body start once more after this call. Fit for any context.
     pub fn queue(this: &Arc<Self>) {
         let _rcu = rcu::read_lock();
-        let queue = QUEUES[this.class as usize].load(Acquire);
+        let queue = this.class.queue().load(Acquire);
         if !queue.is_null() {
             // SAFETY: The queue outlives this RCU section.
             let queue = unsafe { Queue::from_raw(queue.cast()) };

@@ -96,8 +96,8 @@ pub fn run(call: &mut Call<'_>) {
 ///
 /// # Safety
 ///
-/// `call` is a `&mut Call`. The processor has AVX2 and FMA, the caller is inside an FPU section
-/// with the default MXCSR, and the stack is aligned to 16.
+/// `call` is a `&mut Call`. The processor has AVX2 and FMA, and the caller is inside an FPU section
+/// with the default MXCSR.
 #[cfg(MODULE)]
 #[no_mangle]
 pub unsafe extern "C" fn vnpu_math_run(call: *mut core::ffi::c_void) {

@@ -108,7 +108,7 @@ impl Chip {
     }
 
     fn spawn_threads(self: &Arc<Self>, dev: &Device<Bound>) -> Result {
-        for (index, waker) in (0..).map(EngineIndex).zip(&self.engines) {
+        for (index, waker) in (0..u8::MAX).map(EngineIndex).zip(&self.engines) {
             let this = self.clone();
             let storage = KVVec::from_elem(0u8, self.model.storage_size(index), GFP_KERNEL)?;
             thread::spawn(
@@ -226,7 +226,7 @@ impl Chip {
     #[cold]
     fn blocked(&self, why: Blocked, at: Location) -> Stray {
         if why == Blocked::Stray {
-            let count = self.strays.fetch_add(1u64, Relaxed) + 1;
+            let count = self.strays.fetch_add(1u64, Relaxed).wrapping_add(1);
             let (place, address) = match at {
                 Location::System(BusAddress(address)) => ("bus address", address),
                 Location::Local(offset) => ("local memory at", offset),
@@ -328,7 +328,7 @@ impl Host for World<'_> {
 fn in_parts(len: usize, mut part: impl FnMut(usize) -> Result<usize, Stray>) -> Result<(), Stray> {
     let mut done = 0;
     while done < len {
-        done += part(done)?;
+        done = done.wrapping_add(part(done)?);
     }
     Ok(())
 }
@@ -357,7 +357,7 @@ impl Memory for &World<'_> {
             chip.iommu.with_table(|table| {
                 let copied = self
                     .window(table, to)?
-                    .copy(&self.window(table, from)?, len - done);
+                    .copy(&self.window(table, from)?, len.wrapping_sub(done));
                 copied.ok_or_else(|| chip.blocked(Blocked::Stray, to))
             })
         })
@@ -365,18 +365,17 @@ impl Memory for &World<'_> {
 
     #[inline]
     fn load(&mut self, at: Location) -> Result<u64, Stray> {
-        let load = |word: &Atomic<u64>| word.load(Acquire);
-        self.with_window(at, |window| window.word(false, load))
+        self.with_window(at, |window| window.load())
     }
 
     #[inline]
     fn store(&mut self, at: Location, value: u64) -> Result<(), Stray> {
         let store = |word: &Atomic<u64>| word.store(value, Release);
-        self.with_window(at, |window| window.word(true, store))
+        self.with_window(at, |window| window.writable_word().map(store))
     }
 
     fn compare_exchange(&mut self, at: Location, old: u64, new: u64) -> Result<u64, Stray> {
         let swap = |word: &Atomic<u64>| word.cmpxchg(old, new, Full).unwrap_or_else(|found| found);
-        self.with_window(at, |window| window.word(true, swap))
+        self.with_window(at, |window| window.writable_word().map(swap))
     }
 }

@@ -15,7 +15,7 @@ use accel::{
 use core::{cell::Cell, ops::Range, ptr};
 use kernel::{
     error::to_result,
-    page::PAGE_SIZE,
+    page::{PAGE_MASK, PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
     sizes::SZ_2M,
@@ -150,10 +150,11 @@ impl Table {
             run = self.look_up(address)?;
             recent.0.set(run);
         }
-        let skipped = (address - run.address) as usize;
+        let skipped = address.wrapping_sub(run.address) as usize;
+        let len = run.len.wrapping_sub(skipped);
         // SAFETY: By the invariant of `Run` the range is inside an entry, which stays while the
         // table is borrowed.
-        Ok(unsafe { Window::new(run.start.add(skipped), run.len - skipped, run.writable) })
+        Ok(unsafe { Window::new(run.start.add(skipped), len, run.writable) })
     }
 
     #[inline(never)]
@@ -164,15 +165,16 @@ impl Table {
         let run = self.at_or_above(address, |entry| {
             let offset = address.checked_sub(entry.start)? as usize;
             let (offset, start, len) = match &entry.backing {
-                Backing::Pages(pages) => {
-                    let index = offset / PAGE_SIZE;
-                    (index * PAGE_SIZE, *pages.get(index)?, PAGE_SIZE)
-                }
+                Backing::Pages(pages) => (
+                    offset & PAGE_MASK,
+                    *pages.get(offset / PAGE_SIZE)?,
+                    PAGE_SIZE,
+                ),
                 Backing::Import(map) => (0, map.start(), entry.len),
             };
             Some(Run {
                 version: self.version,
-                address: entry.start + offset as u64,
+                address: entry.start.checked_add(offset as u64)?,
                 start,
                 len,
                 writable: entry.access == Access::ReadWrite,
@@ -189,13 +191,14 @@ impl Table {
             PAGE_SIZE
         } as u64;
         loop {
-            let start = from.next_multiple_of(alignment);
+            let start = from.checked_next_multiple_of(alignment)?;
             let end = start.checked_add(len)?.checked_add(PAGE_SIZE as u64)?;
             if end > self.addresses.end {
                 return None;
             }
             let past_obstacle = self.at_or_above(start.saturating_sub(PAGE_SIZE as u64), |entry| {
-                (entry.start < end).then_some(entry.start + (entry.len + PAGE_SIZE) as u64)
+                let len = entry.len.saturating_add(PAGE_SIZE) as u64;
+                (entry.start < end).then_some(entry.start.saturating_add(len))
             });
             match past_obstacle {
                 Some(next) => from = next,
@@ -268,15 +271,7 @@ impl Iommu {
         // Allocate first: once the entry is in, nothing may fail.
         let node = RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?;
         let unmap = KBox::new_uninit(GFP_KERNEL_ACCOUNT)?;
-        let mut segments = KVVec::from_elem(
-            Segment {
-                offset: 0,
-                address: 0,
-                len,
-            },
-            1,
-            GFP_KERNEL_ACCOUNT,
-        )?;
+        let mut segments = KVVec::with_capacity(1, GFP_KERNEL_ACCOUNT)?;
 
         let mut entry = Some(backing);
         let (address, last) = self
@@ -285,7 +280,8 @@ impl Iommu {
                 let start = table
                     .find_room(table.next, len as u64)
                     .or_else(|| table.find_room(table.addresses.start, len as u64))?;
-                let last = start + len as u64 - 1;
+                let end = start.checked_add(len as u64)?;
+                let last = end.checked_sub(1)?;
                 let backing = entry.take()?;
                 table.entries.insert(node.into_node(
                     last,
@@ -296,12 +292,11 @@ impl Iommu {
                         backing,
                     },
                 ));
-                table.next = last + 1;
+                table.next = end;
                 Some((start, last))
             })
             .ok_or(ENOSPC)?;
 
-        segments[0].address = address;
         let unmap: KBox<Unmap> = KBox::write(
             unmap,
             Unmap {
@@ -309,6 +304,11 @@ impl Iommu {
                 last,
             },
         );
+        segments.push_within_capacity(Segment {
+            offset: 0,
+            address,
+            len,
+        })?;
         Ok(Mapped { segments, unmap })
     }
 }
@@ -325,7 +325,7 @@ impl Mapper for Iommu {
             addresses.push(address.cast(), GFP_KERNEL_ACCOUNT)?;
         }
         // SAFETY: The caller keeps the pages fit for `access` until `unmap` is dropped.
-        unsafe { self.insert(Backing::Pages(addresses), pages.len() * PAGE_SIZE, access) }
+        unsafe { self.insert(Backing::Pages(addresses), pages.len() << PAGE_SHIFT, access) }
     }
 
     unsafe fn map_import(&self, attachment: &Attachment, access: Access) -> Result<Mapped> {
@@ -417,7 +417,8 @@ mod tests {
             Ok::<_, Blocked>(
                 table
                     .window(buffer.address(), &Recent::new())?
-                    .word(true, |_| ()),
+                    .writable_word()
+                    .map(drop),
             )
         });
         assert_eq!(word, Ok(None));

@@ -4,7 +4,7 @@
 
 use accel::{bindings, dma::copy_shared};
 use core::marker::PhantomData;
-use kernel::sync::atomic::Atomic;
+use kernel::sync::atomic::{Acquire, Atomic};
 
 /// A run of bytes that stays mapped for `'a`.
 ///
@@ -64,17 +64,24 @@ impl Window<'_> {
         })
     }
 
-    /// Calls `access` on the first word, if it is aligned. Unless `writes`, it may only load.
+    /// The first word, if it is aligned. Whoever writes it must check that the window allows that.
     #[inline]
-    pub(crate) fn word<T>(
-        &self,
-        writes: bool,
-        access: impl FnOnce(&Atomic<u64>) -> T,
-    ) -> Option<T> {
+    fn word(&self) -> Option<&Atomic<u64>> {
         let word = self.start.cast::<u64>();
-        let allowed =
-            word.is_aligned() && self.len >= size_of::<u64>() && (self.writable || !writes);
+        let fits = word.is_aligned() && self.len >= size_of::<u64>();
         // SAFETY: The word is aligned and inside the window.
-        allowed.then(|| access(unsafe { Atomic::from_ptr(word) }))
+        fits.then(|| unsafe { Atomic::from_ptr(word) })
+    }
+
+    /// Loads the first word, if it is aligned.
+    #[inline]
+    pub(crate) fn load(&self) -> Option<u64> {
+        Some(self.word()?.load(Acquire))
+    }
+
+    /// The first word, if it is aligned and may be written.
+    #[inline]
+    pub(crate) fn writable_word(&self) -> Option<&Atomic<u64>> {
+        self.word().filter(|_| self.writable)
     }
 }

@@ -7,7 +7,6 @@ use crate::{
     memory::Vm,
     scheduler::{Kind, QueueConfig, QueueHandle, Ring},
     timeline::{Cause, Seqno, Status},
-    user,
 };
 use accel::{
     drm,
@@ -176,7 +175,7 @@ pub(crate) fn query(file: &drm::File<Npu>, args: &mut drm_vnpu_context_query) ->
 }
 
 pub(crate) fn wait(file: &drm::File<Npu>, args: &mut drm_vnpu_wait) -> Result {
-    if args.flags != 0 || args.pointer % size_of::<u64>() as u64 != 0 {
+    if args.flags != 0 || args.pointer % 8 != 0 {
         return Err(EINVAL);
     }
     let context = file.contexts.get(args.context)?;
@@ -208,8 +207,7 @@ fn wait_for_value(
     // User memory is read with no lock held, and after the status, so that no change is missed.
     let mut seen = timeline.read(summary);
     loop {
-        let value: u64 = user::slice(pointer, size_of::<u64>()).reader().read()?;
-        if value >= wanted {
+        if task::load(pointer)? >= wanted {
             return Ok(Ok(()));
         }
         if let (_, Some(cause), _) = seen {

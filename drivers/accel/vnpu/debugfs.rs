@@ -15,7 +15,8 @@ macro_rules! setting {
             store: Some(|npu, text| {
                 let value = text.parse().ok().filter(|value| $range.contains(value));
                 let value: u64 = value.ok_or(EINVAL)?;
-                npu.scheduler.tune(|tuning| tuning.$field = value * $unit);
+                npu.scheduler
+                    .tune(|tuning| tuning.$field = value.saturating_mul($unit));
                 Ok(())
             }),
         }

@@ -56,7 +56,7 @@ impl<T> Handles<T> {
             handle = handle.wrapping_add(1);
         }
         table.objects.insert(node.into_node(handle, object));
-        table.count += 1;
+        table.count = table.count.saturating_add(1);
         table.last = handle;
         Ok(handle)
     }
@@ -69,7 +69,7 @@ impl<T> Handles<T> {
     pub(crate) fn remove(&self, handle: u32) -> Result<Arc<T>> {
         let mut table = self.table.lock();
         let object = table.objects.remove(&handle).ok_or(ENOENT)?;
-        table.count -= 1;
+        table.count = table.count.saturating_sub(1);
         Ok(object)
     }
 

@@ -151,10 +151,10 @@ impl Rules {
         for mut rule in self.iter().copied() {
             match rule.job {
                 _ if rule.pid != 0 && rule.pid != pid => {}
-                2.. => rule.job -= 1,
+                2.. => rule.job = rule.job.saturating_sub(1),
                 _ => {
                     apply(&rule);
-                    rule.count -= 1;
+                    rule.count = rule.count.saturating_sub(1);
                 }
             }
             if let Some(slot) = (rule.count > 0).then(|| vacant.next()).flatten() {

@@ -23,10 +23,12 @@ static_assert!(offset_of!(drm_vnpu_doorbell, get) == offset_of!(DoorbellPage, ge
 static_assert!(size_of::<drm_vnpu_doorbell>() == size_of::<DoorbellPage>());
 
 pub(crate) fn create(file: &drm::File<Npu>, args: &mut drm_vnpu_user_queue_create) -> Result {
-    let entry_size = size_of::<RingEntry>() as u64;
-    let end = args.ring.checked_add(u64::from(args.entries) * entry_size);
+    const ENTRY_SIZE: u64 = size_of::<RingEntry>() as u64;
+    let end = args
+        .ring
+        .checked_add(ENTRY_SIZE.saturating_mul(args.entries.into()));
     if args.pad != 0
-        || args.ring % entry_size != 0
+        || args.ring % ENTRY_SIZE != 0
         || !args.entries.is_power_of_two()
         || args.entries > MAX_RING_ENTRIES
         || end.is_none_or(|end| end > 1 << ADDRESS_BITS)

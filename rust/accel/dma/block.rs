@@ -109,13 +109,13 @@ impl Block {
         let start = self.mapping.owner().start.cast();
         // SAFETY: The memory is page aligned, initialised, and lives as long as `self`. An `Atomic`
         // has the layout of its integer and may change under a shared reference.
-        unsafe { slice::from_raw_parts(start.as_ptr(), self.len() / size_of::<u64>()) }
+        unsafe { slice::from_raw_parts(start.as_ptr(), self.len() / 8) }
     }
 
     /// The address of the `len` bytes at `offset`, if the block has them.
     #[inline]
     fn range(&self, offset: usize, len: usize) -> Result<*mut u8> {
-        if offset > self.len() || len > self.len() - offset {
+        if self.len().checked_sub(offset).is_none_or(|room| len > room) {
             return Err(EINVAL);
         }
         Ok(self.mapping.owner().start.as_ptr().wrapping_add(offset))

@@ -6,6 +6,7 @@ use crate::bindings;
 
 /// Up to this many bytes are copied as words, which is quicker than starting a string instruction.
 const SHORT: usize = 256;
+const WORD: usize = 8;
 
 /// Copies `len` bytes, and reads each of them once.
 ///
@@ -16,8 +17,8 @@ const SHORT: usize = 256;
 #[inline]
 pub unsafe fn copy_shared(to: *mut u8, from: *const u8, len: usize) {
     let (to, from) = (to.cast::<u64>(), from.cast::<u64>());
-    if len <= SHORT && len % size_of::<u64>() == 0 && to.is_aligned() && from.is_aligned() {
-        for word in 0..len / size_of::<u64>() {
+    if len <= SHORT && len % WORD == 0 && to.is_aligned() && from.is_aligned() {
+        for word in 0..len / WORD {
             // SAFETY: Both words are aligned, and inside the caller's ranges.
             unsafe { to.add(word).write_volatile(from.add(word).read_volatile()) };
         }

@@ -8,7 +8,7 @@ use kernel::{
     device::Device,
     dma::DataDirection,
     error::{from_err_ptr, to_result},
-    page::PAGE_SIZE,
+    page::{PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
     scatterlist::SGTable,
     sync::aref::ARef,
@@ -39,15 +39,17 @@ fn direction(access: Access) -> bindings::dma_data_direction {
 /// Lists the bus addresses in `table`, joining neighbours.
 fn segments(table: &SGTable) -> Result<KVVec<Segment>> {
     let mut segments = KVVec::<Segment>::new();
-    let mut offset = 0;
+    let mut offset = 0usize;
     for entry in table.iter() {
         let (address, len) = (entry.dma_address(), usize::try_from(entry.dma_len())?);
         // A device's page tables cannot express less, and would expose the rest of the page.
-        if address % PAGE_SIZE as u64 != 0 || len % PAGE_SIZE != 0 {
+        if (address as usize | len) % PAGE_SIZE != 0 {
             return Err(EINVAL);
         }
         match segments.last_mut() {
-            Some(last) if last.address + last.len as u64 == address => last.len += len,
+            Some(last) if address.checked_sub(last.address) == Some(last.len as u64) => {
+                last.len = last.len.saturating_add(len)
+            }
             _ => segments.push(
                 Segment {
                     offset,
@@ -57,7 +59,7 @@ fn segments(table: &SGTable) -> Result<KVVec<Segment>> {
                 GFP_KERNEL_ACCOUNT,
             )?,
         }
-        offset += len;
+        offset = offset.checked_add(len).ok_or(EINVAL)?;
     }
     Ok(segments)
 }
@@ -128,7 +130,7 @@ impl Mapper for Streaming {
                 pages.as_ptr().cast_mut(),
                 count,
                 0,
-                pages.len() * PAGE_SIZE,
+                pages.len() << PAGE_SHIFT,
                 MAX_SEGMENT,
                 bindings::GFP_KERNEL_ACCOUNT,
             )

@@ -70,6 +70,11 @@ impl<T: Driver> Ioctl<T> {
 }
 
 /// The table as DRM wants it, which finds a row by the ioctl's number.
+#[expect(
+    clippy::arithmetic_side_effects,
+    clippy::indexing_slicing,
+    reason = "only the compiler runs it"
+)]
 pub(super) const fn table<T>(rows: &'static [Ioctl<T>]) -> *const bindings::drm_ioctl_desc {
     let mut index = 0;
     while index < rows.len() {

@@ -61,10 +61,9 @@ pub struct View {
 
 impl View {
     fn frame(&self, page: usize) -> Option<usize> {
-        let within = self
-            .pages
-            .contains(&page)
-            .then(|| page - self.pages.start)?;
+        let within = page
+            .checked_sub(self.pages.start)
+            .filter(|_| page < self.pages.end)?;
         self.frames.frame(self.first.checked_add(within)?)
     }
 }
@@ -132,18 +131,24 @@ struct Fault {
 }
 
 impl Fault {
-    /// How far the fault is into the aligned run of `pages` pages of the process that holds it.
-    fn offset_in(&self, pages: usize) -> usize {
-        ((self.vma_start >> PAGE_SHIFT) + (self.index - self.mapped.start)) % pages
+    /// Where the process has page `page` of the object.
+    fn address(&self, page: usize) -> usize {
+        (self.vma_start).wrapping_add(page.wrapping_sub(self.mapped.start) << PAGE_SHIFT)
+    }
+
+    /// The pages that the VMA covers of the aligned run of `PAGES` in the process around the fault.
+    fn around<const PAGES: usize>(&self) -> Range<usize> {
+        let before = (self.address(self.index) >> PAGE_SHIFT) & const { PAGES - 1 };
+        let end = self.index.saturating_add(PAGES.abs_diff(before));
+        end.saturating_sub(PAGES).max(self.mapped.start)..end.min(self.mapped.end)
     }
 
     /// # Safety
     ///
     /// `frame` stays user memory until the object's mappings are zapped.
     unsafe fn insert(&self, page: usize, frame: usize, combine: bool) -> bindings::vm_fault_t {
-        let address = self.vma_start + ((page - self.mapped.start) << PAGE_SHIFT);
         // SAFETY: The VMA is a shared PFN mapping, and the callee checks the address against it.
-        unsafe { bindings::vmf_insert_frame(self.raw, address, frame, combine) }
+        unsafe { bindings::vmf_insert_frame(self.raw, self.address(page), frame, combine) }
     }
 
     /// # Safety
@@ -156,9 +161,7 @@ impl Fault {
         };
         // SAFETY: `Frames` and the caller vouch for the frame.
         let status = unsafe { self.insert(self.index, frame, combine) };
-        let end = self.index + FAULT_AROUND - self.offset_in(FAULT_AROUND);
-        let first = end.saturating_sub(FAULT_AROUND);
-        for page in first.max(self.mapped.start)..end.min(self.mapped.end) {
+        for page in self.around::<FAULT_AROUND>() {
             if let Some(frame) = view.frame(page).filter(|_| page != self.index) {
                 // SAFETY: As above. A neighbour that fails will fault by itself.
                 unsafe { self.insert(page, frame, combine) };
@@ -173,10 +176,13 @@ impl Fault {
     unsafe fn insert_huge(&self, view: &View) -> Option<bindings::vm_fault_t> {
         const PAGES: usize = 1 << HUGE_ORDER;
 
-        let first = self.index.checked_sub(self.offset_in(PAGES))?;
-        let frame = view.frame(first)?;
-        let fits = first >= self.mapped.start && first + PAGES <= self.mapped.end;
-        let whole = || (1..PAGES).all(|i| view.frame(first + i) == Some(frame + i));
+        let pages = self.around::<PAGES>();
+        let (frame, fits) = (view.frame(pages.start)?, pages.len() == PAGES);
+        let whole = || {
+            pages
+                .zip(frame..usize::MAX)
+                .all(|(page, frame)| view.frame(page) == Some(frame))
+        };
         (fits && frame % PAGES == 0 && !view.frames.write_combined() && whole())
             // SAFETY: The huge page lies within the VMA, and each of its frames is one of `view`'s.
             .then(|| unsafe { bindings::vmf_insert_huge_frame(self.raw, frame) })

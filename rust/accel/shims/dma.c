@@ -5,6 +5,7 @@
 #include <linux/gfp.h>
 #include <linux/mm.h>
 #include <linux/module.h>
+#include <linux/pci.h>
 #include <linux/uaccess.h>
 #include <linux/vmalloc.h>
 
@@ -20,6 +21,11 @@ void *accel_shim_alloc_pages_exact(size_t size, gfp_t gfp)
 struct page *accel_shim_virt_to_page(const void *address)
 {
 	return virt_to_page(address);
+}
+
+bool accel_shim_pci_is_managed(struct pci_dev *pdev)
+{
+	return pci_is_managed(pdev);
 }
 
 void accel_shim_get_dma_buf(struct dma_buf *dmabuf)

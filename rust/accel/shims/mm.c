@@ -12,6 +12,7 @@
 #include <linux/sched/signal.h>
 #include <linux/shmem_fs.h>
 #include <linux/swap.h>
+#include <linux/uaccess.h>
 #include <linux/userfaultfd_k.h>
 
 unsigned long accel_shim_totalram_pages(void)
@@ -27,6 +28,11 @@ long accel_shim_get_nr_swap_pages(void)
 unsigned long accel_shim_page_to_pfn(struct page *page)
 {
 	return page_to_pfn(page);
+}
+
+int accel_shim_get_user_u64(u64 *value, u64 address)
+{
+	return get_user(*value, (u64 __user *)u64_to_user_ptr(address));
 }
 
 void accel_shim_put_page(struct page *page)

@@ -84,7 +84,7 @@ impl pci::Driver for Driver {
     ) -> impl PinInit<Attachment, Error> + 'bound {
         pin_init::pin_init_scope(move || {
             let dev = pdev.as_ref();
-            accel::pci::enable(pdev, DmaMask::new::<64>())?;
+            let dma = accel::pci::enable(pdev, DmaMask::new::<64>())?;
             let awake = pm::Runtime::start(dev)?;
             let local = accel::pci::aperture(pdev, LOCAL_BAR, c"vnpu local memory")?;
             let bus = PciBus {
@@ -92,7 +92,7 @@ impl pci::Driver for Driver {
                     .iomap_region_sized(REGISTER_BAR, c"vnpu registers")?
                     .into_devres()?,
                 local: local.map(|local| Arc::new(local, GFP_KERNEL)).transpose()?,
-                dma: dma::Domain::new(dev)?,
+                dma,
                 master: BusMaster::new(pdev)?,
                 interrupt: accel::pci::request_msi(pdev, c"vnpu")?,
                 power: awake.runtime().clone(),
