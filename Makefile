@@ -32,6 +32,15 @@ bench: ## run every benchmark beside its baseline
 piglit: ## run piglit's OpenCL tests beside PoCL; TESTS="PATTERN..." runs only those
 	@set -f; $(BUILD) piglit $(TESTS)
 
+fuzz: ## fuzz each parser for TIME seconds (default 60); FUZZ="NAME..." runs only those
+	@$(BUILD) fuzz $(if $(TIME),--time "$(TIME)") $(FUZZ)
+
+sanitize: ## run the shared crates' tests under AddressSanitizer
+	@$(BUILD) sanitize
+
+miri: ## run every command and some kernels through the chip's model under Miri
+	@$(BUILD) miri
+
 lint: ## run every linter; LINTERS="NAME..." runs only those
 	@$(BUILD) lint $(LINTERS)
 
@@ -55,4 +64,5 @@ help: ## list the targets
 	@sed -En 's/^([a-z]+): ## /make \1\t/p' Makefile | expand -t 14
 
 .PHONY: all demo test soak piglit bench lint docs dist install clean help
+.PHONY: fuzz sanitize miri
 .NOTPARALLEL:

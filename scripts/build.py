@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from buildlib import (
+    fuzz,
     generations,
     install,
     kernel,
@@ -113,6 +114,13 @@ def parser() -> argparse.ArgumentParser:
     step(
         "lint", f"run linters: {', '.join(lint.LINTERS)}", lambda a: lint.run(a.names)
     ).add_argument("names", nargs="*")
+    fuzzing = step(
+        "fuzz", f"run fuzz targets: {', '.join(fuzz.TARGETS)}", lambda a: fuzz.run(a.names, a.time)
+    )
+    fuzzing.add_argument("--time", type=int, default=60, help="seconds for each (default 60)")
+    fuzzing.add_argument("names", nargs="*")
+    step("sanitize", "test the shared crates under AddressSanitizer", lambda _: fuzz.sanitize())
+    step("miri", "run the chip's model under Miri", lambda _: fuzz.miri())
     step(
         "module-for",
         "build vnpu.ko for a kernel tree, and print its path",

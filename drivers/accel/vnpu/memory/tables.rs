@@ -75,13 +75,6 @@ impl TableId {
     }
 }
 
-/// Consecutive entries of one table, which together map `range`.
-struct Step {
-    level: u32,
-    range: Range<u64>,
-    first: Entry,
-}
-
 /// Entries of one level that map contiguous memory alike.
 pub(super) struct Run {
     pub(super) range: Range<u64>,
@@ -100,8 +93,8 @@ fn advance(entry: Entry, bytes: u64) -> Entry {
     }
 }
 
-/// Cuts a mapping into steps, with large pages wherever both sides are aligned.
-fn steps(range: Range<u64>, target: Target<'_>) -> impl Iterator<Item = Step> + '_ {
+/// Cuts a mapping into runs that each lie in one table, with large pages wherever both sides are aligned.
+fn steps(range: Range<u64>, target: Target<'_>) -> impl Iterator<Item = Run> + '_ {
     let mut address = range.start;
     core::iter::from_fn(move || {
         let left = range.end.saturating_sub(address);
@@ -126,7 +119,7 @@ fn steps(range: Range<u64>, target: Target<'_>) -> impl Iterator<Item = Step> + 
         let table_end = table.saturating_add(span.saturating_mul(ENTRIES as u64));
         let range = address..align_down(address.saturating_add(len), span).min(table_end);
         address = range.end;
-        (!range.is_empty()).then_some(Step {
+        (!range.is_empty()).then_some(Run {
             level,
             range,
             first,
@@ -280,7 +273,7 @@ impl<P: TablePage> Table<P> {
         pending.retired = Some(child);
     }
 
-    fn set(&mut self, step: &Step, pending: &mut Pending<P>) -> Option<()> {
+    fn set(&mut self, step: &Run, pending: &mut Pending<P>) -> Option<()> {
         let first = self.index(step.range.start);
         if self.level > step.level {
             return self.link(first)?.set(step, pending);
@@ -321,10 +314,10 @@ impl<P: TablePage> Table<P> {
     fn walk(&self, base: u64, visit: &mut impl FnMut(Run)) {
         let (level, span) = (self.level, pte::span(self.level));
         for (index, word) in self.page.entries().iter().enumerate() {
-            let start = base + index as u64 * span;
-            if self.is_leaf(index) {
+            let start = base.saturating_add(span.saturating_mul(index as u64));
+            if self.valid.has(index) && !self.links.has(index) {
                 visit(Run {
-                    range: start..start + span,
+                    range: start..start.saturating_add(span),
                     level,
                     first: Entry::decode(word.load(Relaxed), level),
                 });
@@ -438,7 +431,8 @@ impl<P: TablePage> PageTables<P> {
         self.root.walk(0, &mut |next| match &mut open {
             Some(run)
                 if (run.range.end, run.level) == (next.range.start, next.level)
-                    && advance(run.first, run.range.end - run.range.start) == next.first =>
+                    && advance(run.first, run.range.end.abs_diff(run.range.start))
+                        == next.first =>
             {
                 run.range.end = next.range.end;
             }

@@ -19,7 +19,7 @@ use kernel::{
     alloc::flags::__GFP_NOWARN,
     mm::Mm,
     prelude::*,
-    sync::{aref::ARef, Arc},
+    sync::{aref::ARef, atomic::Atomic, Arc},
 };
 use vnpu_hw::{
     address::{BusAddress, DeviceAddress, ADDRESS_BITS, PAGE_SIZE},

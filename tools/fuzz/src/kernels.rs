@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: MIT
+
+//! Native kernels: printed, and launched.
+
+use crate::job::{self, Job, DATA};
+use vnpu_hw::{command::Launch, isa::Instruction};
+use vnpu_ptx::{Argument, Bundle, Cache, Geometry};
+
+pub fn run(input: &[u8]) -> bool {
+    let Some(job) = Job::parse(input) else {
+        return false;
+    };
+    for word in job.data.as_chunks().0 {
+        assert!(!Instruction(u64::from_le_bytes(*word))
+            .to_string()
+            .is_empty());
+    }
+    job.run()
+}
+
+fn seed(ptx: &str) -> Vec<u8> {
+    let bundle = Bundle::compile(ptx, None).unwrap();
+    let kernel = bundle.kernel("k", 40, &Cache(None)).unwrap();
+    let out = (DATA + 0x4000).to_le_bytes();
+    let launch = kernel.launch(&Geometry::linear(2, 40), &[Argument::Bytes(&out)]);
+    let (launch, bank) = launch.unwrap();
+    let launch = Launch {
+        arguments: DATA,
+        code: DATA + bank.len() as u64,
+        data: DATA + 0x5000,
+        local: DATA + 0x6000,
+        completion_address: DATA + 0x3000,
+        ..launch
+    };
+    job::input(&[launch.into()], &[bank, kernel.image()].concat())
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    crate::ptx::modules().map(|ptx| seed(&ptx)).collect()
+}
