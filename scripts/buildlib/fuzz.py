@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 
 from . import host, runner
 from .cache import CHECKOUT, TARGET, Command, Failure, run_logged, say
@@ -46,6 +47,16 @@ def _cargo(subcommand: str, *arguments: str) -> Command:
     return ["env", *settings, host.cargo(), subcommand, *options, *arguments]
 
 
+def _ptx_words() -> Path:
+    """Writes a dictionary of the words that the compiler's source names."""
+    sources = CHECKOUT / "tools/ptx/src"
+    files = [sources / "parse.rs", sources / "syntax.rs", *(sources / "lower").glob("*.rs")]
+    words = {word for file in files for word in re.findall(r'"[\w.%]+"', file.read_text(), re.ASCII)}
+    dictionary = FOLDER / "ptx.dict"
+    dictionary.write_text("".join(f"{word}\n" for word in sorted(words)))
+    return dictionary
+
+
 def _fuzz(name: str, seconds: int) -> bool:
     """Runs one target on from its corpus, and prints its counts or its finding."""
     corpus, log = FOLDER / "corpus" / name, FOLDER / f"{name}.log"
@@ -55,8 +66,9 @@ def _fuzz(name: str, seconds: int) -> bool:
         f"-max_len={TARGETS[name]}",
         f"-artifact_prefix={FOLDER}/{name}-",
         "-timeout=60",
-        "-print_final_stats=1",
     ]
+    if name == "ptx":
+        options.append(f"-dict={_ptx_words()}")
     settings = {"VNPU_FUZZ_TARGET": name, "VNPU_FUZZ_SEEDS": str(corpus)}
     with log.open("w") as sink:
         command = [str(FUZZER), *options, str(corpus)]

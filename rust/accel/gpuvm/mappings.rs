@@ -254,10 +254,8 @@ impl<T: DriverVm> Guard<'_, T> {
                     return Some(());
                 }
                 // SAFETY: We hold the tree's lock, under which linked mappings are in the tree.
-                visit(
-                    &mut self.tree.state,
-                    unsafe { Mapping::<T>::from_raw(va) }.range,
-                );
+                let mapping = unsafe { Mapping::<T>::from_raw(va) };
+                visit(&mut self.tree.state, mapping.range);
             }
         });
     }
