@@ -47,11 +47,13 @@ pub trait DriverObject: Sized + Send + Sync + 'static {
     /// What must stay alive while a [`View`] is being inserted into a process.
     type FaultGuard;
 
-    /// Runs before `file` gets a handle to an object, whichever way, and may refuse it.
-    fn open(file: &drm::File<Self::Driver>) -> Result;
+    /// Runs before a file gets a handle to an object, whichever way, and may refuse it.
+    fn open(_file: &drm::File<Self::Driver>) -> Result {
+        Ok(())
+    }
 
-    /// Runs when `file` loses a handle that [`DriverObject::open`] allowed.
-    fn close(file: &drm::File<Self::Driver>);
+    /// Runs when a file loses a handle that [`DriverObject::open`] allowed.
+    fn close(_file: &drm::File<Self::Driver>) {}
 
     /// Says what the CPU finds at page `index` of an object that was made by [`Object::new`].
     fn fault(object: Locked<'_, Self>, index: usize) -> Result<(View, Self::FaultGuard)>;

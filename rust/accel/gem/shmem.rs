@@ -45,7 +45,7 @@ impl Shmem {
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result {
         let (page, within) = (self.pages.get(offset / PAGE_SIZE), offset % PAGE_SIZE);
         let page = page
-            .filter(|_| bytes.len() <= PAGE_SIZE - within)
+            .filter(|_| within.saturating_add(bytes.len()) <= PAGE_SIZE)
             .ok_or(EINVAL)?;
         // SAFETY: We hold the page, the range is inside it, and it carries only user data.
         unsafe { bindings::memcpy_to_page(*page, within, bytes.as_ptr(), bytes.len()) };
