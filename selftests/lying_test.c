@@ -75,8 +75,7 @@ TEST_F_TIMEOUT(lying, wild_reports_and_entry_numbers_end_their_jobs_and_no_later
 
 		set_knob("timeout_ms", PATIENCE / MS);
 		set_knob("preempt_timeout_ms", PATIENCE / MS);
-		/* The lie may have had the driver go on before the engine did. */
-		a_new_context_works(client);
+		/* One job for each slot. */
 		ASSERT_TRUE(a_new_context_works(client) && a_new_context_works(client))
 			TH_LOG("after seed %d", seed);
 	}

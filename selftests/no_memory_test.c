@@ -15,6 +15,7 @@ static struct client client;
 /* Stamped, and bound at FAR. */
 static struct buffer buffer;
 static __u32 syncobj;
+static void *memory;
 
 /* What an attempt works on or has made, for its undo. */
 static __u32 handle;
@@ -59,8 +60,6 @@ static int create_in_local(void)
 
 static int pin(void)
 {
-	static char memory[SIZE] __attribute__((__aligned__(PAGE)));
-
 	return try_pin(client.fd, memory, SIZE, 0, &handle);
 }
 
@@ -271,6 +270,7 @@ FIXTURE_SETUP(failing)
 	client = open_client();
 	syncobj = create_syncobj(client.fd, 0);
 	buffer = create_buffer(client.fd, SIZE, 0, 0);
+	memory = memset(map_anonymous(SIZE), 0, SIZE);
 	stamp(buffer.cpu, SIZE, 0);
 	bind_buffer(client.fd, client.vm, buffer, FAR, 0);
 	ASSERT_EQ(PAGE, device_read(&client, FAR + PAGE));
@@ -291,9 +291,9 @@ static int first_free_descriptor(void)
 
 static __u64 memory_used(void)
 {
-	struct drm_vnpu_memory memory = query_memory(client.fd);
+	struct drm_vnpu_memory regions = query_memory(client.fd);
 
-	return memory.system.used + memory.local.used;
+	return regions.system.used + regions.local.used;
 }
 
 TEST_F_TIMEOUT(failing, each_allocation, 120)

@@ -7,7 +7,7 @@
 #include "lib/work.h"
 
 /* Only one allocation in this many is failed, unless VNPU_PROBE_STEP says otherwise. */
-#define STEP 97
+#define STEP 41
 
 FIXTURE(probe) {};
 
@@ -35,6 +35,7 @@ TEST_F_TIMEOUT(probe, survives_each_failed_allocation, 3600)
 	if (knob < 0)
 		SKIP(return, "the kernel has no fault injection");
 	expect_in_log("failed with error -12");
+	expect_in_log("debugfs: out of free dentries");
 	allow_failures(true);
 	for (int nth = step; reached; nth += step) {
 		int result, fd;

@@ -23,7 +23,7 @@
 #define MAX_FENCES 256
 /* The ioctls between two upsets. */
 #define SHORT_STRETCH 400
-#define LONG_STRETCH 6000
+#define LONG_STRETCH 8000
 
 static const char * const chips[] = {
 	"local_mb=4",
@@ -52,6 +52,8 @@ struct shared *shared;
 /* The leaders of the families' process groups. */
 static pid_t families[FAMILIES];
 static pid_t bystander;
+/* When a long run ends, even in mid-round. */
+static __u64 end = ~0ULL;
 /* The workers' fences that have not been seen to signal. */
 static int fences[MAX_FENCES], fence_count;
 
@@ -147,7 +149,7 @@ static void let_them_work(__u64 stretch, const char *since)
 	__u64 goal = peek(&shared->ioctls) + stretch, checks = peek(&shared->checks);
 	__u64 seen = 0, deadline = now() + PATIENCE;
 
-	while (seen < goal || (bystander && peek(&shared->checks) == checks)) {
+	while ((seen < goal && now() < end) || (bystander && peek(&shared->checks) == checks)) {
 		if (peek(&shared->ioctls) != seen)
 			deadline = now() + PATIENCE;
 		seen = peek(&shared->ioctls);
@@ -160,7 +162,7 @@ static void let_them_work(__u64 stretch, const char *since)
 		if (bystander && waitpid(bystander, NULL, WNOHANG))
 			die("the bystander has failed since %s", since);
 		sift_fences();
-		pause_for(30 * MS);
+		pause_for(100 * MS);
 	}
 }
 
@@ -172,7 +174,6 @@ static bool is_asleep(void)
 /* With every client gone, nothing of theirs may be left. */
 static void check_remains(void)
 {
-	struct drm_vnpu_memory memory;
 	int fd;
 
 	while ((fd = receive_descriptor(FD_MAIL_OUT)) >= 0)
@@ -180,9 +181,8 @@ static void check_remains(void)
 	if (!eventually(sift_fences()))
 		die("%d fences have not signalled", fence_count);
 	fd = open_device();
-	if (!eventually((memory = query_memory(fd), !memory.system.used && !memory.local.used)))
-		die("%llu bytes of system and %llu of local memory are still used",
-		    memory.system.used, memory.local.used);
+	MUST(eventually(query_memory(fd).system.used == 0));
+	MUST(eventually(query_memory(fd).local.used == 0));
 	close(fd);
 	MUST(eventually(is_asleep()));
 	MUST(eventually(read_number("/sys/module/vnpu/refcnt") == 0));
@@ -208,7 +208,7 @@ static void run_round(const char *chip, __u64 stretch)
 		start_family(&families[i]);
 
 	/* The number of upsets is prime, so each comes once. */
-	for (int i = 0; i < upset_count; i++) {
+	for (int i = 0; i < upset_count && now() < end; i++) {
 		const struct upset *upset = &upsets[(first + i * step) % upset_count];
 		pid_t *victim = any_of(families);
 
@@ -235,19 +235,23 @@ static void print_counts(void)
 	for (int i = 0; i < ARRAY_SIZE(ioctls); i++)
 		ksft_print_msg("%-18s %8llu taken %8llu refused\n", ioctls[i].name,
 			       shared->taken[ioctls[i].number], shared->refused[ioctls[i].number]);
-#define X(name) ksft_print_msg("%-18s %8llu\n", #name, shared->name);
-	EVENTS(X)
-#undef X
-#define X(name) ksft_print_msg("%-18s %8llu\n", #name, totals.name);
-	X(jobs_completed) X(jobs_failed) X(preemptions) X(page_faults) X(hangs) X(engine_resets)
-	X(device_resets)
-#undef X
-	ksft_print_msg("%-18s %8llu\n", "ioctls", shared->ioctls);
+	ksft_print_msg("%llu forks, %llu execs, %llu kills, %llu opens, %llu changes of mappings\n",
+		       shared->forks, shared->execs, shared->kills, shared->opens, shared->mappings);
+	ksft_print_msg("%llu jobs done, %llu failed, %llu launches, %llu preemptions, %llu faults\n",
+		       totals.jobs_completed, totals.jobs_failed, shared->launches,
+		       totals.preemptions, totals.page_faults);
+	ksft_print_msg("%llu hangs, %llu engine resets, %llu chip resets, %llu wedges\n",
+		       totals.hangs, totals.engine_resets, totals.device_resets, shared->wedges);
+	ksft_print_msg("%llu unbinds, %llu suspends, %llu reclaims, %llu failed allocations\n",
+		       shared->unbinds, shared->suspends, shared->reclaims, shared->starved);
+	ksft_print_msg("%llu fences signalled, %llu right results of the bystander\n",
+		       shared->fences, shared->checks);
+	ksft_print_msg("%llu ioctls\n", shared->ioctls);
 }
 
 int main(int argc, char **argv)
 {
-	__u64 seconds = setting("VNPU_SECONDS", 0), seed = setting("VNPU_SEED", 1), end;
+	__u64 seconds = setting("VNPU_SECONDS", 0), seed = setting("VNPU_SEED", 1);
 	int round = 0;
 
 	if (argc == 3 && !strcmp(argv[1], "--exit"))
@@ -266,16 +270,17 @@ int main(int argc, char **argv)
 	/* A worker can take a page fault between asking for a failure and its ioctl. */
 	expect_in_log("VM_FAULT_OOM leaked out");
 	allow_failures(true);
-	if (seconds)
+	if (seconds) {
 		enable_swap();
-	end = now() + seconds * SECOND;
+		end = now() + seconds * SECOND;
+	}
 	do {
 		const char *chip = seconds ? chips[(seed + round) % ARRAY_SIZE(chips)] : "";
 
 		seed_random(seed + round);
 		run_round(chip, seconds ? LONG_STRETCH : SHORT_STRETCH);
 		ksft_test_result_pass("seed %llu %s\n", seed + round++, chip);
-	} while (now() < end);
+	} while (seconds && now() < end);
 	allow_failures(false);
 	disable_swap();
 	remove_cgroup(CGROUP_NAME);

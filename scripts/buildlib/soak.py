@@ -47,7 +47,7 @@ def _show(command: Sequence[str | Path]) -> tuple[bool, int]:
     ) as guest:
         for line in guest.stdout or []:
             print(line, end="", flush=True)
-            ioctls += sum(map(int, re.findall(r"^# ioctls +(\d+)", line)))
+            ioctls += sum(map(int, re.findall(r"^# (\d+) ioctls$", line)))
     return guest.returncode == 0, ioctls
 
 

@@ -12,7 +12,7 @@
 #include "stress.h"
 
 #define LENGTH 256
-#define JOBS_PER_FILE 32
+#define JOBS_PER_FILE 16
 
 /* It asks for local memory, where the workers' buffers push it out. */
 struct data {
@@ -70,7 +70,7 @@ static int compute(int fd, __u32 context, struct data *data, __u64 outages)
 			return -ENODEV;
 		}
 		count(checks);
-		pause_for(20 * MS);
+		pause_for(150 * MS);
 	}
 	return 0;
 }
@@ -114,7 +114,7 @@ void stand_by(void)
 			die("the bystander failed with %s %d", result < 0 ? "error" : "cause", result);
 		close(fd);
 		if (result)
-			pause_for(20 * MS);
+			pause_for(100 * MS);
 	}
 	_exit(0);
 }

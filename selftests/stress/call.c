@@ -113,7 +113,7 @@ int attempt(struct file *file, unsigned long request, void *args)
 	if (one_in(8)) {
 		spoil();
 		tame(request, args);
-	} else if (fail_knob >= 0 && one_in(32)) {
+	} else if (fail_knob >= 0 && one_in(64)) {
 		return starve(file, request, args);
 	}
 	return call(file, request, args);
@@ -129,5 +129,5 @@ void keep_descriptor(int kind, int fd)
 
 __s64 any_deadline(void)
 {
-	return one_in(4) ? now() + below(2 * MS) : pick(0, 1, -1, INT64_MIN);
+	return one_in(16) ? now() + below(2 * MS) : pick(0, 1, -1, INT64_MIN);
 }

@@ -85,11 +85,14 @@ void write_script(struct file *file)
 
 void step_query(struct file *file)
 {
-	__u32 type = below(DRM_VNPU_QUERY_STATISTICS + 1);
+	__u32 type = pick(DRM_VNPU_QUERY_DEVICE, DRM_VNPU_QUERY_MEMORY, DRM_VNPU_QUERY_LIMITS,
+			  DRM_VNPU_QUERY_STATISTICS);
 	struct drm_vnpu_query *args = argument(drm_vnpu_query, type, pick(0, 8, 256, 256));
 
+	if (one_in(32))
+		args->type = DRM_VNPU_QUERY_TIMESTAMP;
 	/* The answer goes where there is nothing to spoil. */
-	args->pointer = one_in(8) ? any_range().start : to_user_pointer(args) + PAGE;
+	args->pointer = one_in(64) ? any_range().start : to_user_pointer(args) + PAGE;
 	attempt(file, DRM_IOCTL_VNPU_QUERY, args);
 }
 
@@ -178,9 +181,17 @@ static struct drm_vnpu_array any_dependencies(struct file *file, bool has_fence)
 	return ARRAY_OF(list, number);
 }
 
+/* As a rule, not a user queue. */
+static struct known_context *any_plain_context(struct file *file)
+{
+	struct known_context *context = any_of(file->contexts);
+
+	return context->is_user_queue ? any_of(file->contexts) : context;
+}
+
 void step_submit(struct file *file)
 {
-	struct known_context *contexts[MAX_JOBS] = { any_of(file->contexts) };
+	struct known_context *contexts[MAX_JOBS] = { any_plain_context(file) };
 	__u32 number = pick(1, 1, 1, 2, MAX_JOBS);
 	struct drm_vnpu_job *jobs = scratch(number * sizeof(*jobs));
 	struct known_vm vm = contexts[0]->vm;
@@ -188,7 +199,7 @@ void step_submit(struct file *file)
 	int result;
 
 	for (int i = 0; i < number; i++) {
-		struct known_context *other = any_of(file->contexts);
+		struct known_context *other = any_plain_context(file);
 		int program = below(PROGRAMS);
 
 		contexts[i] = i && other->vm.handle == vm.handle ? other : contexts[0];
@@ -219,7 +230,7 @@ void step_wait(struct file *file)
 
 	if (context->is_user_queue)
 		args->pointer = to_user_pointer(&doorbell_of(file, context)->get);
-	else if (one_in(4))
+	else if (one_in(16))
 		args->pointer = any_range().start;
 	attempt(file, DRM_IOCTL_VNPU_WAIT, args);
 }

@@ -12,12 +12,13 @@
 #define CROWDED_PAGES 32
 #define CROWD (ARENA + 2 * MIB - CROWDED_PAGES / 2 * PAGE)
 
-static __thread sigjmp_buf *volatile after_fault;
+static __thread sigjmp_buf after_fault;
+static __thread bool may_fault;
 
 static void on_fault(int number)
 {
-	if (after_fault)
-		siglongjmp(*after_fault, 1);
+	if (may_fault)
+		siglongjmp(after_fault, 1);
 	signal(number, SIG_DFL);
 }
 
@@ -30,16 +31,14 @@ void catch_faults(void)
 
 static void try_access(__u64 *address, __u64 *value, bool is_store)
 {
-	sigjmp_buf here;
-
-	if (!sigsetjmp(here, 0)) {
-		after_fault = &here;
+	if (!sigsetjmp(after_fault, 0)) {
+		__atomic_store_n(&may_fault, true, __ATOMIC_SEQ_CST);
 		if (is_store)
 			__atomic_store_n(address, *value, __ATOMIC_SEQ_CST);
 		else
 			*value = __atomic_load_n(address, __ATOMIC_SEQ_CST);
 	}
-	after_fault = NULL;
+	__atomic_store_n(&may_fault, false, __ATOMIC_SEQ_CST);
 }
 
 void try_store(__u64 address, __u64 value)
@@ -205,7 +204,7 @@ void step_map(struct file *file)
 	int protection = PROT_READ | PROT_WRITE, flags = MAP_SHARED | MAP_FIXED;
 	void *start = (void *)range.start;
 
-	if (one_in(3))
+	if (one_in(2))
 		mmap(start, range.size, protection,
 		     pick(MAP_SHARED, MAP_PRIVATE) | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 	else if (one_in(3))

@@ -33,16 +33,15 @@ enum {
 /* The most bytes of the module's code that coverage is kept for. */
 #define MAX_TEXT (16 * MIB)
 
-#define EVENTS(X) X(forks) X(execs) X(opens) X(mappings) X(launches) X(starved) X(kills) \
-	X(fences) X(checks) X(suspends) X(unbinds) X(wedges) X(reclaims)
-
 struct shared {
 	__u64 ioctls;
 	/* By the ioctl's number. */
 	__u64 taken[256], refused[256];
-#define X(name) __u64 name;
-	EVENTS(X)
-#undef X
+	/* What the workers have done besides. A starved ioctl has had an allocation fail. */
+	__u64 forks, execs, opens, mappings, launches, starved;
+	/* The fences seen to signal, and the bystander's results seen to be right. */
+	__u64 fences, checks;
+	__u64 kills, suspends, unbinds, wedges, reclaims;
 	/* Held from a change of the timeouts until they are put back. */
 	pthread_mutex_t knobs;
 	/* Odd while the device may be wedged or gone. */

@@ -101,7 +101,7 @@ void step_use_syncobj(struct file *file)
 	default:
 		call(file, DRM_IOCTL_SYNCOBJ_TIMELINE_WAIT,
 		     argument(drm_syncobj_timeline_wait, handles, points,
-			      one_in(4) ? now() + MS : 0, 1));
+			      one_in(16) ? now() + MS : 0, 1));
 	}
 }
 

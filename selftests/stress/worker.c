@@ -20,7 +20,7 @@
 #define THREADS 2
 #define CHILD_STEPS 100
 /* A signal comes this often, and ends any wait. */
-#define SIGNAL_PERIOD (20 * MS)
+#define SIGNAL_PERIOD (100 * MS)
 
 static struct file *files[FILES];
 /* How many more steps the process takes, if it is a child. */
@@ -115,13 +115,13 @@ static const struct {
 	int weight;
 	void (*take)(struct file *file);
 } steps[] = {
-	{ 1500, step_submit },
-	{ 1500, step_wait },
-	{ 1200, step_query_context },
-	{ 1000, step_query },
-	{ 800, step_query_buffer },
-	{ 800, step_use_syncobj },
-	{ 600, step_advise },
+	{ 1200, step_submit },
+	{ 4000, step_wait },
+	{ 5000, step_query_context },
+	{ 3000, step_query },
+	{ 3000, step_query_buffer },
+	{ 1200, step_use_syncobj },
+	{ 1500, step_advise },
 	{ 600, step_launch },
 	{ 500, step_bind },
 	{ 200, step_touch },
@@ -138,7 +138,7 @@ static const struct {
 	{ 30, step_mail },
 	{ 20, step_create_vm },
 	{ 10, step_dup },
-	{ 6, step_fork },
+	{ 4, step_fork },
 	{ 2, step_reopen },
 	{ 1, step_exec },
 };

@@ -148,6 +148,8 @@ impl Engine {
     pub(super) fn push(&mut self, now: u64, job: Option<Tenant>, slot: &Slot) {
         if self.is_idle() {
             self.since = now;
+            // No stall is true of an engine with no entry.
+            self.stall = self.load(offset_of!(EnginePage, stall.serial));
         }
         let Some(vacant) = self.entries.iter_mut().find(|entry| entry.is_none()) else {
             return;
