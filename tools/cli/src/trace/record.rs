@@ -91,6 +91,9 @@ pub fn command(words: &[OsString], buffer_mb: u16) -> Result<(Vec<u8>, ExitCode)
     let status = run(words, signals);
     let status = status.with_context(|| format!("cannot run {}", words[0].display()))?;
     instance.set("tracing_on", "0")?;
+    if !fs::read(instance.0.join("events/vnpu/enable")).is_ok_and(|state| state == b"1\n") {
+        eprintln!("vnpu: the module was unloaded meanwhile, which made the kernel drop the events");
+    }
     let lost = instance.lost().context("cannot count the lost events")?;
     if lost > 0 {
         eprintln!("vnpu: {lost} late events did not fit in the buffer; raise --buffer-mb");

@@ -182,11 +182,7 @@ pub fn picture(timeline: &Timeline, window: Range<u64>) -> String {
         let ends = rows.get(&arrow.from.0).zip(rows.get(&arrow.to.0));
         if let Some((from, to)) = ends.filter(|_| picture.shows(&(start..end))) {
             let (start, end, edge) = (picture.x(start), picture.x(end), 10f64.copysign(to - from));
-            arrows.insert(format!(
-                "M{start:.0} {}L{end:.0} {}",
-                from + edge,
-                to - edge
-            ));
+            arrows.insert(format!("M{start:.0} {}L{end:.0} {}", from, to - edge));
         }
     }
     for path in arrows {
