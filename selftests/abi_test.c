@@ -27,13 +27,13 @@ static const struct {
 
 	SIZE(memory, 32), AT(memory, system, 0), AT(memory, local, 16),
 
-	SIZE(limits, 80), AT(limits, buffer_size, 0), AT(limits, commands_size, 8),
+	SIZE(limits, 88), AT(limits, buffer_size, 0), AT(limits, commands_size, 8),
 	AT(limits, vms, 16), AT(limits, contexts, 20), AT(limits, bind_ops, 24),
 	AT(limits, jobs, 28), AT(limits, syncs, 32), AT(limits, dependencies, 36),
 	AT(limits, timeout_ms, 40), AT(limits, hangs, 44), AT(limits, bind_queues, 48),
 	AT(limits, user_queues, 52), AT(limits, device_user_queues, 56),
 	AT(limits, ring_entries, 60), AT(limits, buffers, 64), AT(limits, mappings, 68),
-	AT(limits, queued_bind_ops, 72), AT(limits, stride, 76),
+	AT(limits, queued_bind_ops, 72), AT(limits, stride, 76), AT(limits, queued_jobs, 80),
 
 	SIZE(timestamp, 24), AT(timestamp, device_ns, 0), AT(timestamp, cpu_ns, 8),
 	AT(timestamp, deviation_ns, 16),

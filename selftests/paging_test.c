@@ -6,6 +6,7 @@
 
 #include "lib/control.h"
 #include "lib/memory.h"
+#include "lib/work.h"
 
 #define LOCAL_SIZE (4 * MIB)
 /* Two of these do not fit in local memory. */
@@ -207,6 +208,26 @@ TEST_F(paging, the_shrinker_purges_only_what_is_marked_and_idle)
 	EXPECT_EQ(0, try_advise(client.fd, marked.handle, DRM_VNPU_ADVICE_NEEDED));
 	EXPECT_EQ(0, device_read(&client, address_of(marked.cpu)));
 	EXPECT_EQ(1, try_advise(client.fd, marked.handle, DRM_VNPU_ADVICE_NEEDED));
+}
+
+TEST_F(paging, memory_is_busy_until_the_last_of_two_contexts_is_done)
+{
+	for (int first = 0; first < 2; first++) {
+		struct client client = open_client();
+		struct buffer marked = bound_buffer(&client, MIB, 0);
+		struct held held[2];
+
+		stamp(marked.cpu, MIB, 1);
+		held[0] = hold_engine(&client, client.context);
+		held[1] = hold_engine(&client, copy_context(&client));
+		ASSERT_EQ(1, try_advise(client.fd, marked.handle, DRM_VNPU_ADVICE_PURGEABLE));
+		ASSERT_EQ(1, release(held[first]));
+		shrink();
+		EXPECT_NE(DRM_VNPU_PLACE_ABSENT, place_of(client.fd, marked.handle));
+		ASSERT_EQ(1, release(held[!first]));
+		shrink();
+		EXPECT_EQ(DRM_VNPU_PLACE_ABSENT, place_of(client.fd, marked.handle));
+	}
 }
 
 TEST_F(paging, idle_buffers_go_to_swap_and_come_back)

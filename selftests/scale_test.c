@@ -138,6 +138,64 @@ TEST(the_largest_submit_is_taken)
 	EXPECT_EQ(0, try_wait(client.fd, client.context, count));
 }
 
+TEST(a_file_queues_as_many_jobs_as_its_limit)
+{
+	struct drm_vnpu_job pair[2] = {};
+	struct client client, other;
+	struct held held;
+	__u64 limit;
+
+	use_chip("");
+	set_knob("timeout_ms", 2 * PATIENCE / MS);
+	client = open_client();
+	other = open_client();
+	limit = query_limits(client.fd).queued_jobs;
+	pair[0].context = client.context;
+	pair[1].context = client.context;
+	held = hold_engine(&client, copy_context(&client));
+	submit_copies(client.fd, (struct drm_vnpu_job){ held.context }, limit - 2);
+	EXPECT_EQ(-ENOSPC, try_submit(client.fd, pair, 2));
+	EXPECT_TRUE(context_works(&client, client.context));
+	submit_copies(client.fd, (struct drm_vnpu_job){ held.context }, 1);
+	EXPECT_EQ(-ENOSPC, try_submit(client.fd, pair, 1));
+	EXPECT_TRUE(context_works(&other, other.context));
+
+	ASSERT_EQ(0, try_destroy_context(client.fd, held.context));
+	EXPECT_TRUE(eventually(try_submit(client.fd, pair, 2) == 0));
+}
+
+TEST(each_of_many_waiters_wakes_with_its_own_job_or_leaves)
+{
+	struct client client = open_client();
+	__u32 copy = copy_context(&client), waiters[1000];
+	const int count = ARRAY_SIZE(waiters), early = count / 2;
+	struct held gates[2];
+
+	for (int i = 0; i < count; i++)
+		waiters[i] = compute_context(&client, DRM_VNPU_PRIORITY_NORMAL);
+	for (int i = 0; i < ARRAY_SIZE(gates); i++) {
+		gates[i] = submit_held(&client, copy);
+		submit_copies(client.fd, (struct drm_vnpu_job){ copy }, early - 1);
+	}
+	/* Waiter i needs job i + 1. They come in a scattered order. */
+	for (int turn = 0; turn < count; turn++) {
+		int i = turn * 617 % count;
+		struct drm_vnpu_dependency on = { copy, .seqno = i + 1 };
+		struct drm_vnpu_job job = { waiters[i], .dependencies = ARRAY_OF(&on, 1) };
+
+		ASSERT_EQ(0, try_submit(client.fd, &job, 1));
+	}
+	for (int i = 1; i < count; i += 2)
+		ASSERT_EQ(0, try_destroy_context(client.fd, waiters[i]));
+	open_gate(gates[0].gate);
+	for (int i = 0; i < early; i += 2)
+		ASSERT_EQ(0, try_wait(client.fd, waiters[i], 1));
+	EXPECT_TRUE(stays_pending(client.fd, waiters[early], 1));
+	open_gate(gates[1].gate);
+	for (int i = early; i < count; i += 2)
+		ASSERT_EQ(0, try_wait(client.fd, waiters[i], 1));
+}
+
 TEST(an_engines_16_bit_entry_numbers_wrap)
 {
 	struct client client = open_client();

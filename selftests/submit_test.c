@@ -106,7 +106,7 @@ TEST(bad_arguments_are_refused)
 	EXPECT_EQ(-EINVAL, try_job(fd, context, .flags = 1U << 31));
 	EXPECT_EQ(-EINVAL, try_job(fd, context, .commands = PAGE + 4, .size = 8));
 	EXPECT_EQ(-EINVAL, try_job(fd, context, .commands = PAGE, .size = 12));
-	EXPECT_EQ(-EINVAL, try_job(fd, context, .size = limits.commands_size + 8));
+	EXPECT_EQ(-E2BIG, try_job(fd, context, .size = limits.commands_size + 8));
 	EXPECT_EQ(-EINVAL, try_job(fd, context, .commands = (1ULL << 48) - 8, .size = 16));
 	EXPECT_EQ(-EINVAL, try_job(fd, context, .commands = -8ULL, .size = 16));
 	EXPECT_EQ(0, query_context(fd, context).submitted);

@@ -37,8 +37,8 @@ extern "C" {
  *   range that is misaligned or overflows.
  * - ENOENT: a handle that this file does not have.
  * - EFAULT: a bad pointer.
- * - E2BIG: more array elements or a larger stride than &struct drm_vnpu_limits allows, or extra
- *   bytes that are not zero.
+ * - E2BIG: more array elements, longer commands or a larger stride than &struct drm_vnpu_limits
+ *   allows, or extra bytes that are not zero.
  * - ENOSPC: the file, the VM or the device has as many of something as it may.
  * - ENOMEM: no memory, in the system or in the caller's cgroup.
  * - EIO: the device is wedged, and takes no work until its driver is bound again.
@@ -206,6 +206,8 @@ struct drm_vnpu_limits {
 	__u32 queued_bind_ops;
 	/** @stride: The stride of an array in bytes. */
 	__u32 stride;
+	/** @queued_jobs: Jobs of one file that have been submitted and have not ended. */
+	__u64 queued_jobs;
 };
 
 /**

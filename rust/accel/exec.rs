@@ -122,3 +122,52 @@ impl Drop for Exec {
         unsafe { bindings::drm_exec_fini(self.as_raw()) }
     }
 }
+
+/// One locked reservation, which is much cheaper than a set of one.
+///
+/// # Invariants
+///
+/// This thread holds `resv`, which has `slots` free fence slots.
+pub(crate) struct Single {
+    resv: *mut bindings::dma_resv,
+    slots: u32,
+}
+
+impl Single {
+    /// Locks `resv`, and makes room for one fence. A signal interrupts the wait.
+    ///
+    /// # Safety
+    ///
+    /// `resv` outlives the result.
+    #[inline]
+    pub(crate) unsafe fn lock(resv: *mut bindings::dma_resv) -> Result<Self> {
+        // SAFETY: The reservation is valid.
+        if unsafe { bindings::dma_resv_lock_interruptible(resv, core::ptr::null_mut()) } != 0 {
+            return Err(ERESTARTSYS);
+        }
+        let mut this = Self { resv, slots: 0 };
+        // SAFETY: We have just taken the lock.
+        to_result(unsafe { bindings::dma_resv_reserve_fences(resv, 1) })?;
+        this.slots = 1;
+        Ok(this)
+    }
+
+    /// As [`Exec::add_fence`].
+    #[inline]
+    pub(crate) fn add_fence(&mut self, fence: &Fence) {
+        if kernel::warn_on!(self.slots == 0) {
+            return;
+        }
+        self.slots -= 1;
+        // SAFETY: By the type invariant the reservation is locked and has a free slot.
+        unsafe { bindings::dma_resv_add_fence(self.resv, fence.as_raw(), BOOKKEEP) }
+    }
+}
+
+impl Drop for Single {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant.
+        unsafe { bindings::dma_resv_unlock(self.resv) }
+    }
+}

@@ -3,7 +3,10 @@
 //! dma-fences: anyone's, which can be waited for, and a driver's own, which it must signal.
 
 use crate::{bindings, work::Worker};
-use core::{mem::MaybeUninit, ptr::NonNull};
+use core::{
+    mem::{ManuallyDrop, MaybeUninit},
+    ptr::NonNull,
+};
 use kernel::{
     container_of,
     prelude::*,
@@ -25,11 +28,13 @@ unsafe impl Sync for Fence {}
 
 // SAFETY: The C reference count keeps a fence alive.
 unsafe impl AlwaysRefCounted for Fence {
+    #[inline]
     fn inc_ref(&self) {
         // SAFETY: The shared reference shows that the count is not zero.
         unsafe { bindings::dma_fence_get(self.as_raw()) }
     }
 
+    #[inline]
     unsafe fn dec_ref(fence: NonNull<Self>) {
         // SAFETY: The caller gives up a reference.
         unsafe { bindings::dma_fence_put(fence.cast().as_ptr()) }
@@ -50,6 +55,7 @@ impl Fence {
     }
 
     /// Whether the fence has signalled, with or without an error.
+    #[inline]
     pub fn is_signalled(&self) -> bool {
         // SAFETY: The fence is valid.
         unsafe { bindings::dma_fence_is_signaled(self.as_raw()) }
@@ -62,6 +68,13 @@ impl Fence {
             let fence = bindings::dma_fence_chain_contained(self.as_raw());
             ((*fence).context, (*fence).seqno)
         }
+    }
+
+    /// Whether `other` is of the same timeline, and signals no later than this.
+    #[inline]
+    pub fn implies(&self, other: &Self) -> bool {
+        // SAFETY: Both are valid.
+        unsafe { bindings::dma_fence_implies(self.as_raw(), other.as_raw()) }
     }
 
     /// Waits until the fence has signalled, with or without an error, unless a signal comes first.
@@ -112,6 +125,12 @@ impl FenceContext {
         }
     }
 
+    /// The number that tells it from every other.
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
     /// Makes a fence, charged to the caller's cgroup. If it is dropped before anyone else has seen
     /// it, its sequence number can be used again.
     pub fn create(&self, seqno: u64) -> Result<DriverFence> {
@@ -123,10 +142,7 @@ impl FenceContext {
             bindings::dma_fence_init64(raw, self.ops, core::ptr::null_mut(), self.id, seqno);
             Fence::adopt(raw)
         };
-        Ok(DriverFence {
-            fence: fence.ok_or(ENOMEM)?,
-            result: Err(ECANCELED),
-        })
+        fence.map(DriverFence).ok_or(ENOMEM)
     }
 }
 
@@ -135,28 +151,33 @@ impl FenceContext {
 /// # Invariants
 ///
 /// The fence has not signalled.
-pub struct DriverFence {
-    fence: ARef<Fence>,
-    result: Result,
-}
+pub struct DriverFence(ARef<Fence>);
 
 impl DriverFence {
     /// The fence, to hand to others.
+    #[inline]
     pub fn fence(&self) -> &Fence {
-        &self.fence
+        &self.0
     }
 
     /// Signals the fence.
-    pub fn signal(mut self, result: Result) {
-        self.result = result;
+    #[inline]
+    pub fn signal(self, result: Result) {
+        let this = ManuallyDrop::new(self);
+        let error = result.err().map_or(0, Error::to_errno);
+        // SAFETY: By the type invariant the fence can still take an error. `this` is never used or
+        // dropped again, so its reference can be given up.
+        unsafe {
+            bindings::dma_fence_finish(this.0.as_raw(), error);
+            Fence::dec_ref(NonNull::from(&*this.0));
+        }
     }
 }
 
 impl Drop for DriverFence {
     fn drop(&mut self) {
-        let error = self.result.err().map_or(0, Error::to_errno);
         // SAFETY: By the type invariant the fence can still take an error.
-        unsafe { bindings::dma_fence_finish(self.fence.as_raw(), error) }
+        unsafe { bindings::dma_fence_finish(self.0.as_raw(), ECANCELED.to_errno()) }
     }
 }
 
@@ -170,6 +191,7 @@ pub struct Signalling {
 
 impl Signalling {
     /// Starts the section.
+    #[inline]
     pub fn begin() -> Self {
         Self {
             // SAFETY: This only informs lockdep.
@@ -180,6 +202,7 @@ impl Signalling {
 }
 
 impl Drop for Signalling {
+    #[inline]
     fn drop(&mut self) {
         // SAFETY: This thread began the section.
         unsafe { bindings::dma_fence_end_signalling(self.cookie) }

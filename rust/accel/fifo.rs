@@ -5,6 +5,7 @@
 //! Unlike `kernel::list`, it owns its items alone, so they can be changed in place.
 
 use core::{
+    mem::MaybeUninit,
     ops::{Deref, DerefMut},
     ptr::NonNull,
 };
@@ -28,8 +29,32 @@ unsafe impl<T: Send> Send for Item<T> {}
 impl<T> Item<T> {
     /// Allocates it, charged to the caller's cgroup.
     pub fn new(value: T) -> Result<Self> {
-        let node = Node { value, next: None };
-        Ok(Self(KBox::new(node, GFP_KERNEL_ACCOUNT)?))
+        Ok(Room::new()?.fill(value))
+    }
+
+    /// Drops the value, and keeps its memory for another.
+    pub fn vacate(self) -> Room<T> {
+        Room(KBox::drop_contents(self.0))
+    }
+}
+
+/// The memory for an [`Item`].
+pub struct Room<T>(KBox<MaybeUninit<Node<T>>>);
+
+// SAFETY: It holds no value.
+unsafe impl<T> Send for Room<T> {}
+
+impl<T> Room<T> {
+    /// Allocates it, charged to the caller's cgroup.
+    pub fn new() -> Result<Self> {
+        Ok(Self(KBox::new_uninit(GFP_KERNEL_ACCOUNT)?))
+    }
+
+    /// Puts `value` in it.
+    // So that the value is built in place, and not copied.
+    #[inline(always)]
+    pub fn fill(self, value: T) -> Item<T> {
+        Item(KBox::write(self.0, Node { value, next: None }))
     }
 }
 

@@ -19,7 +19,7 @@ use mappings::Tree;
 
 use crate::{
     bindings, drm,
-    exec::{Exec, BOOKKEEP},
+    exec::{Exec, Single, BOOKKEEP},
     fence::Fence,
     gem::{AnyObject, DriverObject, Locked, Object},
 };
@@ -201,6 +201,12 @@ impl<T: DriverVm> Vm<T> {
         unsafe { drm::Device::from_raw((*self.as_raw()).drm) }
     }
 
+    /// Whether all the fences in the VM's reservation have signalled.
+    pub fn is_idle(&self) -> bool {
+        // SAFETY: The VM holds its reservation, and testing one needs no lock.
+        unsafe { bindings::dma_resv_test_signaled(self.resv(), BOOKKEEP) }
+    }
+
     /// Whether `object` may be bound here: it is this device's, and not private to another VM.
     pub fn accepts(&self, object: &Object<T::Object>) -> bool {
         ptr::eq(object.device(), self.device())
@@ -228,11 +234,27 @@ impl<T: DriverVm> Vm<T> {
         Ok(Reservations { vm: self, exec })
     }
 
-    /// Locks the reservations of the VM and of everything bound in it, with room for `fences`
-    /// fences in each, and has the driver bring back whatever was evicted.
+    /// Locks the reservations of the VM and of everything bound in it, with room for one fence in
+    /// each, and has the driver bring back whatever was evicted.
     ///
     /// Private objects that were not evicted cost nothing.
-    pub fn validate(&self, fences: u32) -> Result<Reservations<'_, T>> {
+    #[inline]
+    pub fn validate(&self) -> Result<Resident<'_>> {
+        // SAFETY: The result borrows the VM, which holds its reservation.
+        let own = unsafe { Single::lock(self.resv()) }?;
+        // SAFETY: The VM is alive, and its reservation is locked.
+        let locks = if unsafe { bindings::drm_gpuvm_is_settled(self.as_raw()) } {
+            Locks::Own(own)
+        } else {
+            drop(own);
+            Locks::All(self.validate_all()?)
+        };
+        Ok(Resident(locks, PhantomData))
+    }
+
+    /// The caller drops the result before the VM.
+    fn validate_all(&self) -> Result<Exec> {
+        let fences = 1;
         // SAFETY: The VM is alive, and its reservation is locked before its list is walked.
         let prepare = |exec| unsafe {
             to_result(bindings::drm_gpuvm_prepare_vm(self.as_raw(), exec, fences))?;
@@ -247,7 +269,7 @@ impl<T: DriverVm> Vm<T> {
         let exec = unsafe { Exec::lock(fences, prepare) }?;
         // SAFETY: Every object that can be on the evicted list is locked by `exec`.
         to_result(unsafe { bindings::drm_gpuvm_validate(self.as_raw(), exec.as_raw()) })?;
-        Ok(Reservations { vm: self, exec })
+        Ok(exec)
     }
 
     /// Lets go of the objects that are no longer mapped. This takes the VM's reservation lock.
@@ -262,6 +284,25 @@ impl<T: DriverVm> Deref for Vm<T> {
 
     fn deref(&self) -> &T {
         &self.data
+    }
+}
+
+enum Locks {
+    Own(Single),
+    All(Exec),
+}
+
+/// The reservation locks of a VM and of all that is bound in it, none of which is evicted.
+pub struct Resident<'a>(Locks, PhantomData<&'a ()>);
+
+impl Resident<'_> {
+    /// Keeps it all from being evicted until `fence` signals. This does not allocate.
+    #[inline]
+    pub fn add_fence(&mut self, fence: &Fence) {
+        match &mut self.0 {
+            Locks::Own(own) => own.add_fence(fence),
+            Locks::All(exec) => exec.add_fence(fence),
+        }
     }
 }
 

@@ -8,7 +8,7 @@
 
 use crate::{
     fence::{DriverFence, Fence, Watch},
-    fifo::{Fifo, Item},
+    fifo::{Fifo, Item, Room},
     work::Worker,
 };
 use kernel::{
@@ -16,30 +16,70 @@ use kernel::{
     sync::{aref::ARef, Arc},
 };
 
+/// The fences that a job waits for. Most jobs have none, so they are boxed.
+#[derive(Default)]
+pub struct Waits(Option<KBox<Fences>>);
+
+#[derive(Default)]
+struct Fences {
+    all: KVVec<ARef<Fence>>,
+    /// How many are known to have signalled. They are released with the job, because what another
+    /// driver does then may not be fit for a signalling section.
+    passed: usize,
+}
+
+impl Waits {
+    /// Adds `fence`. Of a run of fences from one timeline, only the latest is kept.
+    pub fn add(&mut self, fence: ARef<Fence>) -> Result {
+        let fences = match &mut self.0 {
+            Some(fences) => fences,
+            none => none.insert(KBox::new(Fences::default(), GFP_KERNEL_ACCOUNT)?),
+        };
+        match fences.all.last_mut() {
+            Some(last) if fence.implies(last) => *last = fence,
+            _ => fences.all.push(fence, GFP_KERNEL_ACCOUNT)?,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn poll(&mut self, watch: &mut Watch) -> bool {
+        let Some(fences) = &mut self.0 else {
+            return true;
+        };
+        while let Some(fence) = fences.all.get(fences.passed) {
+            if !watch.poll(fence) {
+                return false;
+            }
+            fences.passed += 1;
+        }
+        true
+    }
+}
+
 /// A driver's job, with its fences.
 pub struct Job<T> {
     /// The driver's part.
     pub data: T,
-    waits: Option<KVec<ARef<Fence>>>,
-    /// How many of `waits` are known to have signalled. They are released with the job, because
-    /// what another driver does then may not be fit for a signalling section.
-    passed: usize,
+    waits: Waits,
     fence: Option<DriverFence>,
 }
 
 impl<T> Job<T> {
     /// Makes a job that waits for `waits`, and whose end signals `fence`.
-    pub fn new(
+    pub fn new(data: T, waits: Waits, fence: Option<DriverFence>) -> Result<Item<Self>> {
+        Ok(Self::new_in(Room::new()?, data, waits, fence))
+    }
+
+    /// As [`Job::new`], in memory that the caller has.
+    #[inline(always)]
+    pub fn new_in(
+        room: Room<Self>,
         data: T,
-        waits: Option<KVec<ARef<Fence>>>,
+        waits: Waits,
         fence: Option<DriverFence>,
-    ) -> Result<Item<Self>> {
-        Item::new(Self {
-            data,
-            waits,
-            passed: 0,
-            fence,
-        })
+    ) -> Item<Self> {
+        room.fill(Self { data, waits, fence })
     }
 
     /// The job's own fence, until it is signalled.
@@ -49,7 +89,7 @@ impl<T> Job<T> {
 
     /// The fences that the job waits for.
     pub fn waits(&self) -> &[ARef<Fence>] {
-        self.waits.as_deref().unwrap_or_default()
+        self.waits.0.as_ref().map_or(&[], |fences| &fences.all)
     }
 
     /// Signals the job's fence.
@@ -57,16 +97,6 @@ impl<T> Job<T> {
         if let Some(fence) = self.fence.take() {
             fence.signal(result);
         }
-    }
-
-    fn poll(&mut self, watch: &mut Watch) -> bool {
-        while let Some(fence) = self.waits.as_ref().and_then(|it| it.get(self.passed)) {
-            if !watch.poll(fence) {
-                return false;
-            }
-            self.passed += 1;
-        }
-        true
     }
 }
 
@@ -99,7 +129,7 @@ impl<T> JobQueue<T> {
     /// its fences have signalled.
     pub fn poll(&mut self, most: usize, mut admit: impl FnMut(&mut T) -> bool) -> usize {
         let jobs = self.jobs.iter_mut().take(most);
-        jobs.map(|job| admit(&mut job.data) && job.poll(&mut self.watch))
+        jobs.map(|job| admit(&mut job.data) && job.waits.poll(&mut self.watch))
             .take_while(|&ready| ready)
             .count()
     }
@@ -134,13 +164,13 @@ mod tests {
     #[test]
     fn a_waiting_job_holds_back_later_ones() -> Result {
         let gate = FenceContext::new::<Test>().create(1)?;
-        let mut waits = KVec::new();
-        waits.push(gate.fence().into(), GFP_KERNEL)?;
+        let mut waits = Waits::default();
+        waits.add(gate.fence().into())?;
 
         let mut queue = JobQueue::new(Worker::new(Class::Signalling, || {})?)?;
-        queue.push(Job::new(0, None, None)?);
-        queue.push(Job::new(1, Some(waits), None)?);
-        queue.push(Job::new(2, None, None)?);
+        queue.push(Job::new(0, Waits::default(), None)?);
+        queue.push(Job::new(1, waits, None)?);
+        queue.push(Job::new(2, Waits::default(), None)?);
         assert_eq!(queue.poll(3, |_| true), 1);
 
         gate.signal(Err(EIO));
@@ -151,11 +181,22 @@ mod tests {
     }
 
     #[test]
+    fn only_a_later_fence_of_the_same_timeline_takes_the_place_of_another() -> Result {
+        let (one, other) = (FenceContext::new::<Test>(), FenceContext::new::<Test>());
+        let mut waits = Waits::default();
+        for (context, seqno, kept) in [(&one, 1, 1), (&one, 3, 1), (&one, 2, 2), (&other, 4, 3)] {
+            waits.add(context.create(seqno)?.fence().into())?;
+            assert_eq!(waits.0.as_ref().map(|it| it.all.len()), Some(kept));
+        }
+        Ok(())
+    }
+
+    #[test]
     fn dropping_a_queue_signals_its_fences() -> Result {
         let own = FenceContext::new::<Test>().create(1)?;
         let fence = ARef::from(own.fence());
         let mut queue = JobQueue::new(Worker::new(Class::Signalling, || {})?)?;
-        queue.push(Job::new((), None, Some(own))?);
+        queue.push(Job::new((), Waits::default(), Some(own))?);
         assert!(!fence.is_signalled());
         drop(queue);
         assert!(fence.is_signalled());

@@ -88,6 +88,13 @@ impl Runtime {
         raw_device(&self.dev)
     }
 
+    /// The autosuspend delay, which user space may change at any time. It is negative for never.
+    #[inline]
+    pub fn delay_ms(&self) -> i32 {
+        // SAFETY: `self.dev` keeps the device valid.
+        unsafe { bindings::pm_runtime_autosuspend_delay(self.raw()) }
+    }
+
     /// Resumes the device if need be, and keeps it awake. Fails with `ENODEV` after an unbind.
     #[inline]
     pub fn get(self: &Arc<Self>) -> Result<Awake> {

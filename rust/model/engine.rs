@@ -36,6 +36,10 @@ const ALIGNMENT: usize = 64;
 /// That is often an urgent, short job, whose waiter would otherwise be behind one more interrupt.
 const HOLD_INTERRUPT: u64 = 300_000;
 
+/// An entry that is done in less than this many nanoseconds is shorter than its interrupt. So that
+/// is held back for as long again, to be shared if the next entry is as short.
+const SHORT_ENTRY: u64 = 10_000;
+
 /// When to call [`Engine::run`] again. Sooner does no harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
@@ -71,6 +75,8 @@ pub struct Engine<'a> {
     invalidations: u32,
     /// The number of the entry that is running, or that ran last.
     number: u16,
+    /// When it began.
+    start_time: u64,
     page: BusAddress,
     slot: Slot,
     injection: Option<Injection>,
@@ -143,6 +149,7 @@ impl<'a> Engine<'a> {
             resets: 0,
             invalidations: 0,
             number: 0,
+            start_time: 0,
             page: BusAddress(0),
             slot: Slot::default(),
             injection: None,
@@ -173,7 +180,7 @@ impl<'a> Engine<'a> {
         loop {
             if self
                 .interrupt_due
-                .take_if(|due| host.now() >= *due)
+                .take_if(|due| self.state != State::Idle && host.now() >= *due)
                 .is_some()
             {
                 host.interrupt();
@@ -276,13 +283,14 @@ impl<'a> Engine<'a> {
 
     fn start(&mut self, host: &impl Host) {
         self.number = self.number.wrapping_add(1);
+        self.start_time = host.now();
         self.page = self.registers.page();
         self.port.counters = Counters::default();
         (self.state, self.injection, self.lost_data) = (State::Running, None, false);
         // From here on invalidations wait for this engine. Those before need not, because it has
         // yet to read a page table.
         self.acknowledge();
-        let begun = self.begin(host, &mut host.memory());
+        let begun = self.begin(&mut host.memory());
         match begun {
             Ok(None) => (),
             Ok(Some(outcome)) => self.end(host, outcome, None),
@@ -291,11 +299,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Reads the slot and readies its job. Returns how the entry ends, if it does at once.
-    fn begin(
-        &mut self,
-        host: &impl Host,
-        memory: &mut impl Memory,
-    ) -> Result<Option<Outcome>, Trap> {
+    fn begin(&mut self, memory: &mut impl Memory) -> Result<Option<Outcome>, Trap> {
         let slot = offset_of!(EnginePage, slots) + self.slot_index() * size_of::<Slot>();
         memory.read(self.in_page(slot), self.slot.as_mut_bytes())?;
         let slot = &self.slot;
@@ -303,8 +307,11 @@ impl<'a> Engine<'a> {
         if self.stop_is_asked() || (slot.flags & Slot::FOLLOWS != 0 && !self.last_done) {
             return Ok(Some(Outcome::Skipped));
         }
-        memory.store(self.in_report(offset_of!(Report, start_time)), host.now())?;
-        memory.store(self.in_report(offset_of!(Report, command)), slot.commands)?;
+        const { assert!(offset_of!(Report, command) == offset_of!(Report, start_time) + 8) };
+        memory.write(
+            self.in_report(offset_of!(Report, start_time)),
+            [self.start_time, slot.commands].as_bytes(),
+        )?;
         memory.store(
             self.in_report(offset_of!(Report, started)),
             stamp(self.number),
@@ -336,7 +343,7 @@ impl<'a> Engine<'a> {
             if !able || self.job.kind() == EngineKind::Paging || self.injection.is_some() {
                 return Err(Cause::BadSlot.into());
             }
-            (self.list).begin(memory, host.now(), self.chip.table(), slot.size)?;
+            (self.list).begin(memory, self.start_time, self.chip.table(), slot.size)?;
             return Ok(None);
         }
         if slot.flags & Slot::RESUME != 0 {
@@ -443,7 +450,7 @@ impl<'a> Engine<'a> {
     }
 
     fn end(&mut self, host: &impl Host, mut outcome: Outcome, mut trap: Option<Trap>) {
-        {
+        let now = {
             let memory = &mut host.memory();
             if let Err(failure) = self.leave(memory, outcome) {
                 (outcome, trap) = (Outcome::Failed, Some(failure));
@@ -454,16 +461,23 @@ impl<'a> Engine<'a> {
             (self.state, self.last_done) = (State::Idle, outcome == Outcome::Done);
             self.list.clear();
             self.acknowledge();
-            if self.report(memory, host.now(), outcome, trap).is_err() {
+            let now = host.now();
+            if self.report(memory, now, outcome, trap).is_err() {
                 self.chip.count_stray();
             }
-        }
+            now
+        };
         let has_next = self.registers.orders().doorbell.newest != self.number;
         if self.injection == Some(Injection::LoseInterrupt) {
             return;
         }
-        self.interrupt_due = (outcome == Outcome::Stopped && has_next)
-            .then(|| host.now().saturating_add(HOLD_INTERRUPT));
+        let hold = match outcome {
+            _ if !has_next || self.interrupt_due.is_some() => None,
+            Outcome::Stopped => Some(HOLD_INTERRUPT),
+            Outcome::Done if now.saturating_sub(self.start_time) < SHORT_ENTRY => Some(SHORT_ENTRY),
+            _ => None,
+        };
+        self.interrupt_due = hold.map(|hold| now.saturating_add(hold));
         if self.interrupt_due.is_none() {
             host.interrupt();
         }

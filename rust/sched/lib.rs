@@ -93,7 +93,7 @@ pub enum Stops {
 pub struct ClientId(u32);
 
 /// Names a context. The name is given out again after the context is removed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ContextId(u32);
 
 impl ContextId {

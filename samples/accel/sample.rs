@@ -10,7 +10,7 @@ use accel::{
     fence::{FenceContext, Names},
     gem::{self, Locked, Shmem, View},
     gpuvm,
-    job_queue::{Job, JobQueue},
+    job_queue::{Job, JobQueue, Waits},
     syncobj::Syncobj,
     work::{Class, Queues, Worker},
 };
@@ -173,14 +173,14 @@ fn create(file: &drm::File<Sample>, args: &mut Create) -> Result {
 fn submit(file: &drm::File<Sample>, args: &mut Submit) -> Result {
     let buffer = gem::Object::<Buffer>::lookup(file, args.handle)?;
     let pages = pages(buffer.lock()?.locked())?;
-    let (signal, mut waits) = (Syncobj::find(file, args.signal)?, KVec::new());
+    let (signal, mut waits) = (Syncobj::find(file, args.signal)?, Waits::default());
     if args.wait != 0 {
         let fence = Syncobj::find(file, args.wait)?.fence(0);
-        waits.push(fence.ok_or(EINVAL)?, GFP_KERNEL)?;
+        waits.add(fence.ok_or(EINVAL)?)?;
     }
     let mut timeline = file.timeline.lock();
     let fence = timeline.0.create(timeline.1 + 1)?;
-    let job = Job::new((pages, args.offset, args.value), Some(waits), Some(fence))?;
+    let job = Job::new((pages, args.offset, args.value), waits, Some(fence))?;
 
     // Nothing can fail from here on, so the fence may be shown.
     timeline.1 += 1;

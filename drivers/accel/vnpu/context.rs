@@ -36,6 +36,8 @@ pub(crate) struct Context {
     pub(crate) is_user_queue: bool,
     /// The last job submitted. It changes under the file's `submitting` lock.
     submitted: Atomic<u64>,
+    /// Its place among the targets of the last batch that had it, under the same lock.
+    pub(crate) place: Atomic<usize>,
 }
 
 impl Names for Context {
@@ -121,6 +123,7 @@ pub(crate) fn add(file: &drm::File<Npu>, request: Request, ring: Option<Ring>) -
         vm: request.vm,
         is_user_queue,
         submitted: Atomic::new(0),
+        place: Atomic::new(0),
     };
     let context = Arc::new(context, GFP_KERNEL_ACCOUNT)?;
     let handle = file.contexts.insert(context.clone())?;

@@ -7,9 +7,9 @@ use crate::{
     device::Npu,
     handles::Handles,
     memory,
-    scheduler::{Account, Kind},
+    scheduler::{Account, Job, Kind},
 };
-use accel::drm;
+use accel::{drm, fifo::Room, job_queue};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -28,9 +28,10 @@ pub(crate) struct Client {
     pub(crate) vms: memory::Vms,
     pub(crate) buffers: memory::BufferCount,
     pub(crate) account: Arc<Account>,
-    /// Held from the choice of a submit's sequence numbers until its jobs are queued.
+    /// Held from the choice of a submit's sequence numbers until its jobs are queued. It has the
+    /// memory of a job that has ended, for the next.
     #[pin]
-    pub(crate) submitting: Mutex<()>,
+    pub(crate) submitting: Mutex<Option<Room<job_queue::Job<Job>>>>,
 }
 
 impl Client {
@@ -40,7 +41,7 @@ impl Client {
             vms <- memory::Vms::new(id),
             buffers: memory::BufferCount::new(),
             account: Account::new(&npu.scheduler, id)?,
-            submitting <- new_mutex!((), "vnpu::Client::submitting"),
+            submitting <- new_mutex!(None, "vnpu::Client::submitting"),
         });
         KBox::try_pin_init(client, GFP_KERNEL_ACCOUNT)
     }

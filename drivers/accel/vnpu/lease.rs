@@ -1,27 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the jobs of one submit hold until they have all ended: the chip's power, and a fence in the
-//! VM's reservation that keeps its memory in place.
+//! The fence in a resident VM's reservation that keeps its memory in place until the jobs of one
+//! submit have all ended.
 //!
-//! The jobs' own fences could do the latter, but adding a fence to a reservation looks at one for
-//! each timeline that is in it, and a VM may have thousands of busy contexts. So a VM's leases are
-//! one timeline, and a lease ends only after the one before it. A job then needs a fence of its own
-//! only if user space asks for one.
+//! If they are of one context, the last job's own fence can do that. But adding a fence to a
+//! reservation looks at one for each timeline that is in it, and a VM may have thousands of busy
+//! contexts. So only one context at a time may use its own fences. All other submits get a lease.
+//! A VM's leases are one timeline, and a lease ends only after the one before it.
 
-use accel::{
-    fence::{DriverFence, Fence, FenceContext, Names},
-    pm::Awake,
-};
+use accel::fence::{DriverFence, Fence, FenceContext, Names};
 use kernel::{
     new_mutex, new_spinlock,
     prelude::*,
-    sync::{aref::ARef, Arc, Mutex, SpinLock},
+    sync::{
+        aref::ARef,
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex, SpinLock,
+    },
 };
 
 struct Held {
-    /// A faulting VM has no fences.
-    fence: Option<DriverFence>,
-    _awake: Awake,
+    fence: DriverFence,
     /// The unfinished jobs, and one for the lease before.
     holders: usize,
     next: Option<Arc<Lease>>,
@@ -33,13 +32,13 @@ pub(crate) struct Lease {
     #[pin]
     held: SpinLock<Option<Held>>,
     seqno: u64,
-    fence: Option<ARef<Fence>>,
+    fence: ARef<Fence>,
 }
 
 impl Lease {
     /// The fence for the VM's reservation.
-    pub(crate) fn fence(&self) -> Option<&Fence> {
-        self.fence.as_deref()
+    pub(crate) fn fence(&self) -> &Fence {
+        &self.fence
     }
 
     /// Notes that one of its jobs has ended.
@@ -58,20 +57,19 @@ impl Lease {
         if held.holders > 0 {
             return None;
         }
+        let Held { fence, next, .. } = guard.take()?;
         // Under the lock, or the next lease could find this one ended, and signal first.
-        if let Some(fence) = held.fence.take() {
-            fence.signal(Ok(()));
-        }
-        let held = guard.take();
-        drop(guard);
-        held?.next
+        fence.signal(Ok(()));
+        next
     }
 }
 
 /// The leases of one VM. Its file's `submitting` lock is held from `prepare` to `commit`.
 #[pin_data]
 pub(crate) struct Leases {
-    fences: Option<FenceContext>,
+    fences: FenceContext,
+    /// The one timeline whose own fences may be used in place of leases.
+    favourite: Atomic<u64>,
     #[pin]
     last: Mutex<Option<Arc<Lease>>>,
 }
@@ -82,27 +80,32 @@ impl Names for Leases {
 }
 
 impl Leases {
-    pub(crate) fn new(fenced: bool) -> impl PinInit<Self> {
+    pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            fences: fenced.then(FenceContext::new::<Self>),
+            fences: FenceContext::new::<Self>(),
+            favourite: Atomic::new(u64::MAX),
             last <- new_mutex!(None, "vnpu::Leases"),
         })
     }
 
+    /// Whether a fence of `timeline` may be used in place of a lease. That right goes to whoever
+    /// finds the VM idle.
+    pub(crate) fn admits(&self, timeline: &FenceContext, is_idle: impl FnOnce() -> bool) -> bool {
+        let admitted = self.favourite.load(Relaxed) == timeline.id() || is_idle();
+        if admitted {
+            self.favourite.store(timeline.id(), Relaxed);
+        }
+        admitted
+    }
+
     /// Makes the next lease, for `jobs` jobs. Dropping it leaves no trace.
-    pub(crate) fn prepare(&self, jobs: usize, awake: Awake) -> Result<Arc<Lease>> {
-        let seqno = (*self.last.lock())
-            .as_ref()
-            .map_or(1, |last| last.seqno.wrapping_add(1));
-        let own = self
-            .fences
-            .as_ref()
-            .map(|it| it.create(seqno))
-            .transpose()?;
-        let fence = own.as_ref().map(|own| own.fence().into());
+    pub(crate) fn prepare(&self, jobs: usize) -> Result<Arc<Lease>> {
+        let before = (*self.last.lock()).as_ref().map_or(0, |it| it.seqno);
+        let seqno = before.wrapping_add(1);
+        let own = self.fences.create(seqno)?;
+        let fence = own.fence().into();
         let held = Held {
             fence: own,
-            _awake: awake,
             holders: jobs.saturating_add(1),
             next: None,
         };
@@ -117,7 +120,7 @@ impl Leases {
     /// Puts `lease` behind the others, before its jobs are queued.
     pub(crate) fn commit(&self, lease: &Arc<Lease>) {
         let before = self.last.lock().replace(lease.clone());
-        if let Some(before) = before.filter(|_| self.fences.is_some()) {
+        if let Some(before) = before {
             if let Some(held) = &mut *before.held.lock() {
                 held.next = Some(lease.clone());
                 return;

@@ -87,6 +87,7 @@ fn limits(npu: &Npu) -> drm_vnpu_limits {
         mappings: memory::MAX_MAPPINGS,
         queued_bind_ops: memory::MAX_QUEUED_BIND_OPS,
         stride: kernel::page::PAGE_SIZE as u32,
+        queued_jobs: submit::MAX_QUEUED_JOBS.into(),
     }
 }
 

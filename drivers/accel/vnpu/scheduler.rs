@@ -35,6 +35,7 @@ mod removal;
 mod show;
 mod usage;
 mod user_queue;
+mod waiters;
 
 pub(crate) use account::Account;
 pub(crate) use job::{Dependency, Extras, Job, JobConfig};
@@ -52,6 +53,7 @@ use accel::{
     fence::Signalling,
     fifo::{Fifo, Item},
     irq, job_queue,
+    pm::Awake,
     work::Worker,
 };
 use core::ops::Range;
@@ -79,7 +81,7 @@ const MILLISECOND: u64 = 1_000_000;
 const SECOND: u64 = 1000 * MILLISECOND;
 
 /// The kinds of engine that clients can use.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
     Compute,
     Copy,
@@ -106,7 +108,7 @@ impl Kind {
 }
 
 /// Names a queue. The name is given out again after the queue has been removed.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Key(Kind, ContextId);
 
 /// Each of its contexts is a queue, but for the carrier that user queues share with `hw_sched=1`.
@@ -177,6 +179,9 @@ struct State {
     users: user_queue::UserQueues,
     paging: paging::Paging,
     dump: dump::Dump,
+    /// How many jobs have not ended, and what keeps the chip awake until a little after the last.
+    unfinished: usize,
+    awake: Option<Awake>,
     ended: Jobs,
     closed: Fifo<Queue>,
     workers: Workers,
@@ -245,6 +250,8 @@ impl Scheduler {
             users: user_queue::UserQueues::new(&*bus)?,
             paging: Default::default(),
             dump: dump::Dump::new(&settings)?,
+            unfinished: 0,
+            awake: None,
             ended: Fifo::default(),
             closed: Fifo::default(),
             workers: Workers::default(),
@@ -307,8 +314,9 @@ impl Scheduler {
     }
 
     /// Queues `jobs`, and hands back those that have ended, for the caller to drop.
-    pub(crate) fn submit(&self, mut jobs: Jobs) -> Jobs {
+    pub(crate) fn submit(&self, mut jobs: Jobs, awake: Awake) -> Jobs {
         self.update(|state| {
+            state.awake = Some(awake);
             while let Some(mut job) = jobs.pop() {
                 job.data.injection = state.next_injection();
                 state.enqueue(job);

@@ -6,6 +6,7 @@
 use crate::{
     context::Context,
     device::Npu,
+    few::Few,
     lease::Lease,
     memory::Vm,
     scheduler::{Dependency, Extras, Job, JobConfig},
@@ -15,17 +16,23 @@ use crate::{
 };
 use accel::{
     drm,
-    fence::{DriverFence, Signalling},
-    fifo::Fifo,
-    job_queue,
+    fence::{DriverFence, Fence, Signalling},
+    fifo::{Fifo, Item, Room},
+    job_queue::{self, Waits},
+    pm::Awake,
 };
-use core::mem::offset_of;
-use kernel::{prelude::*, sync::Arc};
+use core::{cell::Cell, mem::offset_of};
+use kernel::{
+    prelude::*,
+    sync::{aref::ARef, atomic::Relaxed, Arc},
+};
 use vnpu_hw::address::{DeviceAddress, ADDRESS_BITS};
 use vnpu_uapi::*;
 
 /// The most jobs in one submit.
 pub(crate) const MAX_JOBS: u32 = 1024;
+/// The most unfinished jobs of one file. It bounds how long cancelling them holds the scheduler.
+pub(crate) const MAX_QUEUED_JOBS: u32 = 1 << 18;
 /// The most dependencies in one submit.
 pub(crate) const MAX_DEPENDENCIES: u32 = 4096;
 /// The most bytes of commands in one job.
@@ -37,134 +44,168 @@ pub(crate) fn submit(file: &drm::File<Npu>, args: &mut drm_vnpu_submit) -> Resul
     if args.flags != 0 || args.pad != 0 || args.jobs.count == 0 {
         return Err(EINVAL);
     }
-    let requests = user::read_array::<drm_vnpu_job>(&args.jobs, MAX_JOBS)?;
+    let mut requests = user::elements::<drm_vnpu_job>(&args.jobs, MAX_JOBS)?;
+    let mut request = requests.next().ok_or(EINVAL)??;
     file.account.check()?;
-    let vm = file.contexts.get(requests[0].context)?.vm.clone();
-    vm.check_caller()?;
+    let context = file.contexts.get(request.context)?;
+    context.vm.check_caller()?;
     // Before any fence is published, since waking the chip may allocate.
     let awake = file.device().bus.power().get()?;
 
-    let _submitting = file.submitting.lock();
+    let mut spare = file.submitting.lock();
+    if file.account.queued_jobs().saturating_add(args.jobs.count) > MAX_QUEUED_JOBS {
+        return Err(ENOSPC);
+    }
     let mut batch = Batch {
         file,
-        lease: vm.leases.prepare(requests.len(), awake)?,
-        vm,
-        targets: KVec::new(),
+        vm: &context.vm,
+        targets: Few::new(),
+        current: 0,
         jobs: Fifo::default(),
+        spare: &mut spare,
         syncs: Syncs::new(file),
         dependencies_left: MAX_DEPENDENCIES,
+        own_fence: None,
     };
-    for (index, request) in requests.iter().enumerate() {
-        let seqno = batch.prepare(request)?;
+    batch.turn_to(request.context, context.clone())?;
+    for index in 0.. {
+        let seqno = batch.prepare(&request, requests.len() == 0)?;
         user::write_field(&args.jobs, index, offset_of!(drm_vnpu_job, seqno), seqno.0)?;
+        let Some(next) = requests.next() else { break };
+        request = next?;
     }
-    batch.commit()
+    batch.commit(args.jobs.count, awake)
 }
 
 /// A context that the batch has jobs for, and the last of them.
 struct Target {
     handle: u32,
     context: Arc<Context>,
-    seqno: Seqno,
+    seqno: Cell<Seqno>,
+}
+
+/// What keeps a resident VM's memory in place for the batch.
+enum Hold {
+    Own(ARef<Fence>),
+    Lease(Arc<Lease>),
 }
 
 struct Batch<'a> {
     file: &'a drm::File<Npu>,
-    vm: Arc<Vm>,
-    lease: Arc<Lease>,
-    targets: KVec<Target>,
+    vm: &'a Arc<Vm>,
+    targets: Few<Target>,
+    /// The place of the last job's target.
+    current: usize,
     jobs: Fifo<job_queue::Job<Job>>,
+    spare: &'a mut Option<Room<job_queue::Job<Job>>>,
     syncs: Syncs<'a>,
     dependencies_left: u32,
+    /// The last job's fence, if that can be used in place of a lease.
+    own_fence: Option<ARef<Fence>>,
 }
 
 impl Batch<'_> {
     /// Checks one job and allocates all that it needs.
-    fn prepare(&mut self, request: &drm_vnpu_job) -> Result<Seqno> {
+    fn prepare(&mut self, request: &drm_vnpu_job, is_last: bool) -> Result<Seqno> {
         let end = request.commands.checked_add(request.size).ok_or(EINVAL)?;
         if request.flags != 0
             || (request.commands | request.size) % COMMANDS_ALIGNMENT != 0
-            || request.size > MAX_COMMANDS_SIZE
             || end > 1 << ADDRESS_BITS
         {
             return Err(EINVAL);
         }
-        let index = self.target(request.context)?;
-        let seqno = self.targets[index].seqno.next();
-        let mut config = JobConfig {
-            seqno,
-            commands: DeviceAddress(request.commands),
-            size: request.size,
-            extras: None,
-            lease: self.lease.clone(),
-        };
-        let (mut waits, mut own) = (None, None);
+        if request.size > MAX_COMMANDS_SIZE {
+            return Err(E2BIG);
+        }
+        if self
+            .targets
+            .get(self.current)
+            .is_none_or(|it| it.handle != request.context)
+        {
+            self.turn_to(request.context, self.file.contexts.get(request.context)?)?;
+        }
+        let target = self.targets.get(self.current).ok_or(ENOENT)?;
+        let (context, seqno) = (&target.context, target.seqno.get().next());
+
+        let mut own = None;
+        if let Some(fences) = &context.fences {
+            let holds = is_last
+                && self.targets.len() == 1
+                && self.vm.leases.admits(fences, || self.vm.is_idle());
+            if holds || request.syncs.count > 0 {
+                let fence = own.insert(fences.create(seqno.0)?).fence();
+                self.own_fence = holds.then(|| fence.into());
+            }
+        }
+        let (mut waits, mut extras) = (Waits::default(), None);
         if request.syncs.count > 0 {
-            let fences = self.targets[index].context.fences.as_ref();
-            own = fences.map(|it| it.create(seqno.0)).transpose()?;
             let found = (self.syncs).add(&request.syncs, own.as_ref().map(DriverFence::fence))?;
-            waits = found.fences;
+            waits = found.waits;
             if let Some(eventfds) = found.eventfds {
-                Extras::of(&mut config.extras)?.eventfds = eventfds;
+                Extras::of(&mut extras)?.eventfds = eventfds;
             }
         }
         if request.dependencies.count > 0 {
-            let dependencies = self.dependencies(&request.dependencies, index)?;
-            Extras::of(&mut config.extras)?.dependencies = dependencies;
+            let dependencies = self.dependencies(&request.dependencies, context)?;
+            self.dependencies_left -= request.dependencies.count;
+            Extras::of(&mut extras)?.dependencies = dependencies;
         }
 
-        let target = &mut self.targets[index];
-        target.seqno = seqno;
-        let job = target.context.queue.job(config);
-        self.jobs.push(job_queue::Job::new(job, waits, own)?);
+        let room = self.spare.take().map_or_else(Room::new, Ok)?;
+        target.seqno.set(seqno);
+        let job = context.queue.job(JobConfig {
+            seqno,
+            commands: DeviceAddress(request.commands),
+            size: request.size,
+            extras,
+        });
+        self.jobs
+            .push(job_queue::Job::new_in(room, job, waits, own));
         Ok(seqno)
     }
 
-    fn find(&self, handle: u32) -> Option<usize> {
-        self.targets.iter().rposition(|it| it.handle == handle)
+    fn find(&self, context: &Arc<Context>) -> Option<&Target> {
+        let target = self.targets.get(context.place.load(Relaxed));
+        target.filter(|target| Arc::ptr_eq(&target.context, context))
     }
 
-    /// The place of context `handle` in `targets`.
-    fn target(&mut self, handle: u32) -> Result<usize> {
-        if let Some(index) = self.find(handle) {
-            return Ok(index);
+    /// Makes `context` the current target.
+    #[inline]
+    fn turn_to(&mut self, handle: u32, context: Arc<Context>) -> Result {
+        if self.find(&context).is_some() {
+            self.current = context.place.load(Relaxed);
+            return Ok(());
         }
-        let context = self.file.contexts.get(handle)?;
-        if context.is_user_queue || !Arc::ptr_eq(&context.vm, &self.vm) {
+        if context.is_user_queue || !Arc::ptr_eq(&context.vm, self.vm) {
             return Err(EINVAL);
         }
         if context.queue.timeline().read(|it| it.failure.is_some()) {
             return Err(ECANCELED);
         }
-        let target = Target {
+        self.current = self.targets.len();
+        context.place.store(self.current, Relaxed);
+        self.targets.push(Target {
             handle,
-            seqno: context.submitted(),
+            seqno: Cell::new(context.submitted()),
             context,
-        };
-        self.targets.push(target, GFP_KERNEL_ACCOUNT)?;
-        Ok(self.targets.len() - 1)
+        })
     }
 
-    /// Reads the dependencies of the next job of `targets[index]`. Each names a job that is already
-    /// submitted or prepared, so they cannot form a cycle.
-    fn dependencies(&mut self, array: &drm_vnpu_array, index: usize) -> Result<KVVec<Dependency>> {
+    /// Reads the dependencies of the next job of `own`. Each names a job that is already submitted
+    /// or prepared, so they cannot form a cycle.
+    fn dependencies(
+        &self,
+        array: &drm_vnpu_array,
+        own: &Arc<Context>,
+    ) -> Result<KVVec<Dependency>> {
         let mut dependencies = KVVec::new();
-        let requests = user::read_array::<drm_vnpu_dependency>(array, self.dependencies_left)?;
-        self.dependencies_left -= array.count;
-        let own = &self.targets[index].context;
-
-        for request in requests {
+        for request in user::elements::<drm_vnpu_dependency>(array, self.dependencies_left)? {
+            let request = request?;
             if request.pad != 0 {
                 return Err(EINVAL);
             }
-            let (other, last) = match self.find(request.context) {
-                Some(at) => (self.targets[at].context.clone(), self.targets[at].seqno),
-                None => {
-                    let other = self.file.contexts.get(request.context)?;
-                    let last = other.submitted();
-                    (other, last)
-                }
-            };
+            let other = self.file.contexts.get(request.context)?;
+            let last = (self.find(&other)).map_or(other.submitted(), |it| it.seqno.get());
             // A fence must signal in bounded time, which a job that may fault cannot promise.
             let unbounded = own.fences.is_some() && other.fences.is_none();
             if unbounded || !(1..=last.0).contains(&request.seqno) {
@@ -180,27 +221,39 @@ impl Batch<'_> {
     }
 
     /// Makes the VM's memory resident, which is the last thing that can fail, and queues the jobs.
-    fn commit(self) -> Result {
-        let resident = self
-            .lease
-            .fence()
-            .map(|fence| Ok::<_, Error>((self.vm.prepare()?, fence)));
-        let mut resident = resident.transpose()?;
+    fn commit(&mut self, count: u32, awake: Awake) -> Result {
+        let leases = &self.vm.leases;
+        let hold = match self.own_fence.take() {
+            _ if self.vm.is_faulting() => None,
+            Some(fence) => Some(Hold::Own(fence)),
+            None => Some(Hold::Lease(leases.prepare(count as usize)?)),
+        };
+        let mut resident = hold.is_some().then(|| self.vm.prepare()).transpose()?;
 
         let signalling = Signalling::begin();
-        if let Some((reservations, fence)) = &mut resident {
-            reservations.add_fence(fence);
+        match hold.zip(resident.as_mut()) {
+            None => {}
+            Some((Hold::Own(fence), resident)) => resident.add_fence(&fence),
+            Some((Hold::Lease(lease), resident)) => {
+                resident.add_fence(lease.fence());
+                leases.commit(&lease);
+                (self.jobs.iter_mut()).for_each(|job| job.data.lease = Some(lease.clone()));
+            }
         }
-        self.vm.leases.commit(&self.lease);
-        for target in &self.targets {
-            target.context.set_submitted(target.seqno);
+        for target in self.targets.iter() {
+            target.context.set_submitted(target.seqno.get());
         }
-        let ended = self.file.device().scheduler.submit(self.jobs);
+        let jobs = core::mem::take(&mut self.jobs);
+        let mut ended = self.file.device().scheduler.submit(jobs, awake);
         drop(signalling);
 
         drop(resident);
         self.syncs.publish();
-        // Freeing old jobs here saves waking a worker for it.
+        // Freeing old jobs here saves waking a worker for it. Another client's memory is not kept,
+        // since its cgroup pays for it.
+        let queue = self.targets.get(self.current).map(|it| &it.context.queue);
+        let is_own = |job: &Item<job_queue::Job<Job>>| queue.is_some_and(|it| it.owns(&job.data));
+        *self.spare = ended.pop().filter(is_own).map(Item::vacate);
         drop(ended);
         Ok(())
     }

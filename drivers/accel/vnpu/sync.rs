@@ -2,11 +2,12 @@
 
 //! The syncs of one submit or bind: the fences that its jobs wait for, and where theirs go.
 
-use crate::{device::Npu, user};
+use crate::{device::Npu, few::Few, user};
 use accel::{
     drm,
     eventfd::Eventfd,
     fence::Fence,
+    job_queue::Waits,
     syncobj::{Link, SyncFile, Syncobj},
 };
 use core::mem::offset_of;
@@ -25,16 +26,16 @@ enum Target {
 
 /// What one job takes with it.
 #[derive(Default)]
-pub(crate) struct Waits {
-    pub(crate) fences: Option<KVec<ARef<Fence>>>,
+pub(crate) struct Found {
+    pub(crate) waits: Waits,
     /// To be signalled when the job ends.
-    pub(crate) eventfds: Option<KVec<Eventfd>>,
+    pub(crate) eventfds: Option<KVVec<Eventfd>>,
 }
 
 /// The signals of the jobs prepared so far. Dropping it leaves no trace of them.
 pub(crate) struct Syncs<'a> {
     file: &'a drm::File<Npu>,
-    signals: KVVec<(Target, ARef<Fence>)>,
+    signals: Few<(Target, ARef<Fence>)>,
     allowance: u32,
 }
 
@@ -42,32 +43,33 @@ impl<'a> Syncs<'a> {
     pub(crate) fn new(file: &'a drm::File<Npu>) -> Self {
         Self {
             file,
-            signals: KVVec::new(),
+            signals: Few::new(),
             allowance: MAX_SYNCS,
         }
     }
 
     /// Takes the syncs of the next job, whose own fence is `fence`. This touches user memory.
-    pub(crate) fn add(&mut self, array: &drm_vnpu_array, fence: Option<&Fence>) -> Result<Waits> {
-        let mut waits = Waits::default();
-        let syncs = user::read_array::<drm_vnpu_sync>(array, self.allowance)?;
+    pub(crate) fn add(&mut self, array: &drm_vnpu_array, fence: Option<&Fence>) -> Result<Found> {
+        let mut found = Found::default();
+        let syncs = user::elements::<drm_vnpu_sync>(array, self.allowance)?;
         self.allowance -= array.count;
+        // A job's waits come before its own signals, wherever they are in the array.
+        let earlier = self.signals.len();
 
-        for sync in &syncs {
+        for (index, sync) in syncs.enumerate() {
+            let sync = &sync?;
             let needs_point = sync.kind == DRM_VNPU_SYNC_TIMELINE;
-            if sync.pad != 0 || needs_point != (sync.point != 0) {
+            let is_known = sync.pad == 0 && sync.flags & !DRM_VNPU_SYNC_SIGNAL == 0;
+            if !is_known || needs_point != (sync.point != 0) {
                 return Err(EINVAL);
             }
-            match sync.flags {
-                0 => self.add_wait(sync, waits.fences.get_or_insert_default())?,
-                DRM_VNPU_SYNC_SIGNAL => {}
-                _ => return Err(EINVAL),
+            if sync.flags == 0 {
+                self.add_wait(sync, earlier, &mut found.waits)?;
+                continue;
             }
-        }
-        for (index, sync) in syncs.iter().enumerate().filter(|(_, sync)| sync.flags != 0) {
             if sync.kind == DRM_VNPU_SYNC_EVENTFD {
                 let eventfd = Eventfd::find(sync.handle)?;
-                (waits.eventfds.get_or_insert_default()).push(eventfd, GFP_KERNEL_ACCOUNT)?;
+                (found.eventfds.get_or_insert_default()).push(eventfd, GFP_KERNEL_ACCOUNT)?;
                 continue;
             }
             let fence = fence.ok_or(EINVAL)?;
@@ -76,9 +78,9 @@ impl<'a> Syncs<'a> {
                 let field = offset_of!(drm_vnpu_sync, handle);
                 user::write_field(array, index, field, file.descriptor())?;
             }
-            (self.signals).push((target, fence.into()), GFP_KERNEL_ACCOUNT)?;
+            self.signals.push((target, fence.into()))?;
         }
-        Ok(waits)
+        Ok(found)
     }
 
     fn target(&self, sync: &drm_vnpu_sync, fence: &Fence) -> Result<Target> {
@@ -92,10 +94,10 @@ impl<'a> Syncs<'a> {
         })
     }
 
-    fn add_wait(&self, sync: &drm_vnpu_sync, fences: &mut KVec<ARef<Fence>>) -> Result {
-        let mut wait = |fence: ARef<Fence>| fences.push(fence, GFP_KERNEL_ACCOUNT);
+    /// Adds what `sync` stands for, once the first `earlier` signals have been published.
+    fn add_wait(&self, sync: &drm_vnpu_sync, earlier: usize, waits: &mut Waits) -> Result {
         match sync.kind {
-            DRM_VNPU_SYNC_FILE => return Ok(wait(SyncFile::fence(sync.handle)?)?),
+            DRM_VNPU_SYNC_FILE => return waits.add(SyncFile::fence(sync.handle)?),
             DRM_VNPU_SYNC_BINARY | DRM_VNPU_SYNC_TIMELINE => {}
             _ => return Err(EINVAL),
         }
@@ -103,10 +105,12 @@ impl<'a> Syncs<'a> {
 
         // What this ioctl has put in the syncobj since it last replaced its content. A binary
         // fence counts as point 0.
+        let signals = self.signals.iter().take(earlier);
         let replaces =
             |(target, _): &(Target, _)| matches!(target, Target::Binary(to) if *to == syncobj);
-        let replaced = self.signals.iter().rposition(replaces);
-        let pending = self.signals.iter().skip(replaced.unwrap_or(0));
+        let replacing = signals.clone().enumerate().filter(|it| replaces(it.1));
+        let replaced = replacing.last().map(|(index, _)| index);
+        let pending = signals.skip(replaced.unwrap_or(0));
         let pending = pending.filter_map(|(target, fence)| match target {
             Target::Binary(to) if *to == syncobj => Some((0, fence)),
             Target::Timeline(to, _, point) if *to == syncobj => Some((*point, fence)),
@@ -120,27 +124,25 @@ impl<'a> Syncs<'a> {
             let exact = syncobj.fence(sync.point);
             found = exact.is_some();
             if let Some(fence) = exact.or_else(|| syncobj.fence(0)) {
-                wait(fence)?;
+                waits.add(fence)?;
             }
         }
         for (point, fence) in pending {
             if found && !is_binary {
                 break;
             }
-            wait(fence.clone())?;
+            waits.add(fence.clone())?;
             found = point >= sync.point;
         }
         found.then_some(()).ok_or(EINVAL)
     }
 
     /// Hands out the jobs' fences.
-    pub(crate) fn publish(self) {
-        for (target, fence) in self.signals {
-            match target {
-                Target::Binary(syncobj) => syncobj.replace(&fence),
-                Target::Timeline(syncobj, link, point) => syncobj.add_point(link, &fence, point),
-                Target::File(file) => file.install(),
-            }
-        }
+    pub(crate) fn publish(&mut self) {
+        self.signals.drain(|(target, fence)| match target {
+            Target::Binary(syncobj) => syncobj.replace(&fence),
+            Target::Timeline(syncobj, link, point) => syncobj.add_point(link, &fence, point),
+            Target::File(file) => file.install(),
+        });
     }
 }

@@ -135,11 +135,18 @@ impl Status {
     }
 }
 
+#[derive(Default)]
+struct Inner {
+    status: Status,
+    /// How many threads wait on `Timeline::changed`.
+    sleepers: usize,
+}
+
 /// A context's [`Status`], which can be waited on. It may outlive the context.
 #[pin_data]
 pub(crate) struct Timeline {
     #[pin]
-    status: Mutex<Status>,
+    inner: Mutex<Inner>,
     #[pin]
     changed: CondVar,
 }
@@ -147,24 +154,30 @@ pub(crate) struct Timeline {
 impl Timeline {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let timeline = pin_init!(Self {
-            status <- new_mutex!(Status::default(), "vnpu::Timeline"),
+            inner <- new_mutex!(Inner::default(), "vnpu::Timeline"),
             changed <- new_condvar!(),
         });
         Arc::pin_init(timeline, GFP_KERNEL_ACCOUNT)
     }
 
     pub(crate) fn read<R>(&self, read: impl FnOnce(&Status) -> R) -> R {
-        read(&self.status.lock())
+        read(&self.inner.lock().status)
     }
 
     /// Changes what nobody waits for.
     pub(crate) fn record(&self, change: impl FnOnce(&mut Status)) {
-        change(&mut self.status.lock());
+        change(&mut self.inner.lock().status);
     }
 
-    /// Wakes the waiters, after jobs have ended or the context has been banned.
-    pub(crate) fn announce(&self) {
-        self.changed.notify_all();
+    /// Makes a change, such as that jobs have ended, and wakes the waiters.
+    pub(crate) fn announce(&self, change: impl FnOnce(&mut Status)) {
+        let mut inner = self.inner.lock();
+        change(&mut inner.status);
+        let has_sleepers = inner.sleepers > 0;
+        drop(inner);
+        if has_sleepers {
+            self.changed.notify_all();
+        }
     }
 
     /// Sleeps until `test` has an answer, a signal comes, or the monotonic clock reaches `deadline`.
@@ -173,25 +186,26 @@ impl Timeline {
         deadline: u64,
         mut test: impl FnMut(&Status) -> Option<R>,
     ) -> Result<R> {
-        let mut status = self.status.lock();
+        let mut inner = self.inner.lock();
         loop {
-            if let Some(answer) = test(&status) {
+            if let Some(answer) = test(&inner.status) {
                 return Ok(answer);
             }
-            let interrupted = if deadline >= i64::MAX as u64 {
-                self.changed.wait_interruptible(&mut status)
-            } else {
-                let left = deadline.saturating_sub(alarm::now());
-                if left == 0 {
-                    return Err(ETIME);
+            let left = (deadline < i64::MAX as u64).then(|| deadline.saturating_sub(alarm::now()));
+            if left == Some(0) {
+                return Err(ETIME);
+            }
+            inner.sleepers += 1;
+            let interrupted = match left {
+                None => self.changed.wait_interruptible(&mut inner),
+                Some(left) => {
+                    let millis = left.div_ceil(NSEC_PER_MSEC as u64).min(i32::MAX as u64);
+                    let jiffies = msecs_to_jiffies(millis as u32);
+                    let woken = self.changed.wait_interruptible_timeout(&mut inner, jiffies);
+                    matches!(woken, CondVarTimeoutResult::Signal { .. })
                 }
-                let millis = left.div_ceil(NSEC_PER_MSEC as u64).min(i32::MAX as u64);
-                let jiffies = msecs_to_jiffies(millis as u32);
-                let woken = self
-                    .changed
-                    .wait_interruptible_timeout(&mut status, jiffies);
-                matches!(woken, CondVarTimeoutResult::Signal { .. })
             };
+            inner.sleepers -= 1;
             if interrupted {
                 return Err(ERESTARTSYS);
             }

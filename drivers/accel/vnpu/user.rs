@@ -5,41 +5,49 @@
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
+    transmute::{AsBytes, FromBytes},
     uaccess::{UserSlice, UserSliceReader},
 };
 use vnpu_uapi::drm_vnpu_array;
-use zerocopy::Immutable;
 
 /// `len` bytes at an address that user space gave.
 pub(crate) fn slice(address: u64, len: usize) -> UserSlice {
     UserSlice::new(UserPtr::from_addr(address as usize), len)
 }
 
-/// Copies in an array of at most `most` elements.
-pub(crate) fn read_array<T>(array: &drm_vnpu_array, most: u32) -> Result<KVVec<T>>
-where
-    T: FromBytes + IntoBytes + Clone + Default,
-{
-    if array.count == 0 {
-        return Ok(KVVec::new());
-    }
-    let (count, stride) = (array.count as usize, array.stride as usize);
+/// Copies in, one by one, the elements of an array that may have `most`.
+#[inline]
+pub(crate) fn elements<T: FromBytes>(
+    array: &drm_vnpu_array,
+    most: u32,
+) -> Result<impl ExactSizeIterator<Item = Result<T>>> {
+    let count = array.count as usize;
+    let stride = match count {
+        0 => size_of::<T>(),
+        _ => array.stride as usize,
+    };
     let extra = stride.checked_sub(size_of::<T>()).ok_or(EINVAL)?;
     if array.count > most || stride > PAGE_SIZE {
         return Err(E2BIG);
     }
-
-    let mut elements = KVVec::from_elem(T::default(), count, GFP_KERNEL_ACCOUNT)?;
     let mut reader = slice(array.pointer, count * stride).reader();
-    if extra == 0 {
-        reader.read_slice(elements.as_mut_slice().as_mut_bytes())?;
-    } else {
-        for element in &mut elements {
-            reader.read_slice(element.as_mut_bytes())?;
+    Ok((0..count).map(move |_| {
+        let element = reader.read();
+        if extra > 0 && element.is_ok() {
             expect_zeros(&mut reader, extra)?;
         }
+        element
+    }))
+}
+
+/// Copies in an array of at most `most` elements.
+pub(crate) fn read_array<T: FromBytes>(array: &drm_vnpu_array, most: u32) -> Result<KVVec<T>> {
+    let elements = elements(array, most)?;
+    let mut all = KVVec::with_capacity(elements.len(), GFP_KERNEL_ACCOUNT)?;
+    for element in elements {
+        all.push_within_capacity(element?)?;
     }
-    Ok(elements)
+    Ok(all)
 }
 
 fn expect_zeros(reader: &mut UserSliceReader, mut len: usize) -> Result {
@@ -56,16 +64,13 @@ fn expect_zeros(reader: &mut UserSliceReader, mut len: usize) -> Result {
 }
 
 /// Writes `elements` back into the array that they were read from.
-pub(crate) fn write_array<T>(array: &drm_vnpu_array, elements: &[T]) -> Result
-where
-    T: IntoBytes + Immutable + Copy,
-{
+pub(crate) fn write_array<T: AsBytes + Copy>(array: &drm_vnpu_array, elements: &[T]) -> Result {
     let mut elements = elements.iter().enumerate();
     elements.try_for_each(|(index, &element)| write_field(array, index, 0, element))
 }
 
 /// Writes the field at `offset` of element `index`, in an array that has been read.
-pub(crate) fn write_field<T: IntoBytes + Immutable>(
+pub(crate) fn write_field<T: AsBytes>(
     array: &drm_vnpu_array,
     index: usize,
     offset: usize,
@@ -74,5 +79,5 @@ pub(crate) fn write_field<T: IntoBytes + Immutable>(
     let offset = index * array.stride as usize + offset;
     let address = array.pointer.wrapping_add(offset as u64);
     let mut writer = slice(address, size_of::<T>()).writer();
-    writer.write_slice(value.as_bytes())
+    writer.write(&value)
 }

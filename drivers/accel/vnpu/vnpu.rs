@@ -6,6 +6,7 @@ mod bus;
 mod context;
 mod debugfs;
 mod device;
+mod few;
 mod file;
 mod handles;
 mod inject;

@@ -27,6 +27,11 @@ struct dma_fence *accel_shim_dma_fence_chain_contained(struct dma_fence *fence)
 	return dma_fence_chain_contained(fence);
 }
 
+bool accel_shim_dma_fence_implies(struct dma_fence *fence, struct dma_fence *other)
+{
+	return fence->context == other->context && dma_fence_is_later_or_same(fence, other);
+}
+
 void accel_shim_dma_fence_finish(struct dma_fence *fence, int error)
 {
 	if (error)

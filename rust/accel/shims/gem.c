@@ -82,6 +82,13 @@ void accel_shim_drm_gpuvm_get(struct drm_gpuvm *gpuvm)
 	drm_gpuvm_get(gpuvm);
 }
 
+/* Whether all that is bound is private and resident. The caller holds the VM's reservation. */
+bool accel_shim_drm_gpuvm_is_settled(struct drm_gpuvm *gpuvm)
+{
+	drm_gpuvm_resv_assert_held(gpuvm);
+	return list_empty(&gpuvm->extobj.list) && list_empty(&gpuvm->evict.list);
+}
+
 /* Each of these two returns the entry after @pos, the first for NULL, and NULL at the end. */
 struct drm_gpuvm_bo *accel_shim_drm_gem_next_gpuvm_bo(struct drm_gem_object *obj,
 						      struct drm_gpuvm_bo *pos)

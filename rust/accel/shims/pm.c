@@ -39,6 +39,15 @@ void accel_shim_pm_runtime_disable(struct device *dev)
 	pm_runtime_disable(dev);
 }
 
+int accel_shim_pm_runtime_autosuspend_delay(struct device *dev)
+{
+#ifdef CONFIG_PM
+	return READ_ONCE(dev->power.autosuspend_delay);
+#else
+	return -1;
+#endif
+}
+
 void accel_shim_pm_runtime_use_autosuspend(struct device *dev)
 {
 	pm_runtime_use_autosuspend(dev);

@@ -35,7 +35,9 @@ struct Report {
 
 /// A JSON object of some of a struct's fields.
 macro_rules! fields {
-    ($from:expr; $($name:ident)*) => { json!({ $(stringify!($name): $from.$name),* }) };
+    ($from:expr; $($name:ident)*) => {
+        serde_json::Value::from_iter([$((stringify!($name), json!($from.$name))),*])
+    };
 }
 
 impl Report {
@@ -109,7 +111,7 @@ impl Report {
                 "local": fields!(memory.local; size used),
             },
             "limits": fields!(self.limits; buffer_size commands_size vms contexts bind_ops
-                bind_queues jobs syncs dependencies timeout_ms hangs user_queues
+                bind_queues jobs queued_jobs syncs dependencies timeout_ms hangs user_queues
                 device_user_queues ring_entries buffers mappings queued_bind_ops stride),
             "statistics": fields!(self.statistics; compute_ns copy_ns jobs_completed jobs_failed
                 preemptions page_faults hangs engine_resets device_resets interrupts suspends

@@ -322,11 +322,11 @@ pub(crate) fn vm_bind(file: &File, args: &mut uapi::drm_vnpu_vm_bind) -> Result 
     let (mut turn, fence) = vm.queues.next(queue, &file.device().scheduler)?;
     let published: ARef<Fence> = fence.fence().into();
     let mut syncs = Syncs::new(file);
-    let waits = syncs.add(&args.syncs, Some(&published))?;
-    if waits.eventfds.is_some() {
+    let found = syncs.add(&args.syncs, Some(&published))?;
+    if found.eventfds.is_some() {
         return Err(EINVAL);
     }
-    let mut job = Job::new(bind, waits.fences, Some(fence))?;
+    let mut job = Job::new(bind, found.waits, Some(fence))?;
     let mut locks = prepare(&vm.inner, &mut job.data, &requests, true)?;
     // The stores that the bind holds must stay the buffers' own until it has run.
     locks.add_fence(&published);

@@ -223,7 +223,7 @@ impl Vm {
         let vm = pin_init!(Self {
             inner,
             queues <- Queues::new(),
-            leases <- Leases::new(!faulting),
+            leases <- Leases::new(),
             root,
             process: mm.map(|mm| ARef::from(&**mm)),
             payer: Cgroup::current(),
@@ -257,10 +257,15 @@ impl Vm {
         }
     }
 
+    /// Whether all the fences in the VM's reservation have signalled.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.inner.is_idle()
+    }
+
     /// Brings in all that is bound in a resident VM, and makes room for one fence. The memory
     /// stays where it is until that has signalled.
-    pub(crate) fn prepare(&self) -> Result<Reservations<'_>> {
-        self.inner.validate(1)
+    pub(crate) fn prepare(&self) -> Result<gpuvm::Resident<'_>> {
+        self.inner.validate()
     }
 
     /// Maps `address` in a faulting VM, so that the job that faulted on it can try again. `EFAULT`

@@ -20,6 +20,7 @@ pub(crate) struct Account {
     /// Its name in each kind's policy.
     ids: [SetOnce<ClientId>; 2],
     engine_ns: [Atomic<u64>; 2],
+    queued_jobs: Atomic<u32>,
     hangs: Atomic<u64>,
     shut_out: AtomicFlag,
     /// Its `drm-client-id`, which tells it from every other.
@@ -35,6 +36,7 @@ impl Account {
             scheduler: scheduler.clone(),
             ids: Default::default(),
             engine_ns: [Atomic::new(0), Atomic::new(0)],
+            queued_jobs: Atomic::new(0),
             hangs: Atomic::new(0),
             shut_out: AtomicFlag::new(false),
             number,
@@ -63,6 +65,16 @@ impl Account {
     /// The nanoseconds that have been booked to the client.
     pub(super) fn engine_time(&self, kind: Kind) -> u64 {
         self.engine_ns[kind as usize].load(Relaxed)
+    }
+
+    /// How many of the client's jobs have not ended.
+    pub(crate) fn queued_jobs(&self) -> u32 {
+        self.queued_jobs.load(Relaxed)
+    }
+
+    pub(super) fn add_queued_jobs(&self, change: i32) {
+        let jobs = self.queued_jobs().saturating_add_signed(change);
+        self.queued_jobs.store(jobs, Relaxed);
     }
 
     pub(super) fn id(&self, kind: Kind) -> Option<ClientId> {

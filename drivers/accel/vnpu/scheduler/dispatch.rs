@@ -183,7 +183,7 @@ impl State {
     ) -> Option<bool> {
         let queue = self.queue(key).filter(|queue| queue.banned.is_none())?;
         let job = queue.job(0)?;
-        let failure = Failure::from_chip(report.cause, report.address, report.command);
+        let failure = || Failure::from_chip(report.cause, report.address, report.command);
         match Outcome::decode(report.outcome) {
             Some(Outcome::Skipped) => {}
             // A job cannot have run before the one that it follows has succeeded.
@@ -199,11 +199,11 @@ impl State {
             }
             Some(Outcome::Faulted) => {
                 job.saved = true;
-                self.fault(key, failure, true);
+                self.fault(key, failure(), true);
             }
             Some(Outcome::Failed) => {
-                self.trace_fault(key, failure);
-                self.ban(key, failure);
+                self.trace_fault(key, failure());
+                self.ban(key, failure());
             }
             None => self.ban(key, Cause::DeviceError.into()),
         }

@@ -58,7 +58,7 @@ pub(crate) struct Extras {
     pub(crate) dependencies: KVVec<Dependency>,
     /// How many of `dependencies` are known to have succeeded.
     met: usize,
-    pub(crate) eventfds: KVec<Eventfd>,
+    pub(crate) eventfds: KVVec<Eventfd>,
 }
 
 impl Extras {
@@ -77,7 +77,6 @@ pub(crate) struct JobConfig {
     pub(crate) commands: DeviceAddress,
     pub(crate) size: u64,
     pub(crate) extras: Option<KBox<Extras>>,
-    pub(crate) lease: Arc<Lease>,
 }
 
 pub(crate) struct Job {
@@ -86,7 +85,7 @@ pub(crate) struct Job {
     commands: DeviceAddress,
     size: u64,
     extras: Option<KBox<Extras>>,
-    pub(super) lease: Arc<Lease>,
+    pub(crate) lease: Option<Arc<Lease>>,
     /// The highest priority that the job has lent to its dependencies.
     pub(super) lent: Priority,
     pub(super) injection: Option<(Injection, u64)>,
@@ -99,6 +98,7 @@ pub(crate) struct Job {
 }
 
 impl Job {
+    #[inline]
     pub(super) fn new(key: Key, config: JobConfig) -> Self {
         Self {
             key,
@@ -106,7 +106,7 @@ impl Job {
             commands: config.commands,
             size: config.size,
             extras: config.extras,
-            lease: config.lease,
+            lease: None,
             lent: Priority::Low,
             injection: None,
             allowance: Allowance::default(),
@@ -148,6 +148,7 @@ impl Job {
     }
 
     /// The job's part of a slot.
+    #[inline]
     pub(super) fn slot(&self) -> Slot {
         let (injection, argument) = self.injection.map_or((0, 0), |it| (it.0 as u32, it.1));
         Slot {
@@ -161,6 +162,7 @@ impl Job {
     }
 
     /// Tells those who poll that the job has ended.
+    #[inline]
     pub(super) fn signal_eventfds(&self) {
         let eventfds = self.extras.iter().flat_map(|extras| &extras.eventfds);
         eventfds.for_each(Eventfd::signal);

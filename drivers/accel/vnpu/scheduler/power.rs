@@ -4,12 +4,13 @@
 
 use super::{
     count,
-    recovery::{RESET_PERIOD, RESET_TIMEOUT},
-    Mode, Scheduler, State,
+    recovery::{RESET_PERIOD, RESET_TIMEOUT, WATCH_PERIOD},
+    Mode, Scheduler, State, MILLISECOND,
 };
 use crate::bus::Bus;
 use accel::{
     alarm::Alarm,
+    pm::Awake,
     work::{Class, Worker},
 };
 use kernel::{io::poll::read_poll_timeout, prelude::*, sync::Arc, time::Delta};
@@ -25,6 +26,12 @@ fn reset(bus: &dyn Bus) -> Result {
         Delta::from_nanos(RESET_TIMEOUT as i64),
     )?;
     (result == regs::RESET_DONE).then_some(()).ok_or(EIO)
+}
+
+/// Whether the chip may be kept awake from its last job until the watchdog's next look. That saves
+/// the next job two calls into the PM core, and is allowed if it adds little to the autosuspend delay.
+pub(super) fn may_linger(awake: &Awake) -> bool {
+    i64::from(awake.runtime().delay_ms()) >= (10 * WATCH_PERIOD / MILLISECOND) as i64
 }
 
 impl Scheduler {
@@ -59,6 +66,7 @@ impl Scheduler {
                 let _ = reset(&*self.bus);
             }
             state.give_up(Mode::Gone);
+            state.awake = None;
             core::mem::take(&mut state.workers)
         });
         drop(workers);

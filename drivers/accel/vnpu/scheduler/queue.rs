@@ -4,12 +4,14 @@
 //!
 //! A change in one queue can reach others, through dependencies and lent priority. It only marks
 //! them stale, and [`State::refresh_stale`] works through the marks, so nothing recurses. The marks
-//! and the waiters are lists linked through the queues, so nothing allocates.
+//! are a list linked through the queues, so nothing allocates.
 
 use super::{
     count,
     fault::Faults,
     job::{Allowance, Dependency, Job, JobConfig, Tenant},
+    power::may_linger,
+    waiters::Waiters,
     Account, Key, Kind, Policy, Ring, Scheduler, State,
 };
 use crate::{
@@ -111,8 +113,14 @@ impl QueueHandle {
     }
 
     /// Makes a job for this queue.
+    #[inline]
     pub(crate) fn job(&self, config: JobConfig) -> Job {
         Job::new(self.key, config)
+    }
+
+    /// Whether `job` was made for this queue, or for a removed one that had its name.
+    pub(crate) fn owns(&self, job: &Job) -> bool {
+        job.key == self.key
     }
 
     /// Makes a dependency on one of this queue's jobs.
@@ -169,6 +177,8 @@ pub(super) struct Queue {
     pub(super) priority: Priority,
     /// For each priority, the last job that it has been lent to.
     lent: [Seqno; Priority::ALL.len()],
+    /// The last of those jobs.
+    last_loan: Seqno,
     /// The timeline's `ended`.
     ended: Seqno,
     /// Why the queue is banned. Its jobs end as soon as none is in a slot.
@@ -181,9 +191,7 @@ pub(super) struct Queue {
     pub(super) entries: u8,
     /// While it is stale, the next queue that is.
     next_stale: Option<Option<Key>>,
-    /// While it waits for a job of another queue: that queue, and its next waiter.
-    waiting: Option<(Key, Option<Key>)>,
-    first_waiter: Option<Key>,
+    pub(super) waiters: Waiters,
 }
 
 impl Queue {
@@ -208,14 +216,14 @@ impl Queue {
             ring: config.ring,
             priority: config.priority,
             lent: Default::default(),
+            last_loan: Seqno::default(),
             ended: Seqno::default(),
             banned: None,
             hung: false,
             closed: false,
             entries: 0,
             next_stale: None,
-            waiting: None,
-            first_waiter: None,
+            waiters: Waiters::new()?,
         })
     }
 
@@ -241,6 +249,7 @@ impl Queue {
     }
 
     /// The slot that runs the oldest job, or the one that follows it.
+    #[inline]
     pub(super) fn slot(&mut self, follows: bool) -> Option<(Tenant, Slot)> {
         let job = self.job(usize::from(follows))?;
         let (tenant, mut slot) = (job.tenant(), job.slot());
@@ -263,6 +272,9 @@ impl Queue {
 
     /// The queue's own priority, or a higher one that is lent to one of its unfinished jobs.
     fn effective_priority(&self) -> Priority {
+        if self.last_loan <= self.ended {
+            return self.priority;
+        }
         let mut loans = Priority::ALL.into_iter().zip(self.lent);
         let loan = loans.rfind(|&(_, until)| until > self.ended);
         loan.map_or(self.priority, |(lent, _)| lent.max(self.priority))
@@ -271,19 +283,21 @@ impl Queue {
 
 impl State {
     pub(super) fn enqueue(&mut self, mut job: Item<job_queue::Job<Job>>) {
-        let key = job.data.key;
-        job.data.allowance = Allowance {
-            budget: job.data.lease.fence().map(|_| self.tuning.budget),
-            patience: self.tuning.patience,
-        };
         if trace::submit::is_on() || trace::wait_job::is_on() || trace::wait_fence::is_on() {
             self.trace_submit(&job);
         }
-        match self.queue(key) {
-            Some(queue) => queue.jobs.push(job),
+        let (key, tuning) = (job.data.key, self.tuning);
+        let Some(queue) = self.queue(key) else {
             // The submit holds the queue's handle, so this does not happen.
-            None => self.ended.push(job),
-        }
+            return self.ended.push(job);
+        };
+        job.data.allowance = Allowance {
+            budget: queue.faults.is_none().then_some(tuning.budget),
+            patience: tuning.patience,
+        };
+        queue.account.add_queued_jobs(1);
+        queue.jobs.push(job);
+        self.unfinished += 1;
         self.mark_stale(key);
     }
 
@@ -320,10 +334,14 @@ impl State {
         };
         let seqno = job.data.seqno;
         queue.ended = seqno;
+        queue.account.add_queued_jobs(-1);
         // Whoever sees the job end may count on its memory being idle, and may ask for the status.
-        job.data.lease.release();
+        // Its own fence may be what holds the memory, so that signals under the timeline's lock.
+        if let Some(lease) = &job.data.lease {
+            lease.release();
+        }
         let mut result = Ok(());
-        queue.timeline.record(|status| {
+        queue.timeline.announce(|status| {
             status.ended = seqno;
             result = match status.failure {
                 None => Ok(()),
@@ -331,20 +349,25 @@ impl State {
                 Some((_, failure)) if failure.cause == Cause::Unplugged => Err(ENODEV),
                 Some(_) => Err(ECANCELED),
             };
+            job.signal(result);
         });
-        job.signal(result);
-        queue.timeline.announce();
         job.data.signal_eventfds();
+        if !queue.waiters.is_empty() {
+            self.wake_waiters(key, seqno);
+        }
         if trace::signal::is_on() {
             self.trace_signal(key, seqno, result);
         }
 
+        self.unfinished -= 1;
+        if self.unfinished == 0 {
+            self.awake.take_if(|awake| !may_linger(awake));
+        }
         self.ended.push(job);
         match result {
             Ok(()) => count(&mut self.statistics.jobs_completed, 1),
             Err(_) => count(&mut self.statistics.jobs_failed, 1),
         }
-        self.wake_waiters(key);
         true
     }
 
@@ -389,10 +412,10 @@ impl State {
         }
 
         let blocker = self.queue(key)?.job(ready)?.unmet().first()?;
-        let other = blocker.key;
+        let (other, seqno) = (blocker.key, blocker.seqno);
         match blocker.outcome() {
             None => {
-                self.add_waiter(other, key);
+                self.add_waiter(other, seqno, key);
                 self.lend(key, ready, priority);
             }
             // Only the oldest job may ban its queue: those before it still have to run.
@@ -413,31 +436,12 @@ impl State {
             let dependency = self.queue(key)?.job(position)?.unmet().get(index)?;
             if dependency.outcome().is_none() {
                 let (other, seqno) = (dependency.key, dependency.seqno);
-                let until = &mut self.queue(other)?.lent[priority as usize];
+                let queue = self.queue(other)?;
+                let until = &mut queue.lent[priority as usize];
                 *until = seqno.max(*until);
+                queue.last_loan = seqno.max(queue.last_loan);
                 self.mark_stale(other);
             }
-        }
-        Some(())
-    }
-
-    /// Has `waiter` refreshed when the next job of `key` ends.
-    fn add_waiter(&mut self, key: Key, waiter: Key) -> Option<()> {
-        let next = self.queue(key)?.first_waiter;
-        let waiting = &mut self.queue(waiter)?.waiting;
-        // What it waits for changes only when a job of that queue ends, which takes it off the list.
-        if waiting.is_none() {
-            *waiting = Some((key, next));
-            self.queue(key)?.first_waiter = Some(waiter);
-        }
-        Some(())
-    }
-
-    fn wake_waiters(&mut self, key: Key) -> Option<()> {
-        let mut next = self.queue(key)?.first_waiter.take();
-        while let Some(waiter) = next {
-            (_, next) = self.queue(waiter)?.waiting.take()?;
-            self.mark_stale(waiter);
         }
         Some(())
     }
@@ -451,20 +455,14 @@ impl State {
         }
         while self.end_job(key) {}
         self.remove_user_queue(key);
+        self.remove_waiter(key);
 
         let queue = self.queue(key)?;
-        queue.timeline.record(|status| status.stopped = true);
-        queue.timeline.announce();
-        match queue.waiting {
-            _ if !queue.closed => {}
-            // This takes it off that list and marks it stale, so it comes here once more.
-            Some((other, _)) => self.wake_waiters(other)?,
-            None if queue.next_stale.is_some() => {}
-            None => {
-                let queue = self.policy(key.0).remove_context(key.1).ok()??;
-                self.closed.push(queue);
-                Worker::queue(self.workers.reaper.as_ref()?);
-            }
+        queue.timeline.announce(|status| status.stopped = true);
+        if queue.closed && queue.next_stale.is_none() {
+            let queue = self.policy(key.0).remove_context(key.1).ok()??;
+            self.closed.push(queue);
+            Worker::queue(self.workers.reaper.as_ref()?);
         }
         Some(())
     }

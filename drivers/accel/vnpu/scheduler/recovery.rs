@@ -21,7 +21,7 @@ use vnpu_hw::{
 };
 
 /// The longest time between two looks at a busy chip.
-const WATCH_PERIOD: u64 = 100 * MILLISECOND;
+pub(super) const WATCH_PERIOD: u64 = 100 * MILLISECOND;
 /// The time between two looks at a reset in progress.
 pub(super) const RESET_PERIOD: u64 = MILLISECOND / 4;
 /// How long a reset may take.
@@ -34,7 +34,8 @@ impl State {
             return Some(self.now.saturating_add(RESET_PERIOD));
         }
         let mut next = self.now.saturating_add(WATCH_PERIOD);
-        let mut busy = !self.ended.is_empty() || !self.users.is_empty();
+        let lingers = self.awake.is_some() && self.unfinished == 0;
+        let mut busy = lingers || !self.ended.is_empty() || !self.users.is_empty();
         for engine in self.engines.iter().filter(|engine| !engine.is_idle()) {
             busy = true;
             for time in [engine.budget_ends(), engine.patience_ends()] {
@@ -62,6 +63,7 @@ impl State {
 
     pub(super) fn watch(&mut self) {
         self.alarm_at = None;
+        self.awake.take_if(|_| self.unfinished == 0);
         if let Some(reaper) = (self.workers.reaper.as_ref()).filter(|_| !self.ended.is_empty()) {
             Worker::queue(reaper);
         }

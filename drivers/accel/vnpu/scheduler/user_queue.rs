@@ -326,8 +326,7 @@ impl State {
         }
         if advanced {
             let timeline = &self.queue(key)?.timeline;
-            timeline.record(|status| count(&mut status.rounds, 1));
-            timeline.announce();
+            timeline.announce(|status| count(&mut status.rounds, 1));
             let others = self.users.members.iter_mut().flatten();
             (others.filter(|it| it.client == client && it.key != key))
                 .for_each(|it| it.retry_at = 0);

@@ -49,7 +49,25 @@ fn entries_end_in_order_and_their_numbers_wrap() {
         assert_eq!([first, second].map(ending), [DONE; 2]);
         assert!(first.start_time <= first.end_time && first.end_time <= second.start_time);
     }
-    assert_eq!(sim.board.interrupts.get(), 66_000);
+    // A pair shares one, unless the host was slow to run it.
+    assert!((33_000..66_000).contains(&sim.board.interrupts.get()));
+}
+
+#[test]
+fn a_long_entry_interrupts_before_the_next_begins() {
+    let mut sim = Sim::new();
+    let size = 4 << 20;
+    let fill = Fill {
+        dst: sim.alloc(size),
+        size: size as u64,
+        pattern: 1,
+    };
+    for commands in [&[fill.into()][..], &[]] {
+        let slot = sim.slot(&encode(commands));
+        sim.submit(COMPUTE, slot);
+    }
+    assert_eq!(sim.poll(COMPUTE), Wait::Wake);
+    assert_eq!(sim.board.interrupts.get(), 2);
 }
 
 #[test]
