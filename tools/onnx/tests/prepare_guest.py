@@ -9,6 +9,15 @@ from graphs import Graph
 SHAPES = [(1, 128), (3, 17), (1, 1), (2, 65)]
 
 
+def decoder() -> bytes:
+    """One step of attention, with a cache that comes in as `past` and goes out as `present`."""
+    graph = Graph()
+    x = graph.input("x", np.float32, [1, 64])
+    present = graph.op("Concat", graph.input("past", np.float32, ["rows", 64]), x, axis=0)
+    weights = graph.op("Softmax", graph.op("MatMul", x, graph.op("Transpose", present)))
+    return graph.model(y=graph.op("MatMul", weights, present), present=present)
+
+
 def main() -> None:
     """Leaves MiniLM and its expected results in `support.PREPARED`."""
     support.PREPARED.mkdir(parents=True, exist_ok=True)
@@ -26,6 +35,7 @@ def main() -> None:
     x = graph.input("x", np.float32, ["rows", 64])
     layer = graph.model(y=graph.op("MatMul", x, 2 * np.eye(64, dtype=np.float32)))
     (support.PREPARED / "double.onnx").write_bytes(layer)
+    (support.PREPARED / "decoder.onnx").write_bytes(decoder())
 
 
 if __name__ == "__main__":

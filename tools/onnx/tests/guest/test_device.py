@@ -92,6 +92,44 @@ def test_threads_get_their_solo_results() -> None:
             np.testing.assert_array_equal(result, 2 * (X + i))
 
 
+def test_a_bound_cache_grows_on_the_device() -> None:
+    session = support.on_device(support.PREPARED / "decoder.onnx")
+    rows = np.sin(np.arange(640, dtype=np.float32)).reshape(10, 64) / 4
+    cache = ort.OrtValue.ortvalue_from_shape_and_type([1, 64], np.float32, "npu")
+    ort.copy_tensors([ort.OrtValue.ortvalue_from_numpy(rows[:1])], [cache])
+    for step in range(1, len(rows)):
+        binding = session.io_binding()
+        binding.bind_cpu_input("x", rows[step : step + 1])
+        binding.bind_ortvalue_input("past", cache)
+        binding.bind_output("y")
+        binding.bind_output("present", "npu")
+        session.run_with_iobinding(binding)
+        y, cache = binding.get_outputs()
+        assert cache.device_name() == "npu"
+        weights = np.exp(rows[: step + 1] @ rows[step])
+        support.assert_same(y.numpy()[0], weights @ rows[: step + 1] / weights.sum())
+    np.testing.assert_array_equal(cache.numpy(), rows)
+
+
+def test_memory_stays_flat() -> None:
+    # There are more shapes than a session keeps plans for.
+    session, inputs = support.on_device(DOUBLE), [np.resize(X, (n, 64)) for n in range(2, 72)]
+
+    def use_after(rounds: int) -> tuple[int, int, int]:
+        """The bytes of the device's buffers and of the process, and the open files."""
+        for x in inputs * rounds:
+            for _ in range(3):
+                session.run(None, {"x": x})
+        buffers = sum(it["used"] for it in json.loads(vnpu("info", "--json"))[0]["memory"].values())
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        return buffers, pages * os.sysconf("SC_PAGE_SIZE"), len(os.listdir("/proc/self/fd"))
+
+    gc.collect()
+    before, after = use_after(2), use_after(2)
+    assert 0 < after[0] <= before[0] and after[2] == before[2]
+    assert after[1] - before[1] < 256 << 10
+
+
 def test_vnpu_run(tmp_path: Path) -> None:
     np.save(tmp_path / "x.npy", np.asfortranarray(X, ">f8"))
     before = counters()["jobs_completed"]
