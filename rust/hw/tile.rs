@@ -43,6 +43,22 @@ pub struct View {
     pub strides: [i32; RANK],
 }
 
+/// The elements of a product's factors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Factors {
+    /// `f32`.
+    Floats,
+    /// `u8` on the left and `i8` on the right. Twice the size of the left factor, just behind it,
+    /// may be overwritten.
+    Bytes,
+    /// The same, with none on the right beyond [`SMALL_BYTE`]. Many models are quantized so, since
+    /// two products then fit in 16 bits, which is quicker with AVX2.
+    SmallBytes,
+}
+
+/// The greatest magnitude in the right factor of [`Factors::SmallBytes`].
+pub const SMALL_BYTE: u8 = 64;
+
 /// The size and places of one block of a matrix product. A *word* is an `f32`, or four 8-bit
 /// integers that are neighbours along `k`.
 #[derive(Clone, Copy, Debug)]
@@ -61,8 +77,8 @@ pub struct Block {
     pub columns: u32,
     /// Words in each sum.
     pub depth: u32,
-    /// Whether the factors are `u8` and `i8`, not `f32`.
-    pub integer: bool,
+    /// What the words hold.
+    pub factors: Factors,
     /// Whether to go on from the sums that are there, not from zero.
     pub accumulate: bool,
     /// Addresses in the host, as `u64`, of cache lines that the engine will soon need. They are
@@ -140,8 +156,19 @@ pub enum Step {
     },
     /// Runs at most `budget` instructions of the launch in the [`Core`](crate::warp::Core).
     Warps { budget: u32 },
-    /// Multiplies a block.
+    /// Multiplies a block. A NaN among its sums may have any payload until `Finish`.
     Multiply(Block),
+    /// `x = clip(x * scale + bias + residual, low, high)` in `f32`, rounded after each operation.
+    /// An empty operand is left out. With `from_integers`, `x` holds `i32`s at first.
+    Finish {
+        x: Span,
+        from_integers: bool,
+        scale: Span,
+        addends: [Span; 2],
+        bounds: [Float; 2],
+    },
+    /// Writes the greatest magnitude among the `i8`s of `x` to the byte at `dst`.
+    Magnitude { dst: u32, x: Span },
     /// Inverts the top bit of each byte, which turns `u8` into `i8` less 128, and back.
     FlipSigns(Span),
     /// Corrects the sums of an integer block of `k` terms for its zero points. These are `i32`

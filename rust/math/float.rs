@@ -2,8 +2,8 @@
 
 //! Elementary functions that give the same bits on every processor.
 //!
-//! They use only IEEE addition, multiplication, division and square root, and are within a few units
-//! in the last place. Those marked `inline(always)` have no branches, so loops over them vectorise.
+//! They use only IEEE addition, multiplication, FMA, division and square root, and are within a few
+//! units in the last place. Those marked `inline(always)` have no branches, so loops over them vectorise.
 //! A NaN result may have any payload until it passes through [`canonical`].
 
 use core::f64::consts as c64;
@@ -26,6 +26,29 @@ macro_rules! polynomial {
     ($x:expr; $c0:expr, $c1:expr) => { $c0 + $x * $c1 };
     ($x:expr; $c0:expr, $c1:expr, $($rest:expr),+) => {
         polynomial!($x; $c0, $c1) + $x * $x * polynomial!($x; $($rest),+)
+    };
+}
+
+/// As `polynomial`, with FMA.
+macro_rules! fused_polynomial {
+    ($x:expr; $only:expr) => { $only };
+    ($x:expr; $c0:expr, $c1:expr) => { fma($x, $c1, $c0) };
+    ($x:expr; $c0:expr, $c1:expr, $($rest:expr),+) => {
+        fma($x * $x, fused_polynomial!($x; $($rest),+), fma($x, $c1, $c0))
+    };
+}
+
+/// `a * b + c`, rounded once. On the host it is a slow call, unless it is inlined into the function
+/// of an instruction set.
+#[inline(always)]
+fn fma(a: f32, b: f32, c: f32) -> f32 {
+    #[cfg(not(MODULE))]
+    return a.mul_add(b, c);
+    // SAFETY: The module's entry requires a processor with FMA.
+    #[cfg(MODULE)]
+    return unsafe {
+        use core::arch::x86_64::*;
+        _mm_cvtss_f32(_mm_fmadd_ss(_mm_set_ss(a), _mm_set_ss(b), _mm_set_ss(c)))
     };
 }
 
@@ -116,13 +139,14 @@ fn power_of_two(n: i32) -> f32 {
 /// `(n, p)` such that `e^x = 2^n * (1 + p)`, for `|x| < 128`.
 #[inline(always)]
 fn exp_parts(x: f32) -> (i32, f32) {
-    let shifted = x * core::f32::consts::LOG2_E + SHIFT;
+    let shifted = fma(x, core::f32::consts::LOG2_E, SHIFT);
     let n = shifted - SHIFT;
-    let r = (x - n * LN_2.0) - n * LN_2.1;
-    let tail = polynomial!(r; 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0);
+    let r = fma(n, -LN_2.1, fma(n, -LN_2.0, x));
+    let tail =
+        fused_polynomial!(r; 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0);
     (
         shifted.to_bits().wrapping_sub(SHIFT.to_bits()) as i32,
-        r + r * r * tail,
+        fma(r * r, tail, r),
     )
 }
 
@@ -236,11 +260,12 @@ pub fn erf(x: f32) -> f32 {
 #[allow(clippy::excessive_precision)]
 pub(crate) fn normal(x: f32) -> f32 {
     let a = if x.abs() < 6.0 { x.abs() } else { 6.0 };
-    let log = polynomial!(a; -1.0, -1.15111227, -0.459128567, -0.0527834585, 0.00752925688,
+    let log = fused_polynomial!(a; -1.0, -1.15111227, -0.459128567, -0.0527834585, 0.00752925688,
         -0.000520533437, -2.12414141e-5, 4.47361241e-6);
     let shifted = log + SHIFT;
     let r = (log - (shifted - SHIFT)) * core::f32::consts::LN_2;
-    let fraction = polynomial!(r; 1.0, 1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0);
+    let fraction =
+        fused_polynomial!(r; 1.0, 1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0);
     let tail = f32::from_bits(fraction.to_bits().wrapping_add(shifted.to_bits() << 23));
     let tail = if a < 6.0 { tail } else { 0.0 };
     if x < 0.0 {

@@ -2,8 +2,8 @@
 
 //! The engines' arithmetic: the only hard-float code in the module.
 //!
-//! Every path gives the same bits. Sums have a fixed order, products of matrices use FMA and
-//! nothing else does, the transcendental functions are our own, and NaNs are made canonical.
+//! Every path gives the same bits. Sums have a fixed order, an FMA is on every path or on
+//! none, the transcendental functions are our own, and NaNs are made canonical.
 //!
 //! Only the matrix product and the warp interpreter are written with intrinsics. The other loops
 //! are plain code, inlined into one function for each instruction set and vectorised there by the
@@ -170,7 +170,15 @@ unsafe fn step<V: multiply::Vector>(call: &mut Call<'_>) -> Option<()> {
         }
         // SAFETY: The caller vouches for `V`.
         Step::Multiply(block) => unsafe { multiply::run::<V>(scratch, &block) },
+        Step::Finish {
+            x,
+            from_integers,
+            scale,
+            addends,
+            bounds,
+        } => elementwise::finish(scratch, x, from_integers, scale, addends, bounds),
         Step::Warps { .. } => None,
+        Step::Magnitude { dst, x } => multiply::magnitude(scratch, dst, x),
         Step::FlipSigns(x) => multiply::flip_signs(scratch, x),
         Step::Offset {
             block,

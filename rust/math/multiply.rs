@@ -8,7 +8,7 @@
 use crate::scratch::{split, take};
 use vnpu_hw::{
     command::PANEL,
-    tile::{Block, Span},
+    tile::{Block, Factors, Span},
 };
 
 #[cfg(target_arch = "x86_64")]
@@ -18,6 +18,11 @@ const WIDTH: usize = PANEL as usize;
 
 /// The most rows of sums that a kernel holds.
 const ROWS: usize = 6;
+
+/// The kinds of kernel.
+const FLOATS: u8 = 0;
+const BYTES: u8 = 1;
+const HALVES: u8 = 2;
 
 /// A vector of 32-bit words.
 ///
@@ -30,6 +35,9 @@ pub(crate) trait Vector: Copy {
     const LANES: usize;
     /// Whether there are registers for four vectors a row, not two.
     const WIDE: bool;
+    /// Whether [`Vector::dot`] is right only for [`Factors::SmallBytes`]. Other bytes are then
+    /// widened, the even and the odd ones apart, and go to [`Vector::dot_halves`].
+    const SATURATES: bool;
     unsafe fn load(from: *const u32) -> Self;
     unsafe fn store(self, to: *mut u32);
     unsafe fn splat(from: *const u32) -> Self;
@@ -37,20 +45,30 @@ pub(crate) trait Vector: Copy {
     unsafe fn fma(self, a: Self, b: Self) -> Self;
     /// `self` plus the four products of the unsigned bytes of `a` and the signed bytes of `b`.
     unsafe fn dot(self, a: Self, b: Self) -> Self;
+    /// With `SATURATES`, `self` plus the two products of the 16-bit integers of `a` and `b`.
+    unsafe fn dot_halves(self, _a: Self, _b: Self) -> Self {
+        self
+    }
+    /// With `SATURATES`, the even or the odd signed bytes as 16-bit integers.
+    unsafe fn half(self, _odd: bool) -> Self {
+        self
+    }
     /// Runs [`kernel`] in a function of its own, where it has all the registers.
-    unsafe fn kernel<const R: usize, const N: usize, const INTEGER: bool>(task: &Task);
+    unsafe fn kernel<const R: usize, const N: usize, const KIND: u8>(task: &Task);
 }
 
 /// Implements [`Vector`] from an expression for each method.
 macro_rules! vector {
     ($name:ident, $lanes:literal, $wide:literal, $(#[$features:meta])?
      load: |$from:ident| $load:expr, store: |$value:ident, $to:ident| $store:expr, splat: |$word:ident| $splat:expr,
-     |$sum:ident, $a:ident, $b:ident| fma: $fma:expr, dot: $dot:expr,) => {
+     |$sum:ident, $a:ident, $b:ident| fma: $fma:expr, dot: $dot:expr,
+     $(dot_halves: $halves:expr, half: |$bytes:ident, $odd:ident| $half:expr,)?) => {
         // The portable methods need no `unsafe`, nor do all intrinsics in every version of Rust.
         #[allow(unused_unsafe, clippy::incompatible_msrv)]
         impl Vector for $name {
             const LANES: usize = $lanes;
             const WIDE: bool = $wide;
+            const SATURATES: bool = !stringify!($($half)?).is_empty();
 
             #[inline(always)]
             unsafe fn load($from: *const u32) -> Self {
@@ -88,11 +106,26 @@ macro_rules! vector {
                 Self(unsafe { $dot })
             }
 
+            $(
+                #[inline(always)]
+                unsafe fn dot_halves(self, a: Self, b: Self) -> Self {
+                    // SAFETY: As in `fma`.
+                    Self(unsafe { $halves(self.0, a.0, b.0) })
+                }
+
+                #[inline(always)]
+                unsafe fn half(self, $odd: bool) -> Self {
+                    let $bytes = self.0;
+                    // SAFETY: As in `fma`.
+                    Self(unsafe { $half })
+                }
+            )?
+
             $(#[$features])?
             #[inline(never)]
-            unsafe fn kernel<const R: usize, const N: usize, const INTEGER: bool>(task: &Task) {
+            unsafe fn kernel<const R: usize, const N: usize, const KIND: u8>(task: &Task) {
                 // SAFETY: The caller's promises are those that `kernel` needs.
-                unsafe { kernel::<Self, R, N, INTEGER>(task) }
+                unsafe { kernel::<Self, R, N, KIND>(task) }
             }
         }
     };
@@ -123,6 +156,49 @@ vector! {
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2(__m256);
 
+/// Defines a function that adds products of `a` and `b` to `sum`. Given intrinsics, the compiler
+/// would regroup a kernel's additions, and run out of registers.
+macro_rules! avx2_dot {
+    ($name:ident, $($multiply:literal),+; $($operands:tt)*) => {
+        /// # Safety
+        ///
+        /// The processor has AVX2.
+        #[cfg(target_arch = "x86_64")]
+        #[target_feature(enable = "avx2")]
+        #[inline]
+        unsafe fn $name(mut sum: __m256, a: __m256, b: __m256) -> __m256 {
+            // SAFETY: The caller vouches for the instructions. They touch only their operands, and
+            // read memory only through a reference.
+            unsafe {
+                core::arch::asm!(
+                    $($multiply,)+
+                    "vpaddd {sum}, {sum}, {products}",
+                    sum = inout(ymm_reg) sum,
+                    a = in(ymm_reg) a,
+                    b = in(ymm_reg) b,
+                    products = out(ymm_reg) _,
+                    $($operands)*
+                    options(nostack, preserves_flags),
+                );
+            }
+            sum
+        }
+    };
+}
+
+avx2_dot!(avx2_dot_halves, "vpmaddwd {products}, {a}, {b}";);
+avx2_dot! {
+    avx2_dot_bytes,
+    "vpmaddubsw {products}, {a}, {b}",
+    "vpmaddwd {products}, {products}, [{ones}]";
+    ones = in(reg) &ONES,
+}
+
+/// Sixteen 16-bit ones, which a kernel has no register for.
+#[cfg(target_arch = "x86_64")]
+// SAFETY: Any 32 bytes are a vector.
+const ONES: __m256i = unsafe { core::mem::transmute([1i16; 16]) };
+
 #[cfg(target_arch = "x86_64")]
 vector! {
     Avx2, 8, false, #[target_feature(enable = "avx2,fma")]
@@ -131,16 +207,12 @@ vector! {
     splat: |word| _mm256_set1_ps(f32::from_bits(word)),
     |sum, a, b|
     fma: _mm256_fmadd_ps(a, b, sum),
-    dot: {
-        // The instruction that multiplies bytes saturates, so widen the even and odd ones apart.
-        let (a, b) = (_mm256_castps_si256(a), _mm256_castps_si256(b));
-        let even = _mm256_madd_epi16(
-            _mm256_and_si256(a, _mm256_set1_epi16(0xff)),
-            _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(b)),
-        );
-        let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(a), _mm256_srai_epi16::<8>(b));
-        let products = _mm256_add_epi32(even, odd);
-        _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(sum), products))
+    dot: avx2_dot_bytes(sum, a, b),
+    dot_halves: avx2_dot_halves,
+    half: |bytes, odd| {
+        let bytes = _mm256_castps_si256(bytes);
+        let high = if odd { bytes } else { _mm256_slli_epi16::<8>(bytes) };
+        _mm256_castsi256_ps(_mm256_srai_epi16::<8>(high))
     },
 }
 
@@ -173,7 +245,7 @@ pub(crate) struct Task {
     sums: *mut u32,
     sums_pitch: usize,
     accumulate: bool,
-    /// Lines to prefetch, and how far to advance among them for each word of depth, in 2^-16.
+    /// Lines to prefetch, and how far to advance among them for each stride of depth, in 2^-16.
     ahead: *const u64,
     pace: usize,
 }
@@ -188,16 +260,65 @@ fn prefetch(_address: u64) {
     }
 }
 
+/// The words of depth for which a kernel prefetches one line.
+const fn stride<V: Vector>() -> usize {
+    if V::WIDE {
+        1
+    } else {
+        4
+    }
+}
+
+/// Adds word `k` of the depth to `sums`.
+///
+/// # Safety
+///
+/// As for [`kernel`], and `k` is less than the depth.
+#[inline(always)]
+#[allow(clippy::needless_range_loop)]
+unsafe fn add_word<V: Vector, const R: usize, const N: usize, const KIND: u8>(
+    task: &Task,
+    sums: &mut [[V; N]; R],
+    k: usize,
+) {
+    let parts = if KIND == HALVES { 2 } else { 1 };
+    // SAFETY: Every access is within the rows that the caller vouches for, as it does for `V`.
+    unsafe {
+        for part in 0..parts {
+            let row = task.b.add(k.wrapping_mul(WIDTH));
+            let mut b = [V::splat(&0); N];
+            for n in 0..N {
+                b[n] = V::load(row.add(n.wrapping_mul(V::LANES)));
+                if KIND == HALVES {
+                    b[n] = b[n].half(part == 1);
+                }
+            }
+            let column = task.a.add(k.wrapping_mul(parts).wrapping_add(part));
+            for r in 0..R {
+                let a = V::splat(column.add(r.wrapping_mul(task.a_pitch)));
+                for n in 0..N {
+                    let sum = sums[r][n];
+                    sums[r][n] = match KIND {
+                        FLOATS => sum.fma(a, b[n]),
+                        BYTES => sum.dot(a, b[n]),
+                        _ => sum.dot_halves(a, b[n]),
+                    };
+                }
+            }
+        }
+    }
+}
+
 /// Sums `R` rows of `N` vectors.
 ///
 /// # Safety
 ///
-/// The processor has the instructions of `V`. `a` has `R` rows of `depth` words, `b` has `depth`
-/// rows of `N` vectors, `WIDTH` words apart, and `sums` has `R` rows of `N` vectors. `ahead`
-/// has more than `(depth - 1) * pace >> 16` addresses.
+/// The processor has the instructions of `V`. `a` has `R` rows of `depth` words, or of twice as many
+/// if they are in halves. `b` has `depth` rows of `N` vectors, `WIDTH` words apart, and `sums` has
+/// `R` rows of `N` vectors. `ahead` has more than `i * pace >> 16` addresses for each whole stride `i`.
 #[inline(always)]
 #[allow(clippy::needless_range_loop)]
-unsafe fn kernel<V: Vector, const R: usize, const N: usize, const INTEGER: bool>(task: &Task) {
+unsafe fn kernel<V: Vector, const R: usize, const N: usize, const KIND: u8>(task: &Task) {
     let sum_at = |r: usize, n: usize| {
         let row = task.sums.wrapping_add(r.wrapping_mul(task.sums_pitch));
         row.wrapping_add(n.wrapping_mul(V::LANES))
@@ -212,24 +333,16 @@ unsafe fn kernel<V: Vector, const R: usize, const N: usize, const INTEGER: bool>
                 }
             }
         }
-        for k in 0..task.depth {
-            prefetch(*task.ahead.add(k.wrapping_mul(task.pace) >> 16));
-            let row = task.b.add(k.wrapping_mul(WIDTH));
-            let mut b = [V::splat(&0); N];
-            for n in 0..N {
-                b[n] = V::load(row.add(n.wrapping_mul(V::LANES)));
+        let stride = const { stride::<V>() };
+        let strides = task.depth / stride;
+        for i in 0..strides {
+            prefetch(*task.ahead.add(i.wrapping_mul(task.pace) >> 16));
+            for k in 0..stride {
+                add_word::<V, R, N, KIND>(task, &mut sums, i.wrapping_mul(stride).wrapping_add(k));
             }
-            for r in 0..R {
-                let a = V::splat(task.a.add(r.wrapping_mul(task.a_pitch)).add(k));
-                for n in 0..N {
-                    let sum = sums[r][n];
-                    sums[r][n] = if INTEGER {
-                        sum.dot(a, b[n])
-                    } else {
-                        sum.fma(a, b[n])
-                    };
-                }
-            }
+        }
+        for k in strides.wrapping_mul(stride)..task.depth {
+            add_word::<V, R, N, KIND>(task, &mut sums, k);
         }
         for r in 0..R {
             for n in 0..N {
@@ -245,14 +358,16 @@ unsafe fn kernel<V: Vector, const R: usize, const N: usize, const INTEGER: bool>
 ///
 /// As for [`kernel`], with `R = rows`.
 #[inline(always)]
-unsafe fn dispatch<V: Vector, const N: usize>(task: &Task, rows: usize, integer: bool) {
+unsafe fn dispatch<V: Vector, const N: usize>(task: &Task, rows: usize, kind: u8) {
     macro_rules! by_rows {
         ($($rows:literal)*) => {
-            match (rows, integer) {
+            match (rows, kind) {
                 // SAFETY: The caller's promises are those that the kernel needs.
-                $(($rows, false) => unsafe { V::kernel::<$rows, N, false>(task) },
+                $(($rows, FLOATS) => unsafe { V::kernel::<$rows, N, FLOATS>(task) },
                 // SAFETY: As above.
-                ($rows, true) => unsafe { V::kernel::<$rows, N, true>(task) },)*
+                ($rows, BYTES) => unsafe { V::kernel::<$rows, N, BYTES>(task) },
+                // SAFETY: As above.
+                ($rows, HALVES) if V::SATURATES => unsafe { V::kernel::<$rows, N, HALVES>(task) },)*
                 _ => (),
             }
         };
@@ -284,26 +399,52 @@ fn copy_rows(
     Some(())
 }
 
+/// Widens the left factor into the space behind it: each word gives one with its even bytes, and one
+/// with its odd ones.
+#[inline(always)]
+fn widen(scratch: &mut [u8], a: Span) -> Option<Span> {
+    let wide = span(a.at.checked_add(a.len.checked_mul(4)?)?, &[a.len, 2])?;
+    let (pairs, rest) = split::<[u32; 2]>(scratch, Span { len: a.len, ..wide })?;
+    for (pair, word) in pairs.iter_mut().zip(rest.get::<u32>(a)?) {
+        *pair = [word & 0x00ff_00ff, (word >> 8) & 0x00ff_00ff];
+    }
+    Some(wide)
+}
+
 /// # Safety
 ///
 /// The processor has the instructions of `V`.
 #[inline(always)]
 pub(crate) unsafe fn run<V: Vector>(scratch: &mut [u8], block: &Block) -> Option<()> {
+    let (mut a, mut pitch) = (
+        span(block.a, &[block.rows, block.pitch])?,
+        block.pitch as usize,
+    );
+    let kind = match block.factors {
+        Factors::Floats => FLOATS,
+        Factors::Bytes if V::SATURATES => HALVES,
+        Factors::Bytes | Factors::SmallBytes => BYTES,
+    };
+    if kind == HALVES {
+        (a, pitch) = (widen(scratch, a)?, pitch.wrapping_mul(2));
+    }
     let (sums, rest) = split::<u32>(scratch, span(block.sums, &[block.rows, block.columns])?)?;
-    let a = rest.get::<u32>(span(block.a, &[block.rows, block.pitch])?)?;
+    let a = rest.get::<u32>(a)?;
     let b = rest.get::<u32>(span(
         block.b,
         &[block.columns.div_ceil(PANEL), block.depth, PANEL],
     )?)?;
     (block.depth <= block.pitch).then_some(())?;
-    let [rows, columns, depth, pitch] =
-        [block.rows, block.columns, block.depth, block.pitch].map(|n| n as usize);
+    let [rows, columns, depth] = [block.rows, block.columns, block.depth].map(|n| n as usize);
     let mut edge = [0; ROWS * WIDTH];
-    // Each kernel prefetches its share, a line at most for each word of depth.
+    // Each kernel prefetches its share, a line at most for each stride of depth.
+    let strides = depth / const { stride::<V>() };
     let mut ahead = rest.get::<u64>(block.ahead)?;
     let widest = const { V::LANES * if V::WIDE { 4 } else { 2 } };
     let kernels = rows.div_ceil(ROWS).wrapping_mul(columns.div_ceil(widest));
-    let share = ahead.len().div_ceil(kernels.max(1)).min(depth);
+    let share = ahead.len().div_ceil(kernels.max(1)).min(strides);
+    let pace_of = |lines: usize| (lines << 16) / strides.max(1);
+    let pace = pace_of(share);
     let idle = [a.as_ptr().addr() as u64];
 
     let mut column = 0;
@@ -344,17 +485,22 @@ pub(crate) unsafe fn run<V: Vector>(scratch: &mut [u8], block: &Block) -> Option
                 } else {
                     lines.as_ptr()
                 },
-                pace: (lines.len() << 16) / depth.max(1),
+                pace: if lines.len() == share {
+                    pace
+                } else {
+                    pace_of(lines.len())
+                },
             };
-            // SAFETY: `a` has `rows` rows of at least `depth` words, and `height` of them are left.
+            // SAFETY: `a` has `rows` rows of at least `depth` words, twice that if it is widened, and
+            // `height` of them are left.
             // `b` has whole panels for all columns, and `column` is a multiple of `width`, which
             // divides `WIDTH`. `sums` has `width` columns left, or else `edge` stands in for it.
-            // `depth * pace >> 16` is at most the number of `lines`, and 0 if there are none.
+            // `strides * pace >> 16` is at most the number of `lines`, and 0 if there are none.
             unsafe {
                 if V::WIDE && wide {
-                    dispatch::<V, 4>(&task, height, block.integer);
+                    dispatch::<V, 4>(&task, height, kind);
                 } else {
-                    dispatch::<V, 2>(&task, height, block.integer);
+                    dispatch::<V, 2>(&task, height, kind);
                 }
             }
             if partial {
@@ -364,11 +510,14 @@ pub(crate) unsafe fn run<V: Vector>(scratch: &mut [u8], block: &Block) -> Option
         }
         column = column.wrapping_add(width);
     }
-    if !block.integer {
-        for sum in sums {
-            *sum = crate::float::canonical(f32::from_bits(*sum)).to_bits();
-        }
-    }
+    Some(())
+}
+
+#[inline(always)]
+pub(crate) fn magnitude(scratch: &mut [u8], dst: u32, x: Span) -> Option<()> {
+    let (dst, rest) = split::<u8>(scratch, Span { at: dst, len: 1 })?;
+    let bytes = rest.get::<i8>(x)?.iter();
+    *dst.first_mut()? = bytes.fold(0, |most, byte| byte.unsigned_abs().max(most));
     Some(())
 }
 

@@ -161,6 +161,17 @@ impl Command {
                 constant(&c.product.a_zero, &c.shape, 0..RANK)?;
                 c.product.check(&c.shape, 1)
             }
+            Self::Attention(c) => {
+                let factors = [&c.query, &c.key, &c.value];
+                factors.into_iter().try_for_each(in_memory)?;
+                let typed = c.dst.ty == Type::F32 && factors.iter().all(|t| t.ty.is_float());
+                require(typed, Invalid::Type)?;
+                let fits = (1..=Attention::MAX_KEYS).contains(&c.keys)
+                    && (1..=Attention::MAX_WIDTH).contains(&c.features)
+                    && c.shape[5] <= Attention::MAX_WIDTH;
+                require(fits, Invalid::Shape)?;
+                operands(&c.shape, &c.dst, &[])
+            }
             Self::Pool(c) => {
                 c.window.check(&[1; 3])?;
                 require(elements(&c.window.kernel) <= MAX_POOL_TAPS, Invalid::Shape)?;

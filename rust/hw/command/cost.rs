@@ -72,6 +72,14 @@ fn advance_conv(c: &mut Conv, dim: usize, steps: u32) -> Option<()> {
     c.window.advance(&mut c.product.a, dim, steps)
 }
 
+fn advance_attention(c: &mut Attention, dim: usize, steps: u32) -> Option<()> {
+    if dim < 4 {
+        c.key.advance(dim, steps);
+        c.value.advance(dim, steps);
+    }
+    Some(())
+}
+
 fn advance_pool(c: &mut Pool, dim: usize, steps: u32) -> Option<()> {
     if !(2..=4).contains(&dim) {
         c.weights.advance(dim, steps);
@@ -136,6 +144,13 @@ impl Command {
             }
             Self::MatMul(c) => product(&c.shape, c.k.into()),
             Self::Conv(c) => product(&c.shape, c.k()),
+            Self::Attention(c) => {
+                let mut scores = c.shape;
+                scores[5] = c.keys;
+                let products = product(&scores, c.features.into())
+                    .saturating_add(product(&c.shape, c.keys.into()));
+                products.saturating_add(each(&scores, 2))
+            }
             Self::Pack(c) => elements(&[c.k, c.n, 2]),
             Self::Pool(c) => each(&c.shape, elements(&c.window.kernel)),
         };
@@ -169,6 +184,7 @@ impl Command {
             Self::MatMul(c) => halves!(c, 5, [product.a], advance_matmul),
             Self::Conv(c) => halves!(c, 5, [], advance_conv),
             Self::Pool(c) => halves!(c, RANK, [dst, bias], advance_pool),
+            Self::Attention(c) => halves!(c, 5, [dst, query, scale, bias], advance_attention),
             _ => None,
         }
     }

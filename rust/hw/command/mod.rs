@@ -157,6 +157,7 @@ commands! {
     Pack = 0x21,
     Conv = 0x22,
     Pool = 0x23,
+    Attention = 0x24,
     Launch = 0x40,
 }
 

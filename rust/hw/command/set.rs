@@ -306,6 +306,36 @@ records! {
         /// Applied last.
         activation: Function,
     }
+
+    /// `dst = softmax(query × key * scale + bias) × value`, of floats. It gives the same bits as a
+    /// [`MatMul`], a [`Rows`] and another [`MatMul`], and the scores never reach memory.
+    Attention {
+        /// Four batch extents, the queries, and at most [`Attention::MAX_WIDTH`] columns.
+        shape: Shape,
+        /// The output, as `F32`.
+        dst: Tensor,
+        /// Dimension 5 counts features.
+        query: Tensor,
+        /// Dimension 4 counts features, and 5 keys.
+        key: Tensor,
+        /// Dimension 4 counts keys.
+        value: Tensor,
+        /// Optional factors. Dimension 5 counts keys.
+        scale: Tensor,
+        /// Optional addends. Dimension 5 counts keys.
+        bias: Tensor,
+        /// From 1 to [`Attention::MAX_WIDTH`].
+        features: u32,
+        /// From 1 to [`Attention::MAX_KEYS`].
+        keys: u32,
+    }
+}
+
+impl Attention {
+    /// The most keys.
+    pub const MAX_KEYS: u32 = 512;
+    /// The most features of a key, or columns of a value.
+    pub const MAX_WIDTH: u32 = 128;
 }
 
 /// The most taps in a [`Pool`]'s window.

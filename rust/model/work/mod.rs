@@ -6,6 +6,7 @@
 //! happens whole or changes nothing, and all that leads from one tile to the next is in
 //! [`Progress`]. Scratch memory is never cleared: no result depends on what a tile did not put there.
 
+mod attention;
 mod bytes;
 mod elementwise;
 mod index;
@@ -39,7 +40,7 @@ const TILE: u32 = 8192;
 /// The parts of scratch memory, as offsets.
 mod area {
     /// Holds a tile of the widest type. The extra keeps the areas off each other's cache sets.
-    const SLOT: u32 = 8 * super::TILE + 320;
+    pub(super) const SLOT: u32 = 8 * super::TILE + 320;
     /// Three operands. The result replaces the first.
     pub(super) const X: u32 = 0;
     pub(super) const Y: u32 = X + SLOT;
@@ -57,7 +58,9 @@ mod area {
     /// For each column of an integer `B`, its zero point and its sum.
     pub(super) const B_ZERO: u32 = B + B_SIZE;
     pub(super) const B_SUMS: u32 = B_ZERO + 4096;
-    pub(super) const END: u32 = B_SUMS + 4096;
+    /// The greatest magnitude in an integer `B`.
+    pub(super) const B_MOST: u32 = B_SUMS + 4096;
+    pub(super) const END: u32 = B_MOST + 64;
 }
 
 pub(crate) fn scratch_size(kind: EngineKind) -> usize {
@@ -103,7 +106,7 @@ impl Progress {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Resident {
     Nothing,
-    /// This block of a product's right factor is in scratch memory.
+    /// This block of a product's right factor, or this head of attention, is in scratch memory.
     Block(u64),
     /// A launch's arguments, constants and code are in scratch memory.
     Kernel,
@@ -163,6 +166,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             Command::Pack(c) => self.pack(c),
             Command::Conv(c) => self.conv(c),
             Command::Pool(c) => self.pool(c),
+            Command::Attention(c) => self.attention(c),
             Command::Launch(c) => self.launch(c),
         }
     }

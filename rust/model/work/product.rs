@@ -18,9 +18,9 @@ use crate::{port::Trap, Host, Memory};
 use core::ops::Range;
 use vnpu_hw::{
     command::{
-        packed_size, BinaryOp, Conv, MatMul, Pack, Product, Shape, Tensor, Type, PANEL, RANK,
+        packed_size, Conv, Float, MatMul, Pack, Product, Shape, Tensor, Type, UnaryOp, PANEL, RANK,
     },
-    tile::{Block, Span, Step, View},
+    tile::{Block, Factors, Span, Step, View, SMALL_BYTE},
 };
 
 /// The most words of depth in a block.
@@ -28,13 +28,13 @@ const DEPTH: u32 = 1152;
 /// The most panels in a block.
 const PANELS: u32 = 8;
 /// The products of words in a tile: some 25 µs on a host with AVX-512.
-const WORK: u32 = 2 << 20;
+pub(super) const WORK: u32 = 2 << 20;
 /// The rows that the kernels like to take at once.
 const ROWS: u32 = 6;
 /// The bytes of one word of depth in a panel.
-const PANEL_ROW: u32 = 4 * PANEL;
+pub(super) const PANEL_ROW: u32 = 4 * PANEL;
 
-const NOTHING: Span = Span {
+pub(super) const NOTHING: Span = Span {
     at: area::STAGE,
     len: 0,
 };
@@ -103,12 +103,19 @@ impl Plan {
             PANELS.min(area::B_SIZE / PANEL_ROW / depth),
         );
         let (columns, terms) = ((panels * PANEL).max(1), (depth * per_word(ty)).max(1));
+        // The bytes for each word of the left factor, with the room that integers need behind it.
+        let left_size = if ty.is_float() { 4 } else { 12 };
         let height = (WORK / depth / columns)
             .min(TILE / columns)
-            .min(area::A_SIZE / 4 / depth);
+            .min(area::A_SIZE / left_size / depth);
+        // A line of outputs that is cut may leave a few rows, which take as long as a kernel's full set.
+        let height = match shape[4] <= height {
+            true => height,
+            false => (height / ROWS).max(1) * ROWS,
+        };
         let mut row_shape = *shape;
         row_shape[5] = 1;
-        let rows = Tiling::new(&row_shape).grow(first_row..5, (height / ROWS).max(1) * ROWS);
+        let rows = Tiling::new(&row_shape).grow(first_row..5, height);
         Self {
             first_row,
             row_tiles: rows.count(first_row..RANK),
@@ -287,18 +294,17 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         look_ahead: impl FnOnce(&mut Self) -> Span,
     ) -> Result<(), Trap> {
         let integer = !p.a.ty.is_float();
-        let converts = last && integer && p.dst.ty == Type::F32;
         let (k, rows) = (terms.len() as u32, region.without(5..RANK));
         let depth = k.div_ceil(per_word(p.a.ty));
         let mut block = Block {
             a: area::A,
             pitch: depth,
             b: area::B,
-            sums: if converts { area::Z } else { area::X },
+            sums: area::X,
             rows: rows.len(),
             columns: region.extents[5],
             depth,
-            integer,
+            factors: self.factors(p)?,
             accumulate: terms.start > 0,
             ahead: NOTHING,
         };
@@ -325,28 +331,54 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
                 b_sums: area::B_SUMS,
             })?;
         }
-        let x = Span {
-            at: area::X,
-            len: region.len(),
-        };
-        if converts {
-            self.math(Step::Cast {
-                dst: x.at,
-                to: Type::F32,
-                src: Span {
-                    at: block.sums,
-                    ..x
-                },
-                from: Type::I32,
-            })?;
-        }
-        if last {
-            self.combine(x, BinaryOp::Mul, &p.scale, region)?;
-            self.combine(x, BinaryOp::Add, &p.bias, region)?;
-            self.combine(x, BinaryOp::Add, &p.residual, region)?;
-            self.activate(x, p.activation)?;
+        if last && p.dst.ty == Type::F32 {
+            self.finish(p, region, area::X)?;
         }
         self.store((&p.dst).into(), region, p.dst.ty, area::X)
+    }
+
+    /// Turns the complete sums of `region`, which are at `at`, into results.
+    pub(super) fn finish(&mut self, p: &Product, region: &Region, at: u32) -> Result<(), Trap> {
+        let mut load = |operand: &Tensor, at| match operand.is_present() {
+            true => self.load_repeating(operand, region, Type::F32, at),
+            false => Ok(NOTHING),
+        };
+        let scale = load(&p.scale, area::Z)?;
+        let addends = [
+            load(&p.bias, area::Z + area::SLOT / 2)?,
+            load(&p.residual, area::Y)?,
+        ];
+        let [lowest, highest] = [f32::NEG_INFINITY, f32::INFINITY].map(|it| Float(it.to_bits()));
+        let bounds = match p.activation.op {
+            UnaryOp::Relu => Some([Float(0), highest]),
+            UnaryOp::Clip => Some([p.activation.alpha, p.activation.beta]),
+            _ => None,
+        };
+        let x = Span {
+            at,
+            len: region.len(),
+        };
+        self.math(Step::Finish {
+            x,
+            from_integers: !p.a.ty.is_float(),
+            scale,
+            addends,
+            bounds: bounds.unwrap_or([lowest, highest]),
+        })?;
+        match bounds {
+            Some(_) => Ok(()),
+            None => self.activate(x, p.activation),
+        }
+    }
+
+    /// What the factors in scratch memory hold. Padding may hide that they are small, which costs
+    /// only time.
+    fn factors(&mut self, p: &Product) -> Result<Factors, Trap> {
+        Ok(match bytes(self.scratch, area::B_MOST, 1)? {
+            _ if p.b.ty.is_float() => Factors::Floats,
+            [..=SMALL_BYTE] => Factors::SmallBytes,
+            _ => Factors::Bytes,
+        })
     }
 
     /// Readies a left factor of bytes for the kernels: unsigned, with zeros after its `k` terms.
@@ -408,18 +440,22 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
                     .read(address, bytes(self.scratch, area::B + panel * size, size)?)?;
             }
         } else {
-            self.load_panels(&matrix, terms, first..first + columns)?;
+            self.load_panels(&matrix, terms, first..first + columns, area::B)?;
         }
         if p.b.ty.is_float() {
             return Ok(());
         }
 
+        let x = Span {
+            at: area::B,
+            len: columns.div_ceil(PANEL) * size,
+        };
         if p.b.ty == Type::U8 {
-            self.math(Step::FlipSigns(Span {
-                at: area::B,
-                len: columns.div_ceil(PANEL) * size,
-            }))?;
+            self.math(Step::FlipSigns(x))?;
         }
+        let dst = area::B_MOST;
+        self.math(Step::Magnitude { dst, x })?;
+        let factors = self.factors(p)?;
         self.load_zero_points(
             &p.b_zero,
             region,
@@ -438,18 +474,19 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             rows: 1,
             columns,
             depth,
-            integer: true,
+            factors,
             accumulate: false,
             ahead: NOTHING,
         }))
     }
 
-    /// Packs part of `matrix` into panels at [`area::B`]. Their padding keeps what was there.
-    fn load_panels(
+    /// Packs part of `matrix` into panels at `at`. Their padding keeps what was there.
+    pub(super) fn load_panels(
         &mut self,
         matrix: &Operand,
         terms: &Range<u32>,
         columns: Range<u32>,
+        at: u32,
     ) -> Result<(), Trap> {
         let ty = if matrix.ty.is_float() {
             Type::F32
@@ -465,7 +502,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
                 .with(4, first..first + count)
                 .with(5, columns.clone());
             self.load(*matrix, &region, ty, area::X)?;
-            let to = area::B + (first - terms.start) / per_word * PANEL_ROW;
+            let to = at + (first - terms.start) / per_word * PANEL_ROW;
             for column in (0..width).step_by(PANEL as usize) {
                 // The rows that share a place in their words go together.
                 for lane in 0..per_word.min(count) {
@@ -505,7 +542,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             let address = packed_address(c.dst, c.src.ty, c.k, terms.start, columns.start);
             let size = (terms.len() as u32).div_ceil(per_word(c.src.ty)) * PANEL_ROW;
             bytes(work.scratch, area::B, size)?.fill(0);
-            work.load_panels(&(&c.src).into(), &terms, columns)?;
+            work.load_panels(&(&c.src).into(), &terms, columns, area::B)?;
             work.port
                 .write(address, bytes(work.scratch, area::B, size)?)
         })

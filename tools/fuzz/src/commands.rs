@@ -192,10 +192,27 @@ fn products(ty: Type) -> Vec<Command> {
     ]
 }
 
+fn attention() -> Command {
+    let [query, key, value, dst, bias] = [0, 1, 2, 3, 4].map(|place| tensor(place, Type::F32));
+    Attention {
+        shape: SHAPE,
+        dst,
+        query,
+        key,
+        value,
+        bias,
+        features: 4,
+        keys: 4,
+        ..Attention::default()
+    }
+    .into()
+}
+
 pub fn seeds() -> Vec<Vec<u8>> {
     let tensors = [Type::F32, Type::I64].map(tensor_commands);
     let products = [Type::F32, Type::U8].map(products);
-    let commands = [byte_commands(), tensors.concat(), products.concat()].concat();
+    let mut commands = [byte_commands(), tensors.concat(), products.concat()].concat();
+    commands.push(attention());
     let data: Vec<u8> = (0..64).map(|index| index * 3).collect();
     commands
         .iter()

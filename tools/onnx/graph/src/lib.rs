@@ -7,6 +7,7 @@
 //! which describe their work to a `builder` in terms of strided views (`tensor`). The result is a
 //! `program`: commands and a plan of their working memory, which is recorded and replayed.
 
+mod attention;
 mod builder;
 mod device;
 mod error;

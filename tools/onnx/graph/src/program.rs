@@ -4,6 +4,8 @@
 
 use vnpu_hw::command::{Command, Place, Product, Tensor};
 
+use crate::attention;
+
 /// Working tensors start on a cache line.
 pub const ALIGNMENT: usize = 64;
 
@@ -63,8 +65,22 @@ fn addresses(command: &mut Command) -> Vec<&mut u64> {
         Command::MatMul(c) => product(&mut c.product),
         Command::Conv(c) => product(&mut c.product),
         Command::Pool(c) => in_memory([&mut c.dst, &mut c.src, &mut c.weights, &mut c.bias]),
+        Command::Attention(c) => in_memory([
+            &mut c.dst,
+            &mut c.query,
+            &mut c.key,
+            &mut c.value,
+            &mut c.scale,
+            &mut c.bias,
+        ]),
         _ => unreachable!("lowering makes no {}", command.name()),
     }
+}
+
+/// The slot of each of a command's tensors, starting with the one that it writes.
+pub fn slots_of(mut command: Command) -> Vec<Option<usize>> {
+    let addresses = addresses(&mut command).into_iter();
+    addresses.map(|address| slot_of(*address)).collect()
 }
 
 /// The addresses that a run supplies.
@@ -90,11 +106,8 @@ impl Program {
     pub fn new(all: &[Command], slots: &[Slot]) -> Self {
         let mut needed: Vec<bool> = slots.iter().map(|s| matches!(s, Slot::Output(_))).collect();
         let mut kept = Vec::new();
-        for mut command in all.iter().rev().copied() {
-            let used: Vec<_> = addresses(&mut command)
-                .into_iter()
-                .map(|a| slot_of(*a))
-                .collect();
+        for command in attention::fuse(all).into_iter().rev() {
+            let used = slots_of(command);
             if used[0].is_none_or(|written| needed[written]) {
                 let used: Vec<usize> = used.into_iter().flatten().collect();
                 used.iter().for_each(|&slot| needed[slot] = true);

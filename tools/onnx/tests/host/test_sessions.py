@@ -79,6 +79,38 @@ def test_weights_are_packed_once_and_steps_are_fused(
     assert commands(capfd) == ["MatMul"]
 
 
+@pytest.mark.parametrize(
+    ("keys", "axis", "shown", "expected"),
+    [
+        (512, -1, False, ["Attention"]),
+        (9, -1, True, ["MatMul", "Rows", "Attention"]),
+        (513, -1, False, ["MatMul", "Rows", "MatMul"]),
+        (9, -2, False, ["MatMul", "Rows", "MatMul"]),
+    ],
+)
+def test_attention_is_one_command_where_it_can_be(
+    capfd: pytest.CaptureFixture[str],
+    monkeypatch: pytest.MonkeyPatch,
+    keys: int,
+    axis: int,
+    shown: bool,
+    expected: list[str],
+) -> None:
+    shapes = {"q": [2, 3, 9, 16], "k": [2, 3, 16, keys], "v": [2, 3, keys, 5], "mask": [keys]}
+    graph = Graph()
+    q, k, v, mask = (graph.input(name, np.float32, [*shape]) for name, shape in shapes.items())
+    scores = graph.op("Add", graph.op("Div", graph.op("MatMul", q, k), 4.0), mask)
+    weights = graph.op("Softmax", scores, axis=axis)
+    model = graph.model(y=graph.op("MatMul", weights, v), **({"w": weights} if shown else {}))
+    feeds = {name: RANDOM.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    session = support.on_device(model)
+    monkeypatch.setenv("VNPU_PROFILE", "1")
+    results = session.run(None, feeds)
+    assert [name for name in commands(capfd) if name != "Convert"] == expected
+    for result, right in zip(results, support.on_cpu(model).run(None, feeds), strict=True):
+        support.assert_same(result, right)
+
+
 def test_a_shape_that_depends_on_data_is_lowered_once_for_each_value(
     capfd: pytest.CaptureFixture[str], monkeypatch: pytest.MonkeyPatch
 ) -> None:

@@ -12,6 +12,7 @@ pub type Kind = fn(&mut Maker<'_>) -> Command;
 
 pub const KINDS: &[Kind] = &[
     fill, copy, convert, unary, binary, ternary, reduce, rows, gather, scatter, matmul, conv, pool,
+    attention,
 ];
 
 pub struct Case {
@@ -247,6 +248,35 @@ pub fn matmul(m: &mut Maker<'_>) -> Command {
         shape,
         product: m.product(&shape, 4, &left, k),
         k,
+    }
+    .into()
+}
+
+pub fn attention(m: &mut Maker<'_>) -> Command {
+    let mut shape = [1, 1, 1, 1, m.size(20), m.size(Attention::MAX_WIDTH)];
+    let (mut features, mut keys) = (m.size(70), m.size(70));
+    match m.rng.u8(..3) {
+        0 if m.large => (features, keys) = (Attention::MAX_WIDTH, Attention::MAX_KEYS),
+        _ if m.large => (shape[4], keys) = (m.rng.u32(30..100), m.rng.u32(200..400)),
+        _ => (0..2).for_each(|_| shape[m.rng.usize(..4)] = m.size(3)),
+    }
+    let [a, b, c, d, queries, columns] = shape;
+    let [query, key, value] =
+        [[queries, features], [features, keys], [keys, columns]].map(|[y, x]| {
+            let ty = m.pick(FLOATS);
+            m.tensor(ty, &[a, b, c, d, y, x])
+        });
+    let [scale, bias] = [(); 2].map(|()| m.optional(&[a, b, c, d, queries, keys]));
+    Attention {
+        shape,
+        dst: m.tensor(Type::F32, &shape),
+        query,
+        key,
+        value,
+        scale,
+        bias,
+        features,
+        keys,
     }
     .into()
 }

@@ -55,6 +55,81 @@ against_the_reference! {
     pool: 120,
 }
 
+#[test]
+fn attention_gives_the_bits_of_its_three_parts() {
+    for seed in seeds(100) {
+        let (mut whole, mut parts) = (Sim::new(), Sim::new());
+        let [first, second] =
+            [&mut whole, &mut parts].map(|sim| Case::new(sim, cases::attention, seed));
+        let Command::Attention(c) = second.command else {
+            unreachable!()
+        };
+        let mut shape = c.shape;
+        shape[5] = c.keys;
+        let strides = std::array::from_fn(|d| elements(&shape[d + 1..]) as i32);
+        let scores = Tensor::strided(
+            parts.alloc(4 * elements(&shape) as usize),
+            Type::F32,
+            strides,
+        );
+        let matmul = |shape, k, [dst, a, b, scale, bias]: [Tensor; 5]| {
+            let product = Product {
+                dst,
+                a,
+                b,
+                scale,
+                bias,
+                ..Product::default()
+            };
+            Command::from(MatMul { shape, product, k })
+        };
+        let softmax = Rows {
+            shape,
+            dst: scores,
+            src: scores,
+            op: RowOp::Softmax,
+            ..Rows::default()
+        };
+        let none = Tensor::ABSENT;
+        let job = [
+            matmul(shape, c.features, [scores, c.query, c.key, c.scale, c.bias]),
+            softmax.into(),
+            matmul(c.shape, c.keys, [c.dst, scores, c.value, none, none]),
+        ];
+        parts.run(&job).unwrap();
+        whole.run(&first.job).unwrap();
+        assert!(
+            first.contents(&whole) == second.contents(&parts),
+            "seed {seed}: {}",
+            first.command
+        );
+    }
+}
+
+#[test]
+fn the_greatest_sums_of_bytes_do_not_saturate() {
+    const SHAPE: Shape = [1, 1, 1, 1, 13, 64];
+    for weight in [-128, -65, -64, 64, 65, 127i8] {
+        let mut sim = Sim::new();
+        let rows = |address, ty| Tensor::strided(address, ty, [0, 0, 0, 0, 64, 1]);
+        let product = Product {
+            dst: rows(sim.alloc(4 * 13 * 64), Type::I32),
+            a: rows(sim.upload(&[255u8; 13 * 64]), Type::U8),
+            b: rows(sim.upload(&[weight; 64 * 64]), Type::I8),
+            ..Product::default()
+        };
+        sim.run(&[MatMul {
+            shape: SHAPE,
+            product,
+            k: 64,
+        }
+        .into()])
+            .unwrap();
+        let sums = sim.read::<i32>(product.dst.address, 13 * 64);
+        assert_eq!(sums, [64 * 255 * i32::from(weight); 13 * 64]);
+    }
+}
+
 /// Checks that `run` on a chip with `settings` leaves the bits that a plain run does.
 fn same_bits(settings: Settings, mut run: impl FnMut(&mut Sim, &Case)) {
     for (&kind, seed) in cases::KINDS

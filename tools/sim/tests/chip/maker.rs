@@ -249,9 +249,15 @@ impl Maker<'_> {
         right[first_row..5].fill(1);
         right[4] = k;
         let shared = std::array::from_fn(|d| d < 4 && self.rng.bool());
+        // Bytes of seven bits have kernels of their own.
+        let small = b == Type::I8 && self.rng.bool();
+        let weight = |maker: &mut Self| match small {
+            true => u64::from(maker.rng.i8(-64..=64) as u8),
+            false => maker.value(b),
+        };
         let mut product = Product {
             a: self.tensor(a, left),
-            b: self.broadcast(b, &right, shared, |maker| maker.value(b)),
+            b: self.broadcast(b, &right, shared, weight),
             ..Product::default()
         };
         if !a.is_float() && self.rng.bool() {
