@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT
 """Runs published models wholly on the device, against the CPU provider."""
 
+from collections.abc import Callable
+
 import models
 import numpy as np
 import onnxruntime as ort
@@ -73,12 +75,12 @@ def test_any_number_of_engines_gives_the_same_bits(name: str, feeds: support.Fee
         np.testing.assert_array_equal(session.run(None, feeds)[0], expected)
 
 
-def generate(session: ort.InferenceSession, prompt: list[int], place: str) -> list[int]:
-    """Greedy decoding, with the key-value cache bound to the memory of `place`."""
+def decoder(session: ort.InferenceSession, place: str) -> Callable[[list[int]], support.Array]:
+    """Gives the logits after more tokens, with the key-value cache bound to `place`'s memory."""
     names = [output.name for output in session.get_outputs()[1:]]
     cache = [ort.OrtValue.ortvalue_from_numpy(np.zeros((1, 12, 0, 64), np.float32)) for _ in names]
-    text, new = list(prompt), prompt
-    for _ in range(20):
+
+    def step(new: list[int]) -> support.Array:
         binding = session.io_binding()
         binding.bind_cpu_input("input_ids", np.array([new]))
         binding.bind_output("logits")
@@ -86,18 +88,24 @@ def generate(session: ort.InferenceSession, prompt: list[int], place: str) -> li
             binding.bind_ortvalue_input(name.replace("present", "past"), value)
             binding.bind_output(name, place)
         session.run_with_iobinding(binding)
-        logits, *cache = binding.get_outputs()
+        logits, *cache[:] = binding.get_outputs()
         assert {value.device_name() for value in cache} == {place}
-        new = [int(logits.numpy().argmax())]
-        text += new
-    return text
+        return np.array(logits.numpy())
+
+    return step
 
 
 @pytest.mark.large
 def test_distilgpt2_generates_with_its_cache_on_the_device() -> None:
     vocabulary = models.download("distilbert/distilgpt2", "tokenizer.json")
     tokenizer = Tokenizer.from_file(vocabulary).compile()
-    prompt, path = tokenizer.encode("The Linux kernel is").ids, models.path("distilgpt2")
-    text = generate(support.on_device(path), prompt, "npu")
+    new, path = tokenizer.encode("The Linux kernel is").ids, models.path("distilgpt2")
+    device, cpu = decoder(support.on_device(path), "npu"), decoder(support.on_cpu(path), "cpu")
+    text = list(new)
+    # Both follow the device's choices, since rounding may decide between two tokens.
+    for _ in range(20):
+        logits = device(new)
+        support.assert_same(logits, cpu(new), 1e-5, 1e-3)
+        new = [int(logits.argmax())]
+        text += new
     print(tokenizer.decode(text))
-    assert text == generate(support.on_cpu(path), prompt, "cpu")
