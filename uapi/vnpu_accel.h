@@ -596,28 +596,26 @@ enum drm_vnpu_cause {
 	DRM_VNPU_CAUSE_WRITE_READ_ONLY = 3,
 	/** @DRM_VNPU_CAUSE_BAD_COMMAND: A command is malformed, or not for this engine. EINVAL. */
 	DRM_VNPU_CAUSE_BAD_COMMAND = 4,
-	/** @DRM_VNPU_CAUSE_BAD_INDEX: A gather or scatter met an index out of range. EINVAL. */
-	DRM_VNPU_CAUSE_BAD_INDEX = 5,
 	/** @DRM_VNPU_CAUSE_BAD_KERNEL: A kernel's code is malformed or did the forbidden. EINVAL. */
-	DRM_VNPU_CAUSE_BAD_KERNEL = 6,
+	DRM_VNPU_CAUSE_BAD_KERNEL = 5,
 	/** @DRM_VNPU_CAUSE_TIMEOUT: The job used up its engine time. ETIMEDOUT. */
-	DRM_VNPU_CAUSE_TIMEOUT = 7,
+	DRM_VNPU_CAUSE_TIMEOUT = 6,
 	/** @DRM_VNPU_CAUSE_UNRESPONSIVE: The job did not stop when it was asked to. ETIMEDOUT. */
-	DRM_VNPU_CAUSE_UNRESPONSIVE = 8,
+	DRM_VNPU_CAUSE_UNRESPONSIVE = 7,
 	/** @DRM_VNPU_CAUSE_DEPENDENCY: A job that it depends on failed. ECANCELED. */
-	DRM_VNPU_CAUSE_DEPENDENCY = 9,
+	DRM_VNPU_CAUSE_DEPENDENCY = 8,
 	/** @DRM_VNPU_CAUSE_RESET: A reset lost the job's state when it was partly done. EIO. */
-	DRM_VNPU_CAUSE_RESET = 10,
+	DRM_VNPU_CAUSE_RESET = 9,
 	/** @DRM_VNPU_CAUSE_DEVICE_ERROR: The chip reported an error of its own. EIO. */
-	DRM_VNPU_CAUSE_DEVICE_ERROR = 11,
+	DRM_VNPU_CAUSE_DEVICE_ERROR = 10,
 	/** @DRM_VNPU_CAUSE_WEDGED: Recovery gave up on the device. EIO. */
-	DRM_VNPU_CAUSE_WEDGED = 12,
+	DRM_VNPU_CAUSE_WEDGED = 11,
 	/** @DRM_VNPU_CAUSE_UNPLUGGED: The device is gone. ENODEV. */
-	DRM_VNPU_CAUSE_UNPLUGGED = 13,
+	DRM_VNPU_CAUSE_UNPLUGGED = 12,
 	/** @DRM_VNPU_CAUSE_CANCELLED: The context was destroyed, or its file shut out. ECANCELED. */
-	DRM_VNPU_CAUSE_CANCELLED = 14,
+	DRM_VNPU_CAUSE_CANCELLED = 13,
 	/** @DRM_VNPU_CAUSE_NO_MEMORY: There was no memory to serve a page fault. ENOMEM. */
-	DRM_VNPU_CAUSE_NO_MEMORY = 15,
+	DRM_VNPU_CAUSE_NO_MEMORY = 14,
 };
 
 /**

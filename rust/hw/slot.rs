@@ -38,10 +38,9 @@ codes! {
         WriteUnmapped = 2, "write to an unmapped address";
         WriteReadOnly = 3, "write to a read-only address";
         BadCommand = 4, "bad command";
-        BadIndex = 5, "index out of range";
-        BadKernel = 6, "bad kernel code";
-        Bus = 7, "the bus refused an access";
-        BadSlot = 8, "bad slot or save area";
+        BadKernel = 5, "bad kernel code";
+        Bus = 6, "the bus refused an access";
+        BadSlot = 7, "bad slot or save area";
     }
 }
 

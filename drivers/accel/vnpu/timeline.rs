@@ -31,7 +31,6 @@ pub(crate) enum Cause {
     WriteUnmapped = DRM_VNPU_CAUSE_WRITE_UNMAPPED,
     WriteReadOnly = DRM_VNPU_CAUSE_WRITE_READ_ONLY,
     BadCommand = DRM_VNPU_CAUSE_BAD_COMMAND,
-    BadIndex = DRM_VNPU_CAUSE_BAD_INDEX,
     BadKernel = DRM_VNPU_CAUSE_BAD_KERNEL,
     Timeout = DRM_VNPU_CAUSE_TIMEOUT,
     Unresponsive = DRM_VNPU_CAUSE_UNRESPONSIVE,
@@ -52,7 +51,6 @@ impl Cause {
             Some(slot::Cause::WriteUnmapped) => Self::WriteUnmapped,
             Some(slot::Cause::WriteReadOnly) => Self::WriteReadOnly,
             Some(slot::Cause::BadCommand) => Self::BadCommand,
-            Some(slot::Cause::BadIndex) => Self::BadIndex,
             Some(slot::Cause::BadKernel) => Self::BadKernel,
             _ => Self::DeviceError,
         }
@@ -62,7 +60,7 @@ impl Cause {
     pub(crate) fn error(self) -> Error {
         match self {
             Self::ReadUnmapped | Self::WriteUnmapped | Self::WriteReadOnly => EFAULT,
-            Self::BadCommand | Self::BadIndex | Self::BadKernel => EINVAL,
+            Self::BadCommand | Self::BadKernel => EINVAL,
             Self::Timeout | Self::Unresponsive => ETIMEDOUT,
             Self::Dependency | Self::Cancelled => ECANCELED,
             Self::Reset | Self::DeviceError | Self::Wedged => EIO,

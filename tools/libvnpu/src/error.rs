@@ -158,7 +158,6 @@ causes! {
     WriteUnmapped = DRM_VNPU_CAUSE_WRITE_UNMAPPED, "it wrote to an unmapped address";
     WriteReadOnly = DRM_VNPU_CAUSE_WRITE_READ_ONLY, "it wrote to a read-only address";
     BadCommand = DRM_VNPU_CAUSE_BAD_COMMAND, "a command is malformed, or not for its engine";
-    BadIndex = DRM_VNPU_CAUSE_BAD_INDEX, "an index is out of range";
     BadKernel = DRM_VNPU_CAUSE_BAD_KERNEL, "a kernel is malformed, or did what it may not";
     Timeout = DRM_VNPU_CAUSE_TIMEOUT, "it hung, and timed out";
     Unresponsive = DRM_VNPU_CAUSE_UNRESPONSIVE, "it hung, and did not stop when asked";
