@@ -16,7 +16,8 @@ const MAX_ALIGN: u32 = 4096;
 
 pub fn parse(text: &str) -> Result<Module<'_>> {
     let mut parser = Parser {
-        rest: text,
+        // An editor may add the mark, and a C program may count the end of its string.
+        rest: text.trim_start_matches('\u{feff}').trim_end_matches('\0'),
         token: "",
         line: 1,
         nesting: 0,

@@ -58,6 +58,15 @@ fn code_for_another_chip_is_compiled_again_one_kernel_at_a_time_and_cached() {
 }
 
 #[test]
+fn ptx_may_have_a_byte_order_mark_and_the_end_of_a_c_string() {
+    let kernel = |ptx: &str| compile(ptx).kernel("k", 1, &Cache(None)).unwrap();
+    assert_eq!(
+        kernel(&format!("\u{feff}{}\0", hungry(2))),
+        kernel(&hungry(2))
+    );
+}
+
+#[test]
 fn a_large_block_gets_code_with_fewer_registers() {
     let bundle = compile(&hungry(60));
     let [small, large] =
