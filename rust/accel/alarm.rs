@@ -6,6 +6,7 @@ use crate::{bindings, work::Worker};
 use kernel::{container_of, prelude::*, sync::Arc, types::Opaque};
 
 /// The monotonic clock, in nanoseconds.
+#[inline]
 pub fn now() -> u64 {
     // SAFETY: This only reads the clock.
     unsafe { bindings::ktime_get() as u64 }

@@ -286,8 +286,7 @@ impl Host for World<'_> {
 
     #[inline]
     fn now(&self) -> u64 {
-        // SAFETY: This may be called in any context but an NMI.
-        unsafe { bindings::ktime_get() as u64 }
+        accel::alarm::now()
     }
 
     fn interrupt(&self) {
