@@ -10,42 +10,64 @@ use vnpu_hw::isa::{LaunchWord, Operand, Trap, LANES};
 use vnpu_hw::launch::MAX_WARPS;
 use vnpu_hw::warp::{members, Core, Row, State, Stop, Warp, ROWS};
 
+use super::lanes::{vectors, All, Lanes, Mask};
+use super::simd::Simd;
+
 /// Backward branches after which other lanes, or other warps, get a turn. They may hold a lock
 /// that the loop waits for.
 pub(super) const PATIENCE: u32 = 256;
 
 /// Takes `lanes` out of the active ones, to go on later at `pc`.
 #[inline(always)]
-fn set_aside(warp: &mut Warp, lanes: u32, pc: u32) {
+fn set_aside<S: Simd>(s: S, warp: &mut Warp, lanes: u32, pc: u32) {
     match lanes {
-        u32::MAX => warp.pcs = [pc; LANES],
-        _ => members(lanes).for_each(|lane| warp.pcs[lane % LANES] = pc),
+        u32::MAX => All.fill(s, &mut warp.pcs, pc),
+        _ => Mask(lanes).fill(s, &mut warp.pcs, pc),
     }
     warp.active &= !lanes;
 }
 
+/// The lanes whose next instruction is `pc`, if they are not active.
+#[inline(always)]
+fn lanes_at<S: Simd>(s: S, warp: &Warp, pc: u32) -> u32 {
+    let mut lanes = 0;
+    for at in vectors::<S>() {
+        lanes |= s
+            .signs(s.eq(s.load(&warp.pcs, at), s.splat(pc)))
+            .wrapping_shl(at as u32);
+    }
+    lanes
+}
+
+/// How far along the least far of `lanes` is.
+#[inline(always)]
+fn least_distance<S: Simd>(s: S, warp: &Warp, lanes: u32) -> u32 {
+    let mut least = s.splat(u32::MAX);
+    for at in vectors::<S>() {
+        let distance = s.sub(s.load(&warp.pcs, at), s.splat(warp.first));
+        least = s.min_u(least, s.or(distance, Mask(!lanes).truth(s, at)));
+    }
+    let mut words = [u32::MAX; LANES];
+    s.store(&mut words, 0, least);
+    words.into_iter().take(S::WIDTH).fold(u32::MAX, u32::min)
+}
+
 /// Chooses the active lanes afresh.
-#[inline(never)]
-pub(super) fn regroup(warp: &mut Warp) {
+#[inline(always)]
+pub(super) fn regroup<S: Simd>(s: S, warp: &mut Warp) {
     let mut candidates = warp.ready | warp.active;
     if candidates == 0 {
         // Whatever these wait for has ended or is at a barrier.
         candidates = core::mem::take(&mut warp.at_sync);
     }
-    set_aside(warp, warp.active, warp.pc);
+    set_aside(s, warp, warp.active, warp.pc);
 
-    let (mut nearest, mut next, mut group) = (u32::MAX, u32::MAX, 0);
-    for lane in members(candidates) {
-        let distance = warp.pcs[lane % LANES].wrapping_sub(warp.first);
-        if distance < nearest {
-            (next, nearest, group) = (nearest, distance, 0);
-        }
-        if distance == nearest {
-            group |= 1u32.wrapping_shl(lane as u32);
-        } else {
-            next = next.min(distance);
-        }
-    }
+    let nearest = least_distance(s, warp, candidates);
+    let group = candidates & lanes_at(s, warp, nearest.wrapping_add(warp.first));
+    let next = match candidates & !group {
+        0 => u32::MAX,
+        others => least_distance(s, warp, others),
+    };
     (warp.active, warp.ready) = (group, candidates & !group);
     warp.pc = nearest.wrapping_add(warp.first);
     let meet = next.wrapping_add(warp.first);
@@ -61,11 +83,11 @@ pub(super) fn regroup(warp: &mut Warp) {
 
 /// Sends the `taken` lanes to `target`. Returns whether that is backward.
 #[inline(always)]
-pub(super) fn branch(warp: &mut Warp, taken: u32, target: u32) -> bool {
+pub(super) fn branch<S: Simd>(s: S, warp: &mut Warp, taken: u32, target: u32) -> bool {
     let (after, others) = (warp.pc, warp.active & !taken);
     let backward = target < after;
     if others != 0 {
-        set_aside(warp, others, after);
+        set_aside(s, warp, others, after);
         warp.ready |= others;
     }
     warp.pc = target;
@@ -75,29 +97,34 @@ pub(super) fn branch(warp: &mut Warp, taken: u32, target: u32) -> bool {
             (warp.first, warp.loops) = (after, 0);
         }
         if others != 0 || warp.first != 0 {
-            regroup(warp);
+            regroup(s, warp);
         }
     }
     backward
 }
 
 /// Holds the active lanes until all that their `masks` name have come to a `wsync` too.
-#[inline(never)]
-pub(super) fn synchronise(warp: &mut Warp, masks: &Row) {
+#[inline(always)]
+pub(super) fn synchronise<S: Simd>(s: S, warp: &mut Warp, masks: &Row) {
     let named = members(warp.active).fold(0, |named, lane| named | masks[lane % LANES]);
     if named & warp.ready == 0 {
         warp.ready |= warp.at_sync & named;
         warp.at_sync &= !named;
     } else {
         warp.at_sync |= warp.active;
-        set_aside(warp, warp.active, warp.pc);
+        set_aside(s, warp, warp.active, warp.pc);
     }
-    regroup(warp);
+    regroup(s, warp);
 }
 
 /// Holds the active lanes of the current warp at a barrier.
 #[inline(always)]
-pub(super) fn arrive(state: &mut State, barrier: u8, votes: u32) -> Result<(), Trap> {
+pub(super) fn arrive<S: Simd>(
+    s: S,
+    state: &mut State,
+    barrier: u8,
+    votes: u32,
+) -> Result<(), Trap> {
     if state.at_barrier != 0 && state.barrier != barrier.into() {
         return Err(Trap::Barrier);
     }
@@ -106,31 +133,33 @@ pub(super) fn arrive(state: &mut State, barrier: u8, votes: u32) -> Result<(), T
     state.at_barrier |= 1u32.wrapping_shl(state.current);
     let warp = &mut state.warps[state.current as usize % MAX_WARPS];
     warp.at_barrier |= warp.active;
-    set_aside(warp, warp.active, warp.pc);
+    set_aside(s, warp, warp.active, warp.pc);
     if warp.ready | warp.at_sync != 0 {
-        regroup(warp);
+        regroup(s, warp);
     }
     Ok(())
 }
 
 /// Lets the block go on from its barrier. Threads that have ended are not waited for.
-fn release(state: &mut State) {
+#[inline(always)]
+fn release<S: Simd>(s: S, state: &mut State) {
     state.runnable = core::mem::take(&mut state.at_barrier);
     state.last_votes = core::mem::take(&mut state.votes);
     for index in members(state.runnable) {
         let warp = &mut state.warps[index % MAX_WARPS];
         let lanes = core::mem::take(&mut warp.at_barrier);
         let pc = warp.pcs[lanes.trailing_zeros() as usize % LANES];
-        if warp.pcs.iter().fold(0, |apart, other| apart | other ^ pc) == 0 {
+        if lanes & !lanes_at(s, warp, pc) == 0 {
             (warp.active, warp.pc, warp.meet) = (lanes, pc, u32::MAX);
         } else {
             warp.ready = lanes;
-            regroup(warp);
+            regroup(s, warp);
         }
     }
 }
 
 /// Starts the next block. Returns false if there is none.
+#[inline(always)]
 fn start_block(core: &mut Core) -> bool {
     let state = &mut core.state;
     let mut carry = core::mem::replace(&mut state.started, 1) != 0;
@@ -164,10 +193,10 @@ fn start_block(core: &mut Core) -> bool {
 /// Finds a warp that can run, from the current one on. Warps take turns in order, and after the
 /// last one their requests are served together.
 #[inline(always)]
-pub(super) fn schedule(core: &mut Core) -> Result<(), Stop> {
+pub(super) fn schedule<S: Simd>(s: S, core: &mut Core) -> Result<(), Stop> {
     let state = &mut core.state;
     match state.runnable.checked_shr(state.current).unwrap_or(0) {
-        0 => start_round(core),
+        0 => start_round(s, core),
         later => {
             state.current = state.current.wrapping_add(later.trailing_zeros());
             Ok(())
@@ -175,13 +204,13 @@ pub(super) fn schedule(core: &mut Core) -> Result<(), Stop> {
     }
 }
 
-#[inline(never)]
-fn start_round(core: &mut Core) -> Result<(), Stop> {
+#[inline(always)]
+fn start_round<S: Simd>(s: S, core: &mut Core) -> Result<(), Stop> {
     let state = &mut core.state;
     if state.waiting != 0 {
         return Err(Stop::Memory);
     } else if state.runnable == 0 && state.at_barrier != 0 {
-        release(state);
+        release(s, state);
     } else if state.runnable == 0 && !start_block(core) {
         return Err(Stop::Done);
     }

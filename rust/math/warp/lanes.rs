@@ -25,40 +25,25 @@ pub(super) const NUMBERS: Row = {
     numbers
 };
 
-/// A set of lanes, as bits and as a row of truth values.
-#[repr(C, align(64))]
-pub(super) struct Mask {
-    pub row: Row,
-    pub bits: u32,
-}
+/// A set of lanes. Most instructions run in [`All`], for which the masking compiles to nothing.
+pub(super) trait Lanes: Copy {
+    fn bits(self) -> u32;
 
-impl Mask {
-    #[inline(always)]
-    pub fn new<S: Simd>(s: S, bits: u32) -> Self {
-        let mut row = [0; LANES];
-        for at in vectors::<S>() {
-            let bit = s.shl(s.splat(1), s.load(&NUMBERS, at));
-            s.store(&mut row, at, s.eq(s.and(bit, s.splat(bits)), bit));
-        }
-        Self { row, bits }
-    }
+    /// Whether each of a vector of lanes is in the set.
+    fn truth<S: Simd>(self, s: S, at: usize) -> S::Vector;
 
     /// Writes a vector of lanes of `row`, but for those that are not in the set.
-    #[inline(always)]
-    pub fn put<S: Simd>(&self, s: S, row: &mut Row, at: usize, value: S::Vector) {
-        let merged = s.select(s.load(&self.row, at), value, s.load(row, at));
-        s.store(row, at, merged);
-    }
+    fn put<S: Simd>(self, s: S, row: &mut Row, at: usize, value: S::Vector);
 
     #[inline(always)]
-    pub fn fill<S: Simd>(&self, s: S, row: &mut Row, word: u32) {
+    fn fill<S: Simd>(self, s: S, row: &mut Row, word: u32) {
         for at in vectors::<S>() {
             self.put(s, row, at, s.splat(word));
         }
     }
 
     #[inline(always)]
-    pub fn copy<S: Simd>(&self, s: S, row: &mut Row, from: &Row) {
+    fn copy<S: Simd>(self, s: S, row: &mut Row, from: &Row) {
         for at in vectors::<S>() {
             self.put(s, row, at, s.load(from, at));
         }
@@ -66,12 +51,56 @@ impl Mask {
 
     /// The lanes of the set in which `row` is true.
     #[inline(always)]
-    pub fn ballot<S: Simd>(&self, s: S, row: &Row) -> u32 {
+    fn ballot<S: Simd>(self, s: S, row: &Row) -> u32 {
         let mut bits = 0;
         for at in vectors::<S>() {
             bits |= s.signs(s.load(row, at)).wrapping_shl(at as u32);
         }
-        bits & self.bits
+        bits & self.bits()
+    }
+}
+
+/// The whole warp.
+#[derive(Clone, Copy)]
+pub(super) struct All;
+
+impl Lanes for All {
+    #[inline(always)]
+    fn bits(self) -> u32 {
+        u32::MAX
+    }
+
+    #[inline(always)]
+    fn truth<S: Simd>(self, s: S, _: usize) -> S::Vector {
+        s.splat(u32::MAX)
+    }
+
+    #[inline(always)]
+    fn put<S: Simd>(self, s: S, row: &mut Row, at: usize, value: S::Vector) {
+        s.store(row, at, value);
+    }
+}
+
+/// Any lanes, one bit each.
+#[derive(Clone, Copy)]
+pub(super) struct Mask(pub u32);
+
+impl Lanes for Mask {
+    #[inline(always)]
+    fn bits(self) -> u32 {
+        self.0
+    }
+
+    #[inline(always)]
+    fn truth<S: Simd>(self, s: S, at: usize) -> S::Vector {
+        let bit = s.shl(s.splat(1), s.load(&NUMBERS, at));
+        s.eq(s.and(bit, s.splat(self.0)), bit)
+    }
+
+    #[inline(always)]
+    fn put<S: Simd>(self, s: S, row: &mut Row, at: usize, value: S::Vector) {
+        let merged = s.pick(self.truth(s, at), value, s.load(row, at));
+        s.store(row, at, merged);
     }
 }
 
@@ -104,7 +133,7 @@ fn is_nan<S: Simd>(s: S, word: S::Vector, infinity: u32) -> S::Vector {
 
 #[inline(always)]
 fn canonical_32<S: Simd>(s: S, value: S::Vector) -> S::Vector {
-    s.select(is_nan(s, value, 0x7f80_0000), s.splat(NAN.to_bits()), value)
+    s.pick(s.eq_f32(value, value), value, s.splat(NAN.to_bits()))
 }
 
 /// The result of arithmetic is never a signalling NaN, so its high word tells.
@@ -136,7 +165,7 @@ fn extreme<S: Simd>(
 pub(super) fn compute<S: Simd>(
     s: S,
     rows: &mut [Row; ROWS],
-    mask: &Mask,
+    mask: impl Lanes,
     opcode: Opcode,
     instruction: Instruction,
     operands: [usize; 4],
@@ -180,6 +209,21 @@ pub(super) fn compute<S: Simd>(
         };
     }
 
+    /// Integers are always ordered, so each relation is one comparison or its opposite.
+    macro_rules! set {
+        ($greater:ident) => {{
+            let relations = compare.0 & !Compare::NAN.0;
+            let opposite = u32::from(relations.count_ones() > 1).wrapping_neg();
+            let flip = s.splat(opposite);
+            match Compare((relations ^ opposite as u8) & 7) {
+                Compare::LT => each!(a, b => [s.xor(s.$greater(b, a), flip)]),
+                Compare::GT => each!(a, b => [s.xor(s.$greater(a, b), flip)]),
+                Compare::EQ => each!(a, b => [s.xor(s.eq(a, b), flip)]),
+                _ => mask.fill(s, &mut rows[d % ROWS], opposite),
+            }
+        }};
+    }
+
     match opcode {
         Opcode::Mov => each!(a => [a]),
         Opcode::MovLiteral => mask.fill(s, &mut rows[d % ROWS], instruction.literal()),
@@ -197,12 +241,8 @@ pub(super) fn compute<S: Simd>(
         Opcode::Shl => each!(a, b => [s.shl(a, b)]),
         Opcode::ShrU => each!(a, b => [s.shr_u(a, b)]),
         Opcode::ShrS => each!(a, b => [s.shr_s(a, b)]),
-        Opcode::SetU => {
-            each!(a, b => [relate(s, compare, [s.gt_u(b, a), s.eq(a, b), s.gt_u(a, b)])])
-        }
-        Opcode::SetS => {
-            each!(a, b => [relate(s, compare, [s.gt_s(b, a), s.eq(a, b), s.gt_s(a, b)])])
-        }
+        Opcode::SetU => set!(gt_u),
+        Opcode::SetS => set!(gt_s),
 
         Opcode::Add64 => each!([a], [b] => wide!(add_64(a, b))),
         Opcode::Sub64 => each!([a], [b] => wide!(sub_64(a, b))),
@@ -253,6 +293,6 @@ pub(super) fn compute<S: Simd>(
             let votes = mask.ballot(s, &rows[sources[0] % ROWS]);
             mask.fill(s, &mut rows[d % ROWS], votes);
         }
-        _ => scalar::compute(rows, mask.bits, opcode, instruction.modifier(), operands),
+        _ => scalar::compute(rows, mask.bits(), opcode, instruction.modifier(), operands),
     }
 }

@@ -5,7 +5,7 @@
 use vnpu_hw::isa::{Access, Atomic, Instruction, Opcode, Operand, Trap, LANES, SHARED_WINDOW};
 use vnpu_hw::warp::{members, part, wide, Core, Row, ROWS, SHARED_WORDS};
 
-use super::lanes::{vectors, Mask, NUMBERS};
+use super::lanes::{vectors, Lanes, NUMBERS};
 use super::simd::Simd;
 
 /// A load, store or atomic instruction, decoded.
@@ -70,7 +70,7 @@ impl Transfer {
         &self,
         s: S,
         rows: &[Row; ROWS],
-        mask: &Mask,
+        mask: impl Lanes,
         bytes: u32,
         beyond: Trap,
     ) -> Result<(), Trap> {
@@ -78,7 +78,7 @@ impl Transfer {
         let last = s.splat(bytes.checked_sub(size).ok_or(beyond)?);
         let (mut highest, mut bits) = (s.splat(0), s.splat(0));
         for at in vectors::<S>() {
-            let addresses = s.and(self.addresses(s, rows, at), s.load(&mask.row, at));
+            let addresses = s.and(self.addresses(s, rows, at), mask.truth(s, at));
             (highest, bits) = (s.max_u(highest, addresses), s.or(bits, addresses));
         }
         if s.signs(s.gt_u(highest, last)) != 0 {
@@ -92,47 +92,82 @@ impl Transfer {
 
     /// Runs the instruction on shared memory.
     #[inline(always)]
-    pub fn shared<S: Simd>(&self, s: S, core: &mut Core, mask: &Mask) -> Result<(), Trap> {
-        let (bytes, beyond) = (core.state.shared_bytes, Trap::SharedAddress);
-        if self.access != Access::B32 || matches!(self.kind, Kind::Atomic(_)) {
-            self.check(s, &core.rows, mask, bytes, beyond)?;
-            self.shared_by_lane(core, mask.bits);
-            return Ok(());
-        }
-        // Apart from the check above, so that this one is compiled for a known size.
-        self.check(s, &core.rows, mask, bytes, beyond)?;
-        let d = self.operands[0] % ROWS;
-        for at in vectors::<S>() {
-            let (active, indices) = (
-                s.load(&mask.row, at),
-                s.shr_u(self.addresses(s, &core.rows, at), s.splat(2)),
-            );
-            let first = self.address(&core.rows, at) >> 2;
-            let steps = s.and(s.sub(indices, s.splat(first)), active);
-            let in_order = s.signs(s.not(s.eq(steps, s.and(s.load(&NUMBERS, 0), active)))) == 0
-                && (first as usize) < SHARED_WORDS - LANES;
-            let first = first as usize % SHARED_WORDS;
-            if let Kind::Load = self.kind {
-                let words = if in_order {
-                    s.load(&core.shared, first)
-                } else if s.signs(s.not(s.eq(steps, s.splat(0)))) == 0 {
-                    s.splat(core.shared[first])
-                } else {
-                    s.gather(&core.shared, indices)
-                };
-                mask.put(s, &mut core.rows[d], at, words);
-            } else if in_order {
-                let words = s.select(
-                    active,
-                    s.load(&core.rows[d], at),
-                    s.load(&core.shared, first),
-                );
-                s.store(&mut core.shared, first, words);
-            } else {
-                self.shared_by_lane(core, s.signs(active).wrapping_shl(at as u32));
+    pub fn shared<S: Simd>(&self, s: S, core: &mut Core, mask: impl Lanes) -> Result<(), Trap> {
+        self.check(
+            s,
+            &core.rows,
+            mask,
+            core.state.shared_bytes,
+            Trap::SharedAddress,
+        )?;
+        if let (Kind::Load, Access::B32) = (self.kind, self.access) {
+            for at in vectors::<S>() {
+                let indices = s.shr_u(self.addresses(s, &core.rows, at), s.splat(2));
+                let words = s.gather(&core.shared, indices);
+                mask.put(s, &mut core.rows[self.operands[0] % ROWS], at, words);
             }
+        } else {
+            self.shared_by_lane(core, mask.bits());
         }
         Ok(())
+    }
+
+    /// Runs a load or store of one word on shared memory, if in each vector of lanes the addresses
+    /// are `STEP` bytes apart. Returns false, having changed nothing, if not or if one is bad.
+    #[inline(always)]
+    pub fn shared_evenly<S: Simd, const STEP: u32>(
+        &self,
+        s: S,
+        core: &mut Core,
+        mask: impl Lanes,
+    ) -> bool {
+        let (d, row) = (self.operands[0] % ROWS, &core.rows[self.operands[1] % ROWS]);
+        let steps = s.mul(s.load(&NUMBERS, 0), s.splat(STEP));
+        let (mut stray, mut bits, mut highest) = (s.splat(0), 0, 0);
+        let mut firsts = [0; LANES];
+        for at in vectors::<S>() {
+            let apart = s.xor(s.load(row, at), s.add(s.splat(row[at % LANES]), steps));
+            stray = s.or(stray, s.and(apart, mask.truth(s, at)));
+            let is_used = mask.bits().wrapping_shr(at as u32) << (LANES - S::WIDTH) != 0;
+            let first = if is_used {
+                self.address(&core.rows, at)
+            } else {
+                0
+            };
+            (bits, highest) = (bits | first, highest.max(first));
+            firsts[at % LANES] = first as usize / 4 % SHARED_WORDS;
+        }
+        let end = u64::from(highest) + u64::from(STEP) * (S::WIDTH as u64 - 1) + 4;
+        if !s.is_zero(stray) || bits % 4 != 0 || end > core.state.shared_bytes.into() {
+            return false;
+        }
+        for at in vectors::<S>() {
+            let first = firsts[at % LANES];
+            match self.kind {
+                Kind::Load if STEP == 0 => mask.put(
+                    s,
+                    &mut core.rows[d],
+                    at,
+                    s.splat(core.shared[first % SHARED_WORDS]),
+                ),
+                Kind::Load => mask.put(s, &mut core.rows[d], at, s.load(&core.shared, first)),
+                _ => {
+                    let words = s.select(
+                        mask.truth(s, at),
+                        s.load(&core.rows[d], at),
+                        s.load(&core.shared, first),
+                    );
+                    s.store(&mut core.shared, first, words);
+                }
+            }
+        }
+        true
+    }
+
+    /// Whether the first two lanes have the same address, which suggests that their neighbours do.
+    #[inline(always)]
+    pub fn starts_level(&self, rows: &[Row; ROWS]) -> bool {
+        self.address(rows, 0) == self.address(rows, 1)
     }
 
     /// Lanes go in order, so the highest one's store to an address is the one that stays.
@@ -170,7 +205,7 @@ impl Transfer {
 
     /// Runs the instruction, a load, on the argument bank.
     #[inline(always)]
-    pub fn argument<S: Simd>(&self, s: S, core: &mut Core, mask: &Mask) -> Result<(), Trap> {
+    pub fn argument<S: Simd>(&self, s: S, core: &mut Core, mask: impl Lanes) -> Result<(), Trap> {
         self.check(
             s,
             &core.rows,
@@ -178,7 +213,7 @@ impl Transfer {
             core.state.argument_words << 2,
             Trap::ArgumentAddress,
         )?;
-        for lane in members(mask.bits).map(|lane| lane % LANES) {
+        for lane in members(mask.bits()).map(|lane| lane % LANES) {
             let address = self.address(&core.rows, lane);
             let first = Operand::argument((address / 4) as u16).0.into();
             for word in 0..self.access.words().into() {
@@ -192,7 +227,7 @@ impl Transfer {
     /// Of generic addresses: the lanes whose address is in shared memory, and whether each lane's
     /// address follows the one before.
     #[inline(always)]
-    pub fn sort<S: Simd>(&self, s: S, rows: &[Row; ROWS], mask: &Mask) -> (u32, bool) {
+    pub fn sort<S: Simd>(&self, s: S, rows: &[Row; ROWS], mask: impl Lanes) -> (u32, bool) {
         let a = self.operands[1];
         let first = wide(rows, a, 0);
         let (mut shared, mut stray) = (0, s.splat(0));
@@ -210,12 +245,9 @@ impl Transfer {
             );
             let apart = s.xor(low, s.add(s.splat(first as u32), step));
             let apart = s.or(apart, s.xor(high, s.splat((first >> 32) as u32)));
-            stray = s.or(stray, s.and(apart, s.load(&mask.row, at)));
+            stray = s.or(stray, s.and(apart, mask.truth(s, at)));
         }
         let wraps = (first as u32).checked_add(LANES as u32 * 16).is_none();
-        (
-            shared & mask.bits,
-            !wraps && s.signs(s.not(s.eq(stray, s.splat(0)))) == 0,
-        )
+        (shared & mask.bits(), !wraps && s.is_zero(stray))
     }
 }

@@ -20,7 +20,7 @@ use vnpu_hw::warp::{Core, Stop, CORE_OFFSET, LINE, LINES, ROWS};
 use zerocopy::FromBytes;
 
 use crate::Level;
-use lanes::Mask;
+use lanes::{All, Lanes, Mask};
 use memory::Transfer;
 use simd::Simd;
 
@@ -65,11 +65,10 @@ unsafe fn interpret_avx512(scratch: &mut [u8], budget: u32) -> Option<()> {
 fn interpret<S: Simd>(s: S, scratch: &mut [u8], budget: u32) -> Option<()> {
     let (core, _) = Core::mut_from_prefix(scratch.get_mut(CORE_OFFSET..)?).ok()?;
     (core.instructions, core.active_lanes) = (0, 0);
-    let mut mask = Mask::new(s, 0);
     let stop = loop {
-        if let Err(stop) = control::schedule(core) {
+        if let Err(stop) = control::schedule(s, core) {
             break stop;
-        } else if let Err(stop) = take_turn(s, core, &mut mask, budget) {
+        } else if let Err(stop) = take_turn(s, core, budget) {
             break stop;
         }
         core.state.current = core.state.current.wrapping_add(1);
@@ -87,13 +86,13 @@ fn raise(core: &mut Core, trap: Trap, pc: u32) -> Stop {
 
 /// Runs the current warp until it has to wait, or has looped for long.
 #[inline(always)]
-fn take_turn<S: Simd>(s: S, core: &mut Core, mask: &mut Mask, budget: u32) -> Result<(), Stop> {
+fn take_turn<S: Simd>(s: S, core: &mut Core, budget: u32) -> Result<(), Stop> {
     let index = core.state.current as usize % MAX_WARPS;
     let base = index.wrapping_mul(core.state.registers as usize);
     loop {
         let warp = &mut core.state.warps[index];
         if warp.pc >= warp.meet && warp.active != 0 {
-            control::regroup(warp);
+            control::regroup(s, warp);
         }
         let (start, active, meet) = (warp.pc, warp.active, warp.meet);
         let line = start / LINE as u32;
@@ -107,8 +106,6 @@ fn take_turn<S: Simd>(s: S, core: &mut Core, mask: &mut Mask, budget: u32) -> Re
         } else if core.tags[line as usize % LINES] != line.wrapping_add(1) {
             core.pc = start.into();
             return Err(Stop::Fetch);
-        } else if active != mask.bits {
-            *mask = Mask::new(s, active);
         }
 
         // Up to `end`, nothing needs checking between instructions.
@@ -116,14 +113,9 @@ fn take_turn<S: Simd>(s: S, core: &mut Core, mask: &mut Mask, budget: u32) -> Re
         let end = end
             .min(meet)
             .min((start | (LINE as u32 - 1)).saturating_add(1));
-        let mut pc = start;
-        let flow = loop {
-            let instruction = Instruction(core.lines[line as usize % LINES][pc as usize % LINE]);
-            pc = pc.wrapping_add(1);
-            match execute(s, core, mask, base, instruction, pc) {
-                Ok(Flow::Next) if pc < end => {}
-                flow => break flow,
-            }
+        let (pc, flow) = match active {
+            u32::MAX => run_line(s, core, All, base, start, end),
+            _ => run_line(s, core, Mask(active), base, start, end),
         };
         let count = pc.wrapping_sub(start);
         core.instructions = core.instructions.wrapping_add(count);
@@ -139,12 +131,34 @@ fn take_turn<S: Simd>(s: S, core: &mut Core, mask: &mut Mask, budget: u32) -> Re
     }
 }
 
+/// Runs instructions of one line of the cache, up to `end` or one that is not followed by the next.
+/// Returns the one after the last, and what that led to.
+#[inline(always)]
+fn run_line<S: Simd>(
+    s: S,
+    core: &mut Core,
+    mask: impl Lanes,
+    base: usize,
+    mut pc: u32,
+    end: u32,
+) -> (u32, Result<Flow, Trap>) {
+    let line = pc as usize / LINE % LINES;
+    loop {
+        let instruction = Instruction(core.lines[line][pc as usize % LINE]);
+        pc = pc.wrapping_add(1);
+        match execute(s, core, mask, base, instruction, pc) {
+            Ok(Flow::Next) if pc < end => {}
+            flow => return (pc, flow),
+        }
+    }
+}
+
 /// Runs one instruction, which `next` follows, in the active lanes of the current warp.
 #[inline(always)]
 fn execute<S: Simd>(
     s: S,
     core: &mut Core,
-    mask: &Mask,
+    mask: impl Lanes,
     base: usize,
     instruction: Instruction,
     next: u32,
@@ -158,6 +172,25 @@ fn execute<S: Simd>(
         return Ok(Flow::Next);
     }
 
+    // The commonest accesses, with nothing left to decode.
+    if instruction.modifier() == Access::B32 as u8 {
+        let is_done = if opcode == Opcode::LoadShared {
+            let load = Transfer::new(Opcode::LoadShared, instruction, operands)?;
+            match load.starts_level(&core.rows) {
+                true => load.shared_evenly::<S, 0>(s, core, mask),
+                false => load.shared_evenly::<S, 4>(s, core, mask),
+            }
+        } else if opcode == Opcode::StoreShared {
+            Transfer::new(Opcode::StoreShared, instruction, operands)?
+                .shared_evenly::<S, 4>(s, core, mask)
+        } else {
+            false
+        };
+        if is_done {
+            return Ok(Flow::Next);
+        }
+    }
+
     let (d, a) = (operands[0] % ROWS, operands[1] % ROWS);
     let index = core.state.current as usize % MAX_WARPS;
     let warp = &mut core.state.warps[index];
@@ -165,14 +198,14 @@ fn execute<S: Simd>(
     match opcode {
         Opcode::Branch | Opcode::BranchIf | Opcode::BranchIfNot => {
             let taken = match opcode {
-                Opcode::Branch => mask.bits,
+                Opcode::Branch => mask.bits(),
                 Opcode::BranchIf => mask.ballot(s, &core.rows[a]),
-                _ => mask.ballot(s, &core.rows[a]) ^ mask.bits,
+                _ => mask.ballot(s, &core.rows[a]) ^ mask.bits(),
             };
             if taken == 0 {
                 return Ok(Flow::Next);
             }
-            let backward = control::branch(warp, taken, instruction.offset() as u32);
+            let backward = control::branch(s, warp, taken, instruction.offset() as u32);
             core.state.loops = core.state.loops.wrapping_add(backward.into());
             Ok(if core.state.loops < control::PATIENCE {
                 Flow::Jump
@@ -183,17 +216,17 @@ fn execute<S: Simd>(
         Opcode::Exit => {
             warp.active = 0;
             if warp.ready | warp.at_sync != 0 {
-                control::regroup(warp);
+                control::regroup(s, warp);
             }
             Ok(Flow::Jump)
         }
         Opcode::Barrier => {
             let votes = mask.ballot(s, &core.rows[a]);
-            control::arrive(&mut core.state, instruction.modifier(), votes).map(|()| Flow::Jump)
+            control::arrive(s, &mut core.state, instruction.modifier(), votes).map(|()| Flow::Jump)
         }
         Opcode::WarpSync if warp.ready | warp.at_sync == 0 => Ok(Flow::Next),
         Opcode::WarpSync => {
-            control::synchronise(warp, &core.rows[a]);
+            control::synchronise(s, warp, &core.rows[a]);
             Ok(Flow::Jump)
         }
         Opcode::Thread => {
@@ -210,11 +243,6 @@ fn execute<S: Simd>(
         Opcode::LoadArgument => Transfer::new(opcode, instruction, operands)?
             .argument(s, core, mask)
             .map(|()| Flow::Next),
-        // The commonest access has an arm of its own, in which nothing is left to decode.
-        Opcode::LoadShared if instruction.modifier() == Access::B32 as u8 => {
-            let transfer = Transfer::new(Opcode::LoadShared, instruction, operands)?;
-            transfer.shared(s, core, mask).map(|()| Flow::Next)
-        }
         Opcode::LoadShared | Opcode::StoreShared | Opcode::AtomicShared => {
             Transfer::new(opcode, instruction, operands)?
                 .shared(s, core, mask)
@@ -224,11 +252,16 @@ fn execute<S: Simd>(
             let transfer = Transfer::new(opcode, instruction, operands)?;
             let (shared, contiguous) = transfer.sort(s, &core.rows, mask);
             if shared != 0 {
-                transfer.shared(s, core, &Mask::new(s, shared))?;
+                transfer.shared(s, core, Mask(shared))?;
             }
-            Ok(request(core, instruction, mask.bits & !shared, contiguous))
+            Ok(request(
+                core,
+                instruction,
+                mask.bits() & !shared,
+                contiguous,
+            ))
         }
-        Opcode::Fence => Ok(request(core, instruction, mask.bits, false)),
+        Opcode::Fence => Ok(request(core, instruction, mask.bits(), false)),
         Opcode::Trap => Err(Trap::Requested),
         _ => Err(Trap::Opcode),
     }

@@ -190,9 +190,20 @@ pub(crate) trait Simd: Elements {
         self.xor(no, self.and(mask, self.xor(yes, no)))
     }
 
+    /// As `select`, for a `truth` whose words are all ones or zero.
+    #[inline(always)]
+    fn pick(self, truth: Self::Vector, yes: Self::Vector, no: Self::Vector) -> Self::Vector {
+        self.select(truth, yes, no)
+    }
+
     #[inline(always)]
     fn not(self, value: Self::Vector) -> Self::Vector {
         self.xor(value, self.splat(u32::MAX))
+    }
+
+    #[inline(always)]
+    fn is_zero(self, value: Self::Vector) -> bool {
+        self.signs(self.not(self.eq(value, self.splat(0)))) == 0
     }
 
     #[inline(always)]
@@ -265,6 +276,8 @@ impl Simd for Portable {
 #[cfg(target_arch = "x86_64")]
 impl Simd for Avx2 {
     words!(8);
+
+    intrinsic!(pick(truth, yes, no) _mm256_blendv_ps(no, yes, truth));
 
     #[inline(always)]
     fn signs(self, value: __m256i) -> u32 {

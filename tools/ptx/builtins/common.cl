@@ -12,6 +12,10 @@
 	F(2, __VA_ARGS__) F(3, __VA_ARGS__) F(4, __VA_ARGS__) F(8, __VA_ARGS__) F(16, __VA_ARGS__)
 #define EACH_WIDTH(F, ...) F(, __VA_ARGS__) EACH_VECTOR(F, __VA_ARGS__)
 
-// A word of the launch's environment. Geometry::environment in src/kernel.rs lays them out.
+// Words of the launch's environment. Geometry::environment in src/kernel.rs lays them out.
 #define ENVIRONMENT(n) ({ uint word; __asm__("mov.u32 %0, %%envreg" #n ";" : "=r"(word)); word; })
-#define ENVIRONMENT_PAIR(low, high) upsample(ENVIRONMENT(high), ENVIRONMENT(low))
+#define ENVIRONMENT_PAIR(low, high) ({ \
+	ulong pair; \
+	__asm__("mov.b64 %0, {%%envreg" #low ", %%envreg" #high "};" : "=l"(pair)); \
+	pair; \
+})

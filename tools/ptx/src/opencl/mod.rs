@@ -174,7 +174,9 @@ impl Compiler {
             .ok_or_else(|| Error::Clang("there is nothing to link".into()))?;
         let mut files = Files::from([("object.ll".into(), first.code.clone().into())]);
         // libclc is built for a target of another name, which is harmless.
-        let mut arguments = words(&format!("-S {level} -fno-verbose-asm -w object.ll"));
+        let mut arguments = words(&format!(
+            "-S {level} -fno-verbose-asm -Wno-linker-warnings object.ll"
+        ));
         let mut add = |how: &str, path: &Path| {
             arguments.extend(["-Xclang", how, "-Xclang"].map(Into::into));
             arguments.push(path.into());
