@@ -155,10 +155,10 @@ DEBUG = "--kernel debug --append kunit.enable=0"
 LEAK_TESTS = selftests("sync_test", "bind_test", "no_memory_test", "prime_test")
 
 SUITES = {
-    "cargo": Suite(libtest, cargo_tests),
+    "cargo": Suite(libtest, cargo_tests, alone=True),
     "scripts": Suite(pytest, python_tests("scripts/tests")),
-    "vm": Suite(pytest, booting("tools/guest/tests/test_vm.py")),
-    "make": Suite(pytest, booting("tools/guest/tests/test_make.py")),
+    "vm": Suite(pytest, booting("tools/guest/tests/test_vm.py"), alone=True),
+    "make": Suite(pytest, booting("tools/guest/tests/test_make.py"), alone=True),
     "kunit": Suite(ktap, guest("--kernel debug --backend soft", kunit)),
     "selftests-soft": Suite(ktap, guest(f"{DEBUG} --backend soft", most_selftests)),
     "selftests-pci": Suite(ktap, guest(f"{DEBUG} --backend pci --iommu", most_selftests)),
