@@ -55,7 +55,8 @@ def verdict(log: str) -> str:
 
 
 def _line(test: Test) -> str:
-    return shlex.join(map(str, ["timeout", SECONDS_EACH, *opencl.loader(), *test]))
+    in_its_folder = ["env", "-C", opencl.piglit(), "timeout", SECONDS_EACH]
+    return shlex.join(map(str, [*in_its_folder, *opencl.loader(), *test]))
 
 
 def _run(

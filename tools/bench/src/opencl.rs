@@ -49,7 +49,7 @@ const CASES: [Case; 3] = [
         title: "tree reduction of 2^24 floats",
         global: &[COUNT],
         local: &[256],
-        sample: (COUNT / 256 - 1, |x| x[COUNT - 256..].iter().sum()),
+        sample: (COUNT / 256 - 1, |x| x[COUNT - 256..COUNT].iter().sum()),
     },
     Case {
         kernel: "matmul",

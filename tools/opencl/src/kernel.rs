@@ -207,7 +207,10 @@ impl Kernel {
             }
             passed.extend(match argument {
                 Argument::Bytes(bytes) => Some(libvnpu::Argument::Bytes(bytes)),
-                Argument::Local(bytes) => Some(libvnpu::Argument::Shared(*bytes as u32)),
+                // Hardware sets local memory aside in such units, and programs overrun into them.
+                Argument::Local(bytes) => Some(libvnpu::Argument::Shared(
+                    bytes.next_multiple_of(ALIGNMENT) as u32,
+                )),
                 Argument::Buffer(_) => None,
             });
         }

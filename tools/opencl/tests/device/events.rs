@@ -62,7 +62,7 @@ fn a_chain_over_queues_and_engines_is_with_the_driver_before_its_first_command_e
 
 #[test]
 #[ignore = "needs a device"]
-fn callbacks_come_in_order_and_hear_of_errors() {
+fn callbacks_come_for_each_status_and_hear_of_errors() {
     unsafe extern "C" fn note(_: Handle, status: cl_int, sender: Handle) {
         cl!(Box::from_raw(sender.cast::<mpsc::Sender<cl_int>>()))
             .send(status)
@@ -72,7 +72,7 @@ fn callbacks_come_in_order_and_hear_of_errors() {
     let (kernel, counter) = (bench.kernel(COUNT), bench.buffer(&[0u32]));
     let failed = CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST;
     for (verdict, expected) in [
-        (CL_COMPLETE, [CL_SUBMITTED, CL_RUNNING, CL_COMPLETE]),
+        (CL_COMPLETE, [CL_COMPLETE, CL_RUNNING, CL_SUBMITTED]),
         (-7, [failed; 3]),
     ] {
         let (gate, (sender, receiver)) = (bench.user_event(), mpsc::channel::<cl_int>());
@@ -87,10 +87,10 @@ fn callbacks_come_in_order_and_hear_of_errors() {
         }
         assert!(receiver.try_recv().is_err());
         ok!(clSetUserEventStatus(gate, verdict));
-        assert_eq!(
-            [(); 3].map(|()| receiver.recv_timeout(Duration::from_secs(120)).unwrap()),
-            expected
-        );
+        // They may come from different threads, and so in any order.
+        let mut heard = [(); 3].map(|()| receiver.recv_timeout(Duration::from_secs(120)).unwrap());
+        heard.sort();
+        assert_eq!(heard, expected);
     }
     ok!(clFinish(bench.queue));
     assert_eq!(bench.read::<u32>(counter), [1]);

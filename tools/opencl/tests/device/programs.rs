@@ -125,7 +125,12 @@ fn logs_name_the_cause() {
             "__opencl_c_images",
         ),
         ("#warning mind\n", "", CL_SUCCESS, "warning: mind"),
-        ("", "-o /x", CL_INVALID_BUILD_OPTIONS, "-o is not an option"),
+        (
+            " ",
+            "-o /x",
+            CL_INVALID_BUILD_OPTIONS,
+            "-o is not an option",
+        ),
     ] {
         let program = bench.source(source);
         assert_eq!(bench.build(program, options), status, "{source}");
