@@ -173,10 +173,7 @@ impl Compiler {
             .split_first()
             .ok_or_else(|| Error::Clang("there is nothing to link".into()))?;
         let mut files = Files::from([("object.ll".into(), first.code.clone().into())]);
-        // libclc is built for a target of another name, which is harmless.
-        let mut arguments = words(&format!(
-            "-S {level} -fno-verbose-asm -Wno-linker-warnings object.ll"
-        ));
+        let mut arguments = words(&format!("-S {level} -fno-verbose-asm object.ll"));
         let mut add = |how: &str, path: &Path| {
             arguments.extend(["-Xclang", how, "-Xclang"].map(Into::into));
             arguments.push(path.into());
@@ -194,7 +191,12 @@ impl Compiler {
             files.insert(name.into(), bitcode);
         }
         add("-mlink-builtin-bitcode", &self.clang.libclc());
-        let ptx = self.run(arguments, &files, true, log)?;
+        let mut warnings = String::new();
+        let ptx = self.run(arguments, &files, true, &mut warnings)?;
+        // libclc is built for a target of another name. That is harmless, and no option silences it.
+        let matters =
+            |line: &&str| !line.trim().is_empty() && !line.contains("different target triples");
+        log.extend(warnings.split_inclusive('\n').filter(matters));
         Ok(String::from_utf8_lossy(&ptx).into())
     }
 
