@@ -81,6 +81,22 @@ TEST(one_file_has_the_window_until_its_last_buffer_goes)
 	EXPECT_TRUE(eventually(try_create_vm(other, 0) == 0));
 }
 
+TEST(a_monitor_takes_neither_the_window_nor_memory)
+{
+	struct drm_vnpu_timestamp time;
+	struct client client = take_window();
+	int monitor = open_device();
+
+	close_client(&client);
+	ASSERT_TRUE(eventually(query_memory(monitor).local.used == 0));
+	query_device(monitor);
+	query_limits(monitor);
+	query_statistics(monitor);
+	query(monitor, DRM_VNPU_QUERY_TIMESTAMP, &time, sizeof(time));
+	EXPECT_EQ(0, query_memory(monitor).local.used + query_memory(monitor).system.used);
+	take_window();
+}
+
 TEST(the_next_client_finds_nothing_of_the_last)
 {
 	struct client client = take_window();

@@ -73,6 +73,29 @@ TEST_F(user, every_launch_runs_once_as_the_ring_goes_round)
 	EXPECT_TRUE(eventually(time_of(self->client.fd, self->queue.context) > 0));
 }
 
+TEST_F(user, the_doorbells_counts_wrap)
+{
+	static const __u64 ends[] = { 1ULL << 32, 0 };
+	struct client *client = &self->client;
+	struct tally tally = create_tally(client, 64);
+	struct commands list = {};
+
+	cmd_tally(&list, tally);
+	for (int i = 0; i < ARRAY_SIZE(ends); i++) {
+		struct queue queue;
+		struct drm_vnpu_user_queue_create args = queue_args(client, &queue);
+
+		queue.doorbell->put = ends[i] - 3;
+		queue.doorbell->get = ends[i] - 3;
+		ASSERT_EQ(0, try_ioctl(client->fd, DRM_IOCTL_VNPU_USER_QUEUE_CREATE, &args));
+		queue.context = args.context;
+		for (int launches = 0; launches < 6; launches++)
+			launch(&queue, entry_of(client, &list));
+		ASSERT_TRUE(eventually(peek(&queue.doorbell->get) == ends[i] + 3));
+	}
+	EXPECT_TRUE(tally_is(tally, 12));
+}
+
 TEST_F(user, an_idle_queue_is_watched_or_asks_to_be_woken)
 {
 	struct queue *queue = &self->queue;
