@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
@@ -50,7 +51,8 @@ static int try_load(const char *parameters)
 static void unload(void)
 {
 	/* A closed file gives up its reference to the module a moment later. */
-	MUST(eventually(syscall(SYS_delete_module, "vnpu", O_NONBLOCK) == 0));
+	MUST(eventually(syscall(SYS_delete_module, "vnpu", O_NONBLOCK) == 0 ||
+			errno == ENOENT));
 }
 
 static bool device_works(int index)
@@ -87,17 +89,32 @@ TEST(a_new_binding_sleeps_while_files_of_old_ones_are_open)
 	}
 }
 
+TEST(a_soft_chip_takes_its_parameters_when_it_is_bound)
+{
+	if (is_pci())
+		SKIP(return, "the PCI device has its own settings");
+	use_chip("copy_engines=3");
+	EXPECT_EQ(3, query_device(open_device()).copy_engines);
+
+	expect_in_log("copy_engines=many");
+	expect_in_log("failed with error -22");
+	unbind_driver();
+	ASSERT_EQ(0, write_text("/sys/module/vnpu/parameters/copy_engines", "many"));
+	EXPECT_EQ(-EINVAL, try_bind_driver());
+	use_chip("");
+}
+
 FIXTURE(unloaded) {};
 
+/* These tests come last, and leave the module unloaded for the program's end to load. */
 FIXTURE_SETUP(unloaded)
 {
-	use_chip("");
 	unload();
 }
 
 FIXTURE_TEARDOWN_PARENT(unloaded)
 {
-	reload("");
+	unload();
 }
 
 TEST_F_TIMEOUT(unloaded, a_bad_parameter_fails_the_load, 120)
@@ -111,7 +128,7 @@ TEST_F_TIMEOUT(unloaded, a_bad_parameter_fails_the_load, 120)
 	for (int i = 0; i < ARRAY_SIZE(bad); i++) {
 		expect_in_log(bad[i][1]);
 		EXPECT_EQ(-EINVAL, try_load(bad[i][0]));
-		EXPECT_TRUE(run_command("dmesg | grep -v vnpu-expect | grep -q '%s'", bad[i][1]));
+		EXPECT_TRUE(is_in_log(bad[i][1]));
 		EXPECT_EQ(0, count_paths(SOFT_DEVICES));
 		EXPECT_EQ(0, count_paths("/dev/accel/*"));
 	}
@@ -133,6 +150,7 @@ TEST_F_TIMEOUT(unloaded, the_module_comes_and_goes_under_held_fences_and_dma_buf
 {
 	/* Another driver's buffer, whose reservation keeps a fence of each load. */
 	int foreign = create_udmabuf(PAGE, NULL);
+	glob_t tasks;
 
 	for (int cycle = setting("VNPU_CYCLES", CYCLES); cycle > 0; cycle--) {
 		struct dma_buf_import_sync_file attach = { DMA_BUF_SYNC_WRITE };
@@ -166,7 +184,9 @@ TEST_F_TIMEOUT(unloaded, the_module_comes_and_goes_under_held_fences_and_dma_buf
 		close(held.fence);
 	}
 	EXPECT_EQ(0, count_paths(SOFT_DEVICES));
-	EXPECT_FALSE(run_command("grep -qs '^vnpu[.-]' /proc/[0-9]*/comm"));
+	ASSERT_EQ(0, glob("/proc/[0-9]*/comm", 0, NULL, &tasks));
+	for (int i = 0; i < tasks.gl_pathc; i++)
+		EXPECT_NE(0, fnmatch("vnpu[.-]*", read_text("%s", tasks.gl_pathv[i]) ?: "", 0));
 }
 
 CONTROL_TEST_MAIN

@@ -318,7 +318,7 @@ static void churn(struct client *common, unsigned int seed)
 
 	own.buffer = bound_buffer(&own.client, SIZE / 2, DRM_VNPU_BUFFER_LOCAL);
 	stamp(own.buffer.cpu, own.buffer.size, first);
-	for (int step = 0; step < 100; step++) {
+	for (int step = 0; step < setting("VNPU_RACE_STEPS", 40); step++) {
 		__u64 offset = rand_r(&seed) % (own.buffer.size / PAGE) * PAGE;
 		__u64 slot = FAR + rand_r(&seed) % 4 * MIB;
 		__u32 handle;
@@ -356,7 +356,7 @@ static void churn(struct client *common, unsigned int seed)
 	}
 }
 
-TEST_F_TIMEOUT(paging, binds_imports_evictions_and_the_shrinker_race, 120)
+TEST_F_TIMEOUT(paging, binds_imports_evictions_and_the_shrinker_race, 1200)
 {
 	struct client common = open_client();
 	int monitor = open_device();
@@ -420,9 +420,9 @@ TEST(the_pci_devices_local_memory_is_write_combined)
 	unsigned long long start;
 	int fields;
 
-	use_chip("");
 	if (!is_pci())
 		SKIP(return, "the soft chip's local memory is RAM");
+	use_chip("local_mb=4");
 	/* The third line is BAR 2. A mapping of page frames gets the type that they are reserved with. */
 	fields = sscanf(read_text("%s", parent_path("resource")), "%*s%*s%*s%*s%*s%*s%llx", &start);
 	ASSERT_EQ(1, fields);

@@ -22,7 +22,7 @@
 #define FAMILIES 2
 #define MAX_FENCES 256
 /* The ioctls between two upsets. */
-#define SHORT_STRETCH 400
+#define SHORT_STRETCH 300
 #define LONG_STRETCH 8000
 
 static const char * const chips[] = {

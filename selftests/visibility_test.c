@@ -128,7 +128,7 @@ TEST(only_an_iommu_blocks_a_stray_dma)
 	struct client client;
 	bool isolated;
 
-	use_chip("");
+	use_chip("coherent=0");
 	isolated = !is_pci() || !access(parent_path("iommu_group"), F_OK);
 	client = open_client();
 	ASSERT_EQ(0, mlock(victim, PAGE));
@@ -140,7 +140,7 @@ TEST(only_an_iommu_blocks_a_stray_dma)
 		  query_context(client.fd, client.context).cause);
 	/* The PCI device reports on the host. */
 	if (!is_pci())
-		EXPECT_TRUE(run_command("dmesg | grep -q 'blocked a stray DMA'"));
+		EXPECT_TRUE(is_in_log("blocked a stray DMA"));
 }
 
 CONTROL_TEST_MAIN

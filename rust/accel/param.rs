@@ -4,20 +4,20 @@
 
 use crate::bindings;
 use core::{cell::UnsafeCell, ptr};
-use kernel::prelude::*;
+use kernel::{prelude::*, str::CString};
 
 /// A parameter declared by [`text_parameters!`](crate::text_parameters).
 ///
 /// # Invariants
 ///
-/// `value` is null or a string. The kernel sets it before the module's init and frees it after its
-/// exit; it has no file in sysfs through which it could change between.
+/// `value` is null or a string. It changes only under the parameter lock of `module`.
 pub struct Text {
     name: &'static CStr,
+    module: &'static ThisModule,
     value: UnsafeCell<*const c_char>,
 }
 
-// SAFETY: By the invariants, nothing changes while the module's code runs.
+// SAFETY: `value` is read only under the lock that it changes under.
 unsafe impl Sync for Text {}
 
 /// An entry of a module's `__param` section.
@@ -30,20 +30,21 @@ unsafe impl Sync for Entry {}
 
 impl Text {
     #[doc(hidden)]
-    pub const fn new(name: &'static CStr) -> Self {
+    pub const fn new(name: &'static CStr, module: &'static ThisModule) -> Self {
         Self {
             name,
+            module,
             value: UnsafeCell::new(ptr::null()),
         }
     }
 
     #[doc(hidden)]
-    pub const fn entry(&'static self, module: &ThisModule) -> Entry {
+    pub const fn entry(&'static self) -> Entry {
         Entry(bindings::kernel_param {
             name: kernel::str::as_char_ptr_in_const_context(self.name),
-            mod_: module.as_ptr(),
+            mod_: self.module.as_ptr(),
             ops: &raw const bindings::param_ops_charp,
-            perm: 0,
+            perm: 0o644,
             level: -1,
             flags: 0,
             __bindgen_anon_1: bindings::kernel_param__bindgen_ty_1 {
@@ -57,12 +58,18 @@ impl Text {
         self.name
     }
 
-    /// What the user gave, if anything.
-    pub fn value(&self) -> Option<&CStr> {
-        // SAFETY: By the invariants.
+    /// A copy of what the user gave, at load or since then through sysfs. Empty if nothing.
+    pub fn value(&self) -> Result<CString> {
+        // SAFETY: The module is running this code, and by the invariants the lock keeps the string.
         unsafe {
+            bindings::kernel_param_lock(self.module.as_ptr());
             let value = *self.value.get();
-            (!value.is_null()).then(|| CStr::from_char_ptr(value))
+            let copy = CString::try_from(match value.is_null() {
+                true => c"",
+                false => CStr::from_char_ptr(value),
+            });
+            bindings::kernel_param_unlock(self.module.as_ptr());
+            Ok(copy?)
         }
     }
 }
@@ -89,13 +96,14 @@ pub const fn bytes<const N: usize>(text: &str) -> [u8; N] {
 macro_rules! text_parameters {
     (static $list:ident for $module:ty { $($name:ident: $description:literal,)* }) => {
         static $list: &[&$crate::param::Text] = &[$({
-            static TEXT: $crate::param::Text =
-                $crate::param::Text::new(::kernel::c_str!(stringify!($name)));
+            static TEXT: $crate::param::Text = $crate::param::Text::new(
+                ::kernel::c_str!(stringify!($name)),
+                ::kernel::module::this_module::<$module>(),
+            );
 
             #[used(compiler)]
             #[link_section = "__param"]
-            static ENTRY: $crate::param::Entry =
-                TEXT.entry(::kernel::module::this_module::<$module>());
+            static ENTRY: $crate::param::Entry = TEXT.entry();
 
             const INFO: &str = concat!("parm=", stringify!($name), ":", $description, "\0");
 

@@ -25,6 +25,7 @@ COUNTED = {
     "loads-pci": (IOMMU, "bus_test", "VNPU_CYCLES=100"),
     "probe-soft": (SOFT, "probe_test", "VNPU_PROBE_STEP=1"),
     "probe-pci": (IOMMU, "probe_test", "VNPU_PROBE_STEP=1"),
+    "paging": (SOFT, "paging_test", "VNPU_RACE_STEPS=1000"),
     "lies-soft": (SOFT, "lying_test", "VNPU_LIES=300"),
     "lies-pci": (IOMMU, "lying_test", "VNPU_LIES=300"),
 }

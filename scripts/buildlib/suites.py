@@ -86,8 +86,13 @@ def selftests(*programs: str) -> Prepare:
     return lambda: [install_selftests() / "run_kselftest.sh", *chosen]
 
 
+def direct_selftests(*programs: str) -> Prepare:
+    """The named selftests. On the debug kernel the kernel's runner would add seconds to each."""
+    return lambda: _each([install_selftests() / "vnpu" / program for program in programs])
+
+
 def most_selftests() -> Command:
-    """All but the slowest. On the debug kernel the kernel's runner would add seconds to each."""
+    """All but the slowest."""
     folder = install_selftests()
     names = (folder / "kselftest-list.txt").read_text().replace(":", "/").split()
     return _each([folder / name for name in names if Path(name).name not in SCALE_TESTS])
@@ -152,7 +157,7 @@ def booting(path: str) -> Prepare:
 DEBUG = "--kernel debug --append kunit.enable=0"
 
 # kmemleak is too slow for all the selftests. These reach most allocations, and their failures.
-LEAK_TESTS = selftests("sync_test", "bind_test", "no_memory_test", "prime_test")
+LEAK_TESTS = direct_selftests("sync_test", "bind_test", "no_memory_test", "prime_test")
 
 SUITES = {
     "cargo": Suite(libtest, cargo_tests, alone=True),

@@ -71,10 +71,50 @@ static bool is_working(void)
 	return works;
 }
 
+static int tell_driver(const char *request)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "/sys/bus/%s/drivers/vnpu/%s", state->bus, request);
+	return write_text(path, "%s", state->parent);
+}
+
+/* Sets the module's parameters that are in @words, or with @clear gives them their defaults. */
+static void set_parameters(const char *words, bool clear)
+{
+	char path[PATH_MAX], key[32], value[32];
+	int length;
+
+	for (; sscanf(words, " %31[^=]=%31s%n", key, value, &length) == 2; words += length) {
+		snprintf(path, sizeof(path), "/sys/module/vnpu/parameters/%s", key);
+		/* Those that are not the chip's have no file. */
+		if (!access(path, F_OK))
+			MUST(write_text(path, "%s\n", clear ? "" : value) == 0);
+	}
+}
+
+/* Under emulation this takes a fraction of the time of a reload. */
+static void replace_chip(const char *settings)
+{
+	if (is_pci()) {
+		MUST(run_command("exec vnpu vm-control replace %s", settings));
+	} else {
+		set_parameters(state->settings, true);
+		set_parameters(getenv("VNPU_MODULE_PARAMS") ?: "", false);
+		set_parameters(settings, false);
+		/* A test that failed may have left it unbound. */
+		tell_driver("unbind");
+		bind_driver();
+	}
+	snprintf(state->settings, sizeof(state->settings), "%s", settings);
+}
+
 void use_chip(const char *settings)
 {
-	if (strcmp(settings, state->settings) || !is_working())
+	if (access("/sys/module/vnpu", F_OK))
 		reload(settings);
+	else if (strcmp(settings, state->settings) || !is_working())
+		replace_chip(settings);
 	inject("clear");
 	for (int i = 0; i < KNOBS; i++)
 		set_knob(knobs[i], state->knobs[i]);
@@ -109,14 +149,6 @@ const char *parent_path(const char *name)
 
 	snprintf(path, sizeof(path), "/sys/bus/%s/devices/%s/%s", state->bus, state->parent, name);
 	return path;
-}
-
-static int tell_driver(const char *request)
-{
-	char path[PATH_MAX];
-
-	snprintf(path, sizeof(path), "/sys/bus/%s/drivers/vnpu/%s", state->bus, request);
-	return write_text(path, "%s", state->parent);
 }
 
 void unbind_driver(void)

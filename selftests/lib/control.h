@@ -3,8 +3,8 @@
  * What root can do to the first device from outside: debugfs, sysfs, and requests to the host.
  *
  * A program that uses these ends with CONTROL_TEST_MAIN, and each of its tests starts with
- * use_chip(). So one test's failure cannot spoil the next, and the module is reloaded only when the
- * chip has to change.
+ * use_chip(). So one test's failure cannot spoil the next, and the chip is replaced only when it
+ * has to change.
  */
 #ifndef VNPU_SELFTESTS_CONTROL_H
 #define VNPU_SELFTESTS_CONTROL_H
@@ -23,7 +23,7 @@ void take_control(void);
 
 /*
  * Provides a working chip with nothing injected and the driver's settings as they were found.
- * @settings, such as "preempt=packet", are added to the guest's own. Any but "" need "vnpu vm".
+ * @settings, such as "preempt=packet", are added to the guest's own. On PCI they need "vnpu vm".
  */
 void use_chip(const char *settings);
 /* Unloads the module and loads it again, with a new chip. */

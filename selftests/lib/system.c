@@ -13,6 +13,7 @@
 #include <unistd.h>
 #include <linux/capability.h>
 #include <sys/ioctl.h>
+#include <sys/klog.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -21,6 +22,8 @@
 #include "system.h"
 
 #define DEBUGFS "/sys/kernel/debug/"
+#define SYSLOG_ACTION_READ_ALL 3
+#define SYSLOG_ACTION_SIZE_BUFFER 10
 
 #define format_into(buffer, format) do {			\
 	va_list arguments;					\
@@ -192,6 +195,20 @@ bool stop_failing(int knob)
 	/* If this copy is itself the one that fails, no failure is left to cancel. */
 	MUST(reached || write(knob, "0", 1) == 1 || errno == EFAULT);
 	return reached;
+}
+
+bool is_in_log(const char *text)
+{
+	int size = klogctl(SYSLOG_ACTION_SIZE_BUFFER, NULL, 0), length;
+	char *log = calloc(size + 1, 1), *rest = log, *line;
+	bool found = false;
+
+	length = klogctl(SYSLOG_ACTION_READ_ALL, log, size);
+	MUST(length >= 0);
+	while (!found && (line = strsep(&rest, "\n")))
+		found = strstr(line, text) && !strstr(line, "vnpu-expect");
+	free(log);
+	return found;
 }
 
 void expect_in_log(const char *text)

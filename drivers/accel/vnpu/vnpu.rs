@@ -59,12 +59,13 @@ static_assert!(SETTINGS.len() == Settings::KEYS.len());
 
 const MAX_SOFT_CHIPS: u16 = 16;
 
-/// The settings of the soft chips, from the module's parameters.
+/// The settings of a soft chip that is bound now, from the module's parameters.
 fn soft_settings() -> Result<Settings> {
     let mut settings = Settings::SOFT;
     for parameter in SETTINGS {
-        if let Some(value) = parameter.value() {
-            let (key, value) = (parameter.name().to_str()?, value.to_str()?);
+        let value = parameter.value()?;
+        let (key, value) = (parameter.name().to_str()?, value.to_str()?.trim());
+        if !value.is_empty() {
             settings.set(key, value).map_err(|why| {
                 pr_err!("{key}={value}: {}\n", format_args!("{why}"));
                 EINVAL

@@ -35,12 +35,26 @@ enum Action {
     Kill(Device),
     /// Suspend the system to RAM, and wake it
     Suspend,
+    /// Swap the PCI devices for new ones, and leave the module as it is
+    Replace(Changes),
     /// Unload the module, make new chips, and load it again
-    Reload {
-        /// Settings to apply over those that the guest was started with
-        #[arg(value_name = "KEY=VALUE")]
-        settings: Vec<Setting>,
-    },
+    Reload(Changes),
+}
+
+#[derive(clap::Args)]
+struct Changes {
+    /// Settings to apply over those that the guest was started with
+    #[arg(value_name = "KEY=VALUE")]
+    settings: Vec<Setting>,
+}
+
+impl Changes {
+    fn chips(self) -> Result<Chips> {
+        let mut chips: Chips = fs::read_to_string(format!("{RUN}/chips"))?.parse()?;
+        chips.settings.extend(self.settings);
+        chips.check()?;
+        Ok(chips)
+    }
 }
 
 #[derive(clap::Args)]
@@ -68,7 +82,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
             await_device(device.index)?;
         }
         Action::Suspend => suspend()?,
-        Action::Reload { settings } => reload(settings)?,
+        Action::Replace(changes) => replace(&changes.chips()?)?,
+        Action::Reload(changes) => reload(&changes.chips()?)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -110,16 +125,21 @@ fn suspend() -> Result<()> {
     Ok(())
 }
 
-fn reload(settings: Vec<Setting>) -> Result<()> {
-    let mut chips: Chips = fs::read_to_string(format!("{RUN}/chips"))?.parse()?;
-    chips.settings.extend(settings);
-    chips.check()?;
+fn replace(chips: &Chips) -> Result<()> {
+    ensure!(
+        chips.backend == Backend::Pci,
+        "the guest has no PCI devices; use reload"
+    );
+    ask(Kind::Replace, chips.to_string().as_bytes())?;
+    (0..chips.count).try_for_each(await_device)
+}
+
+fn reload(chips: &Chips) -> Result<()> {
     module::unload()?;
     if chips.backend == Backend::Pci {
-        ask(Kind::Replace, chips.to_string().as_bytes())?;
-        (0..chips.count).try_for_each(await_device)?;
+        replace(chips)?;
     }
-    module::load(&chips)
+    module::load(chips)
 }
 
 /// Waits until the kernel has added a hot-plugged device, and the driver, if loaded, has taken it.
