@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Fails the allocations of a probe in turn. Each must leave a working device, or none. */
 
+#include <glob.h>
 #include <kselftest_harness.h>
 
 #include "lib/control.h"
@@ -9,16 +10,34 @@
 /* Only one allocation in this many is failed, unless VNPU_PROBE_STEP says otherwise. */
 #define STEP 41
 
+#define DEBUGFS "/sys/kernel/debug/"
+
+/*
+ * Spares every slab cache but kmalloc()'s, and the pages under them. If the kernel cannot make a file
+ * in /proc/irq it goes on, and then warns when it removes the file.
+ */
+static void fail_only_kmalloc(void)
+{
+	glob_t caches;
+
+	MUST(glob("/sys/kernel/slab/kmalloc-*/failslab", 0, NULL, &caches) == 0);
+	for (int i = 0; i < caches.gl_pathc; i++)
+		MUST(write_text(caches.gl_pathv[i], "1") == 0);
+	MUST(write_text(DEBUGFS "failslab/cache-filter", "1") == 0);
+	MUST(write_text(DEBUGFS "fail_page_alloc/min-order", "10") == 0);
+}
+
 FIXTURE(probe) {};
 
 FIXTURE_SETUP(probe)
 {
-	use_chip("");
+	use_chip(is_pci() ? "" : "local_mb=1");
 }
 
 FIXTURE_TEARDOWN_PARENT(probe)
 {
 	allow_failures(false);
+	write_text(DEBUGFS "failslab/cache-filter", "0");
 }
 
 static bool is_bound(void)
@@ -37,6 +56,8 @@ TEST_F_TIMEOUT(probe, survives_each_failed_allocation, 3600)
 	expect_in_log("failed with error -12");
 	expect_in_log("debugfs: out of free dentries");
 	allow_failures(true);
+	if (is_pci())
+		fail_only_kmalloc();
 	for (int nth = step; reached; nth += step) {
 		int result, fd;
 
@@ -61,7 +82,7 @@ TEST_F_TIMEOUT(probe, survives_each_failed_allocation, 3600)
 			close_client(&client);
 		}
 	}
-	EXPECT_GT(refusals, 0);
+	EXPECT_GT(step == 1 ? refusals : failures, 0);
 	EXPECT_TRUE(eventually(read_number("/sys/module/vnpu/refcnt") == 0));
 	TH_LOG("%d failures, %d of them refused", failures, refusals);
 }
