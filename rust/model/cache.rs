@@ -56,11 +56,17 @@ impl Line {
         page.offset(offset as u64)
     }
 
+    #[inline(always)]
+    fn bytes(&mut self, offset: usize, len: usize) -> Result<&mut [u8], Stray> {
+        let rest = self.data.get_mut(offset..);
+        rest.and_then(|rest| rest.get_mut(..len)).ok_or(Stray)
+    }
+
     /// The first run of bytes within `range` that are all `dirty`, or all not.
     fn next_run(&self, range: Range<usize>, dirty: bool) -> Option<Range<usize>> {
         let find = |mut from: usize, dirty: bool| {
             while from < range.end {
-                let word = self.dirty[from / 64];
+                let word = self.dirty[from % LINE / 64];
                 match (if dirty { word } else { !word }) >> (from % 64) {
                     0 => from = (from / 64 + 1) * 64,
                     bits => return range.end.min(from + bits.trailing_zeros() as usize),
@@ -76,7 +82,7 @@ impl Line {
         while !range.is_empty() {
             let count = range.len().min(64 - range.start % 64);
             let mask = (u64::MAX >> (64 - count)) << (range.start % 64);
-            let word = &mut self.dirty[range.start / 64];
+            let word = &mut self.dirty[range.start % LINE / 64];
             *word = if dirty { *word | mask } else { *word & !mask };
             range.start += count;
         }
@@ -86,7 +92,7 @@ impl Line {
         let mut from = 0;
         while let Some(run) = self.next_run(from..LINE, false) {
             from = run.end;
-            memory.read(self.location(run.start), &mut self.data[run])?;
+            memory.read(self.location(run.start), self.bytes(run.start, run.len())?)?;
         }
         self.filled = 1;
         Ok(())
@@ -102,7 +108,7 @@ impl Line {
         while let Some(run) = self.next_run(range.clone(), true) {
             range.start = run.end;
             self.mark(run.clone(), false);
-            result = result.and(memory.write(self.location(run.start), &self.data[run]));
+            result = result.and(memory.write(self.location(run.start), self.bytes(run.start, run.len())?));
         }
         result
     }
@@ -113,7 +119,7 @@ impl Cache {
     fn find(&self, tag: u64) -> Result<usize, usize> {
         let mut bucket = (tag.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize % BUCKETS;
         while let Some(index) = usize::from(self.buckets[bucket]).checked_sub(1) {
-            if self.lines[index].tag == tag {
+            if self.lines[index % LINES].tag == tag {
                 return Ok(index);
             }
             bucket = (bucket + 1) % BUCKETS;
@@ -129,13 +135,13 @@ impl Cache {
         let index = self.find(tag(at)).unwrap_or_else(|bucket| {
             let index = self.used as usize;
             self.used += 1;
-            self.buckets[bucket] = self.used as u16;
-            let line = &mut self.lines[index];
+            self.buckets[bucket % BUCKETS] = self.used as u16;
+            let line = &mut self.lines[index % LINES];
             (line.tag, line.filled) = (tag(at), 0);
             line.dirty.fill(0);
             index
         });
-        Ok(&mut self.lines[index])
+        Ok(&mut self.lines[index % LINES])
     }
 
     pub(crate) fn read(
@@ -151,7 +157,7 @@ impl Cache {
             if line.filled == 0 {
                 line.fill(memory)?;
             }
-            part.copy_from_slice(&line.data[offset(at)..][..part.len()]);
+            part.copy_from_slice(line.bytes(offset(at), part.len())?);
             at = at.offset(part.len() as u64);
         }
         Ok(())
@@ -168,7 +174,7 @@ impl Cache {
             (part, from) = from.split_at(from.len().min(LINE - offset(at)));
             let range = offset(at)..offset(at) + part.len();
             let line = self.line(memory, at)?;
-            line.data[range.clone()].copy_from_slice(part);
+            line.bytes(range.start, part.len())?.copy_from_slice(part);
             line.mark(range, true);
             self.dirty = 1;
             at = at.offset(part.len() as u64);
@@ -187,10 +193,10 @@ impl Cache {
         let Ok(index) = self.find(tag(at)) else {
             return access(memory);
         };
-        let (line, word) = (&mut self.lines[index], offset(at)..offset(at) + 8);
+        let (line, word) = (&mut self.lines[index % LINES], offset(at)..offset(at) + 8);
         line.write_back(memory, word.clone())?;
         let result = access(memory)?;
-        line.data[word].copy_from_slice(&memory.load(at)?.to_le_bytes());
+        line.bytes(word.start, 8)?.copy_from_slice(&memory.load(at)?.to_le_bytes());
         Ok(result)
     }
 
@@ -202,7 +208,7 @@ impl Cache {
     pub(crate) fn flush(&mut self, memory: &mut impl Memory) -> Result<(), Stray> {
         let mut result = Ok(());
         if core::mem::take(&mut self.dirty) != 0 {
-            for line in &mut self.lines[..self.used as usize] {
+            for line in self.lines.iter_mut().take(self.used as usize) {
                 result = result.and(line.write_back(memory, 0..LINE));
             }
         }
@@ -214,9 +220,9 @@ impl Cache {
         if !self.is_dirty() {
             self.clear();
         }
-        self.lines[..self.used as usize]
-            .iter_mut()
-            .for_each(|line| line.filled = 0);
+        for line in self.lines.iter_mut().take(self.used as usize) {
+            line.filled = 0;
+        }
     }
 
     /// Drops everything.

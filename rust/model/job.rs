@@ -171,9 +171,10 @@ impl<'a> Job<'a> {
     ) -> Result<(), Trap> {
         self.expect(size)?;
         let body = self.command().wrapping_add(HEADER_SIZE as u64);
-        let bytes = &mut self.scratch[..size.min(MAX_SIZE)];
-        bytes[..HEADER_SIZE].copy_from_slice(&header);
-        port.fetch(body, &mut bytes[HEADER_SIZE..])?;
+        let bytes = self.scratch.get_mut(..size.min(MAX_SIZE)).unwrap_or_default();
+        let (first, rest) = bytes.split_first_chunk_mut().ok_or(Cause::BadCommand)?;
+        *first = header;
+        port.fetch(body, rest)?;
         port.memory.write(show, bytes)?;
         self.command = Command::decode(bytes).map_err(|_| Cause::BadCommand)?;
         if self.kind == EngineKind::Copy && !self.command.runs_on_copy_engine() {

@@ -211,7 +211,7 @@ impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
 
     /// Does the staged writes, from `bytes`.
     pub(crate) fn commit(&mut self, bytes: &[u8]) -> Result<(), Trap> {
-        for write in &self.state.staged[..core::mem::take(&mut self.staged)] {
+        for write in self.state.staged.iter().take(core::mem::take(&mut self.staged)) {
             let at = match write.len_and_space % 2 {
                 0 => Location::System(BusAddress(write.address)),
                 _ => Location::Local(write.address),
@@ -242,8 +242,9 @@ impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
             count(&mut self.state.counters.bytes_read, len);
             count(&mut self.state.counters.bytes_written, len);
         } else {
-            self.read(from, &mut bounce[..len])?;
-            self.write(to, &bounce[..len])?;
+            let bounce = bounce.get_mut(..len).ok_or(Cause::BadCommand)?;
+            self.read(from, bounce)?;
+            self.write(to, bounce)?;
         }
         Ok(len)
     }

@@ -98,7 +98,7 @@ impl<'a> Chooser<'a> {
         };
         let priority = Priority::ALL.get(setup.priority as usize).copied();
         let context = (self.policy).add_context(client.1, priority.unwrap_or_default(), index);
-        self.members[index] = Some(Member {
+        *self.members.get_mut(index)? = Some(Member {
             serial: setup.serial,
             client,
             context: context.ok()?,

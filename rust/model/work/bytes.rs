@@ -137,7 +137,7 @@ pub(crate) fn step_move(
         Entry::Sparse => {
             let zeros = bytes(scratch, area::X, len.min(PART as usize) as u32)?;
             zeros.fill(0);
-            for offset in (0..len).step_by(zeros.len()) {
+            for offset in (0..len).step_by(PART as usize) {
                 memory.write(
                     to.offset(offset as u64),
                     &zeros[..zeros.len().min(len - offset)],

@@ -35,7 +35,7 @@ pub(crate) fn prepare(command: &mut Command) {
 
 fn sort(shape: &mut Shape, dst: &mut Tensor, inputs: &mut [&mut Tensor]) {
     for end in 1..RANK {
-        for d in (1..=end).rev() {
+        for d in (1..end + 1).rev() {
             let key = |d: usize| {
                 if shape[d] == 1 {
                     u32::MAX

@@ -3,7 +3,7 @@
 //! Gather and scatter. The inner dimensions along which the index is constant move as one block.
 
 use super::{
-    area, bytes,
+    area, array, bytes,
     operand::{dense, Operand},
     tiling::{Region, Tiling},
     Flow, Work, TILE,
@@ -30,10 +30,8 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         table: &Tensor,
         i: u32,
     ) -> Result<Option<Operand>, Trap> {
-        let raw = bytes(self.scratch, area::Z + 8 * i, 8)?
-            .first_chunk()
-            .copied();
-        let (index, extent) = (raw.map_or(0, i64::from_le_bytes), i64::from(lookup.extent));
+        let index = i64::from_le_bytes(*array(self.scratch, area::Z + 8 * i)?);
+        let extent = i64::from(lookup.extent);
         let index = if index < 0 && lookup.indices.ty != Type::U64 {
             index + extent
         } else {

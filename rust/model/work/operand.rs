@@ -91,19 +91,17 @@ struct Runs {
 
 impl Runs {
     fn new(operand: &Operand, region: &Region) -> Self {
-        let mut order = [0; RANK];
-        let mut dims = 0;
-        let distance = |d: usize| operand.strides[d].unsigned_abs();
-        for d in (0..RANK)
-            .rev()
-            .filter(|&d| region.extents[d] > 1 && distance(d) != 0)
-        {
-            let mut place = dims;
-            while place > 0 && distance(order[place - 1]) > distance(d) {
-                order[place] = order[place - 1];
-                place -= 1;
+        let distance = |d: usize| operand.strides[d % RANK].unsigned_abs();
+        let (mut order, mut dims) = ([0; RANK], 0);
+        for d in (0..RANK).rev() {
+            if region.extents[d % RANK] <= 1 || distance(d) == 0 {
+                continue;
             }
-            order[place] = d;
+            let mut moving = d;
+            for place in order.iter_mut().take(dims).skip_while(|it| distance(**it) <= distance(d)) {
+                core::mem::swap(place, &mut moving);
+            }
+            order[dims % RANK] = moving;
             dims += 1;
         }
 
@@ -119,7 +117,7 @@ impl Runs {
             },
         };
         let (mut lowest, mut packed, mut loops) = (region.origin, 1, 0);
-        for &d in &order[..dims] {
+        for d in order.iter().take(dims).map(|d| d % RANK) {
             let extent = region.extents[d];
             runs.view.strides[d] = packed as i32;
             if operand.strides[d] < 0 {
@@ -130,7 +128,7 @@ impl Runs {
             if loops == 0 && distance(d) == packed.into() {
                 runs.len *= extent;
             } else {
-                runs.loops[loops] = (extent, distance(d).wrapping_mul(size.into()));
+                runs.loops[loops % RANK] = (extent, distance(d).wrapping_mul(size.into()));
                 runs.count *= extent;
                 loops += 1;
             }
@@ -181,13 +179,16 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
     ) -> Result<(), Trap> {
         // Merge the dimensions that both sides walk evenly, so that the inner loop is long.
         let (mut merged, mut to, mut from, mut last) = ([1; RANK], *dst, *src, RANK);
-        for d in (0..RANK).rev().filter(|&d| extents[d] != 1) {
+        for d in (0..RANK).rev() {
+            if extents[d] == 1 {
+                continue;
+            }
             let follows =
                 |old: &View, new: &View| old.strides[d] == new.strides[last] * merged[last] as i32;
             if last < RANK && follows(dst, &to) && follows(src, &from) {
                 merged[last] *= extents[d];
             } else {
-                last -= 1;
+                last = (last - 1) % RANK;
                 (merged[last], to.strides[last], from.strides[last]) =
                     (extents[d], dst.strides[d], src.strides[d]);
             }

@@ -8,7 +8,7 @@
 //! wait in the output for the next.
 
 use super::{
-    area, bytes,
+    area, array, bytes,
     operand::{dense, Operand},
     tiling::{divide, Region, Tiling},
     windows::pointwise,
@@ -40,6 +40,7 @@ pub(super) const NOTHING: Span = Span {
 };
 
 /// How many of `ty` make a word.
+#[inline(always)]
 fn per_word(ty: Type) -> u32 {
     if ty.is_float() {
         1
@@ -150,7 +151,7 @@ impl Plan {
     /// The matrix of `b` that `tile` needs.
     fn right(&self, b: &Tensor, tile: &Tile) -> Operand {
         let (mut matrix, mut batch) = (Operand::from(b), tile.outputs.origin);
-        batch[self.first_row..].fill(0);
+        batch.iter_mut().skip(self.first_row).for_each(|index| *index = 0);
         matrix.address = matrix.address_of(&batch);
         matrix
     }
@@ -408,13 +409,13 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         operand.ty = Type::U8;
         let raw = self.load(operand, region, Type::U8, area::RAW)?;
         for i in 0..raw.len {
-            let byte = bytes(self.scratch, raw.at + i, 1)?[0];
+            let [byte] = *array(self.scratch, raw.at + i)?;
             let value = if zero.ty == Type::I8 {
                 i32::from(byte as i8)
             } else {
                 byte.into()
             };
-            bytes(self.scratch, at + 4 * i, 4)?.copy_from_slice(&(value + shift).to_le_bytes());
+            *array(self.scratch, at + 4 * i)? = (value + shift).to_le_bytes();
         }
         Ok(())
     }
@@ -463,9 +464,8 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             area::B_ZERO,
         )?;
         // The sums of the columns are their products with a row of ones.
-        let (ones, rest) = bytes(self.scratch, area::A, 4 * depth)?.split_at_mut(terms.len());
-        ones.fill(1);
-        rest.fill(0);
+        bytes(self.scratch, area::A, 4 * depth)?.fill(0);
+        bytes(self.scratch, area::A, terms.len() as u32)?.fill(1);
         self.math(Step::Multiply(Block {
             a: area::A,
             pitch: depth,
@@ -495,7 +495,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         };
         let (per_word, size, width) = (per_word(ty), ty.size() as u32, columns.len() as u32);
         let panel_size = (terms.len() as u32).div_ceil(per_word) * PANEL_ROW;
-        let height = TILE / width.max(1) / 4 * 4;
+        let height = (TILE / width.max(1) / 4 * 4).max(4);
         for first in terms.clone().step_by(height as usize) {
             let count = height.min(terms.end - first);
             let region = Region::at_origin([1; RANK])

@@ -50,7 +50,7 @@ impl Pieces {
         Piece {
             columns: region.without(0..self.first).len(),
             before: (self.first..RANK).fold(0, flatten),
-            total: elements(&self.shape[self.first..]),
+            total: elements(self.shape.get(self.first..).unwrap_or_default()),
         }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Cuts a shape into numbered boxes.
+//! Cuts a shape into numbered boxes. A dimension is taken modulo the rank, so that none can panic.
 
 use core::ops::Range;
 use vnpu_hw::command::{Shape, RANK};
@@ -32,12 +32,13 @@ impl Region {
 
     /// The region with only its first elements along `dims`.
     pub(super) fn without(mut self, dims: Range<usize>) -> Self {
-        self.extents[dims].fill(1);
+        dims.for_each(|d| self.extents[d % RANK] = 1);
         self
     }
 
     /// The region with `range` along `dim`.
     pub(super) fn with(mut self, dim: usize, range: Range<u32>) -> Self {
+        let dim = dim % RANK;
         (self.origin[dim], self.extents[dim]) = (range.start, range.end - range.start);
         self
     }
@@ -75,7 +76,7 @@ impl Tiling {
 
     /// Grows the tiles along `dims`, innermost first, to at most `budget` elements.
     pub(super) fn grow(mut self, dims: Range<usize>, budget: u32) -> Self {
-        for d in dims.rev() {
+        for d in dims.rev().map(|d| d % RANK) {
             let others = self.tile.iter().product::<u32>() / self.tile[d].max(1);
             self.tile[d] = self.shape[d].min(budget / others.max(1)).max(self.tile[d]);
         }
@@ -88,13 +89,17 @@ impl Tiling {
     }
 
     fn along(&self, dim: usize) -> u64 {
+        let dim = dim % RANK;
         self.shape[dim].div_ceil(self.tile[dim].max(1)).into()
     }
 
     /// Tile `index`, in row-major order. There must be at least one tile.
     pub(super) fn region(&self, mut index: u64) -> Region {
         let mut region = Region::at_origin(self.shape);
-        for d in (0..RANK).rev().filter(|&d| self.tile[d] < self.shape[d]) {
+        for d in (0..RANK).rev() {
+            if self.tile[d] >= self.shape[d] {
+                continue;
+            }
             let step;
             (index, step) = divide(index, self.along(d));
             region.origin[d] = step as u32 * self.tile[d];

@@ -3,7 +3,7 @@
 //! Loads the windows of a convolution as the rows of a matrix, which never exists in memory.
 
 use super::{
-    area, bytes,
+    area, array, bytes,
     operand::Operand,
     product::Left,
     tiling::{divide, Region},
@@ -46,7 +46,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         let mut zero = Operand::from(&c.product.a_zero);
         zero.ty = Type::U8;
         self.load(zero, &Region::at_origin([1; RANK]), zero.ty, area::Y)?;
-        let padding = bytes(self.scratch, area::Y, 1)?[0];
+        let [padding] = *array(self.scratch, area::Y)?;
 
         let (size, channels) = (input.size(), i64::from(c.channels));
         let step = if c.channels == 1 {
@@ -101,7 +101,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
                     let mut address = line
                         .unwrap_or(0)
                         .wrapping_add_signed(offset.wrapping_mul(size.into()));
-                    let into = &mut into[(real.start * size) as usize..(real.end * size) as usize];
+                    let into = bytes(into, real.start * size, real.len() as u32 * size)?;
                     if step == 1 {
                         self.port.read(address, into)?;
                     } else {

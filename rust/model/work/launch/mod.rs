@@ -15,7 +15,7 @@ use crate::{
 use vnpu_hw::{
     address::{BusAddress, Location},
     isa::{self, Instruction, LaunchWord, Operand, LANES},
-    launch::{Launch, MAX_SHARED_BYTES, REGISTER_ROWS},
+    launch::{Launch, MAX_SHARED_BYTES, MAX_WARPS, REGISTER_ROWS},
     slot::{Cause, Slot, LAUNCH_SAVE_AREA_SIZE, SAVE_AREA_SIZE},
     tile::Step,
     warp::{Core, Row, State, Stop, CORE_OFFSET, LINE, LINES},
@@ -122,7 +122,7 @@ fn saved_sizes(state: &mut State) -> [&mut u32; 6] {
 fn number_threads(core: &mut Core, [width, height, _]: [u32; 3]) {
     let mut place = [0; 4];
     for thread in 0..core.state.threads as usize {
-        let rows = &mut core.threads[thread / LANES];
+        let rows = &mut core.threads[thread / LANES % MAX_WARPS];
         rows.iter_mut()
             .zip(place)
             .for_each(|(row, word)| row[thread % LANES] = word);
@@ -228,7 +228,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         core.tags.zero();
 
         let mut spread = |first: Operand, words: &[u32]| {
-            let rows = core.rows[usize::from(first.0)..].iter_mut();
+            let rows = core.rows.iter_mut().skip(first.0.into());
             rows.zip(words)
                 .for_each(|(row, &word)| *row = [word; LANES]);
         };

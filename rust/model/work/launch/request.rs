@@ -69,7 +69,17 @@ struct Run {
     same: bool,
 }
 
+/// Words that hold the widest access of every lane.
+const BUFFER: usize = 4 * LANES;
+
 impl Run {
+    /// Its lanes of `row`.
+    #[inline(always)]
+    fn of<'r>(&self, row: &'r mut Row) -> &'r mut [u32] {
+        let lanes = row.get_mut(self.first..self.first + self.lanes);
+        lanes.unwrap_or_default()
+    }
+
     fn mask(&self) -> u32 {
         (u32::MAX >> (LANES - self.lanes)) << self.first
     }
@@ -139,7 +149,7 @@ impl Request<'_> {
             (Some(opcode @ (Opcode::Load | Opcode::Store)), Some(access)) => {
                 let loads = opcode == Opcode::Load;
                 let run = self.run(access, loads)?;
-                let words = self.rows[d][run.first..][..run.lanes].as_mut_bytes();
+                let words = run.of(&mut self.rows[d]).as_mut_bytes();
                 match (access == Access::B32 && !run.same, loads) {
                     (true, true) => port.read(run.address, words)?,
                     (true, false) => port.write(run.address, words)?,
@@ -171,15 +181,13 @@ impl Request<'_> {
     ) -> Result<(), Trap> {
         let size = access.bytes() as usize;
         let step = if run.same { 0 } else { size };
-        let mut buffer = [0u32; 4 * LANES];
-        port.read(
-            run.address,
-            &mut buffer.as_mut_bytes()[..size + step * (run.lanes - 1)],
-        )?;
+        let mut buffer = [0u32; BUFFER];
+        let bytes = buffer.as_mut_bytes().get_mut(..size + step * (run.lanes - 1));
+        port.read(run.address, bytes.ok_or(Cause::BadSlot)?)?;
         for word in 0..access.words().into() {
-            let lanes = self.rows[part(d, word)][run.first..][..run.lanes].iter_mut();
+            let lanes = run.of(&mut self.rows[part(d, word)]).iter_mut();
             for (register, at) in lanes.zip((0..LANES).map(|lane| lane * step)) {
-                *register = access.extend(buffer[at / 4 + word] >> (at % 4 * 8));
+                *register = access.extend(buffer[(at / 4 + word) % BUFFER] >> (at % 4 * 8));
             }
         }
         Ok(())
@@ -187,7 +195,7 @@ impl Request<'_> {
 
     #[inline(never)]
     fn store(
-        &self,
+        &mut self,
         port: &mut Port<'_, '_, impl Memory>,
         run: &Run,
         access: Access,
@@ -195,14 +203,15 @@ impl Request<'_> {
     ) -> Result<(), Trap> {
         let size = access.bytes() as usize;
         let bits = u32::MAX >> (32 - 8 * size.min(4));
-        let mut buffer = [0u32; 4 * LANES];
+        let mut buffer = [0u32; BUFFER];
         for word in 0..access.words().into() {
-            let lanes = self.rows[part(d, word)][run.first..][..run.lanes].iter();
+            let lanes = run.of(&mut self.rows[part(d, word)]).iter();
             for (register, at) in lanes.zip((0..LANES).map(|lane| lane * size)) {
-                buffer[at / 4 + word] |= (register & bits) << (at % 4 * 8);
+                buffer[(at / 4 + word) % BUFFER] |= (register & bits) << (at % 4 * 8);
             }
         }
-        port.write(run.address, &buffer.as_bytes()[..size * run.lanes])
+        let bytes = buffer.as_bytes().get(..size * run.lanes);
+        port.write(run.address, bytes.ok_or(Cause::BadSlot)?)
     }
 
     /// Tries the first pending lane's update once. If another engine or the CPU gets in between,
