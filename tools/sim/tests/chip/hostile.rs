@@ -14,7 +14,7 @@ use vnpu_hw::{
     pte::Entry,
     regs::{self, engine::Doorbell, EngineIndex},
     settings::Settings,
-    slot::{Cause, Outcome, Report, Slot},
+    slot::{Cause, Injection, Outcome, Report, Slot},
 };
 use vnpu_model::Memory;
 use vnpu_sim::{encode, Sim};
@@ -206,6 +206,10 @@ fn corrupt_page_tables_slots_and_moves() {
             if rng.bool() {
                 corrupt(rng, slot.as_mut_bytes());
             }
+            // A chip that is told to lie owes no true report.
+            if slot.injection == Injection::BadReport as u32 {
+                continue;
+            }
             outcomes.extend(try_entry(&mut sim, engine, slot).map(|report| ending(report).0));
         }
     }
@@ -223,6 +227,10 @@ fn a_chip_works_after_any_register_writes_and_a_loss_of_power() {
             let offset = [4 * rng.usize(..0x80), rng.usize(..)][usize::from(rng.u8(..9) == 0)];
             // Engine pages stay out of memory, where an engine might find itself an endless job.
             let value = [1, rng.u32(..) & 0xffff_003f | 1 << 31][rng.usize(..2)];
+            let value = match offset {
+                regs::INJECT => value & !regs::INJECT_ALL_ONES,
+                _ => value,
+            };
             let in_page = regs::engine::locate(offset)
                 .is_some_and(|(_, register)| register == regs::engine::PAGE_LOW);
             sim.set(offset, if in_page { value | 1 << 31 } else { value });
