@@ -1,22 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Fails the allocations of a probe in turn. Each must leave a working device, or none. */
+/*
+ * Fails the allocations of a probe in turn. Each must leave a working device, or none.
+ *
+ * Two faults of Linux 7.3 itself are avoided, so this needs a guest with no other DRM device:
+ *
+ * - If it cannot make a file in /proc/irq, it goes on, and warns when it removes the file.
+ * - If drm_minor_alloc() cannot make the minor's device, it releases an error pointer.
+ */
 
+#include <fcntl.h>
 #include <glob.h>
 #include <kselftest_harness.h>
 
 #include "lib/control.h"
 #include "lib/work.h"
 
-/* Only one allocation in this many is failed, unless VNPU_PROBE_STEP says otherwise. */
-#define STEP 41
-
 #define DEBUGFS "/sys/kernel/debug/"
+/* From DRM's first complaint, as it mounts its file system, to beyond drm_minor_alloc(). */
+#define DRM_ALLOCATIONS 28
 
-/*
- * Spares every slab cache but kmalloc()'s, and the pages under them. If the kernel cannot make a file
- * in /proc/irq it goes on, and then warns when it removes the file.
- */
-static void fail_only_kmalloc(void)
+/* The driver's own objects come from kmalloc(), and the files of /proc do not. */
+static void spare_other_caches(void)
 {
 	glob_t caches;
 
@@ -24,7 +28,24 @@ static void fail_only_kmalloc(void)
 	for (int i = 0; i < caches.gl_pathc; i++)
 		MUST(write_text(caches.gl_pathv[i], "1") == 0);
 	MUST(write_text(DEBUGFS "failslab/cache-filter", "1") == 0);
-	MUST(write_text(DEBUGFS "fail_page_alloc/min-order", "10") == 0);
+	/* A cache that is spared may need a page. */
+	if (is_pci())
+		MUST(write_text(DEBUGFS "fail_page_alloc/min-order", "10") == 0);
+}
+
+static bool drm_has_complained(int log)
+{
+	char line[1024] = "";
+	bool found = false;
+
+	while (read(log, memset(line, 0, sizeof(line)), sizeof(line) - 1) > 0)
+		found |= strstr(line, "drm_dev_init") != NULL;
+	return found;
+}
+
+static bool is_bound(void)
+{
+	return access(parent_path("driver"), F_OK) == 0;
 }
 
 FIXTURE(probe) {};
@@ -40,25 +61,20 @@ FIXTURE_TEARDOWN_PARENT(probe)
 	write_text(DEBUGFS "failslab/cache-filter", "0");
 }
 
-static bool is_bound(void)
-{
-	return access(parent_path("driver"), F_OK) == 0;
-}
-
 TEST_F_TIMEOUT(probe, survives_each_failed_allocation, 3600)
 {
-	int knob = open_fail_nth(), step = setting("VNPU_PROBE_STEP", STEP);
+	int knob = open_fail_nth(), log = open("/dev/kmsg", O_RDONLY | O_NONBLOCK);
 	int failures = 0, refusals = 0;
 	bool reached = true;
 
 	if (knob < 0)
 		SKIP(return, "the kernel has no fault injection");
-	expect_in_log("failed with error -12");
-	expect_in_log("debugfs: out of free dentries");
+	if (!access("/sys/module/vgem", F_OK))
+		SKIP(return, "another DRM device keeps DRM's file system mounted");
+	lseek(log, 0, SEEK_END);
 	allow_failures(true);
-	if (is_pci())
-		fail_only_kmalloc();
-	for (int nth = step; reached; nth += step) {
+	spare_other_caches();
+	for (int nth = 1; reached; nth++) {
 		int result, fd;
 
 		if (is_bound())
@@ -68,6 +84,8 @@ TEST_F_TIMEOUT(probe, survives_each_failed_allocation, 3600)
 		reached = stop_failing(knob);
 		failures += reached;
 		refusals += result != 0;
+		if (drm_has_complained(log))
+			nth += DRM_ALLOCATIONS;
 
 		ASSERT_EQ(result == 0, is_bound());
 		ASSERT_TRUE(result == 0 || reached);
@@ -82,7 +100,7 @@ TEST_F_TIMEOUT(probe, survives_each_failed_allocation, 3600)
 			close_client(&client);
 		}
 	}
-	EXPECT_GT(step == 1 ? refusals : failures, 0);
+	EXPECT_GT(refusals, 0);
 	EXPECT_TRUE(eventually(read_number("/sys/module/vnpu/refcnt") == 0));
 	TH_LOG("%d failures, %d of them refused", failures, refusals);
 }

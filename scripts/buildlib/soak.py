@@ -11,20 +11,21 @@ from pathlib import Path
 from . import kernel, module, runner, suites, toolchain, tools
 from .cache import CHECKOUT, TARGET, output, say
 
-SOFT = "--backend soft"
-PCI = "--backend pci"
+SOFT = "--strict --backend soft"
+PCI = "--strict --backend pci"
 IOMMU = f"{PCI} --iommu"
 
 # The guests that share the time of the stress.
 STRESS = {"stress-soft": SOFT, "stress-pci": PCI, "stress-iommu": IOMMU}
 
-# These take as long as they need: a guest, a selftest and its setting.
-COUNTED = {
-    "leaks": (f"{SOFT} --kmemleak", "stress_test", "VNPU_SECONDS=0"),
+# These take as long as they need: a guest, a selftest and its settings.
+COUNTED: dict[str, tuple[str, ...]] = {
+    "leaks": (f"{SOFT} --kmemleak", "stress_test"),
     "loads-soft": (SOFT, "bus_test", "VNPU_CYCLES=100"),
     "loads-pci": (IOMMU, "bus_test", "VNPU_CYCLES=100"),
-    "probe-soft": (SOFT, "probe_test", "VNPU_PROBE_STEP=1"),
-    "probe-pci": (IOMMU, "probe_test", "VNPU_PROBE_STEP=1"),
+    # Not strict, since the kernel logs most of these failures. Its reports still fail the run.
+    "probe-soft": ("--backend soft", "probe_test"),
+    "probe-pci": ("--backend pci --iommu", "probe_test"),
     "paging": (SOFT, "paging_test", "VNPU_RACE_STEPS=1000"),
     "lies-soft": (SOFT, "lying_test", "VNPU_LIES=300"),
     "lies-pci": (IOMMU, "lying_test", "VNPU_LIES=300"),
@@ -35,7 +36,7 @@ PARTS = [*STRESS, *COUNTED]
 
 def _guest(options: str, seconds: int, settings: Sequence[str], program: str) -> list[str | Path]:
     limit = str(seconds + int(suites.SECONDS))
-    arguments = [*suites.DEBUG.split(), *options.split(), "--strict", "--timeout", limit]
+    arguments = [*suites.DEBUG.split(), *options.split(), "--timeout", limit]
     path = suites.install_selftests() / "vnpu" / program
     return list(tools.vm([*arguments, "--", "env", *settings, path]))
 
@@ -61,8 +62,8 @@ def run(patterns: Sequence[str], seconds: int, seed: int | None) -> bool:
     for name in names:
         say(f"soak: {name}")
         stress = (STRESS.get(name, ""), "stress_test", f"VNPU_SECONDS={share}")
-        options, program, setting = COUNTED.get(name, stress)
-        passed, ioctls = _show(_guest(options, share, [f"VNPU_SEED={seed}", setting], program))
+        options, program, *settings = COUNTED.get(name, stress)
+        passed, ioctls = _show(_guest(options, share, [f"VNPU_SEED={seed}", *settings], program))
         total += ioctls
         failed += [] if passed else [name]
     for name in failed:

@@ -93,9 +93,11 @@ def direct_selftests(*programs: str) -> Prepare:
 
 def most_selftests() -> Command:
     """All but the slowest."""
+    # probe_test needs a guest of its own, which `make soak` gives it.
+    left_out = [*SCALE_TESTS, "probe_test"]
     folder = install_selftests()
     names = (folder / "kselftest-list.txt").read_text().replace(":", "/").split()
-    return _each([folder / name for name in names if Path(name).name not in SCALE_TESTS])
+    return _each([folder / name for name in names if Path(name).name not in left_out])
 
 
 def c_api_test() -> Command:
