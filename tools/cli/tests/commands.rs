@@ -56,10 +56,7 @@ fn completions_know_the_commands_and_their_values() {
 fn bad_arguments_are_explained() {
     fails(&mut vnpu("inject hnag"), "similar value exists: 'hang'");
     fails(&mut vnpu("inject hang --job 0"), "--job");
-    fails(
-        &mut vnpu("inject hang --value 1"),
-        "only slow and stray-dma",
-    );
+    fails(&mut vnpu("inject hang --value 1"), "take --value");
     fails(
         &mut vnpu("dump /dev/zero"),
         "/dev/zero: this is not a vnpu dump",
