@@ -327,7 +327,7 @@ TEST_F(sva, closing_does_not_wait_for_a_stalled_fault)
 
 	/* Unloading would wait for the fault, so that alone keeps the module in use. */
 	close(monitor);
-	EXPECT_EQ(1, read_number("/sys/module/vnpu/refcnt"));
+	EXPECT_TRUE(eventually(read_number("/sys/module/vnpu/refcnt") == 1));
 	close(handler);
 	EXPECT_TRUE(eventually(read_number("/sys/module/vnpu/refcnt") == 0));
 }

@@ -99,7 +99,7 @@ def coverage(seconds: int) -> bool:
     counts = [(len(all_ & seen), len(all_), name) for name, all_ in _blocks(image).items()]
     for reached, there, name in sorted(counts, key=lambda it: it[1] - it[0]):
         print(f"{reached:5} of {there:4} {name}")
-    reached, there = (sum(it[column] for it in counts) for column in (0, 1))
+    reached, there = sum(it[0] for it in counts), sum(it[1] for it in counts)
     entered = sum(it[0] > 0 for it in counts)
     print(f"{reached} of {there} blocks, in {entered} of {len(counts)} functions")
     return reached > 0
