@@ -239,12 +239,12 @@ impl Queue {
 
     /// What it is doing, in a word.
     pub(super) fn activity(&self) -> &'static str {
-        match () {
-            _ if self.banned.is_some() => "banned",
-            _ if self.entries > 0 => "in-slot",
-            _ if self.faults.as_ref().is_some_and(Faults::is_parked) => "faulted",
-            _ if self.jobs.is_empty() => "idle",
-            _ => "waiting",
+        match self.banned {
+            Some(_) => "banned",
+            None if self.entries > 0 => "in-slot",
+            None if self.faults.as_ref().is_some_and(Faults::is_parked) => "faulted",
+            None if self.jobs.is_empty() => "idle",
+            None => "waiting",
         }
     }
 
