@@ -115,6 +115,28 @@ TEST_F(pair, dependencies_lend_priority_until_they_end)
 	EXPECT_EQ(1, release(unneeded));
 }
 
+TEST_F(pair, a_loan_goes_with_its_lender)
+{
+	struct client *b = &self->b;
+	struct held rival = hold_engine(&self->a, self->a.context);
+	__u32 first = compute_context(b, LOW), second = compute_context(b, LOW);
+	__u32 urgent = compute_context(b, HIGH);
+	struct drm_vnpu_dependency on_first = { first, .seqno = 2 };
+	struct drm_vnpu_dependency on_second = { second, .seqno = 1 };
+	struct held borrower = submit_held(b, first);
+
+	submit_list(b, first, NULL);
+	submit(b->fd, (struct drm_vnpu_job){ second, .dependencies = ARRAY_OF(&on_first, 1) });
+	submit(b->fd, (struct drm_vnpu_job){ urgent, .dependencies = ARRAY_OF(&on_second, 1) });
+	await_gate(borrower.gate);
+
+	/* The rival can end only if it gets the engine back. */
+	ASSERT_EQ(0, try_destroy_context(b->fd, urgent));
+	EXPECT_EQ(1, release(rival));
+	EXPECT_EQ(1, release(borrower));
+	EXPECT_EQ(0, try_wait(b->fd, second, 1));
+}
+
 TEST_F(pair, a_sync_file_lends_nothing)
 {
 	struct client *b = &self->b;

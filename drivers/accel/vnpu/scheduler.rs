@@ -27,6 +27,7 @@ mod engine;
 mod events;
 mod fault;
 mod job;
+mod loans;
 mod paging;
 mod power;
 mod queue;

@@ -129,6 +129,12 @@ impl Engine {
         Some(self.since.saturating_add(left))
     }
 
+    /// The same, if the chip never starts it. It has used no engine time, but cannot wait for ever.
+    pub(super) fn grace_ends(&self) -> Option<u64> {
+        let patience = self.tenant()?.allowance.patience;
+        Some(self.budget_ends()?.saturating_add(patience))
+    }
+
     /// When the oldest entry must have stopped, if it has been asked to.
     pub(super) fn patience_ends(&self) -> Option<u64> {
         let entry = self.entries[0].as_ref()?;

@@ -84,9 +84,9 @@ pub(crate) struct Job {
     pub(super) seqno: Seqno,
     commands: DeviceAddress,
     size: u64,
-    extras: Option<KBox<Extras>>,
+    pub(super) extras: Option<KBox<Extras>>,
     pub(crate) lease: Option<Arc<Lease>>,
-    /// The highest priority that the job has lent to its dependencies.
+    /// The priority that the job lends to its dependencies.
     pub(super) lent: Priority,
     pub(super) injection: Option<(Injection, u64)>,
     pub(super) allowance: Allowance,

@@ -10,6 +10,7 @@ use super::{
     count,
     fault::Faults,
     job::{Allowance, Dependency, Job, JobConfig, Tenant},
+    loans::Loans,
     power::may_linger,
     waiters::Waiters,
     Account, Key, Kind, Policy, Ring, Scheduler, State,
@@ -175,10 +176,7 @@ pub(super) struct Queue {
     /// Only a user queue has this, and it has no jobs.
     pub(super) ring: Option<Ring>,
     pub(super) priority: Priority,
-    /// For each priority, the last job that it has been lent to.
-    lent: [Seqno; Priority::ALL.len()],
-    /// The last of those jobs.
-    last_loan: Seqno,
+    pub(super) loans: Loans,
     /// The timeline's `ended`.
     ended: Seqno,
     /// Why the queue is banned. Its jobs end as soon as none is in a slot.
@@ -215,8 +213,7 @@ impl Queue {
             faults: faults.transpose()?,
             ring: config.ring,
             priority: config.priority,
-            lent: Default::default(),
-            last_loan: Seqno::default(),
+            loans: Loans::default(),
             ended: Seqno::default(),
             banned: None,
             hung: false,
@@ -272,12 +269,8 @@ impl Queue {
 
     /// The queue's own priority, or a higher one that is lent to one of its unfinished jobs.
     fn effective_priority(&self) -> Priority {
-        if self.last_loan <= self.ended {
-            return self.priority;
-        }
-        let mut loans = Priority::ALL.into_iter().zip(self.lent);
-        let loan = loans.rfind(|&(_, until)| until > self.ended);
-        loan.map_or(self.priority, |(lent, _)| lent.max(self.priority))
+        let lent = self.loans.highest(self.ended);
+        lent.map_or(self.priority, |lent| lent.max(self.priority))
     }
 }
 
@@ -355,6 +348,9 @@ impl State {
         if !queue.waiters.is_empty() {
             self.wake_waiters(key, seqno);
         }
+        if let Some(extras) = (job.data.extras.as_ref()).filter(|_| job.data.lent > Priority::Low) {
+            self.change_loans(&extras.dependencies, job.data.lent, Priority::Low);
+        }
         if trace::signal::is_on() {
             self.trace_signal(key, seqno, result);
         }
@@ -421,27 +417,6 @@ impl State {
             // Only the oldest job may ban its queue: those before it still have to run.
             Some(_) if ready == 0 => self.ban(key, Cause::Dependency.into()),
             Some(_) => {}
-        }
-        Some(())
-    }
-
-    /// Lends `priority` to all that the job at `position` in queue `key` still waits for.
-    fn lend(&mut self, key: Key, position: usize, priority: Priority) -> Option<()> {
-        let job = self.queue(key)?.job(position)?;
-        if priority <= job.lent {
-            return None;
-        }
-        job.lent = priority;
-        for index in 0..job.unmet().len() {
-            let dependency = self.queue(key)?.job(position)?.unmet().get(index)?;
-            if dependency.outcome().is_none() {
-                let (other, seqno) = (dependency.key, dependency.seqno);
-                let queue = self.queue(other)?;
-                let until = &mut queue.lent[priority as usize];
-                *until = seqno.max(*until);
-                queue.last_loan = seqno.max(queue.last_loan);
-                self.mark_stale(other);
-            }
         }
         Some(())
     }

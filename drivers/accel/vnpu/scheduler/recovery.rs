@@ -38,7 +38,7 @@ impl State {
         let mut busy = lingers || !self.ended.is_empty() || !self.users.is_empty();
         for engine in self.engines.iter().filter(|engine| !engine.is_idle()) {
             busy = true;
-            for time in [engine.budget_ends(), engine.patience_ends()] {
+            for time in [engine.budget_ends(), engine.grace_ends(), engine.patience_ends()] {
                 // The alarm has been set already for any that has passed.
                 let due = time.map(|time| time.saturating_add(1));
                 next = due
@@ -128,9 +128,10 @@ impl State {
         job.used = job.used.saturating_add(running);
         let progress = engine.progress();
         let command = progress.map_or(0, |report| report.command);
-        // A job that the chip is slow to start has used no engine time, but it cannot wait for ever.
-        let grace = progress.map_or(job.allowance.patience, |_| 0);
-        let budget_ends = engine.budget_ends().map(|end| end.saturating_add(grace));
+        let budget_ends = match progress {
+            Some(_) => engine.budget_ends(),
+            None => engine.grace_ends(),
+        };
 
         let passed = |time: Option<u64>| time.is_some_and(|time| self.now > time);
         let (over_budget, late) = (passed(budget_ends), passed(engine.patience_ends()));
