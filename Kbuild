@@ -17,6 +17,23 @@ $(eval $(call crate,soft,rust/soft/lib,accel vnpu_hw vnpu_model))
 $(eval $(call crate,trace,rust/trace/lib,accel))
 $(eval $(call crate,vnpu,drivers/accel/vnpu/vnpu,accel_zerocopy vnpu_uapi vnpu_hw vnpu_sched accel soft trace))
 
+# ---- No panics ----
+#
+# A panic is a BUG(), so clippy refuses whatever can cause one. KUnit tests are built into the crates
+# and may panic, so this is checked on kernels without them.
+
+ifndef CONFIG_KUNIT
+rustflags-y += $(addprefix -Wclippy::,arithmetic_side_effects indexing_slicing string_slice \
+	unwrap_used expect_used panic unreachable todo unimplemented)
+endif
+
+# The model's loops cannot afford a check at each step. Its arithmetic wraps as a chip's does, and
+# the `panics` linter shows from the object that each index is in range. Debug kernels keep the checks.
+RUSTFLAGS_rust/model/lib.o += -Aclippy::arithmetic_side_effects -Aclippy::indexing_slicing
+ifndef CONFIG_RUST_DEBUG_ASSERTIONS
+RUSTFLAGS_rust/model/lib.o += -Coverflow-checks=n
+endif
+
 # ---- The uAPI ----
 
 uapi_bindings := $(obj)/rust/uapi_generated.rs

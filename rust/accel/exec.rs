@@ -110,7 +110,7 @@ impl Exec {
         if kernel::warn_on!(self.slots == 0) {
             return;
         }
-        self.slots -= 1;
+        self.slots = self.slots.saturating_sub(1);
         // SAFETY: By the type invariant each object is locked and has a free slot.
         unsafe { bindings::drm_exec_add_fence(self.as_raw(), fence.as_raw(), BOOKKEEP) }
     }
@@ -158,7 +158,7 @@ impl Single {
         if kernel::warn_on!(self.slots == 0) {
             return;
         }
-        self.slots -= 1;
+        self.slots = self.slots.saturating_sub(1);
         // SAFETY: By the type invariant the reservation is locked and has a free slot.
         unsafe { bindings::dma_resv_add_fence(self.resv, fence.as_raw(), BOOKKEEP) }
     }

@@ -51,7 +51,7 @@ impl Waits {
             if !watch.poll(fence) {
                 return false;
             }
-            fences.passed += 1;
+            fences.passed = fences.passed.wrapping_add(1);
         }
         true
     }

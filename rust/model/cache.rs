@@ -108,7 +108,8 @@ impl Line {
         while let Some(run) = self.next_run(range.clone(), true) {
             range.start = run.end;
             self.mark(run.clone(), false);
-            result = result.and(memory.write(self.location(run.start), self.bytes(run.start, run.len())?));
+            result = result
+                .and(memory.write(self.location(run.start), self.bytes(run.start, run.len())?));
         }
         result
     }
@@ -196,7 +197,8 @@ impl Cache {
         let (line, word) = (&mut self.lines[index % LINES], offset(at)..offset(at) + 8);
         line.write_back(memory, word.clone())?;
         let result = access(memory)?;
-        line.bytes(word.start, 8)?.copy_from_slice(&memory.load(at)?.to_le_bytes());
+        line.bytes(word.start, 8)?
+            .copy_from_slice(&memory.load(at)?.to_le_bytes());
         Ok(result)
     }
 

@@ -171,7 +171,10 @@ impl<'a> Job<'a> {
     ) -> Result<(), Trap> {
         self.expect(size)?;
         let body = self.command().wrapping_add(HEADER_SIZE as u64);
-        let bytes = self.scratch.get_mut(..size.min(MAX_SIZE)).unwrap_or_default();
+        let bytes = self
+            .scratch
+            .get_mut(..size.min(MAX_SIZE))
+            .unwrap_or_default();
         let (first, rest) = bytes.split_first_chunk_mut().ok_or(Cause::BadCommand)?;
         *first = header;
         port.fetch(body, rest)?;

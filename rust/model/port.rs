@@ -211,7 +211,12 @@ impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
 
     /// Does the staged writes, from `bytes`.
     pub(crate) fn commit(&mut self, bytes: &[u8]) -> Result<(), Trap> {
-        for write in self.state.staged.iter().take(core::mem::take(&mut self.staged)) {
+        for write in self
+            .state
+            .staged
+            .iter()
+            .take(core::mem::take(&mut self.staged))
+        {
             let at = match write.len_and_space % 2 {
                 0 => Location::System(BusAddress(write.address)),
                 _ => Location::Local(write.address),

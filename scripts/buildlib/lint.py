@@ -25,6 +25,11 @@ LICENCES = {
 # Files that are generated, are licences themselves, or have no place for a comment.
 UNMARKED = re.compile(r"^(Cargo\.lock|LICENSES/.*|selftests/(config|settings)|.*\.(json|png))$")
 
+# The routines of `core` that panic.
+PANICS = re.compile(r"core::(panicking::|.*(_fail|_failed|panic_\w+)\b)")
+# Clippy refuses these in our own code. What is left is inlined from `core` and `kernel`.
+OVERFLOWS = re.compile(r"panic_const_(add|sub|mul)_overflow")
+
 
 @functools.cache
 def _all_files() -> list[str]:
@@ -70,6 +75,18 @@ def unsafe_findings(name: str, text: str) -> list[str]:
     return [f"{name}:{n}: unsafe in the driver" for n, ln in lines if re.search(r"\bunsafe\b", ln)]
 
 
+def panic_findings(disassembly: str) -> list[str]:
+    """Names each function that calls a routine that panics, in what `objdump -drC` prints."""
+    findings, function = set(), ""
+    for line in disassembly.splitlines():
+        call = re.search(r"R_X86_64_\w+\s+(.*?)([-+]0x\w+)?$", line)
+        if start := re.fullmatch(r"[0-9a-f]+ <(.*)>:", line):
+            function = start[1]
+        elif call and PANICS.match(call[1]) and not PANICS.match(function):
+            findings.add(f"{function}: can reach {call[1]}")
+    return sorted(text for text in findings if not OVERFLOWS.search(text))
+
+
 def _read(name: str) -> str:
     return (CHECKOUT / name).read_text(errors="replace")
 
@@ -96,6 +113,13 @@ def clippy() -> None:
     """What cargo builds has no warning."""
     _require_component("clippy", "clippy")
     tools.cargo("clippy", "clippy", "--locked", "--all-targets", "--", "-Dwarnings")
+
+
+def panics() -> None:
+    """The module's machine code has no path to a panic, which clippy cannot see inside a call."""
+    built = module.build(kernel.stock())
+    command: Command = ["objdump", "-drC", "--no-show-raw-insn", built]
+    _refuse(panic_findings(output(toolchain.inside(command))))
 
 
 def checkpatch() -> None:
@@ -150,6 +174,7 @@ LINTERS: dict[str, Callable[[], None]] = {
     "sphinx": sphinx,
     "clippy-cargo": clippy,
     "clippy-stock": lambda: module.clippy(kernel.stock()),
+    "panics": panics,
     "clippy-sample": lambda: module.clippy(kernel.stock(), "accel_sample"),
     # Only this kernel compiles the KUnit tests and the lockdep annotations.
     "clippy-debug": lambda: module.clippy(kernel.debug()),

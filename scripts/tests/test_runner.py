@@ -110,3 +110,14 @@ def test_each_folder_has_its_licence() -> None:
 def test_unsafe_is_found_in_code_alone() -> None:
     text = '// unsafe\n#![forbid(unsafe_code)]\nf("//\n unsafe", \'"\'); unsafe { g("") }\n'
     assert lint.unsafe_findings("a.rs", text) == ["a.rs:4: unsafe in the driver"]
+
+
+def test_a_call_that_can_panic_is_found() -> None:
+    disassembly = (
+        "0000 <vnpu::safe>:\n"
+        "  5: R_X86_64_PLT32\tmutex_lock-0x4\n"
+        "0010 <vnpu::careless>:\n"
+        "  15: R_X86_64_PLT32\tcore::option::unwrap_failed-0x4\n"
+    )
+    found = lint.panic_findings(disassembly)
+    assert found == ["vnpu::careless: can reach core::option::unwrap_failed"]

@@ -23,7 +23,7 @@ impl<T> Few<T> {
     }
 
     pub(crate) fn len(&self) -> usize {
-        usize::from(self.first.is_some()) + self.rest().len()
+        self.rest().len().wrapping_add(self.first.is_some().into())
     }
 
     pub(crate) fn get(&self, index: usize) -> Option<&T> {

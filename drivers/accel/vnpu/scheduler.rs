@@ -98,6 +98,23 @@ impl Kind {
         }
     }
 
+    /// This kind's part of what is kept for each, in the order of [`Kind::ALL`].
+    #[inline]
+    fn of<T>(self, [compute, copy]: &[T; 2]) -> &T {
+        match self {
+            Self::Compute => compute,
+            Self::Copy => copy,
+        }
+    }
+
+    #[inline]
+    fn of_mut<T>(self, [compute, copy]: &mut [T; 2]) -> &mut T {
+        match self {
+            Self::Compute => compute,
+            Self::Copy => copy,
+        }
+    }
+
     /// The numbers of the chip's engines of this kind.
     pub(crate) fn engines(self, settings: &Settings) -> Range<usize> {
         let first_copy = usize::from(settings.compute_engines);
@@ -229,6 +246,7 @@ impl Scheduler {
             let engines = kind.engines(&settings).len();
             Policy::new(engines, stops, KVVec::new(), KVVec::new())
         };
+        #[expect(clippy::indexing_slicing, reason = "both arrays have two")]
         let policies = pin_init::init_array_from_fn(|index| policy(Kind::ALL[index]));
         let timeout_ms = crate::module_parameters::timeout_ms.value().max(1);
         let state = State {
@@ -236,7 +254,7 @@ impl Scheduler {
             bus: bus.clone(),
             settings,
             tuning: Tuning {
-                budget: u64::from(timeout_ms) * MILLISECOND,
+                budget: MILLISECOND.saturating_mul(timeout_ms.into()),
                 patience: 5 * SECOND,
                 quantum: vnpu_sched::DEFAULT_QUANTUM,
                 hang_limit: 3,
@@ -303,9 +321,9 @@ impl Scheduler {
             if let Some(answer) = test(&mut state) {
                 return answer;
             }
-            state.sleepers += 1;
+            state.sleepers = state.sleepers.wrapping_add(1);
             self.changed.wait(&mut state);
-            state.sleepers -= 1;
+            state.sleepers = state.sleepers.wrapping_sub(1);
         }
     }
 
@@ -382,18 +400,19 @@ impl irq::Interrupt for Scheduler {
 
 impl State {
     fn policy(&mut self, kind: Kind) -> &mut Policy {
-        self.poll_at[kind as usize] = 0;
-        &mut self.policies[kind as usize]
+        *kind.of_mut(&mut self.poll_at) = 0;
+        kind.of_mut(&mut self.policies)
     }
 
     fn queue(&mut self, key: Key) -> Option<&mut Queue> {
-        self.policies[key.0 as usize]
+        key.0
+            .of_mut(&mut self.policies)
             .data_mut(key.1)?
             .as_deref_mut()
     }
 
     fn peek(&self, key: Key) -> Option<&Queue> {
-        self.policies[key.0 as usize].data(key.1)?.as_deref()
+        key.0.of(&self.policies).data(key.1)?.as_deref()
     }
 
     /// Counts a job or a user queue that the caller adds, and says how it is to misbehave.

@@ -68,7 +68,7 @@ pub(crate) fn submit(file: &drm::File<Npu>, args: &mut drm_vnpu_submit) -> Resul
         own_fence: None,
     };
     batch.turn_to(request.context, context.clone())?;
-    for index in 0.. {
+    for index in 0..args.jobs.count as usize {
         let seqno = batch.prepare(&request, requests.len() == 0)?;
         user::write_field(&args.jobs, index, offset_of!(drm_vnpu_job, seqno), seqno.0)?;
         let Some(next) = requests.next() else { break };
@@ -147,7 +147,8 @@ impl Batch<'_> {
         }
         if request.dependencies.count > 0 {
             let dependencies = self.dependencies(&request.dependencies, context)?;
-            self.dependencies_left -= request.dependencies.count;
+            self.dependencies_left =
+                (self.dependencies_left).saturating_sub(request.dependencies.count);
             Extras::of(&mut extras)?.dependencies = dependencies;
         }
 

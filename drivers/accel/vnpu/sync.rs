@@ -52,7 +52,7 @@ impl<'a> Syncs<'a> {
     pub(crate) fn add(&mut self, array: &drm_vnpu_array, fence: Option<&Fence>) -> Result<Found> {
         let mut found = Found::default();
         let syncs = user::elements::<drm_vnpu_sync>(array, self.allowance)?;
-        self.allowance -= array.count;
+        self.allowance = self.allowance.saturating_sub(array.count);
         // A job's waits come before its own signals, wherever they are in the array.
         let earlier = self.signals.len();
 

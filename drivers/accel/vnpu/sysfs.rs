@@ -14,8 +14,12 @@ fn busy_percent(npu: &drm::Device<Npu>) -> u64 {
     let (start, before) = npu.scheduler.busy_time(Kind::Compute);
     fsleep(SAMPLE);
     let (end, after) = npu.scheduler.busy_time(Kind::Compute);
-    let capacity = (end - start) * u64::from(npu.settings.compute_engines);
-    (100 * (after - before) + capacity / 2) / capacity.max(1)
+    let engines = npu.settings.compute_engines.into();
+    let capacity = end.saturating_sub(start).saturating_mul(engines);
+    let busy = after.saturating_sub(before).saturating_mul(100);
+    busy.saturating_add(capacity / 2)
+        .checked_div(capacity)
+        .unwrap_or(0)
 }
 
 pub(crate) const ENTRIES: &[Entry<Npu>] = &[

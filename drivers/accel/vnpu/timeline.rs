@@ -193,7 +193,7 @@ impl Timeline {
             if left == Some(0) {
                 return Err(ETIME);
             }
-            inner.sleepers += 1;
+            inner.sleepers = inner.sleepers.wrapping_add(1);
             let interrupted = match left {
                 None => self.changed.wait_interruptible(&mut inner),
                 Some(left) => {
@@ -203,7 +203,7 @@ impl Timeline {
                     matches!(woken, CondVarTimeoutResult::Signal { .. })
                 }
             };
-            inner.sleepers -= 1;
+            inner.sleepers = inner.sleepers.wrapping_sub(1);
             if interrupted {
                 return Err(ERESTARTSYS);
             }

@@ -30,7 +30,7 @@ pub(crate) fn elements<T: FromBytes>(
     if array.count > most || stride > PAGE_SIZE {
         return Err(E2BIG);
     }
-    let mut reader = slice(array.pointer, count * stride).reader();
+    let mut reader = slice(array.pointer, count.wrapping_mul(stride)).reader();
     Ok((0..count).map(move |_| {
         let element = reader.read();
         if extra > 0 && element.is_ok() {
@@ -53,12 +53,12 @@ pub(crate) fn read_array<T: FromBytes>(array: &drm_vnpu_array, most: u32) -> Res
 fn expect_zeros(reader: &mut UserSliceReader, mut len: usize) -> Result {
     let mut buffer = [0; 64];
     while len > 0 {
-        let part = &mut buffer[..len.min(64)];
+        let part = buffer.get_mut(..len.min(64)).ok_or(EINVAL)?;
         reader.read_slice(part)?;
         if part.iter().any(|&byte| byte != 0) {
             return Err(E2BIG);
         }
-        len -= part.len();
+        len = len.saturating_sub(part.len());
     }
     Ok(())
 }
@@ -76,7 +76,9 @@ pub(crate) fn write_field<T: AsBytes>(
     offset: usize,
     value: T,
 ) -> Result {
-    let offset = index * array.stride as usize + offset;
+    let offset = index
+        .wrapping_mul(array.stride as usize)
+        .wrapping_add(offset);
     let address = array.pointer.wrapping_add(offset as u64);
     let mut writer = slice(address, size_of::<T>()).writer();
     writer.write(&value)

@@ -137,7 +137,10 @@ impl Command {
             Self::Gather(Gather { shape, lookup, .. })
             | Self::Scatter(Scatter { shape, lookup, .. }) => {
                 let mut lookups = *shape;
-                let inner = lookups.iter_mut().zip(lookup.indices.strides).rev();
+                let inner = lookups
+                    .iter_mut()
+                    .rev()
+                    .zip(lookup.indices.strides.into_iter().rev());
                 let constant = inner.take_while(|(extent, stride)| **extent <= 1 || *stride == 0);
                 constant.for_each(|(extent, _)| *extent = 1);
                 each(shape, 2).saturating_add(elements(&lookups).saturating_mul(200))

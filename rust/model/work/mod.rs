@@ -143,7 +143,9 @@ fn bytes(scratch: &mut [u8], at: u32, len: u32) -> Result<&mut [u8], Trap> {
 
 /// A few bytes of scratch memory.
 fn array<const N: usize>(scratch: &mut [u8], at: u32) -> Result<&mut [u8; N], Trap> {
-    let array = scratch.get_mut(at as usize..).and_then(<[u8]>::first_chunk_mut);
+    let array = scratch
+        .get_mut(at as usize..)
+        .and_then(<[u8]>::first_chunk_mut);
     array.ok_or(Cause::BadCommand.into())
 }
 

@@ -98,7 +98,11 @@ impl Runs {
                 continue;
             }
             let mut moving = d;
-            for place in order.iter_mut().take(dims).skip_while(|it| distance(**it) <= distance(d)) {
+            for place in order
+                .iter_mut()
+                .take(dims)
+                .skip_while(|it| distance(**it) <= distance(d))
+            {
                 core::mem::swap(place, &mut moving);
             }
             order[dims % RANK] = moving;

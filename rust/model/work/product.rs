@@ -151,7 +151,10 @@ impl Plan {
     /// The matrix of `b` that `tile` needs.
     fn right(&self, b: &Tensor, tile: &Tile) -> Operand {
         let (mut matrix, mut batch) = (Operand::from(b), tile.outputs.origin);
-        batch.iter_mut().skip(self.first_row).for_each(|index| *index = 0);
+        batch
+            .iter_mut()
+            .skip(self.first_row)
+            .for_each(|index| *index = 0);
         matrix.address = matrix.address_of(&batch);
         matrix
     }

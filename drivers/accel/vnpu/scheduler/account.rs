@@ -48,7 +48,7 @@ impl Account {
             let id = scheduler.with_room(kind, wanted, grow, |state| {
                 state.policy(kind).add_client().map_err(|_| ENOSPC)
             })?;
-            account.ids[kind as usize].populate(id);
+            kind.of(&account.ids).populate(id);
         }
         Ok(Arc::new(account, GFP_KERNEL_ACCOUNT)?)
     }
@@ -64,7 +64,7 @@ impl Account {
 
     /// The nanoseconds that have been booked to the client.
     pub(super) fn engine_time(&self, kind: Kind) -> u64 {
-        self.engine_ns[kind as usize].load(Relaxed)
+        kind.of(&self.engine_ns).load(Relaxed)
     }
 
     /// How many of the client's jobs have not ended.
@@ -78,12 +78,12 @@ impl Account {
     }
 
     pub(super) fn id(&self, kind: Kind) -> Option<ClientId> {
-        self.ids[kind as usize].copy()
+        kind.of(&self.ids).copy()
     }
 
     pub(super) fn charge(&self, kind: Kind, time: u64) {
         let total = self.engine_time(kind).saturating_add(time);
-        self.engine_ns[kind as usize].store(total, Relaxed);
+        kind.of(&self.engine_ns).store(total, Relaxed);
     }
 
     /// Counts a hang, and says whether it has shut the client out.

@@ -2,7 +2,7 @@
 
 //! A job's way into a slot and out again.
 
-use super::{count, job::Tenant, Key, Kind, Mode, State};
+use super::{count, engine::Engine, job::Tenant, Key, Kind, Mode, State};
 use crate::timeline::{Cause, Failure, Seqno};
 use accel::alarm;
 use vnpu_hw::{
@@ -22,10 +22,10 @@ impl State {
         self.refresh_stale();
         let mut alarm = self.follow_user_queues().unwrap_or(u64::MAX);
         for kind in Kind::ALL {
-            if self.poll_at[kind as usize] <= self.now {
-                self.poll_at[kind as usize] = self.follow_policy(kind).unwrap_or(u64::MAX);
+            if *kind.of(&self.poll_at) <= self.now {
+                *kind.of_mut(&mut self.poll_at) = self.follow_policy(kind).unwrap_or(u64::MAX);
             }
-            alarm = alarm.min(self.poll_at[kind as usize]);
+            alarm = alarm.min(*kind.of(&self.poll_at));
         }
         self.dispatch_paging();
         if matches!(self.mode, Mode::Running | Mode::Draining { .. }) {
@@ -56,18 +56,19 @@ impl State {
                     context,
                     follows,
                 } => {
-                    self.fill_slot(base + engine, Key(kind, context), follows);
+                    self.fill_slot(base.wrapping_add(engine), Key(kind, context), follows);
                 }
                 Action::Stop {
                     engine,
                     first,
                     second,
                 } => {
+                    let engine = base.wrapping_add(engine);
                     for (position, _) in [first, second].iter().enumerate().filter(|it| *it.1) {
                         if trace::preempt::is_on() {
-                            self.trace_preempt(base + engine, position);
+                            self.trace_preempt(engine, position);
                         }
-                        self.engines[base + engine].stop(now, position);
+                        self.engines.get_mut(engine)?.stop(now, position);
                     }
                 }
                 Action::Wait { until } => return until,
@@ -77,10 +78,12 @@ impl State {
 
     fn fill_slot(&mut self, engine: usize, key: Key, follows: bool) -> Option<()> {
         let (tenant, slot) = match self.queue(key).filter(|queue| queue.ring.is_none()) {
-            Some(queue) => queue.slot(follows).inspect(|_| queue.entries += 1)?,
+            Some(queue) => queue.slot(follows).inspect(|_| queue.enter_slot())?,
             None => self.list_user_queues(key)?,
         };
-        self.engines[engine].push(self.now, Some(tenant), &slot);
+        self.engines
+            .get_mut(engine)?
+            .push(self.now, Some(tenant), &slot);
         if trace::run::is_on() || trace::resume::is_on() {
             self.trace_run(engine, slot.flags & Slot::RESUME != 0);
         }
@@ -90,13 +93,13 @@ impl State {
     /// Takes all that the engines have reported.
     pub(super) fn collect_reports(&mut self) {
         for index in 0..self.engines.len() {
-            if self.engines[index].is_idle() {
+            if self.engines.get(index).is_none_or(Engine::is_idle) {
                 continue;
             }
-            while let Some(report) = self.engines[index].result() {
+            while let Some(report) = self.engines.get(index).and_then(Engine::result) {
                 self.retire(index, &report);
             }
-            if let Some(stall) = self.engines[index].take_stall() {
+            if let Some(stall) = self.engines.get_mut(index).and_then(Engine::take_stall) {
                 self.stalled(index, &stall);
             }
         }
@@ -104,8 +107,8 @@ impl State {
 
     /// Takes the oldest entry out of an engine, as `report` says it ended.
     pub(super) fn retire(&mut self, engine: usize, report: &Report) {
-        let booked = self.engines[engine].booked;
-        let Some(entry) = self.engines[engine].pop(self.now) else {
+        let oldest = |engine: &mut Engine| Some((engine.booked, engine.pop(self.now)?));
+        let Some((booked, entry)) = self.engines.get_mut(engine).and_then(oldest) else {
             return;
         };
         // The chip is believed as far as it can be right.
@@ -140,7 +143,8 @@ impl State {
             false => vnpu_sched::Outcome::Again,
         };
         let (now, base) = (self.now, key.0.engines(&self.settings).start);
-        self.policy(key.0).retire(now, engine - base, used, outcome);
+        self.policy(key.0)
+            .retire(now, engine.wrapping_sub(base), used, outcome);
         self.mark_stale(key);
     }
 

@@ -119,8 +119,9 @@ impl Scheduler {
 }
 
 fn report_dump(dev: &drm::Device<Npu>) -> Result {
-    let engines = usize::from(dev.settings.engines());
-    let size = size_of::<Header>() + engines * size_of::<dump::Engine>();
+    let size = size_of::<dump::Engine>()
+        .saturating_mul(dev.settings.engines().into())
+        .saturating_add(size_of::<Header>());
     let mut bytes = VVec::from_elem(0, size, GFP_KERNEL)?;
     {
         let dump = &mut dev.scheduler.state.lock().dump;
@@ -128,9 +129,11 @@ fn report_dump(dev: &drm::Device<Npu>) -> Result {
             return Ok(());
         }
         dump.stage = Stage::Empty;
-        let (header, engines) = bytes.split_at_mut(size_of::<Header>());
-        header.copy_from_slice(dump.header.as_bytes());
-        engines.copy_from_slice(dump.engines.as_slice().as_bytes());
+        let engines = dump.engines.as_slice();
+        dump.header
+            .write_to_prefix(&mut bytes)
+            .map_err(|_| EINVAL)?;
+        engines.write_to_suffix(&mut bytes).map_err(|_| EINVAL)?;
     }
     dev.report_coredump(bytes)
 }

@@ -49,8 +49,20 @@ impl Entry {
         usize::from(self.number) % SLOTS
     }
 
-    fn report(&self) -> usize {
-        offset_of!(EnginePage, reports) + self.slot() * size_of::<Report>()
+    fn ask_to_stop(&self, doorbell: &mut Doorbell, stop: bool) {
+        if let Some(request) = doorbell.stop.get_mut(self.slot()) {
+            *request = stop;
+        }
+    }
+
+    /// The offset in the page of its own `T`, in the array at `array`.
+    fn offset<T>(&self, array: usize) -> usize {
+        array.wrapping_add(self.slot().wrapping_mul(size_of::<T>()))
+    }
+
+    /// The offset in the page of the field at `field` of its report.
+    fn report(&self, field: usize) -> usize {
+        (self.offset::<Report>(offset_of!(EnginePage, reports))).wrapping_add(field)
     }
 }
 
@@ -113,7 +125,7 @@ impl Engine {
         bus.write(self.register(reg::PAGE_HIGH), (address >> 32) as u32);
     }
 
-    pub(super) fn oldest(&self) -> Option<Entry> {
+    fn oldest(&self) -> Option<Entry> {
         self.entries[0]
     }
 
@@ -170,16 +182,16 @@ impl Engine {
             stop_at: None,
         });
         // A request that has not been rung yet was for the slot's last entry.
-        self.doorbell.stop[entry.slot()] = false;
+        entry.ask_to_stop(&mut self.doorbell, false);
         self.must_ring = true;
         // A skipped entry leaves `started` alone, the numbers come round again, and a chip that lies
         // may have left this very one there.
         for stamp in [offset_of!(Report, started), offset_of!(Report, ended)] {
-            if let Some(word) = self.page.words().get(Self::word(entry.report() + stamp)) {
+            if let Some(word) = self.page.words().get(Self::word(entry.report(stamp))) {
                 word.store(0, kernel::sync::atomic::Relaxed);
             }
         }
-        let offset = offset_of!(EnginePage, slots) + entry.slot() * size_of::<Slot>();
+        let offset = entry.offset::<Slot>(offset_of!(EnginePage, slots));
         // The offset is inside the page.
         let _ = self.page.write(offset, slot);
     }
@@ -188,7 +200,7 @@ impl Engine {
     pub(super) fn stop(&mut self, now: u64, position: usize) {
         if let Some(Some(entry)) = self.entries.get_mut(position) {
             entry.stop_at.get_or_insert(now);
-            self.doorbell.stop[entry.slot()] = true;
+            entry.ask_to_stop(&mut self.doorbell, true);
             self.must_ring = true;
         }
     }
@@ -202,7 +214,7 @@ impl Engine {
     }
 
     fn word(offset: usize) -> usize {
-        offset / size_of::<u64>()
+        offset / 8
     }
 
     fn load(&self, offset: usize) -> u64 {
@@ -222,8 +234,8 @@ impl Engine {
 
     fn report_with(&self, stamped: usize) -> Option<Report> {
         let entry = self.entries[0].as_ref()?;
-        let valid = self.load(entry.report() + stamped) == stamp(entry.number);
-        valid.then(|| self.page.read(entry.report()).ok())?
+        let valid = self.load(entry.report(stamped)) == stamp(entry.number);
+        valid.then(|| self.page.read(entry.report(0)).ok())?
     }
 
     /// Forgets the oldest entry, which has ended or has been lost in a reset.
@@ -239,7 +251,7 @@ impl Engine {
     /// The page fault that the oldest entry has stalled on, once.
     pub(super) fn take_stall(&mut self) -> Option<Stall> {
         let offset = offset_of!(EnginePage, stall);
-        let serial = self.load(offset + offset_of!(Stall, serial));
+        let serial = self.load(offset_of!(EnginePage, stall.serial));
         if serial == self.stall {
             return None;
         }

@@ -91,7 +91,7 @@ impl State {
     /// Tells of the entry that engine `index` has just been given.
     #[cold]
     pub(super) fn trace_run(&self, index: usize, resumes: bool) {
-        if let Some(entry) = self.engines[index].entries().last() {
+        if let Some(entry) = self.engines.get(index).and_then(|it| it.entries().last()) {
             let (job, kind) = (self.identify_entry(entry), self.engine_name(index));
             match resumes {
                 true => trace::resume::fire(&job, index as u32, kind),
@@ -102,7 +102,11 @@ impl State {
 
     #[cold]
     pub(super) fn trace_preempt(&self, index: usize, position: usize) {
-        if let Some(entry) = self.engines[index].entries().nth(position) {
+        if let Some(entry) = self
+            .engines
+            .get(index)
+            .and_then(|it| it.entries().nth(position))
+        {
             let job = self.identify_entry(entry);
             trace::preempt::fire(&job, index as u32, self.engine_name(index));
         }

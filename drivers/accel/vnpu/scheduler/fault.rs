@@ -80,7 +80,9 @@ impl State {
     }
 
     pub(super) fn stalled(&mut self, engine: usize, stall: &Stall) {
-        let engine = &self.engines[engine];
+        let Some(engine) = self.engines.get(engine) else {
+            return;
+        };
         if let Some(job) = engine.tenant() {
             let command = engine.progress().map_or(0, |report| report.command);
             let fault = Failure::from_chip(stall.cause, stall.address, command);

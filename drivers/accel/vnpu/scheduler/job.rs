@@ -132,7 +132,7 @@ impl Job {
             if dependency.outcome() != Some(Ok(())) {
                 return false;
             }
-            extras.met += 1;
+            extras.met = extras.met.wrapping_add(1);
         }
         true
     }

@@ -31,9 +31,9 @@ impl Loans {
         if self.last <= ended {
             return None;
         }
-        let mut loans = Priority::ALL.into_iter().zip(&self.by_priority);
-        let live = loans.rfind(|(_, loan)| loan.until > ended);
-        live.map(|(priority, _)| priority)
+        let loans = Priority::ALL.into_iter().zip(&self.by_priority);
+        let live = loans.filter(|(_, loan)| loan.until > ended);
+        live.map(|(priority, _)| priority).max()
     }
 
     /// The lowest priority is no loan.

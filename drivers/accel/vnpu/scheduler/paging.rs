@@ -48,7 +48,7 @@ impl Scheduler {
     pub(crate) fn page(&self, moves: &[Move]) -> Result {
         let _awake = self.bus.power().get()?;
         let block = self.moves.lock();
-        for moves in moves.chunks(MOVES_SIZE / size_of::<Move>()) {
+        for moves in moves.chunks(const { MOVES_SIZE / size_of::<Move>() }) {
             block.write(0, moves)?;
             let slot = Slot {
                 commands: block.address(),
@@ -126,7 +126,7 @@ impl State {
             _ => return,
         };
         if trace::run::is_on() && matches!(self.paging.request, Request::Running(_)) {
-            self.trace_run(self.engines.len() - 1, false);
+            self.trace_run(self.settings.paging_engine().0.into(), false);
         }
     }
 

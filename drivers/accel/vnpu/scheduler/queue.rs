@@ -257,6 +257,10 @@ impl Queue {
         Some((tenant, slot))
     }
 
+    pub(super) fn enter_slot(&mut self) {
+        self.entries = self.entries.saturating_add(1);
+    }
+
     /// Fills in the queue's part of a slot.
     pub(super) fn complete_slot(&self, slot: &mut Slot) {
         slot.root = self.vm.root().0;
@@ -290,7 +294,7 @@ impl State {
         };
         queue.account.add_queued_jobs(1);
         queue.jobs.push(job);
-        self.unfinished += 1;
+        self.unfinished = self.unfinished.wrapping_add(1);
         self.mark_stale(key);
     }
 
@@ -355,7 +359,7 @@ impl State {
             self.trace_signal(key, seqno, result);
         }
 
-        self.unfinished -= 1;
+        self.unfinished = self.unfinished.wrapping_sub(1);
         if self.unfinished == 0 {
             self.awake.take_if(|awake| !may_linger(awake));
         }

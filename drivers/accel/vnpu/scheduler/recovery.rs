@@ -15,7 +15,7 @@ use accel::work::Worker;
 use kernel::{prelude::*, sync::Arc};
 use vnpu_hw::{
     dump::{Rung, Trigger},
-    regs,
+    regs::{self, EngineIndex},
     settings::Preempt,
     slot::{Outcome, Report},
 };
@@ -38,7 +38,11 @@ impl State {
         let mut busy = lingers || !self.ended.is_empty() || !self.users.is_empty();
         for engine in self.engines.iter().filter(|engine| !engine.is_idle()) {
             busy = true;
-            for time in [engine.budget_ends(), engine.grace_ends(), engine.patience_ends()] {
+            for time in [
+                engine.budget_ends(),
+                engine.grace_ends(),
+                engine.patience_ends(),
+            ] {
                 // The alarm has been set already for any that has passed.
                 let due = time.map(|time| time.saturating_add(1));
                 next = due
@@ -92,7 +96,9 @@ impl State {
     }
 
     fn watch_engine(&mut self, index: usize) {
-        let engine = &self.engines[index];
+        let Some(engine) = self.engines.get(index) else {
+            return;
+        };
         match engine.health {
             // Another engine's trouble may have changed the mode in this very round.
             _ if self.mode != Mode::Running => {}
@@ -101,7 +107,9 @@ impl State {
                 match self.reset_result(engine.register(regs::engine::RESET), deadline) {
                     Some(true) => {
                         self.abandon_entries(index);
-                        self.engines[index].start(&*self.bus);
+                        if let Some(engine) = self.engines.get_mut(index) {
+                            engine.start(&*self.bus);
+                        }
                         self.update_online();
                     }
                     Some(false) => self.reset_chip_for(index),
@@ -114,7 +122,9 @@ impl State {
 
     /// The two watchdogs. Both count only the time for which the entry has been the engine's oldest.
     fn watch_entry(&mut self, index: usize) {
-        let engine = &self.engines[index];
+        let Some(engine) = self.engines.get(index) else {
+            return;
+        };
         let running = self.now.saturating_sub(engine.since);
         let Some(mut job) = engine.tenant() else {
             if !engine.is_idle() && running > PAGING_TIMEOUT {
@@ -198,20 +208,26 @@ impl State {
         }
     }
 
+    fn set_health(&mut self, index: usize, health: Health) {
+        if let Some(engine) = self.engines.get_mut(index) {
+            engine.health = health;
+        }
+    }
+
     /// The second rung. The other engines go on.
     fn reset_engine(&mut self, index: usize) {
         count(&mut self.statistics.engine_resets, 1);
         trace::reset::fire(&self.parent, index as i32);
-        let register = self.engines[index].register(regs::engine::RESET);
+        let register = regs::engine::offset(EngineIndex(index as u8), regs::engine::RESET);
         let deadline =
             self.begin_reset(register, regs::INJECT_ENGINE_RESET_FAILS, Rung::EngineReset);
-        self.engines[index].health = Health::Resetting { deadline };
+        self.set_health(index, Health::Resetting { deadline });
         self.update_online();
     }
 
     /// The third rung. The healthy engines first get the chance to save their jobs.
     fn reset_chip_for(&mut self, broken: usize) {
-        self.engines[broken].health = Health::Broken;
+        self.set_health(broken, Health::Broken);
         let deadline = self.now.saturating_add(self.tuning.patience);
         self.mode = Mode::Draining { deadline };
         self.update_online();
@@ -283,8 +299,7 @@ impl State {
     /// An entry that never started can run again. One that did has changed memory since its state
     /// was saved, so running it again could give a wrong result: it fails.
     fn abandon_entries(&mut self, index: usize) {
-        while let Some(entry) = self.engines[index].oldest() {
-            let engine = &self.engines[index];
+        while let Some(engine) = self.engines.get(index).filter(|it| !it.is_idle()) {
             if let Some(report) = engine.result() {
                 self.retire(index, &report);
                 continue;
@@ -295,7 +310,9 @@ impl State {
                 end_time: progress.map_or(0, |_| self.now.saturating_sub(engine.since)),
                 ..Report::default()
             };
-            if let (Some(job), Some(progress)) = (entry.job.filter(|job| job.list == 0), progress) {
+            if let (Some(job), Some(progress)) =
+                (engine.tenant().filter(|job| job.list == 0), progress)
+            {
                 let failure = Failure {
                     command: progress.command,
                     ..Cause::Reset.into()
@@ -311,7 +328,8 @@ impl State {
         let open = self.mode == Mode::Running && !self.suspending;
         for kind in Kind::ALL {
             for (place, index) in kind.engines(&self.settings).enumerate() {
-                let online = open && self.engines[index].health == Health::Working;
+                let health = self.engines.get(index).map(|engine| engine.health);
+                let online = open && health == Some(Health::Working);
                 self.policy(kind).set_online(place, online);
             }
         }
@@ -322,14 +340,9 @@ impl State {
         if !self.dump.is_open() || self.is_resetting() {
             return;
         }
-        for index in 0..self.engines.len() {
-            let job = self.engines[index].tenant();
-            if job
-                .and_then(|job| self.queue(job.key))
-                .is_some_and(|it| it.hung)
-            {
-                return;
-            }
+        let mut jobs = self.engines.iter().filter_map(|engine| engine.tenant());
+        if jobs.any(|job| self.peek(job.key).is_some_and(|queue| queue.hung)) {
+            return;
         }
         self.statistics.recovery_ns = self.dump.close(self.now);
         if let Some(reporter) = &self.workers.reporter {

@@ -12,7 +12,7 @@ impl Scheduler {
         let mut state = self.state.lock();
         for kind in Kind::ALL {
             let mut last = None;
-            while let Some(id) = state.policies[kind as usize].next_context(last) {
+            while let Some(id) = kind.of(&state.policies).next_context(last) {
                 last = Some(id);
                 let Some(queue) = state.queue(Key(kind, id)) else {
                     continue;

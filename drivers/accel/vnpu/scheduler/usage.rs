@@ -55,7 +55,7 @@ impl State {
     pub(super) fn room(&self, kind: Kind) -> u64 {
         let engines = kind.engines(&self.settings).len() as u64;
         let capacity = (self.now.saturating_sub(self.reading.time)).saturating_mul(engines);
-        let booked = (self.busy(kind)).saturating_sub(self.reading.busy[kind as usize]);
+        let booked = (self.busy(kind)).saturating_sub(*kind.of(&self.reading.busy));
         capacity.saturating_sub(booked)
     }
 
@@ -74,18 +74,22 @@ impl State {
         time
     }
 
+    fn book_entry(&mut self, index: usize) -> Option<()> {
+        let engine = self.engines.get(index)?;
+        // The records of user queues say how long those have run.
+        let job = engine.tenant().filter(|job| job.list == 0)?;
+        engine.progress()?;
+        let running = self.now.saturating_sub(engine.since);
+        let time = self.book(job.key, running.saturating_sub(engine.booked));
+        count(&mut self.engines.get_mut(index)?.booked, time);
+        Some(())
+    }
+
     fn book_running(&mut self) {
         self.collect_reports();
         self.follow_user_queues();
         for index in 0..self.engines.len() {
-            let engine = &self.engines[index];
-            // The records of user queues say how long those have run.
-            let job = engine.tenant().filter(|job| job.list == 0);
-            if let Some(job) = job.filter(|_| engine.progress().is_some()) {
-                let running = self.now.saturating_sub(engine.since);
-                let time = self.book(job.key, running.saturating_sub(engine.booked));
-                count(&mut self.engines[index].booked, time);
-            }
+            self.book_entry(index);
         }
         self.reading = Reading {
             time: self.now,

@@ -24,7 +24,7 @@ use core::mem::offset_of;
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Relaxed, Release},
+        atomic::{Acquire, Release},
         Arc,
     },
 };
@@ -44,6 +44,11 @@ pub(crate) const MAX_USER_QUEUES: u32 = 16;
 /// with each try in vain.
 const FIRST_RETRY: u64 = MILLISECOND / 2;
 const LAST_RETRY: u64 = 16 * MILLISECOND;
+
+/// The set that has only record `index`.
+fn only(index: usize) -> u64 {
+    1 << (index % MAX_QUEUES)
+}
 
 /// What makes a queue a user queue.
 pub(crate) struct Ring {
@@ -128,13 +133,34 @@ impl UserQueues {
         self.live == 0
     }
 
-    /// The word at `offset` of the table.
-    fn word(&self, offset: usize) -> &Atomic<u64> {
-        &self.table.words()[offset / size_of::<u64>()]
+    fn member(&self, index: usize) -> Option<&Member> {
+        self.members.get(index)?.as_ref()
+    }
+
+    fn member_mut(&mut self, index: usize) -> Option<&mut Member> {
+        self.members.get_mut(index)?.as_mut()
+    }
+
+    /// Reads the word at `offset` of the table.
+    fn load(&self, offset: usize) -> u64 {
+        let word = self.table.words().get(offset / 8);
+        word.map_or(0, |word| word.load(Acquire))
+    }
+
+    fn store(&self, offset: usize, value: u64) {
+        if let Some(word) = self.table.words().get(offset / 8) {
+            word.store(value, Release);
+        }
+    }
+
+    /// Has the monitor leave the doorbells of `set` alone.
+    fn unwatch(&self, set: u64) {
+        let watched = offset_of!(Table, watched);
+        self.store(watched, self.load(watched) & !set);
     }
 
     fn field(&self, index: usize, offset: usize) -> u64 {
-        self.word(record_offset(index) + offset).load(Acquire)
+        self.load(record_offset(index).wrapping_add(offset))
     }
 
     fn state(&self, index: usize) -> Option<QueueState> {
@@ -151,10 +177,10 @@ impl UserQueues {
 
     /// The records among `set` that `chosen` picks.
     fn select(&self, set: u64, chosen: impl Fn(usize, &Member) -> bool) -> u64 {
-        let picked = |&index: &usize| self.members[index].is_some_and(|it| chosen(index, &it));
+        let picked = |&index: &usize| self.member(index).is_some_and(|it| chosen(index, it));
         members(set)
             .filter(picked)
-            .fold(0, |set, it| set | (1 << it))
+            .fold(0, |set, it| set | only(it))
     }
 
     /// The record of queue `key`.
@@ -165,7 +191,7 @@ impl UserQueues {
     /// The queue of run list `list` that is on its engine.
     pub(super) fn running(&self, list: u64) -> Option<Key> {
         let index = members(list).find(|&it| self.state(it) == Some(QueueState::Running))?;
-        Some(self.members[index]?.key)
+        Some(self.member(index)?.key)
     }
 
     /// Fails unless the file that has the number `client` can have one more.
@@ -180,16 +206,16 @@ impl UserQueues {
     /// Has the chip look at a queue's doorbell again.
     pub(super) fn wake(&mut self, key: Key) -> Option<()> {
         let index = self.find(key)?;
-        self.members[index].as_mut()?.woken = true;
+        self.member_mut(index)?.woken = true;
         Some(())
     }
 
     /// Lets a queue go on after its page fault.
     pub(super) fn fault_served(&mut self, key: Key) -> Option<()> {
         let index = self.find(key)?;
-        if core::mem::take(&mut self.members[index].as_mut()?.faulted) {
-            let state = self.word(record_offset(index) + offset_of!(Record, state));
-            state.store(QueueState::Ready as u64, Release);
+        if core::mem::take(&mut self.member_mut(index)?.faulted) {
+            let state = record_offset(index).wrapping_add(offset_of!(Record, state));
+            self.store(state, QueueState::Ready as u64);
         }
         Some(())
     }
@@ -208,7 +234,7 @@ impl Scheduler {
                 let id = state
                     .policy(kind)
                     .add_context(client, Priority::Normal, None);
-                state.users.shared[kind as usize] = Some(Key(kind, id.map_err(|_| ENOSPC)?));
+                *kind.of_mut(&mut state.users.shared) = Some(Key(kind, id.map_err(|_| ENOSPC)?));
                 Ok(())
             })?;
         }
@@ -262,9 +288,9 @@ impl State {
             ..Record::default()
         };
         self.users.table.write(record_offset(index), &record).ok()?;
-        self.users.members[index] = Some(Member {
+        *self.users.members.get_mut(index)? = Some(Member {
             key,
-            carrier: self.users.shared[key.0 as usize].unwrap_or(key),
+            carrier: key.0.of(&self.users.shared).unwrap_or(key),
             client,
             priority,
             woken: false,
@@ -275,17 +301,16 @@ impl State {
             completed: 0,
             seen_at: self.now,
         });
-        self.set_live(self.users.live | (1 << index));
+        self.set_live(self.users.live | only(index));
         Some(())
     }
 
     /// Takes the record of a banned queue, which is in no slot.
     pub(super) fn remove_user_queue(&mut self, key: Key) -> Option<()> {
         let index = self.users.find(key)?;
-        let carrier = self.users.members[index].take()?.carrier;
-        let watched = self.users.word(offset_of!(Table, watched));
-        watched.store(watched.load(Relaxed) & !(1 << index), Release);
-        self.set_live(self.users.live & !(1 << index));
+        let carrier = self.users.members.get_mut(index)?.take()?.carrier;
+        self.users.unwatch(only(index));
+        self.set_live(self.users.live & !only(index));
         let now = self.now;
         if self
             .users
@@ -300,13 +325,13 @@ impl State {
 
     /// Books what the chip has done for one queue, and acts on its fault or failure.
     fn follow_record(&mut self, index: usize) -> Option<()> {
-        let room = self.room(self.users.members[index]?.key.0);
+        let room = self.room(self.users.member(index)?.key.0);
         let (now, users) = (self.now, &mut self.users);
         let state = users.state(index);
         let used = users.field(index, offset_of!(Record, progress.used));
         let completed = users.field(index, offset_of!(Record, progress.completed));
 
-        let member = users.members[index].as_mut()?;
+        let member = users.member_mut(index)?;
         let (key, client) = (member.key, member.client);
         // The chip is believed as far as it can be right, and the rest is booked later.
         let time = (used.saturating_sub(member.used)).min(now.saturating_sub(member.seen_at));
@@ -321,7 +346,7 @@ impl State {
         }
 
         if time > 0 {
-            self.users.ran |= 1 << index;
+            self.users.ran |= only(index);
             self.book(key, time);
         }
         if advanced {
@@ -344,12 +369,12 @@ impl State {
     fn run_list(&mut self, carrier: Key) -> u64 {
         let mut list = (self.users).select(self.users.live, |_, it| it.carrier == carrier);
         for index in members(list) {
-            let key = self.users.members[index].map(|member| member.key);
+            let key = self.users.member(index).map(|member| member.key);
             if key
                 .and_then(|key| self.queue(key))
                 .is_none_or(|it| it.banned.is_some())
             {
-                list &= !(1 << index);
+                list &= !only(index);
             }
         }
         list
@@ -370,7 +395,7 @@ impl State {
         let idle = users.select(waiting, |index, _| {
             users.state(index) == Some(QueueState::Idle)
         });
-        users.word(offset_of!(Table, watched)).store(idle, Release);
+        users.store(offset_of!(Table, watched), idle);
         let eager = users.select(users.live, |index, member| match users.state(index) {
             Some(QueueState::Ready | QueueState::Running) => true,
             Some(QueueState::Idle) => member.woken,
@@ -380,12 +405,12 @@ impl State {
         let blocked = |&index: &usize| users.state(index) == Some(QueueState::Blocked);
         let retries = members(waiting & !eager).filter(blocked);
         let retry_at = retries
-            .filter_map(|it| Some(users.members[it]?.retry_at))
+            .filter_map(|it| Some(users.member(it)?.retry_at))
             .min();
 
         let mut left = users.live;
         while let Some(first) = members(left).next() {
-            let carrier = self.users.members[first]?.carrier;
+            let carrier = self.users.member(first)?.carrier;
             let all = self.users.select(left, |_, it| it.carrier == carrier);
             left &= !all;
             let (list, in_slot) = (self.run_list(carrier), all & self.users.listed);
@@ -395,7 +420,7 @@ impl State {
             } else {
                 list & eager != 0
             };
-            let priorities = members(list & eager).filter_map(|it| self.users.members[it]);
+            let priorities = members(list & eager).filter_map(|it| self.users.member(it));
             if let Some(priority) = priorities.map(|member| member.priority).max() {
                 self.policy(carrier.0)
                     .set_priority(now, carrier.1, priority);
@@ -410,17 +435,16 @@ impl State {
     pub(super) fn list_user_queues(&mut self, carrier: Key) -> Option<(Tenant, Slot)> {
         let list = Some(self.run_list(carrier)).filter(|&list| list != 0)?;
         for index in members(list) {
-            let member = self.users.members[index].as_mut()?;
+            let member = self.users.member_mut(index)?;
             (member.woken, member.seen_at) = (false, self.now);
             let key = member.key;
-            self.queue(key)?.entries += 1;
+            self.queue(key)?.enter_slot();
         }
         self.users.listed |= list;
         self.users.ran &= !list;
-        let (watched, quantum) = (offset_of!(Table, watched), offset_of!(Table, quantum));
-        let watched = self.users.word(watched);
-        watched.store(watched.load(Relaxed) & !list, Release);
-        self.users.word(quantum).store(self.tuning.quantum, Relaxed);
+        self.users.unwatch(list);
+        self.users
+            .store(offset_of!(Table, quantum), self.tuning.quantum);
 
         let tenant = Tenant {
             key: carrier,
@@ -450,19 +474,19 @@ impl State {
 
         // A shared carrier is one client to the policy, and must get the share of all that it runs.
         let (mut left, mut clients) = (list & self.users.ran, 0);
-        while let Some(Some(first)) = members(left).next().map(|it| self.users.members[it]) {
+        while let Some(first) = members(left).next().and_then(|it| self.users.member(it)) {
             left &= !self.users.select(left, |_, it| it.client == first.client);
-            clients += 1;
+            count(&mut clients, 1);
         }
         used.checked_div(clients).unwrap_or(used)
     }
 
     fn unlist(&mut self, index: usize, outcome: Option<Outcome>) -> Option<()> {
         self.follow_record(index);
-        let member = self.users.members[index].as_mut()?;
+        let member = self.users.member_mut(index)?;
         let key = member.key;
         member.retry_at = self.now.saturating_add(member.retry_after);
-        member.retry_after = LAST_RETRY.min(2 * member.retry_after);
+        member.retry_after = LAST_RETRY.min(member.retry_after.saturating_mul(2));
         match outcome {
             Some(Outcome::Done | Outcome::Stopped) => {}
             // The chip may not have looked at the doorbell, or said that it no longer does.

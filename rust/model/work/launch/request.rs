@@ -182,7 +182,9 @@ impl Request<'_> {
         let size = access.bytes() as usize;
         let step = if run.same { 0 } else { size };
         let mut buffer = [0u32; BUFFER];
-        let bytes = buffer.as_mut_bytes().get_mut(..size + step * (run.lanes - 1));
+        let bytes = buffer
+            .as_mut_bytes()
+            .get_mut(..size + step * (run.lanes - 1));
         port.read(run.address, bytes.ok_or(Cause::BadSlot)?)?;
         for word in 0..access.words().into() {
             let lanes = run.of(&mut self.rows[part(d, word)]).iter_mut();
