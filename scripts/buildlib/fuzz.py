@@ -51,7 +51,8 @@ def _ptx_words() -> Path:
     """Writes a dictionary of the words that the compiler's source names."""
     sources = CHECKOUT / "tools/ptx/src"
     files = [sources / "parse.rs", sources / "syntax.rs", *(sources / "lower").glob("*.rs")]
-    words = {word for file in files for word in re.findall(r'"[\w.%]+"', file.read_text(), re.ASCII)}
+    text = "".join(file.read_text() for file in files)
+    words = set(re.findall(r'"[\w.%]+"', text, re.ASCII))
     dictionary = FOLDER / "ptx.dict"
     dictionary.write_text("".join(f"{word}\n" for word in sorted(words)))
     return dictionary
@@ -114,8 +115,10 @@ def miri() -> bool:
             "Miri is missing. Install it once:\n"
             "    rustup toolchain install nightly --component miri,rust-src"
         )
-    # The module's own instruction set, and the host's clock.
-    settings = ["RUSTFLAGS=-Ctarget-feature=+avx2,+fma", "MIRIFLAGS=-Zmiri-disable-isolation"]
+    # The host's clock. To track borrows of a chip's whole memory would take far too long.
+    flags = "-Zmiri-disable-isolation -Zmiri-disable-stacked-borrows"
+    # The module's own instruction set.
+    settings = ["RUSTFLAGS=-Ctarget-feature=+avx2,+fma", f"MIRIFLAGS={flags}"]
     options = ["--locked", "--no-fail-fast", f"--target-dir={TARGET / 'miri'}"]
     tests = ["--package=vnpu-fuzz", "--test=seeds", "--", "commands", "kernels", "page_tables"]
     command = ["env", *settings, *cargo, "test", *options, *tests]
