@@ -183,7 +183,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
     ) -> Result<(), Trap> {
         // Merge the dimensions that both sides walk evenly, so that the inner loop is long.
         let (mut merged, mut to, mut from, mut last) = ([1; RANK], *dst, *src, RANK);
-        for d in (0..RANK).rev() {
+        for d in (0..RANK).rev().map(|d| d % RANK) {
             if extents[d] == 1 {
                 continue;
             }

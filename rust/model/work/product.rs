@@ -498,7 +498,10 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         };
         let (per_word, size, width) = (per_word(ty), ty.size() as u32, columns.len() as u32);
         let panel_size = (terms.len() as u32).div_ceil(per_word) * PANEL_ROW;
-        let height = (TILE / width.max(1) / 4 * 4).max(4);
+        let height = match TILE.checked_div(width).unwrap_or(TILE) / 4 * 4 {
+            0 => 4,
+            height => height,
+        };
         for first in terms.clone().step_by(height as usize) {
             let count = height.min(terms.end - first);
             let region = Region::at_origin([1; RANK])

@@ -78,7 +78,8 @@ impl Tiling {
     pub(super) fn grow(mut self, dims: Range<usize>, budget: u32) -> Self {
         for d in dims.rev().map(|d| d % RANK) {
             let others = self.tile.iter().product::<u32>() / self.tile[d].max(1);
-            self.tile[d] = self.shape[d].min(budget / others.max(1)).max(self.tile[d]);
+            let room = budget.checked_div(others).unwrap_or(budget);
+            self.tile[d] = self.shape[d].min(room).max(self.tile[d]);
         }
         self
     }
@@ -96,7 +97,7 @@ impl Tiling {
     /// Tile `index`, in row-major order. There must be at least one tile.
     pub(super) fn region(&self, mut index: u64) -> Region {
         let mut region = Region::at_origin(self.shape);
-        for d in (0..RANK).rev() {
+        for d in (0..RANK).rev().map(|d| d % RANK) {
             if self.tile[d] >= self.shape[d] {
                 continue;
             }
