@@ -15,6 +15,7 @@ use rustix::io::{Errno, Result};
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::panic::resume_unwind;
 use std::thread;
 use vnpu_hw::{regs, settings::Settings};
 use vnpu_model::Chip;
@@ -44,17 +45,23 @@ pub fn serve(socket: &UnixStream, settings: Settings) -> anyhow::Result<()> {
             files: Files::default(),
             reply: Vec::new(),
         };
+        let mut engines = Vec::new();
         for index in 0..settings.engines() {
-            thread::Builder::new()
+            let engine = thread::Builder::new()
                 .name(format!("engine {index}"))
                 .spawn_scoped(scope, move || {
                     host.run_engine(chip, regs::EngineIndex(index))
                 })
                 .context("cannot start an engine's thread")?;
+            engines.push(engine);
         }
-        function
-            .answer(socket)
-            .context("lost the vfio-user connection")
+        let ended = function.answer(socket);
+        drop(function);
+        // The scope would wait only for the closures, and leave the threads to exit later.
+        for engine in engines {
+            engine.join().unwrap_or_else(|panic| resume_unwind(panic));
+        }
+        ended.context("lost the vfio-user connection")
     })
 }
 
