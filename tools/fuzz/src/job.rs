@@ -49,11 +49,13 @@ impl Header {
 
 /// The input that runs `commands` with `data` at [`DATA`], and stops them once.
 pub fn input(commands: &[Command], data: &[u8]) -> Vec<u8> {
+    // AVX2, as in the module. But its products hold assembly, which Miri cannot run.
+    let multiplies = |it: &Command| matches!(it, Command::MatMul(_) | Command::Conv(_));
+    let avx2 = !(cfg!(miri) && commands.iter().any(multiplies));
     let commands = vnpu_sim::encode(commands);
     let header = Header {
         commands_size: commands.len() as u16,
-        // AVX2, as in the module.
-        flags: 1 << Header::SIMD_SHIFT,
+        flags: u8::from(avx2) << Header::SIMD_SHIFT,
         stop_after: 2,
         ..Header::default()
     };
