@@ -46,10 +46,11 @@ impl Simd {
         #[cfg(target_arch = "x86_64")]
         {
             use std::arch::is_x86_feature_detected as has;
-            if has!("avx2") && has!("fma") {
+            let bits = has!("bmi1") && has!("bmi2") && has!("popcnt");
+            if bits && has!("avx2") && has!("fma") {
                 levels.push(Self(Level::Avx2));
             }
-            let avx512 = has!("avx512f") && has!("avx512bw") && has!("avx512dq");
+            let avx512 = bits && has!("avx512f") && has!("avx512bw") && has!("avx512dq");
             if avx512 && has!("avx512vl") && has!("avx512vnni") {
                 levels.push(Self(Level::Avx512));
             }

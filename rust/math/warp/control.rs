@@ -81,9 +81,9 @@ pub(super) fn regroup<S: Simd>(s: S, warp: &mut Warp) {
     }
 }
 
-/// Sends the `taken` lanes to `target`. Returns whether that is backward.
+/// Sends the `taken` lanes to `target`.
 #[inline(always)]
-pub(super) fn branch<S: Simd>(s: S, warp: &mut Warp, taken: u32, target: u32) -> bool {
+pub(super) fn branch<S: Simd>(s: S, warp: &mut Warp, taken: u32, target: u32) {
     let (after, others) = (warp.pc, warp.active & !taken);
     let backward = target < after;
     if others != 0 {
@@ -100,7 +100,6 @@ pub(super) fn branch<S: Simd>(s: S, warp: &mut Warp, taken: u32, target: u32) ->
             regroup(s, warp);
         }
     }
-    backward
 }
 
 /// Holds the active lanes until all that their `masks` name have come to a `wsync` too.

@@ -168,9 +168,9 @@ pub(super) fn compute<S: Simd>(
     mask: impl Lanes,
     opcode: Opcode,
     instruction: Instruction,
-    operands: [usize; 4],
+    base: usize,
 ) {
-    let [d, sources @ ..] = operands;
+    let [d, sources @ ..] = instruction.rebased(base);
     let compare = Compare(instruction.modifier());
 
     /// Gives `d` the value of an expression. An operand in brackets has two words.
@@ -213,7 +213,7 @@ pub(super) fn compute<S: Simd>(
     macro_rules! set {
         ($greater:ident) => {{
             let relations = compare.0 & !Compare::NAN.0;
-            let opposite = u32::from(relations.count_ones() > 1).wrapping_neg();
+            let opposite = u32::from(relations & relations.wrapping_sub(1) != 0).wrapping_neg();
             let flip = s.splat(opposite);
             match Compare((relations ^ opposite as u8) & 7) {
                 Compare::LT => each!(a, b => [s.xor(s.$greater(b, a), flip)]),
@@ -244,7 +244,12 @@ pub(super) fn compute<S: Simd>(
         Opcode::SetU => set!(gt_u),
         Opcode::SetS => set!(gt_s),
 
-        Opcode::Add64 => each!([a], [b] => wide!(add_64(a, b))),
+        Opcode::Add64 => each!([a], [b] => {
+            let low = s.add(a[0], b[0]);
+            // All ones unless the sum has wrapped.
+            let no_carry = s.eq(s.max_u(low, a[0]), low);
+            [low, s.add(s.add(a[1], b[1]), s.add(no_carry, s.splat(1)))]
+        }),
         Opcode::Sub64 => each!([a], [b] => wide!(sub_64(a, b))),
         Opcode::MadWideU => mad_wide!(mul_wide_u),
         Opcode::MadWideS => mad_wide!(mul_wide_s),
@@ -293,6 +298,6 @@ pub(super) fn compute<S: Simd>(
             let votes = mask.ballot(s, &rows[sources[0] % ROWS]);
             mask.fill(s, &mut rows[d % ROWS], votes);
         }
-        _ => scalar::compute(rows, mask.bits(), opcode, instruction.modifier(), operands),
+        _ => scalar::compute(rows, mask.bits(), opcode, instruction, base),
     }
 }

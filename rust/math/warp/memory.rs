@@ -230,15 +230,9 @@ impl Transfer {
     pub fn sort<S: Simd>(&self, s: S, rows: &[Row; ROWS], mask: impl Lanes) -> (u32, bool) {
         let a = self.operands[1];
         let first = wide(rows, a, 0);
-        let (mut shared, mut stray) = (0, s.splat(0));
+        let mut stray = s.splat(0);
         for at in vectors::<S>() {
             let (low, high) = (s.load(&rows[a % ROWS], at), s.load(&rows[part(a, 1)], at));
-            let carry = s.gt_u(low, self.addresses(s, rows, at));
-            let space = s.add(s.sub(high, carry), s.splat((self.offset >> 31) as u32));
-            shared |= s
-                .signs(s.eq(space, s.splat(SHARED_WINDOW)))
-                .wrapping_shl(at as u32);
-
             let step = s.shl(
                 s.load(&NUMBERS, at),
                 s.splat(self.access.bytes().trailing_zeros()),
@@ -247,7 +241,22 @@ impl Transfer {
             let apart = s.or(apart, s.xor(high, s.splat((first >> 32) as u32)));
             stray = s.or(stray, s.and(apart, mask.truth(s, at)));
         }
-        let wraps = (first as u32).checked_add(LANES as u32 * 16).is_none();
-        (shared & mask.bits(), !wraps && s.is_zero(stray))
+        let wraps = |address: u64| (address as u32).checked_add(LANES as u32 * 16).is_none();
+        let contiguous = !wraps(first) && s.is_zero(stray);
+        let start = first.wrapping_add_signed(self.offset.into());
+        if contiguous && !wraps(start) && start >> 32 != SHARED_WINDOW.into() {
+            return (0, true);
+        }
+
+        let mut shared = 0;
+        for at in vectors::<S>() {
+            let (low, high) = (s.load(&rows[a % ROWS], at), s.load(&rows[part(a, 1)], at));
+            let carry = s.gt_u(low, self.addresses(s, rows, at));
+            let space = s.add(s.sub(high, carry), s.splat((self.offset >> 31) as u32));
+            shared |= s
+                .signs(s.eq(space, s.splat(SHARED_WINDOW)))
+                .wrapping_shl(at as u32);
+        }
+        (shared & mask.bits(), contiguous)
     }
 }

@@ -14,6 +14,8 @@ mod memory;
 mod scalar;
 mod simd;
 
+use core::ops::Range;
+
 use vnpu_hw::isa::{Access, Instruction, Opcode, ThreadWord, Trap};
 use vnpu_hw::launch::MAX_WARPS;
 use vnpu_hw::warp::{Core, Stop, CORE_OFFSET, LINE, LINES, ROWS};
@@ -27,6 +29,8 @@ use simd::Simd;
 /// What is to happen after an instruction.
 enum Flow {
     Next,
+    /// All of the warp's lanes go to this instruction.
+    Goto(u32),
     /// The active lanes or their program counter have changed.
     Jump,
     /// Another warp is to run.
@@ -49,13 +53,14 @@ pub(crate) fn run(host: crate::Simd, scratch: &mut [u8], budget: u32) -> Option<
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma")]
+#[cfg_attr(not(MODULE), target_feature(enable = "bmi1,bmi2,popcnt"))]
 unsafe fn interpret_avx2(scratch: &mut [u8], budget: u32) -> Option<()> {
     // SAFETY: This function's own features include those that `Avx2` needs.
     interpret(unsafe { simd::Avx2::new() }, scratch, budget)
 }
 
 #[cfg(all(target_arch = "x86_64", not(MODULE)))]
-#[target_feature(enable = "avx512f,avx512dq")]
+#[target_feature(enable = "avx512f,avx512dq,bmi1,bmi2,popcnt")]
 unsafe fn interpret_avx512(scratch: &mut [u8], budget: u32) -> Option<()> {
     // SAFETY: This function's own features include those that `Avx512` needs.
     interpret(unsafe { simd::Avx512::new() }, scratch, budget)
@@ -109,21 +114,19 @@ fn take_turn<S: Simd>(s: S, core: &mut Core, budget: u32) -> Result<(), Stop> {
         }
 
         // Up to `end`, nothing needs checking between instructions.
-        let end = start.saturating_add(budget.wrapping_sub(core.instructions));
-        let end = end
-            .min(meet)
-            .min((start | (LINE as u32 - 1)).saturating_add(1));
+        let end = meet.min((start | (LINE as u32 - 1)).saturating_add(1));
+        let mut left = budget.wrapping_sub(core.instructions);
         let (pc, flow) = match active {
-            u32::MAX => run_line(s, core, All, base, start, end),
-            _ => run_line(s, core, Mask(active), base, start, end),
+            u32::MAX => run_line(s, core, All, base, start..end, &mut left),
+            _ => run_line(s, core, Mask(active), base, start..end, &mut left),
         };
-        let count = pc.wrapping_sub(start);
+        let count = budget.wrapping_sub(left).wrapping_sub(core.instructions);
         core.instructions = core.instructions.wrapping_add(count);
         core.active_lanes = core
             .active_lanes
             .wrapping_add(count.wrapping_mul(active.count_ones()));
         match flow {
-            Ok(Flow::Next) => core.state.warps[index].pc = pc,
+            Ok(Flow::Next | Flow::Goto(_)) => core.state.warps[index].pc = pc,
             Ok(Flow::Jump) => {}
             Ok(Flow::Yield) => return Ok(()),
             Err(trap) => return Err(raise(core, trap, pc.wrapping_sub(1))),
@@ -131,24 +134,29 @@ fn take_turn<S: Simd>(s: S, core: &mut Core, budget: u32) -> Result<(), Stop> {
     }
 }
 
-/// Runs instructions of one line of the cache, up to `end` or one that is not followed by the next.
-/// Returns the one after the last, and what that led to.
+/// Runs instructions of one line of the cache from the start of `range`, while they are before its
+/// end, the lanes stay the same, and some budget is `left`. Returns the next, and the last's flow.
 #[inline(always)]
 fn run_line<S: Simd>(
     s: S,
     core: &mut Core,
     mask: impl Lanes,
     base: usize,
-    mut pc: u32,
-    end: u32,
+    range: Range<u32>,
+    left: &mut u32,
 ) -> (u32, Result<Flow, Trap>) {
-    let line = pc as usize / LINE % LINES;
+    let (mut pc, line) = (range.start, range.start / LINE as u32);
     loop {
-        let instruction = Instruction(core.lines[line][pc as usize % LINE]);
-        pc = pc.wrapping_add(1);
+        let instruction = Instruction(core.lines[line as usize % LINES][pc as usize % LINE]);
+        (pc, *left) = (pc.wrapping_add(1), left.wrapping_sub(1));
         match execute(s, core, mask, base, instruction, pc) {
-            Ok(Flow::Next) if pc < end => {}
+            Ok(Flow::Next) => {}
+            Ok(Flow::Goto(target)) if target / LINE as u32 == line => pc = target,
+            Ok(Flow::Goto(target)) => return (target, Ok(Flow::Next)),
             flow => return (pc, flow),
+        }
+        if pc >= range.end || *left == 0 {
+            return (pc, Ok(Flow::Next));
         }
     }
 }
@@ -166,11 +174,11 @@ fn execute<S: Simd>(
     let Some(opcode) = instruction.opcode() else {
         return Err(Trap::decode(instruction.modifier()).unwrap_or(Trap::Opcode));
     };
-    let operands = instruction.rebased(base);
     if opcode.only_computes() {
-        lanes::compute(s, &mut core.rows, mask, opcode, instruction, operands);
+        lanes::compute(s, &mut core.rows, mask, opcode, instruction, base);
         return Ok(Flow::Next);
     }
+    let operands = instruction.rebased(base);
 
     // The commonest accesses, with nothing left to decode.
     if instruction.modifier() == Access::B32 as u8 {
@@ -205,13 +213,14 @@ fn execute<S: Simd>(
             if taken == 0 {
                 return Ok(Flow::Next);
             }
-            let backward = control::branch(s, warp, taken, instruction.offset() as u32);
-            core.state.loops = core.state.loops.wrapping_add(backward.into());
-            Ok(if core.state.loops < control::PATIENCE {
-                Flow::Jump
-            } else {
-                Flow::Yield
-            })
+            let target = instruction.offset() as u32;
+            core.state.loops = core.state.loops.wrapping_add((target < next).into());
+            let is_patient = core.state.loops < control::PATIENCE;
+            if taken == mask.bits() && warp.ready == 0 && is_patient {
+                return Ok(Flow::Goto(target));
+            }
+            control::branch(s, warp, taken, target);
+            Ok(if is_patient { Flow::Jump } else { Flow::Yield })
         }
         Opcode::Exit => {
             warp.active = 0;

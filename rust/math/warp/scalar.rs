@@ -2,7 +2,7 @@
 
 //! The instructions that hosts have no vector form of. They run a lane at a time.
 
-use vnpu_hw::isa::{Conversion, Number, Opcode, Rounding, Shuffle, LANES};
+use vnpu_hw::isa::{Conversion, Instruction, Number, Opcode, Rounding, Shuffle, LANES};
 use vnpu_hw::warp::{members, part, wide, Row, ROWS};
 
 use crate::float;
@@ -118,9 +118,10 @@ pub(super) fn compute(
     rows: &mut [Row; ROWS],
     active: u32,
     opcode: Opcode,
-    modifier: u8,
-    operands: [usize; 4],
+    instruction: Instruction,
+    base: usize,
 ) {
+    let (modifier, operands) = (instruction.modifier(), instruction.rebased(base));
     let lanes = Lanes {
         rows,
         active,

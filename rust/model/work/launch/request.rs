@@ -12,7 +12,7 @@ use crate::{
 use vnpu_hw::{
     address::PAGE_SIZE,
     isa::{self, Access, Atomic, Instruction, Opcode, LANES},
-    launch::Launch,
+    launch::{Launch, MAX_WARPS},
     slot::Cause,
     warp::{members, part, wide, Core, Row, Warp, ROWS},
 };
@@ -28,8 +28,11 @@ pub(super) fn serve(
     launch: &Launch,
     budget: &mut u32,
 ) -> Result<(), Trap> {
-    let state = &mut core.state;
-    for index in members(state.waiting) {
+    while let Some(index) = members(core.state.waiting).next() {
+        if *budget > 0 && serve_together(port, core, index, budget)? {
+            continue;
+        }
+        let state = &mut core.state;
         let mut request = Request {
             base: index.wrapping_mul(state.registers as usize),
             warp: &mut state.warps[index],
@@ -51,6 +54,66 @@ pub(super) fn serve(
         state.runnable |= 1 << index;
     }
     Ok(())
+}
+
+/// Does as one the accesses of the warps from `first` on, as far as all their lanes load or store
+/// consecutive words within a page. Returns false if not even the first warp's do.
+#[inline(always)]
+fn serve_together(
+    port: &mut Port<'_, '_, impl Memory>,
+    core: &mut Core,
+    first: usize,
+    budget: &mut u32,
+) -> Result<bool, Trap> {
+    const MOST: usize = 8;
+    let (state, rows) = (&mut core.state, &mut core.rows);
+    let instruction = Instruction(state.warps[first % MAX_WARPS].request);
+    let loads = instruction.opcode() == Some(Opcode::Load);
+    if instruction.modifier() != Access::B32 as u8
+        || !loads && instruction.opcode() != Some(Opcode::Store)
+    {
+        return Ok(false);
+    }
+    let registers = state.registers as usize;
+    let operands = |index: usize| instruction.rebased(index.wrapping_mul(registers));
+    let address =
+        |index| wide(rows, operands(index)[1], 0).wrapping_add_signed(instruction.offset().into());
+    let (start, size) = (address(first), size_of::<Row>() as u64);
+    let follows = |&(index, at): &(usize, u64)| {
+        let warp = &state.warps[index % MAX_WARPS];
+        let is_whole = warp.pending == u32::MAX && warp.contiguous != 0;
+        is_whole && warp.request == instruction.0 && address(index) == start.wrapping_add(at)
+    };
+    let room = (PAGE_SIZE - start % PAGE_SIZE) / size;
+    let waiting = (state.waiting >> first).trailing_ones().min(room as u32) as usize;
+    let candidates = (0..waiting.min(MOST)).map(|step| (first + step, step as u64 * size));
+    let count = candidates.take_while(follows).count();
+    if count == 0 || start % 4 != 0 {
+        return Ok(false);
+    }
+
+    let mut buffer = [[0; LANES]; MOST];
+    let buffer = buffer.get_mut(..count).ok_or(Cause::BadSlot)?;
+    let data = |index| operands(index)[0] % ROWS;
+    let before = port.state.counters;
+    if loads {
+        port.read(start, buffer.as_mut_bytes()).map(|()| {
+            (first..)
+                .zip(&*buffer)
+                .for_each(|(index, row)| rows[data(index)] = *row);
+        })
+    } else {
+        (first..)
+            .zip(&mut *buffer)
+            .for_each(|(index, row)| *row = rows[data(index)]);
+        port.write(start, buffer.as_bytes())
+    }
+    .inspect_err(|_| port.state.counters = before)?;
+    let served = ((1u32 << count) - 1) << first;
+    members(served).for_each(|index| state.warps[index].pending = 0);
+    (state.waiting, state.runnable) = (state.waiting & !served, state.runnable | served);
+    *budget = budget.saturating_sub(ACCESS_COST * count as u32);
+    Ok(true)
 }
 
 struct Request<'c> {
