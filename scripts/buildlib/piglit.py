@@ -33,7 +33,8 @@ def tests() -> dict[str, Test]:
 
 
 def _chosen(patterns: Iterable[str]) -> dict[str, Test]:
-    known, chosen = tests(), {}
+    known = tests()
+    chosen: dict[str, Test] = {}
     for pattern in patterns:
         names = fnmatch.filter(known, pattern)
         if not names:

@@ -72,9 +72,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn serve(args: &Args, port: File, sender: &Sender) -> Result<()> {
     sender.send(Kind::Hello, &[])?;
-    let request = Request::read(&port)?;
+    let mut request = Request::read(&port)?;
     system::install_programs(args)?;
     opencl::start_in_guest().context("cannot set up OpenCL")?;
+    system::open_cache(&mut request.command)?;
     system::enter(&request.directory)?;
     module::load_dependencies()?;
 

@@ -24,7 +24,7 @@ use crate::wire::{read_some, Frame, Kind, Sender, CHUNK};
 /// The command, as the launcher describes it.
 pub(super) struct Request {
     pub(super) directory: PathBuf,
-    command: Command,
+    pub(super) command: Command,
     terminal: Option<Winsize>,
 }
 

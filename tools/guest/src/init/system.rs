@@ -7,6 +7,7 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{symlink, PermissionsExt};
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use rustix::mount::MountFlags;
@@ -54,17 +55,39 @@ pub(super) fn mount_all() -> Result<()> {
         )?;
     }
 
-    // The host's temporary files show through, and what the guest writes stays in its memory.
-    for folder in ["/tmp", "/var/tmp"]
-        .into_iter()
+    let folders = ["/tmp", "/var/tmp"].into_iter();
+    folders
         .filter(|path| Path::new(path).is_dir())
-    {
-        let layer = format!("{RUN}/overlay{folder}");
-        fs::create_dir_all(format!("{layer}/upper"))?;
-        fs::create_dir_all(format!("{layer}/work"))?;
-        fs::set_permissions(format!("{layer}/upper"), Permissions::from_mode(0o1777))?;
-        let options = format!("lowerdir={folder},upperdir={layer}/upper,workdir={layer}/work");
-        mount("overlay", folder, "overlay", &options)?;
+        .try_for_each(overlay)
+}
+
+/// Makes a folder writable. The host's files show through, and what is written stays in the guest.
+fn overlay(folder: &str) -> Result<()> {
+    let layer = format!("{RUN}/overlay{folder}");
+    fs::create_dir_all(format!("{layer}/upper"))?;
+    fs::create_dir_all(format!("{layer}/work"))?;
+    fs::set_permissions(format!("{layer}/upper"), Permissions::from_mode(0o1777))?;
+    let options = format!("lowerdir={folder},upperdir={layer}/upper,workdir={layer}/work");
+    mount("overlay", folder, "overlay", &options)
+}
+
+/// Gives `command` a cache folder that it can write to, without which pyopencl, for one, fails.
+pub(super) fn open_cache(command: &mut Command) -> Result<()> {
+    let variable = |wanted: &str| {
+        let (_, value) = command.get_envs().find(|(name, _)| *name == wanted)?;
+        Some(value?.to_str()?.to_owned()).filter(|path| path.starts_with('/'))
+    };
+    let folder = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")? + "/.cache"));
+    let is_open = folder.is_some_and(|folder| {
+        let is_temporary = ["/tmp", "/var/tmp"]
+            .iter()
+            .any(|top| Path::new(&folder).starts_with(top));
+        is_temporary || overlay(&folder).is_ok()
+    });
+    if !is_open {
+        let folder = format!("{RUN}/cache");
+        mount("tmpfs", &folder, "tmpfs", "mode=1777")?;
+        command.env("XDG_CACHE_HOME", folder);
     }
     Ok(())
 }
