@@ -8,7 +8,14 @@ use crate::support::*;
 
 const DOUBLE: &str = "kernel void k(global uint *x) { x[get_global_id(0)] *= 2; }";
 
-fn map(bench: &Bench, buffer: Handle, flags: u64, offset: usize, words: usize) -> &mut [u32] {
+/// The view lasts until it is given to [`unmap`].
+fn map<'a>(
+    bench: &Bench,
+    buffer: Handle,
+    flags: u64,
+    offset: usize,
+    words: usize,
+) -> &'a mut [u32] {
     let (queue, size) = (bench.queue, words * 4);
     let pointer = make!(clEnqueueMapBuffer(
         queue,
