@@ -181,10 +181,16 @@ static int export(void)
 	return descriptor < 0 ? descriptor : 0;
 }
 
+/*
+ * dma_buf_vmap() warns if the exporter fails for any reason. Another file's import keeps the buffer
+ * mapped, so that the soft chip's next ones do not call the exporter.
+ */
 static void prepare_import(void)
 {
-	if (!descriptor)
-		descriptor = create_udmabuf(SIZE, NULL);
+	if (descriptor)
+		return;
+	descriptor = create_udmabuf(SIZE, NULL);
+	MUST(try_import(open_client().fd, descriptor, &handle) == 0);
 }
 
 static int import(void)
