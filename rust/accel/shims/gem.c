@@ -27,9 +27,13 @@ void accel_shim_drm_gem_object_put(struct drm_gem_object *obj)
 	drm_gem_object_put(obj);
 }
 
-int accel_shim_drm_gem_huge_mnt_create(struct drm_device *dev, const char *value)
+/* When it runs out of memory, Linux 7.3 leaves an error pointer or a freed mount in the device. */
+void accel_shim_drm_gem_huge_mnt_create(struct drm_device *dev, const char *value)
 {
-	return drm_gem_huge_mnt_create(dev, value);
+#ifdef CONFIG_TRANSPARENT_HUGEPAGE
+	if (drm_gem_huge_mnt_create(dev, value) || IS_ERR(dev->huge_mnt))
+		dev->huge_mnt = NULL;
+#endif
 }
 
 /* Takes a reference on the object of the first handle from *id on, and moves *id past it. */
