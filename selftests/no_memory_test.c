@@ -182,15 +182,20 @@ static int export(void)
 }
 
 /*
- * dma_buf_vmap() warns if the exporter fails for any reason. Another file's import keeps the buffer
- * mapped, so that the soft chip's next ones do not call the exporter.
+ * dma_buf_vmap() warns if the exporter fails for any reason, so on the soft chip another import
+ * keeps the buffer mapped. Only if that is a second device's has the attempt a mapping to make.
  */
 static void prepare_import(void)
 {
+	int holder;
+
 	if (descriptor)
 		return;
 	descriptor = create_udmabuf(SIZE, NULL);
-	MUST(try_import(open_client().fd, descriptor, &handle) == 0);
+	if (access("/sys/bus/platform/devices/vnpu.0", F_OK))
+		return;
+	holder = try_open_device(1);
+	MUST(try_import(holder < 0 ? open_device() : holder, descriptor, &handle) == 0);
 }
 
 static int import(void)

@@ -152,6 +152,32 @@ TEST(udmabuf_can_be_imported)
 	check_shared(&client, dma_buf, memory);
 }
 
+static __u64 attachments_of(const char *name)
+{
+	return number_after(strstr(read_text("/sys/kernel/debug/dma_buf/bufinfo"), name), "Total ");
+}
+
+TEST(files_share_one_mapping_of_an_import)
+{
+	char name[] = "imported by many";
+	struct client clients[10];
+	void *memory;
+	int dma_buf = create_udmabuf(SIZE, &memory), last = ARRAY_SIZE(clients) - 1;
+
+	ASSERT_EQ(0, try_ioctl(dma_buf, DMA_BUF_SET_NAME, name));
+	for (int i = 0; i <= last; i++) {
+		clients[i] = open_client();
+		import_at(&clients[i], dma_buf, FAR);
+	}
+	EXPECT_EQ(1, attachments_of(name));
+	for (int i = 0; i < last; i++)
+		close_client(&clients[i]);
+	device_fill(&clients[last], FAR, SIZE, 2);
+	EXPECT_TRUE(is_filled(memory, SIZE, 2));
+	close_client(&clients[last]);
+	EXPECT_TRUE(eventually(attachments_of(name) == 0));
+}
+
 static int open_vgem(void)
 {
 	glob_t nodes;

@@ -9,6 +9,7 @@
 mod block;
 mod copy;
 mod import;
+mod shared;
 mod streaming;
 #[cfg(CONFIG_KUNIT)]
 mod tests;
@@ -16,6 +17,7 @@ mod tests;
 pub use block::Block;
 pub use copy::copy_shared;
 pub use import::{Attachment, DmaBuf};
+pub use shared::Import;
 
 use crate::bindings;
 use kernel::{
@@ -133,6 +135,8 @@ pub struct Domain {
     imports: Mutex<Live>,
     #[pin]
     settled: CondVar,
+    #[pin]
+    shared: shared::Imports,
 }
 
 impl Domain {
@@ -159,6 +163,7 @@ impl Domain {
                 pages <- new_mutex!(Live::default(), "dma::Domain::pages"),
                 imports <- new_mutex!(Live::default(), "dma::Domain::imports"),
                 settled <- new_condvar!(),
+                shared <- shared::Imports::new(),
             }),
             GFP_KERNEL,
         )?;
@@ -179,19 +184,17 @@ impl Domain {
         Ok(Mapping { tracked, owner })
     }
 
-    /// Attaches to `buffer` and maps it. This takes the buffer's reservation lock, and so does
-    /// dropping the mapping.
-    pub fn import(
-        self: &Arc<Self>,
-        buffer: &DmaBuf,
-        access: Access,
-    ) -> Result<Mapping<Attachment>> {
-        let owner = Attachment::new(buffer, &self.dev)?;
-        // SAFETY: As in `map`.
-        let tracked = self.track(Kind::Import, || unsafe {
-            self.mapper.map_import(&owner, access)
-        })?;
-        Ok(Mapping { tracked, owner })
+    /// Maps `buffer` for reading and writing, unless it is mapped already. This takes the buffer's
+    /// reservation lock, and so does dropping the result.
+    pub fn import(self: &Arc<Self>, buffer: &DmaBuf) -> Result<Import> {
+        self.shared.get_or_map(buffer, || {
+            let owner = Attachment::new(buffer, &self.dev)?;
+            // SAFETY: As in `map`.
+            let tracked = self.track(Kind::Import, || unsafe {
+                self.mapper.map_import(&owner, Access::ReadWrite)
+            })?;
+            Ok(Mapping { tracked, owner })
+        })
     }
 
     fn live(&self, kind: Kind) -> &Mutex<Live> {

@@ -121,7 +121,7 @@ impl gem::DriverObject for BufferData {
         if !super::has_mmu(dev) {
             return Err(EOPNOTSUPP);
         }
-        let store = Store::Imported(dev.bus.dma().import(buf, Access::ReadWrite)?);
+        let store = Store::Imported(dev.bus.dma().import(buf)?);
         let data = Self {
             kind: Kind::Imported,
             tally: Tally::new(dev, buf.size()),

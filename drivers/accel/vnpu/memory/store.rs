@@ -4,7 +4,7 @@
 
 use super::{local, tables::Runs};
 use accel::{
-    dma::{Attachment, Mapping},
+    dma::{Import, Mapping},
     gem::Shmem,
     pinned::Pinned,
 };
@@ -16,7 +16,7 @@ pub(super) enum Store {
     System(Mapping<Arc<Shmem>>),
     Local(local::Allocation),
     Pinned(Mapping<Pinned>),
-    Imported(Mapping<Attachment>),
+    Imported(Import),
 }
 
 pub(super) fn on_bus<T>(mapping: &Mapping<T>, offset: u64) -> Option<(Location, u64)> {
