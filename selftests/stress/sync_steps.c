@@ -33,10 +33,18 @@ struct drm_vnpu_array any_syncs(struct file *file, bool has_fence)
 {
 	__u32 number = pick(0, 0, 0, 1, 1, 2, 3);
 	struct drm_vnpu_sync *syncs = scratch(number * sizeof(*syncs));
+	struct drm_vnpu_array array = ARRAY_OF(syncs, number);
 
+	/* As a program that was built with a later header sends it. */
+	if (number == 1 && one_in(4)) {
+		__u32 extra = pick(8, 72);
+
+		scratch(extra);
+		array.stride += extra;
+	}
 	for (int i = 0; i < number; i++)
 		syncs[i] = any_sync(file, has_fence);
-	return ARRAY_OF(syncs, number);
+	return array;
 }
 
 static void keep_fence(int fd)
