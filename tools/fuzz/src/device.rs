@@ -168,9 +168,11 @@ impl Guest {
                     // No descriptor goes with it, so it can only take memory away. The device may
                     // hang up at any byte.
                     thread::scope(|scope| {
-                        scope.spawn(|| io::copy(&mut &self.socket, &mut io::sink()));
+                        let reader = scope.spawn(|| io::copy(&mut &self.socket, &mut io::sink()));
                         let _ = (&self.socket).write_all(input);
                         self.socket.shutdown(Shutdown::Write).unwrap();
+                        // The scope would not wait for its exit, which could then look like a leak.
+                        let _ = reader.join().unwrap();
                     });
                     break;
                 }
