@@ -170,8 +170,8 @@ SUITES = {
     "selftests-soft": Suite(ktap, guest(f"{DEBUG} --backend soft", most_selftests)),
     "selftests-pci": Suite(ktap, guest(f"{DEBUG} --backend pci --iommu", most_selftests)),
     "selftests-scale": Suite(ktap, guest("--backend soft --icount", selftests(*SCALE_TESTS))),
-    # System suspend on PCI, which the run behind the IOMMU skips.
-    "selftests-power": Suite(ktap, guest("--backend pci", selftests("power_test"))),
+    # System suspend on PCI, which the run behind the IOMMU skips. With one processor it is S3.
+    "selftests-power": Suite(ktap, guest("--backend pci --cpus 1", selftests("power_test"))),
     "selftests-pair": Suite(
         ktap, guest(f"{DEBUG} --backend pci --iommu --devices 2", selftests("prime_test"))
     ),

@@ -99,8 +99,31 @@ fn ask(kind: Kind, data: &[u8]) -> Result<()> {
     }
 }
 
-/// Suspends to RAM. The launcher wakes the guest as soon as it sleeps.
 fn suspend() -> Result<()> {
+    if fs::read_to_string("/sys/devices/system/cpu/present")?.trim() == "0" {
+        return suspend_through_firmware();
+    }
+    // On a busy host QEMU's firmware now and then loses a further processor as it resumes, or
+    // resets the machine. In this test mode the kernel does all the rest, and then turns back.
+    const MODE: &str = "/sys/power/pm_test";
+    fs::write("/sys/module/suspend/parameters/pm_test_delay", "0")
+        .and_then(|()| fs::write(MODE, "core"))
+        .context("without CONFIG_PM_DEBUG, a guest suspends only with --cpus 1")?;
+    let slept = sleep_deeply();
+    fs::write(MODE, "none")?;
+    slept
+}
+
+fn sleep_deeply() -> Result<()> {
+    fs::write("/sys/power/mem_sleep", "deep").context("the guest cannot suspend to RAM")?;
+    let slept = fs::write("/sys/power/state", "mem");
+    // Other programs get the kind of sleep that leaves the firmware out.
+    fs::write("/sys/power/mem_sleep", "s2idle")?;
+    slept.context("the system did not suspend")
+}
+
+/// Enters S3. The launcher wakes the guest as soon as it sleeps.
+fn suspend_through_firmware() -> Result<()> {
     // The firmware's resume leaves the chipset's ACPI registers unmapped, which breaks hot-plug and
     // the next suspend. So put back the bridge's ACPI base and interrupt routes, and then the
     // enable bit of the hot-plug event.
@@ -111,11 +134,7 @@ fn suspend() -> Result<()> {
     let mut saved = [0; 0x30];
     bridge.read_exact_at(&mut saved, REGISTERS)?;
 
-    fs::write("/sys/power/mem_sleep", "deep").context("the guest cannot suspend to RAM")?;
-    let slept = fs::write("/sys/power/state", "mem");
-    // Other programs get the kind of sleep that needs no such repair.
-    fs::write("/sys/power/mem_sleep", "s2idle")?;
-    slept.context("the system did not suspend")?;
+    sleep_deeply()?;
 
     bridge.write_all_at(&saved, REGISTERS)?;
     // The kernel writes the whole register whenever a mask changes.

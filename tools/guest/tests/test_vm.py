@@ -168,10 +168,10 @@ cat /sys/kernel/debug/accel/0000:*/timeout_ms
 """
 
 
-@pytest.mark.ahead(run=lambda _: vm("--devices 2 --iommu --cpus 3 --memory 512M", HOT_PLUG))
+@pytest.mark.ahead(run=lambda _: vm("--devices 2 --iommu --cpus 1 --memory 512M", HOT_PLUG))
 def test_devices_come_and_go_behind_an_iommu_after_a_suspend(result: Run) -> None:
     assert lines(result) == [
-        "3 dmar0 DMA",
+        "1 dmar0 DMA",
         "boot 2",
         "2",
         "unplugged 1",
