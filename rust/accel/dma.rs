@@ -98,12 +98,12 @@ pub trait Mapper: Send + Sync {
     /// allocated and fit for `access`.
     unsafe fn map_pages(&self, pages: &[*mut bindings::page], access: Access) -> Result<Mapped>;
 
-    /// Maps all of an imported buffer.
+    /// Maps all of an imported buffer, for reading and writing.
     ///
     /// # Safety
     ///
     /// Until [`Mapped::unmap`] is dropped, the device must stay bound and `attachment` alive.
-    unsafe fn map_import(&self, attachment: &Attachment, access: Access) -> Result<Mapped>;
+    unsafe fn map_import(&self, attachment: &Attachment) -> Result<Mapped>;
 }
 
 /// The mappings of one kind that are still mapped.
@@ -190,9 +190,7 @@ impl Domain {
         self.shared.get_or_map(buffer, || {
             let owner = Attachment::new(buffer, &self.dev)?;
             // SAFETY: As in `map`.
-            let tracked = self.track(Kind::Import, || unsafe {
-                self.mapper.map_import(&owner, Access::ReadWrite)
-            })?;
+            let tracked = self.track(Kind::Import, || unsafe { self.mapper.map_import(&owner) })?;
             Ok(Mapping { tracked, owner })
         })
     }

@@ -328,11 +328,11 @@ impl Mapper for Iommu {
         unsafe { self.insert(Backing::Pages(addresses), pages.len() << PAGE_SHIFT, access) }
     }
 
-    unsafe fn map_import(&self, attachment: &Attachment, access: Access) -> Result<Mapped> {
+    unsafe fn map_import(&self, attachment: &Attachment) -> Result<Mapped> {
         let buffer = attachment.buffer();
         let backing = Backing::Import(Vmap::new(buffer)?);
         // SAFETY: The backing maps the whole buffer for reading and writing, and keeps it alive.
-        unsafe { self.insert(backing, buffer.size(), access) }
+        unsafe { self.insert(backing, buffer.size(), Access::ReadWrite) }
     }
 }
 

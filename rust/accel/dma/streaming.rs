@@ -150,8 +150,8 @@ impl Mapper for Streaming {
         })
     }
 
-    unsafe fn map_import(&self, attachment: &Attachment, access: Access) -> Result<Mapped> {
-        let (attachment, direction) = (attachment.as_raw(), direction(access));
+    unsafe fn map_import(&self, attachment: &Attachment) -> Result<Mapped> {
+        let (attachment, direction) = (attachment.as_raw(), direction(Access::ReadWrite));
         // SAFETY: The attachment is valid and its device bound.
         let table = from_err_ptr(unsafe {
             bindings::dma_buf_map_attachment_unlocked(attachment, direction)

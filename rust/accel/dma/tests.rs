@@ -45,7 +45,7 @@ impl Mapper for Counting {
         Ok(Mapped { segments, unmap })
     }
 
-    unsafe fn map_import(&self, _: &Attachment, _: Access) -> Result<Mapped> {
+    unsafe fn map_import(&self, _: &Attachment) -> Result<Mapped> {
         Err(EOPNOTSUPP)
     }
 }
