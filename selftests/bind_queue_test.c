@@ -107,6 +107,41 @@ TEST_F(queue, binds_keep_their_order_and_queues_are_independent)
 	EXPECT_EQ(DRM_VNPU_CAUSE_READ_UNMAPPED, cause_of_read(client, FAR + MIB));
 }
 
+/* A buffer that is purged, and that no job can reach. */
+static __u32 purged_buffer(int fd)
+{
+	struct buffer buffer = create_buffer(fd, MIB, 0, 0);
+
+	stamp(buffer.cpu, MIB, 1);
+	purge(fd, buffer.handle);
+	return buffer.handle;
+}
+
+TEST_F(queue, a_purged_buffer_that_is_needed_before_its_bind_runs_is_mapped)
+{
+	struct client *client = &self->client;
+	__u32 handle = purged_buffer(client->fd);
+	int bind = queue_op(client, 0, map_op(handle, FAR, MIB, 0), self->held);
+
+	ASSERT_EQ(0, try_advise(client->fd, handle, DRM_VNPU_ADVICE_NEEDED));
+	/* This submit finds the buffer evicted, and nowhere to map it yet. */
+	ASSERT_TRUE(context_works(client, client->context));
+	open_gate(self->gate);
+	ASSERT_EQ(1, await_fence(bind));
+	EXPECT_EQ(0, device_read(client, FAR + PAGE));
+}
+
+TEST_F(queue, a_purged_buffer_is_out_of_reach_until_it_is_needed)
+{
+	struct client *client = &self->client;
+	__u32 handle = purged_buffer(client->fd);
+
+	ASSERT_EQ(1, await_fence(queue_op(client, 0, map_op(handle, FAR, MIB, 0), 0)));
+	EXPECT_EQ(DRM_VNPU_CAUSE_READ_UNMAPPED, cause_of_read(client, FAR));
+	ASSERT_EQ(0, try_advise(client->fd, handle, DRM_VNPU_ADVICE_NEEDED));
+	EXPECT_EQ(0, device_read(client, FAR + PAGE));
+}
+
 static void on_alarm(int number)
 {
 	(void)number;

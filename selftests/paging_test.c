@@ -3,6 +3,8 @@
 
 #include <kselftest_harness.h>
 #include <limits.h>
+#include <pthread.h>
+#include <sys/prctl.h>
 
 #include "lib/control.h"
 #include "lib/memory.h"
@@ -152,24 +154,97 @@ TEST_F(paging, a_running_job_in_a_faulting_vm_follows_an_eviction)
 	EXPECT_TRUE(is_filled(rival.buffer.cpu + 8, PAGE - 8, 0));
 }
 
-TEST_F(paging, the_owner_pays_for_an_eviction_and_its_limit_harms_nobody)
+/* What is charged to the cgroup in @folder, rounded down to whole buffers. */
+static __u64 charge_of(const char *folder)
+{
+	return number_after(read_text("%s/memory.current", folder), "") / SIZE * SIZE;
+}
+
+static void set_limit(const char *folder, const char *limit)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/memory.max", folder);
+	MUST(write_text(path, "%s", limit) == 0);
+}
+
+TEST_F(paging, an_eviction_does_not_move_the_charge_of_the_owner)
 {
 	const char *folder = enter_cgroup(CGROUP);
-	struct tenant owner = open_tenant(0, 0), rival;
-	char limit[PATH_MAX];
+	struct tenant owner = open_tenant(0, 0);
 
 	ASSERT_EQ(0, write_text("/sys/fs/cgroup/cgroup.procs", "0"));
-	snprintf(limit, sizeof(limit), "%s/memory.max", folder);
-	ASSERT_EQ(0, write_text(limit, "1M"));
-	rival = open_tenant(0, 1);
-	EXPECT_EQ(DRM_VNPU_PLACE_LOCAL, place(&owner));
-	EXPECT_EQ(DRM_VNPU_PLACE_SYSTEM, place(&rival));
+	EXPECT_EQ(0, charge_of(folder));
+	open_tenant(0, 1);
+	ASSERT_EQ(DRM_VNPU_PLACE_SYSTEM, place(&owner));
+	EXPECT_EQ(0, charge_of(folder));
+	EXPECT_TRUE(is_stamped(owner.buffer.cpu, SIZE, 0));
 
-	ASSERT_EQ(0, write_text(limit, "max"));
+	/* Nor does its limit keep the buffer in the way of others. */
+	touch(&owner, 1);
+	ASSERT_EQ(DRM_VNPU_PLACE_LOCAL, place(&owner));
+	set_limit(folder, "1M");
 	open_tenant(0, 2);
 	EXPECT_EQ(DRM_VNPU_PLACE_SYSTEM, place(&owner));
-	EXPECT_GE(number_after(read_text("%s/memory.current", folder), ""), SIZE);
+}
+
+TEST_F(paging, local_buffers_beyond_the_size_of_local_memory_are_charged_wherever_they_are)
+{
+	const char *folder = enter_cgroup(CGROUP);
+	int fd = open_device();
+	struct buffer exempt = create_buffer(fd, SIZE, DRM_VNPU_BUFFER_LOCAL, 0);
+	struct tenant owner = open_tenant(0, 0);
+	__u32 handle;
+
+	ASSERT_EQ(DRM_VNPU_PLACE_LOCAL, place(&owner));
+	EXPECT_EQ(SIZE, charge_of(folder));
+	set_limit(folder, "4M");
+	EXPECT_EQ(-ENOMEM, try_create_buffer(fd, SIZE, DRM_VNPU_BUFFER_LOCAL, 0, &handle));
+	EXPECT_EQ(DRM_VNPU_PLACE_LOCAL, place(&owner));
+	/* Freeing a buffer gives its part of the allowance back. */
+	close_buffer(fd, exempt);
+	EXPECT_EQ(0, try_create_buffer(fd, SIZE, DRM_VNPU_BUFFER_LOCAL, 0, &handle));
+
+	ASSERT_EQ(0, write_text("/sys/fs/cgroup/cgroup.procs", "0"));
+	ASSERT_EQ(DRM_VNPU_PLACE_SYSTEM, place(&owner));
+	EXPECT_EQ(SIZE, charge_of(folder));
+	touch(&owner, 1);
+	ASSERT_EQ(DRM_VNPU_PLACE_LOCAL, place(&owner));
+	EXPECT_EQ(SIZE, charge_of(folder));
 	EXPECT_TRUE(is_stamped(owner.buffer.cpu, SIZE, 0));
+}
+
+static void *write_word(void *word)
+{
+	*(__u64 *)word = 1;
+	return NULL;
+}
+
+/*
+ * The thread's fault asks for a huge page, and then waits for the buffer's lock, which the export
+ * holds while it moves the buffer. This thread has the only CPU until it sleeps, so its own fault
+ * gets the lock first, and puts a page table where the huge page would go.
+ */
+TEST_F(paging, a_huge_cpu_fault_that_finds_a_page_table_uses_it)
+{
+	int fd = open_device();
+	struct buffer buffer = create_buffer(fd, LOCAL_SIZE, DRM_VNPU_BUFFER_LOCAL, 0);
+	__u64 *words = buffer.cpu;
+	pthread_t thread;
+	cpu_set_t cpus;
+
+	CPU_ZERO(&cpus);
+	CPU_SET(0, &cpus);
+	ASSERT_EQ(0, sched_setaffinity(0, sizeof(cpus), &cpus));
+	ASSERT_EQ(0, sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK,
+					&(struct sched_param){ .sched_priority = 1 }));
+	ASSERT_EQ(0, pthread_create(&thread, NULL, write_word, &words[0]));
+	ASSERT_GE(try_export(fd, buffer.handle), 0);
+	ASSERT_EQ(0, prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0));
+	words[1] = 2;
+	ASSERT_EQ(0, pthread_join(thread, NULL));
+	EXPECT_EQ(1, words[0]);
+	EXPECT_FALSE(is_in_log("insert_pmd"));
 }
 
 TEST_F(paging, a_purgeable_buffer_is_dropped_instead_of_moved)

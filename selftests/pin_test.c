@@ -81,6 +81,35 @@ TEST(pinning_counts_against_the_memlock_limit)
 	EXPECT_EQ(0, try_pin(fd, memory, PAGE, 0, &second));
 }
 
+TEST(the_pins_of_a_process_that_has_exited_count_against_its_user)
+{
+	int fd = open_device(), done[2];
+	void *memory = map_anonymous(SIZE);
+	__u32 *childs = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	__u32 own;
+	pid_t child;
+	char byte;
+
+	ASSERT_EQ(0, setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ SIZE, SIZE }));
+	drop_capability(CAP_IPC_LOCK);
+	ASSERT_EQ(0, pipe(done));
+	child = spawn();
+	if (!child) {
+		close(done[1]);
+		_exit(try_pin(fd, memory, SIZE, 0, childs) || read(done[0], &byte, 1));
+	}
+	/* While the child lives, each process has the whole limit. */
+	ASSERT_TRUE(eventually(peek(childs)));
+	ASSERT_EQ(0, try_pin(fd, memory, SIZE, 0, &own));
+	ASSERT_EQ(0, try_close_handle(fd, own));
+	close(done[1]);
+	ASSERT_EQ(0, reap(child));
+
+	EXPECT_EQ(-EDQUOT, try_pin(open_device(), memory, PAGE, 0, &own));
+	ASSERT_EQ(0, try_close_handle(fd, *childs));
+	EXPECT_EQ(0, try_pin(fd, memory, SIZE, 0, &own));
+}
+
 TEST(pin_refuses_bad_arguments)
 {
 	int fd = open_device();

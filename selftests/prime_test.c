@@ -6,6 +6,7 @@
 #include <glob.h>
 #include <linux/dma-buf.h>
 
+#include "lib/events.h"
 #include "lib/memory.h"
 
 #define SIZE (64 * PAGE)
@@ -150,6 +151,45 @@ TEST(udmabuf_can_be_imported)
 	int dma_buf = create_udmabuf(SIZE, &memory);
 
 	check_shared(&client, dma_buf, memory);
+}
+
+FIXTURE(cpu_access) {};
+
+FIXTURE_SETUP(cpu_access)
+{
+}
+
+FIXTURE_TEARDOWN_PARENT(cpu_access)
+{
+	unwatch_events();
+}
+
+/* udmabuf maps a buffer for itself when CPU access first begins, and syncs at each begin and end. */
+TEST_F(cpu_access, is_announced_by_the_soft_chip_without_waiting_for_fences)
+{
+	struct dma_buf_import_sync_file attach = { .flags = DMA_BUF_SYNC_WRITE };
+	const char *by_udmabuf = "device == \"udmabuf\"";
+	struct client client = open_client();
+	int dma_buf = create_udmabuf(SIZE, NULL);
+	struct commands list = {};
+	__u32 handle;
+
+	if (access("/sys/bus/platform/devices/vnpu.0", F_OK))
+		SKIP(return, "the PCI device does not use the CPU");
+	cmd_gate(&list, &client);
+	attach.fd = submit_fenced(client.fd, make_job(&client, client.context, &list));
+	ASSERT_EQ(0, try_ioctl(dma_buf, DMA_BUF_IOCTL_IMPORT_SYNC_FILE, &attach));
+	watch_event("dma/dma_map_sg", by_udmabuf);
+	watch_event("dma/dma_sync_sg_for_cpu", by_udmabuf);
+	watch_event("dma/dma_sync_sg_for_device", by_udmabuf);
+
+	ASSERT_EQ(0, try_import(client.fd, dma_buf, &handle));
+	EXPECT_EQ(0, fence_status(attach.fd));
+	EXPECT_EQ(1, count_events("dma_map_sg"));
+	EXPECT_EQ(0, count_events("dma_sync_sg_for_device"));
+	ASSERT_EQ(0, try_close_handle(client.fd, handle));
+	/* Only a kernel with CONFIG_DMA_API_DEBUG has these syncs. Others leave out both. */
+	EXPECT_EQ(count_events("dma_sync_sg_for_cpu"), count_events("dma_sync_sg_for_device"));
 }
 
 static __u64 attachments_of(const char *name)

@@ -3,12 +3,13 @@
 
 #include <kselftest_harness.h>
 #include <fcntl.h>
-#include <linux/userfaultfd.h>
-#include <sys/syscall.h>
+#include <pthread.h>
 
 #include "lib/control.h"
+#include "lib/events.h"
 #include "lib/fuse.h"
 #include "lib/memory.h"
+#include "lib/work.h"
 
 #define SVA (DRM_VNPU_VM_FAULTING | DRM_VNPU_VM_SVA)
 #define SIZE (16 * PAGE)
@@ -50,6 +51,7 @@ FIXTURE_SETUP(sva)
 FIXTURE_TEARDOWN_PARENT(sva)
 {
 	disable_swap();
+	unwatch_events();
 }
 
 /* Starts a job that writes 1 to the first word, holds, and then writes 2 to the second. */
@@ -265,24 +267,18 @@ TEST_F(sva, another_process_cannot_use_the_vm)
 /* Starts a job that reads the second page, and returns a userfaultfd on which that is stuck. */
 static int stall(FIXTURE_DATA(sva) * self, __u64 *result)
 {
-	struct uffdio_register range = { { self->address, SIZE }, UFFDIO_REGISTER_MODE_MISSING };
-	int handler = syscall(SYS_userfaultfd, 0);
+	int handler = hold_pages(self->memory, SIZE);
 	struct commands list = {};
-	struct uffd_msg message;
 
-	MUST(try_ioctl(handler, UFFDIO_API, &(struct uffdio_api){ UFFD_API }) == 0);
-	MUST(try_ioctl(handler, UFFDIO_REGISTER, &range) == 0);
 	cmd_copy(&list, address_of(result), self->address + PAGE, sizeof(*result));
 	self->seqno = submit_list(&self->client, self->client.context, &list);
-	MUST(read(handler, &message, sizeof(message)) == sizeof(message));
-	MUST(message.arg.pagefault.address == self->address + PAGE);
+	MUST(await_held_page(handler) == (void *)self->memory + PAGE);
 	return handler;
 }
 
 TEST_F(sva, a_stalled_fault_delays_only_its_own_job)
 {
 	static const __u64 page[PAGE / 8] = { 42 };
-	struct uffdio_copy supply = { self->address + PAGE, address_of(page), PAGE };
 	struct client resident = open_client(), mirror = client_from(open_device(), SVA);
 	__u64 *result = allocate(&self->client, sizeof(*result));
 	int handler = stall(self, result);
@@ -290,7 +286,7 @@ TEST_F(sva, a_stalled_fault_delays_only_its_own_job)
 	EXPECT_TRUE(context_works(&resident, resident.context));
 	EXPECT_EQ(42, device_read(&mirror, address_of(page)));
 	EXPECT_EQ(-ETIME, try_wait_for(self->client.fd, self->client.context, self->seqno, 0));
-	ASSERT_EQ(0, try_ioctl(handler, UFFDIO_COPY, &supply));
+	supply_page(handler, (void *)self->memory + PAGE, page);
 	EXPECT_EQ(0, try_wait(self->client.fd, self->client.context, self->seqno));
 	EXPECT_EQ(42, *result);
 }
@@ -330,6 +326,164 @@ TEST_F(sva, closing_does_not_wait_for_a_stalled_fault)
 	EXPECT_TRUE(eventually(read_number("/sys/module/vnpu/refcnt") == 1));
 	close(handler);
 	EXPECT_TRUE(eventually(read_number("/sys/module/vnpu/refcnt") == 0));
+}
+
+/* The faults that the driver serves at once, for one client and for one user. */
+#define PER_CLIENT 32
+#define PER_USER 256
+#define NOBODY 65534
+
+/* Has @count new contexts read the word at @page, and returns them once each has faulted on it. */
+static __u32 *crowd(struct client *client, int count, const void *page)
+{
+	__u32 *contexts = calloc(count, sizeof(*contexts));
+	__u64 *result = allocate(client, sizeof(*result)), faults;
+	struct commands list = {};
+	struct drm_vnpu_job job;
+
+	cmd_copy(&list, address_of(result), address_of(page), sizeof(*result));
+	job = make_job(client, 0, &list);
+	/* This maps the commands and the result, so that each job faults only on @page. */
+	device_write(client, address_of(result), 0);
+	faults = query_statistics(client->fd).page_faults;
+	for (int i = 0; i < count; i++) {
+		job.context = contexts[i] = copy_context(client);
+		submit(client->fd, job);
+	}
+	MUST(eventually(query_statistics(client->fd).page_faults >= faults + count));
+	return contexts;
+}
+
+/* How many kernel threads wait for a page of some process. */
+static __u64 stalled_threads(void)
+{
+	FILE *count = popen("grep -ls hmm_range_fault /proc/[0-9]*/stack | wc -l", "r");
+	unsigned int threads;
+
+	MUST(fscanf(count, "%u", &threads) == 1 && pclose(count) == 0);
+	return threads;
+}
+
+/* VNPU_CROWD=2100 makes them more than a workqueue can run at once. */
+TEST_F_TIMEOUT(sva, a_crowd_on_a_stalled_page_takes_few_threads_and_stops_no_other_file, 300)
+{
+	static const __u64 word = 7;
+	const int count = setting("VNPU_CROWD", 3 * PER_CLIENT);
+	struct slow_file file = map_slow_file(42);
+	struct client other = client_from(open_device(), SVA);
+	__u32 *contexts = crowd(&self->client, count, file.page);
+	char byte;
+
+	ASSERT_EQ(1, read(file.socket, &byte, 1));
+	EXPECT_EQ(word, device_read(&other, address_of(&word)));
+	EXPECT_TRUE(eventually(stalled_threads() == PER_CLIENT));
+	ASSERT_EQ(1, write(file.socket, &byte, 1));
+	for (int i = 0; i < count; i++)
+		ASSERT_EQ(0, try_wait(self->client.fd, contexts[i], 1));
+}
+
+TEST_F_TIMEOUT(sva, closed_files_count_against_their_user_and_stop_no_other, 300)
+{
+	int handler = hold_pages(self->memory, SIZE);
+	struct client late;
+	__u32 *waiting;
+
+	ASSERT_EQ(0, setresuid(NOBODY, 0, 0));
+	late = client_from(open_device(), SVA);
+	ASSERT_TRUE(context_works(&late, late.context));
+	for (int i = 0; i < PER_USER / PER_CLIENT; i++) {
+		struct client client = client_from(open_device(), SVA);
+
+		crowd(&client, PER_CLIENT, self->memory);
+		/* A fault whose context has gone is not served, so let each get stuck first. */
+		for (int j = 0; j < PER_CLIENT; j++)
+			await_held_page(handler);
+		close_client(&client);
+	}
+	waiting = crowd(&late, 1, map_anonymous(PAGE));
+	ASSERT_EQ(0, setresuid(0, 0, 0));
+
+	EXPECT_EQ(0, device_read(&self->client, address_of(map_anonymous(PAGE))));
+	EXPECT_TRUE(stays_pending(late.fd, *waiting, 1));
+	close(handler);
+	EXPECT_EQ(0, try_wait(late.fd, *waiting, 1));
+}
+
+/* What one fault maps. */
+#define CHUNK (2 * MIB)
+#define CHUNKS 16
+
+/* Memory that starts a chunk and is present, in small pages. */
+static void *map_chunks(void)
+{
+	void *memory = map_anonymous((CHUNKS + 1) * CHUNK);
+
+	memory += -address_of(memory) % CHUNK;
+	MUST(madvise(memory, CHUNKS * CHUNK, MADV_NOHUGEPAGE) == 0);
+	stamp(memory, CHUNKS * CHUNK, 1);
+	return memory;
+}
+
+/* Each context reads a word of every chunk. Two start at each place, and so want the same chunks. */
+TEST_F(sva, contexts_that_fault_together_map_each_chunk_once)
+{
+	struct client *client = &self->client;
+	struct drm_vnpu_job jobs[8];
+	__u64 (*words)[CHUNKS] = allocate(client, ARRAY_SIZE(jobs) * sizeof(*words));
+	void *memory;
+
+	if (!is_pci())
+		SKIP(return, "only the DMA API has an event for each mapping");
+	memory = map_chunks();
+	for (int i = 0; i < ARRAY_SIZE(jobs); i++) {
+		struct commands list = {};
+
+		for (int step = 0; step < CHUNKS; step++) {
+			int chunk = (step + i / 2 * 4) % CHUNKS;
+
+			cmd_copy(&list, address_of(&words[i][chunk]),
+				 address_of(memory + chunk * CHUNK), sizeof(__u64));
+		}
+		jobs[i] = make_job(client, copy_context(client), &list);
+	}
+	/* This is DMA_TO_DEVICE, which leaves out the page tables. */
+	watch_event("dma/dma_map_sg", "dir == 1");
+	ASSERT_EQ(0, try_submit(client->fd, jobs, ARRAY_SIZE(jobs)));
+	for (int i = 0; i < ARRAY_SIZE(jobs); i++) {
+		ASSERT_EQ(0, try_wait(client->fd, jobs[i].context, jobs[i].seqno));
+		for (int chunk = 0; chunk < CHUNKS; chunk++)
+			EXPECT_EQ(1 + chunk * CHUNK, words[i][chunk]);
+	}
+	EXPECT_EQ(CHUNKS, count_events("dma_map_sg"));
+}
+
+static void *keep_changing(void *page)
+{
+	for (;;) {
+		*(char *)page = 1;
+		MUST(madvise(page, PAGE, MADV_DONTNEED) == 0);
+		pthread_testcancel();
+	}
+}
+
+TEST_F(sva, changes_to_other_pages_do_not_disturb_a_fault)
+{
+	struct client *client = &self->client;
+	void *memory = map_chunks();
+	pthread_t thread;
+	__u64 faults;
+
+	ASSERT_TRUE(context_works(client, client->context));
+	ASSERT_EQ(0, madvise(memory, CHUNKS * CHUNK, MADV_DONTNEED));
+	ASSERT_EQ(0, pthread_create(&thread, NULL, keep_changing, self->memory));
+	faults = query_statistics(client->fd).page_faults;
+	for (int chunk = 0; chunk < CHUNKS / 4; chunk++) {
+		device_write(client, address_of(memory + chunk * CHUNK), 1);
+		device_write(client, address_of(memory + chunk * CHUNK + MIB), 1);
+	}
+	EXPECT_EQ(faults + CHUNKS / 4, query_statistics(client->fd).page_faults);
+	ASSERT_EQ(0, pthread_cancel(thread));
+	ASSERT_EQ(0, pthread_join(thread, NULL));
 }
 
 /* A chip whose engine waits on a fault, and leaves it only when it is preempted. */

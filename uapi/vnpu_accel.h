@@ -304,8 +304,9 @@ enum drm_vnpu_pin_flags {
  * struct drm_vnpu_buffer_pin - Argument of DRM_IOCTL_VNPU_BUFFER_PIN.
  *
  * Makes a buffer of the pages that the caller has at an address now. It cannot be mapped or
- * exported. Fails with EDQUOT if the process would pin more than its RLIMIT_MEMLOCK, with EFAULT if
- * the memory cannot be pinned for the access, and with EOPNOTSUPP on a chip with no MMU.
+ * exported. Fails with EDQUOT if the process would pin more than its RLIMIT_MEMLOCK, counting what
+ * its user's exited processes left pinned, with EFAULT if the memory cannot be pinned for the
+ * access, and with EOPNOTSUPP on a chip with no MMU.
  */
 struct drm_vnpu_buffer_pin {
 	/** @pointer: Where the memory starts, a multiple of 4 KiB. */

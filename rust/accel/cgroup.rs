@@ -23,6 +23,21 @@ impl Cgroup {
         Self(unsafe { bindings::mem_cgroup_get_current() })
     }
 
+    /// The root cgroup, which has no limit. What is charged to it counts against nobody.
+    pub fn root() -> Self {
+        // SAFETY: Any task may call this.
+        Self(unsafe { bindings::mem_cgroup_get_root() })
+    }
+
+    /// Identifies the outermost ancestor that has a `memory.max`, or this cgroup if none has.
+    ///
+    /// Use it as the key of a quota, which a process then cannot multiply by making child cgroups.
+    /// It is never zero and never reused. The root cgroup has none.
+    pub fn limit_id(&self) -> Option<u64> {
+        // SAFETY: We hold the cgroup, which holds its ancestors, and the shim accepts null.
+        Some(unsafe { bindings::mem_cgroup_limit_id(self.0) }).filter(|&id| id != 0)
+    }
+
     /// Runs `f`, whose accounted allocations and new shmem pages are charged to this cgroup.
     pub fn charge<R>(&self, f: impl FnOnce() -> R) -> R {
         // SAFETY: `self` holds the cgroup for as long as it is the task's active one.

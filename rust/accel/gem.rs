@@ -159,8 +159,9 @@ unsafe impl<T: DriverObject> AlwaysRefCounted for Object<T> {
 pub struct Config<'a, T: DriverObject> {
     /// The size in bytes: a whole number of pages, and not zero.
     pub size: usize,
-    /// Whether the object has a shmem file and can be mapped by the CPU.
-    pub shmem: bool,
+    /// Gives the object a shmem file, whose pages are charged to this cgroup. Only such an object
+    /// can be mapped by the CPU.
+    pub shmem: Option<Cgroup>,
     /// The VM whose reservation the object shares, which makes it private to that VM.
     pub private_to: Option<&'a gpuvm::Vm<T::Vm>>,
 }
@@ -195,7 +196,7 @@ impl<T: DriverObject> Object<T> {
             Some(_) => return Err(EINVAL),
         };
         // SAFETY: `resv` is null, or belongs to the object that `reservation` holds.
-        unsafe { Self::create(dev, &config, resv, reservation, (data, reserved)) }
+        unsafe { Self::create(dev, config, resv, reservation, (data, reserved)) }
     }
 
     /// # Safety
@@ -203,7 +204,7 @@ impl<T: DriverObject> Object<T> {
     /// `resv` is null, or is valid for as long as `reservation` exists.
     unsafe fn create(
         dev: &drm::Device<T::Driver>,
-        config: &Config<'_, T>,
+        config: Config<'_, T>,
         resv: *mut bindings::dma_resv,
         reservation: Reservation,
         (data, driver): (T, T::Reserved),
@@ -211,6 +212,7 @@ impl<T: DriverObject> Object<T> {
         if config.size == 0 || config.size % PAGE_SIZE != 0 {
             return Err(EINVAL);
         }
+        let has_shmem = config.shmem.is_some();
         let object = Self {
             raw: Opaque::zeroed(),
             data,
@@ -220,7 +222,7 @@ impl<T: DriverObject> Object<T> {
                 lru: None,
             }),
             exported: SetOnce::new(),
-            payer: config.shmem.then(Cgroup::current),
+            payer: config.shmem,
             _reservation: reservation,
             dev: dev.into(),
         };
@@ -232,7 +234,7 @@ impl<T: DriverObject> Object<T> {
         let status = unsafe {
             (*raw).funcs = &Self::FUNCS;
             (*raw).resv = resv;
-            if config.shmem {
+            if has_shmem {
                 bindings::drm_gem_object_init(dev.as_raw(), raw, config.size)
             } else {
                 bindings::drm_gem_private_object_init(dev.as_raw(), raw, config.size);
@@ -243,7 +245,7 @@ impl<T: DriverObject> Object<T> {
         let object = unsafe { ARef::<Self>::from_raw(object) };
         // shmem says `ENOSPC` when it has no memory for an inode.
         to_result(status).map_err(|_| ENOMEM)?;
-        if config.shmem {
+        if has_shmem {
             // SAFETY: The object is initialised.
             to_result(unsafe { bindings::drm_gem_create_mmap_offset(raw) })?;
         }

@@ -3,7 +3,7 @@
 //! Following a process's page tables, so that a device can share its addresses.
 //!
 //! The driver takes a [`Snapshot`] of some pages, maps them for the device, and then, under the
-//! lock that its [`Invalidate`] takes, installs them if [`Snapshot::is_current`] still holds.
+//! lock that its [`Invalidate`] takes, installs them if [`Watch::is_current`] still holds.
 //! Snapshots keep their pages alive, so a driver that gets this wrong sees stale data, but never
 //! freed memory.
 //!
@@ -27,18 +27,13 @@ use kernel::{
 };
 
 /// The device's side of a [`Mirror`].
-pub trait Invalidate: Send + Sync + 'static {
+pub trait Invalidate: Clone + Send + Sync + 'static {
     /// Stops the device from using `range`, and drops the snapshots of it, before returning.
+    ///
+    /// One change in the process can lead to several calls.
     ///
     /// This may run in reclaim: it must not allocate, nor wait for a lock under which others do.
     fn invalidate(&self, range: Range<usize>);
-}
-
-/// The latest snapshot, for as long as nothing has invalidated it.
-#[derive(Default)]
-struct Watch {
-    serial: u64,
-    range: Range<usize>,
 }
 
 /// A subscription to every change in one process's address space.
@@ -47,13 +42,13 @@ struct Watch {
 ///
 /// # Invariants
 ///
-/// `raw` is inserted in `mm` with [`Self::OPS`]. Its sequence number only changes under `watch`.
+/// `raw` is inserted in `mm` with [`Self::OPS`]. Its sequence number only changes under `sequence`.
 #[pin_data(PinnedDrop)]
 pub struct Mirror<T: Invalidate> {
     device: T,
     mm: ARef<Mm>,
     #[pin]
-    watch: Mutex<Watch>,
+    sequence: Mutex<()>,
     #[pin]
     raw: Opaque<bindings::mmu_interval_notifier>,
 }
@@ -72,15 +67,20 @@ impl<T: Invalidate> Mirror<T> {
 
     /// Starts to follow `mm`.
     pub fn new(mm: &MmWithUser, device: T) -> impl PinInit<Self, Error> + '_ {
+        Self::of_range(mm, 0..usize::MAX, device)
+    }
+
+    fn of_range(mm: &MmWithUser, range: Range<usize>, device: T) -> impl PinInit<Self, Error> + '_ {
+        let (start, len) = (range.start, range.len());
         try_pin_init!(Self {
             device,
             mm: ARef::from(&**mm),
-            watch <- new_mutex!(Watch::default(), "hmm::Mirror::watch"),
+            sequence <- new_mutex!((), "hmm::Mirror::sequence"),
             raw <- Opaque::try_ffi_init(|slot| {
                 // SAFETY: `slot` is pinned, `mm` has a user, and the fields that the callback
                 // reads are initialised already.
                 to_result(unsafe {
-                    bindings::mmu_interval_notifier_insert(slot, mm.as_raw(), 0, !0, &Self::OPS)
+                    bindings::mmu_interval_notifier_insert(slot, mm.as_raw(), start, len, &Self::OPS)
                 })
             }),
         })
@@ -102,13 +102,10 @@ impl<T: Invalidate> Mirror<T> {
             let this = kernel::container_of!(Opaque::cast_from(raw), Self, raw);
             (&*this, (*change).start..(*change).end)
         };
-        let mut watch = this.watch.lock();
+        let locked = this.sequence.lock();
         // SAFETY: We hold the lock that protects the sequence number.
         unsafe { bindings::mmu_interval_set_seq(raw, sequence) };
-        if watch.range.start < range.end && range.start < watch.range.end {
-            watch.range = 0..0;
-        }
-        drop(watch);
+        drop(locked);
         this.device.invalidate(range);
         true
     }
@@ -116,9 +113,14 @@ impl<T: Invalidate> Mirror<T> {
     /// Faults in the page at `address`, and those of `around` that share its VMA.
     ///
     /// This waits for as long as the process's own fault would. It fails with `EFAULT` if the
-    /// process lacks the access or has exited, and with `EBUSY` if the address space kept changing,
+    /// process lacks the access or has exited, and with `EBUSY` if those pages kept changing,
     /// in which case it is worth trying again.
-    pub fn fault(&self, address: usize, around: Range<usize>, access: Access) -> Result<Snapshot> {
+    pub fn fault(
+        &self,
+        address: usize,
+        around: Range<usize>,
+        access: Access,
+    ) -> Result<(Snapshot, Watch<T>)> {
         const RETRY_MS: u32 = 200;
 
         let mm = self.mm.mmget_not_zero().ok_or(EFAULT)?;
@@ -138,16 +140,20 @@ impl<T: Invalidate> Mirror<T> {
             return Err(EINVAL);
         }
 
+        // The mirror's own sequence number changes with any page of the process. With a notifier
+        // of its own, this fault is disturbed only by changes to the pages that it wants.
+        let own = Self::of_range(&mm, range.clone(), self.device.clone());
+        let own = KBox::pin_init(own, GFP_KERNEL_ACCOUNT)?;
+
         let count = range.len() >> PAGE_SHIFT;
         let mut frames = KVVec::<c_ulong>::from_elem(0, count, GFP_KERNEL)?;
         let mut snapshot = Snapshot {
             pages: KVVec::with_capacity(count, GFP_KERNEL_ACCOUNT)?,
             start: range.start,
             access,
-            serial: 0,
         };
         let mut request = bindings::hmm_range {
-            notifier: self.raw.get(),
+            notifier: own.raw.get(),
             notifier_seq: 0,
             start: range.start,
             end: range.end,
@@ -163,13 +169,13 @@ impl<T: Invalidate> Mirror<T> {
         };
         to_result(status).map_err(|error| if error == EPERM { EFAULT } else { error })?;
 
-        let mut watch = self.watch.lock();
+        let locked = own.sequence.lock();
         // SAFETY: We hold the lock that protects the sequence number.
-        if unsafe { bindings::mmu_interval_read_retry(self.raw.get(), request.notifier_seq) } {
+        if unsafe { bindings::mmu_interval_read_retry(own.raw.get(), request.notifier_seq) } {
             return Err(EBUSY);
         }
         for &frame in &frames {
-            // SAFETY: No invalidation has begun since the walk and none can pass `watch`, so the
+            // SAFETY: No invalidation has begun since the walk and none can pass `locked`, so the
             // process still maps the frame.
             let page = unsafe { bindings::hmm_pfn_get_page(frame) };
             if page.is_null() {
@@ -177,10 +183,7 @@ impl<T: Invalidate> Mirror<T> {
             }
             snapshot.pages.push_within_capacity(page)?;
         }
-        watch.serial = watch.serial.wrapping_add(1);
-        watch.range = range;
-        snapshot.serial = watch.serial;
-        drop(watch);
+        drop(locked);
 
         // The device's stores set no dirty bit. Cleaning a page invalidates it first, so marking
         // it now covers all of them.
@@ -190,7 +193,11 @@ impl<T: Invalidate> Mirror<T> {
                 unsafe { bindings::set_page_dirty_lock(page) };
             }
         }
-        Ok(snapshot)
+        let watch = Watch {
+            notifier: own,
+            sequence: request.notifier_seq,
+        };
+        Ok((snapshot, watch))
     }
 }
 
@@ -199,6 +206,25 @@ impl<T: Invalidate> PinnedDrop for Mirror<T> {
     fn drop(self: Pin<&mut Self>) {
         // SAFETY: By the type invariant.
         unsafe { bindings::mmu_interval_notifier_remove(self.raw.get()) }
+    }
+}
+
+/// Notices when the pages of one [`Snapshot`] change, until the driver has installed them.
+///
+/// Dropping it waits for invalidations in progress, so do that without the lock that they take.
+pub struct Watch<T: Invalidate> {
+    notifier: Pin<KBox<Mirror<T>>>,
+    /// The notifier's sequence number when the snapshot was taken.
+    sequence: c_ulong,
+}
+
+impl<T: Invalidate> Watch<T> {
+    /// Whether the process still has the snapshot's pages. If this returns true and they change
+    /// later, [`Invalidate::invalidate`] is called later too.
+    pub fn is_current(&self) -> bool {
+        let _locked = self.notifier.sequence.lock();
+        // SAFETY: The notifier is inserted, and we hold the lock that protects its sequence number.
+        !unsafe { bindings::mmu_interval_read_retry(self.notifier.raw.get(), self.sequence) }
     }
 }
 
@@ -211,7 +237,6 @@ pub struct Snapshot {
     pages: KVVec<*mut bindings::page>,
     start: usize,
     access: Access,
-    serial: u64,
 }
 
 // SAFETY: Any thread may release a page.
@@ -223,13 +248,6 @@ impl Snapshot {
     /// The process's addresses.
     pub fn range(&self) -> Range<usize> {
         self.start..self.start.saturating_add(self.pages.len() << PAGE_SHIFT)
-    }
-
-    /// Whether this is `mirror`'s latest snapshot, and no invalidation has touched it. One that
-    /// does so after this returns true has yet to call [`Invalidate::invalidate`].
-    pub fn is_current<T: Invalidate>(&self, mirror: &Mirror<T>) -> bool {
-        let watch = mirror.watch.lock();
-        watch.serial == self.serial && !watch.range.is_empty()
     }
 }
 

@@ -19,6 +19,7 @@ pub mod gpuvm;
 pub mod hmm;
 pub mod irq;
 pub mod job_queue;
+pub mod mutex;
 pub mod param;
 pub mod pci;
 pub mod pinned;

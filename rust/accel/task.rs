@@ -15,6 +15,12 @@ pub fn may_raise_priority() -> bool {
     unsafe { bindings::capable(bindings::CAP_SYS_NICE as i32) }
 }
 
+/// Whether the caller has a fatal signal pending.
+pub fn is_killed() -> bool {
+    // SAFETY: This only reads the caller's signals.
+    unsafe { bindings::current_is_killed() }
+}
+
 /// The caller's name, padded with zeros. It may hold any bytes.
 pub fn name() -> [u8; NAME_SIZE] {
     let mut name = [0; NAME_SIZE];

@@ -84,16 +84,33 @@ impl Drop for Queues {
     }
 }
 
-/// Runs a part of a [`Worker`]'s body that user space can hold up for ever, unless the module is
-/// being unloaded. Unloading fails meanwhile, where it would wait for the worker unkillably.
-pub fn keeping_module<M: ModuleMetadata>(part: impl FnOnce()) {
-    let module = kernel::module::this_module::<M>().as_ptr();
-    // SAFETY: The module is running this code.
-    if unsafe { bindings::try_module_get(module) } {
-        part();
-        // SAFETY: The reference was taken above. Whatever kept the caller's code in memory before,
-        // such as the drop of `Queues`, still does.
-        unsafe { bindings::module_put(module) };
+/// A reference on a module, which makes unloading it fail with `EBUSY`.
+///
+/// Hold one for a [`Worker`] that user space can stall for ever. Unloading would otherwise wait for
+/// that worker, and could not be killed.
+///
+/// # Invariants
+///
+/// We own a reference on the module.
+pub struct ModuleRef(*mut bindings::module);
+
+// SAFETY: Any thread may drop the reference.
+unsafe impl Send for ModuleRef {}
+
+impl ModuleRef {
+    /// Takes a reference on `M`, unless it is being unloaded. This never sleeps.
+    pub fn try_get<M: ModuleMetadata>() -> Option<Self> {
+        let module = kernel::module::this_module::<M>().as_ptr();
+        // SAFETY: The module is running this code, so it has not been freed.
+        unsafe { bindings::try_module_get(module) }.then(|| Self(module))
+    }
+}
+
+impl Drop for ModuleRef {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant. The caller's code stays in memory for the same reason as
+        // any other: a worker's, for example, because dropping `Queues` waits for it.
+        unsafe { bindings::module_put(self.0) };
     }
 }
 

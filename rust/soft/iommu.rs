@@ -14,6 +14,7 @@ use accel::{
 };
 use core::{cell::Cell, ops::Range, ptr};
 use kernel::{
+    dma::DataDirection,
     error::to_result,
     page::{PAGE_MASK, PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
@@ -28,6 +29,32 @@ use kernel::{
 
 /// The bus addresses to hand out.
 pub(crate) const ADDRESSES: Range<u64> = 1 << 32..1 << 46;
+
+/// A period in which the CPU reads and writes a dma-buf, as its exporter has been told.
+///
+/// The soft chip's DMA is really CPU access. It cannot be announced for each job, because the
+/// exporter may allocate and take the reservation lock, and a fence waits for the job. So the period
+/// is the life of the mapping, as that of a DMA mapping is on a real bus.
+struct CpuAccess(ARef<DmaBuf>);
+
+impl CpuAccess {
+    const DIRECTION: DataDirection = DataDirection::Bidirectional;
+
+    fn begin(buffer: &DmaBuf) -> Result<Self> {
+        // SAFETY: The buffer is valid.
+        to_result(unsafe {
+            bindings::dma_buf_begin_cpu_access_explicit(buffer.as_raw(), Self::DIRECTION.into())
+        })?;
+        Ok(Self(buffer.into()))
+    }
+}
+
+impl Drop for CpuAccess {
+    fn drop(&mut self) {
+        // SAFETY: We hold the buffer, and `begin` began an access in this direction.
+        unsafe { bindings::dma_buf_end_cpu_access(self.0.as_raw(), Self::DIRECTION.into()) };
+    }
+}
 
 /// A dma-buf in the kernel's address space.
 ///
@@ -70,7 +97,10 @@ impl Drop for Vmap {
 enum Backing {
     /// The kernel address of each page.
     Pages(KVVec<*mut u8>),
-    Import(Vmap),
+    Import {
+        _access: CpuAccess,
+        map: Vmap,
+    },
 }
 
 /// # Invariants
@@ -170,7 +200,7 @@ impl Table {
                     *pages.get(offset / PAGE_SIZE)?,
                     PAGE_SIZE,
                 ),
-                Backing::Import(map) => (0, map.start(), entry.len),
+                Backing::Import { map, .. } => (0, map.start(), entry.len),
             };
             Some(Run {
                 version: self.version,
@@ -330,7 +360,10 @@ impl Mapper for Iommu {
 
     unsafe fn map_import(&self, attachment: &Attachment) -> Result<Mapped> {
         let buffer = attachment.buffer();
-        let backing = Backing::Import(Vmap::new(buffer)?);
+        let backing = Backing::Import {
+            map: Vmap::new(buffer)?,
+            _access: CpuAccess::begin(buffer)?,
+        };
         // SAFETY: The backing maps the whole buffer for reading and writing, and keeps it alive.
         unsafe { self.insert(backing, buffer.size(), Access::ReadWrite) }
     }

@@ -5,6 +5,7 @@
 //! Its hardware is a worker with one operation, which stores a word in a buffer.
 
 use accel::{
+    cgroup::Cgroup,
     dma::DmaBuf,
     drm,
     fence::{FenceContext, Names},
@@ -161,7 +162,7 @@ impl gem::DriverObject for Buffer {
 fn create(file: &drm::File<Sample>, args: &mut Create) -> Result {
     let config = gem::Config {
         size: args.size as usize,
-        shmem: true,
+        shmem: Some(Cgroup::current()),
         private_to: None,
     };
     let buffer = gem::Object::new(file.device(), config, Buffer, None)?;

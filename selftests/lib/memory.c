@@ -10,10 +10,12 @@
 #include <string.h>
 #include <unistd.h>
 #include <linux/udmabuf.h>
+#include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/swap.h>
+#include <sys/syscall.h>
 
 #include "control.h"
 #include "memory.h"
@@ -310,4 +312,36 @@ void await_autosuspend(void)
 void shrink(void)
 {
 	MUST(write_text("/proc/sys/vm/drop_caches", "2") == 0);
+}
+
+void purge(int fd, __u32 handle)
+{
+	MUST(try_advise(fd, handle, DRM_VNPU_ADVICE_PURGEABLE) == 1);
+	shrink();
+	MUST(place_of(fd, handle) == DRM_VNPU_PLACE_ABSENT);
+}
+
+int hold_pages(void *memory, __u64 size)
+{
+	struct uffdio_register range = { { address_of(memory), size }, UFFDIO_REGISTER_MODE_MISSING };
+	int handler = syscall(SYS_userfaultfd, 0);
+
+	MUST(try_ioctl(handler, UFFDIO_API, &(struct uffdio_api){ UFFD_API }) == 0);
+	MUST(try_ioctl(handler, UFFDIO_REGISTER, &range) == 0);
+	return handler;
+}
+
+void *await_held_page(int handler)
+{
+	struct uffd_msg message;
+
+	MUST(read(handler, &message, sizeof(message)) == sizeof(message));
+	return (void *)(uintptr_t)message.arg.pagefault.address;
+}
+
+void supply_page(int handler, void *page, const void *contents)
+{
+	struct uffdio_copy copy = { address_of(page), address_of(contents), PAGE };
+
+	MUST(try_ioctl(handler, UFFDIO_COPY, &copy) == 0);
 }

@@ -59,5 +59,13 @@ void disable_swap(void);
 void await_autosuspend(void);
 /* Calls every shrinker until it has no more to give. */
 void shrink(void);
+/* Marks an idle buffer in system memory purgeable, and has its contents thrown away. */
+void purge(int fd, __u32 handle);
+
+/* Returns a userfaultfd on which each first access to a page of @memory waits until it is closed. */
+int hold_pages(void *memory, __u64 size);
+/* Returns the next page that something waits for. */
+void *await_held_page(int handler);
+void supply_page(int handler, void *page, const void *contents);
 
 #endif

@@ -9,14 +9,8 @@ use crate::{
     memory,
     scheduler::{Account, Job, Kind},
 };
-use accel::{drm, fifo::Room, job_queue};
-use kernel::{
-    new_mutex,
-    prelude::*,
-    seq_file::SeqFile,
-    seq_print,
-    sync::{Arc, Mutex},
-};
+use accel::{drm, fifo::Room, job_queue, mutex::Killable, new_killable};
+use kernel::{prelude::*, seq_file::SeqFile, seq_print, sync::Arc};
 
 /// The driver's data in a file. The contexts come first, so that closing cancels their jobs before
 /// it takes their memory away.
@@ -31,7 +25,7 @@ pub(crate) struct Client {
     /// Held from the choice of a submit's sequence numbers until its jobs are queued. It has the
     /// memory of a job that has ended, for the next.
     #[pin]
-    pub(crate) submitting: Mutex<Option<Room<job_queue::Job<Job>>>>,
+    pub(crate) submitting: Killable<Option<Room<job_queue::Job<Job>>>>,
 }
 
 impl Client {
@@ -41,7 +35,7 @@ impl Client {
             vms <- memory::Vms::new(id),
             buffers: memory::BufferCount::new(),
             account: Account::new(&npu.scheduler, id)?,
-            submitting <- new_mutex!(None, "vnpu::Client::submitting"),
+            submitting <- new_killable!(None, "vnpu::Client::submitting"),
         });
         KBox::try_pin_init(client, GFP_KERNEL_ACCOUNT)
     }

@@ -19,9 +19,11 @@
 //!
 //! Fence signalling takes 4 and below, and reclaim takes 5 and below, so nothing is allocated there.
 
+mod allowance;
 mod bind;
 mod buffer;
 mod fault;
+mod fault_worker;
 mod local;
 mod mirror;
 mod page;
@@ -37,6 +39,7 @@ mod window;
 pub(crate) use self::{
     bind::vm_bind,
     buffer::{buffer_advise, buffer_create, buffer_pin, buffer_query, BufferCount, BufferData},
+    fault_worker::FaultWorker,
     page::PinnedPage,
     show::{show_page_tables, show_vms},
     usage::usage,
@@ -44,7 +47,7 @@ pub(crate) use self::{
 };
 
 use crate::device::Npu;
-use accel::{drm, gem::Lru, shrinker::Shrinker};
+use accel::{drm, gem::Lru, pinned, shrinker::Shrinker};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -93,6 +96,9 @@ pub(crate) struct Memory {
     shrinker: Pin<KBox<Mutex<Option<Shrinker<residency::Reclaimer>>>>>,
     /// The bytes of buffers in system memory.
     system_used: Arc<Atomic<i64>>,
+    allowances: Arc<allowance::Allowances>,
+    pins: Arc<pinned::Ledger>,
+    fault_limits: Pin<KBox<fault_worker::UserLimits>>,
     /// Whether a process may have a page of the BAR mapped.
     bar_mapped: Atomic<bool>,
 }
@@ -108,6 +114,9 @@ impl Memory {
             purgeable: Lru::new()?,
             shrinker: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
             system_used: Arc::new(Atomic::new(0), GFP_KERNEL)?,
+            allowances: allowance::Allowances::new(local)?,
+            pins: pinned::Ledger::new()?,
+            fault_limits: KBox::pin_init(fault_worker::UserLimits::new(), GFP_KERNEL)?,
             bar_mapped: Atomic::new(false),
         })
     }

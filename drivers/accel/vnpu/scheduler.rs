@@ -54,6 +54,8 @@ use accel::{
     fence::Signalling,
     fifo::{Fifo, Item},
     irq, job_queue,
+    mutex::Killable,
+    new_killable,
     pm::Awake,
     work::Worker,
 };
@@ -225,7 +227,7 @@ pub(crate) struct Scheduler {
     changed: CondVar,
     /// The paging engine's commands. Holding this is the right to use that engine.
     #[pin]
-    moves: Mutex<Block>,
+    moves: Killable<Block>,
     bus: Arc<dyn Bus>,
     /// Zero, or the error that says why the chip takes no more work. It spares ioctls the lock.
     health: Atomic<i32>,
@@ -287,7 +289,7 @@ impl Scheduler {
         let scheduler = pin_init!(Self {
             state <- new_mutex!(state, "vnpu::Scheduler::state"),
             changed <- new_condvar!(),
-            moves <- new_mutex!(moves, "vnpu::Scheduler::moves"),
+            moves <- new_killable!(moves, "vnpu::Scheduler::moves"),
             bus,
             health: Atomic::new(0),
         });

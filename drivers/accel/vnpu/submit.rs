@@ -52,7 +52,7 @@ pub(crate) fn submit(file: &drm::File<Npu>, args: &mut drm_vnpu_submit) -> Resul
     // Before any fence is published, since waking the chip may allocate.
     let awake = file.device().bus.power().get()?;
 
-    let mut spare = file.submitting.lock();
+    let mut spare = file.submitting.lock()?;
     if file.account.queued_jobs().saturating_add(args.jobs.count) > MAX_QUEUED_JOBS {
         return Err(ENOSPC);
     }

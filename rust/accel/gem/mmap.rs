@@ -230,6 +230,9 @@ impl<T: DriverObject> Object<T> {
         };
         match object.serve(&fault, order != 0) {
             Ok(status) => status,
+            // `NOPAGE` repeats the access. A process handles its signal first, but the kernel's
+            // copy to user memory does not, and would repeat it for ever.
+            Err(_) if crate::task::is_killed() => SIGBUS,
             Err(error) if error == ERESTARTSYS || error == EINTR => NOPAGE,
             Err(_) => SIGBUS,
         }

@@ -47,13 +47,13 @@ impl<T: DriverObject> Object<T> {
         }
         let config = Config {
             size: buf.size(),
-            shmem: false,
+            shmem: None,
             private_to: None,
         };
         let data = T::import(dev, buf)?;
         let reservation = Reservation::Imported { _buf: buf.into() };
         // SAFETY: `resv` lives as long as the dma-buf, which `reservation` holds.
-        unsafe { Self::create(dev, &config, resv, reservation, data) }
+        unsafe { Self::create(dev, config, resv, reservation, data) }
     }
 }
 

@@ -120,7 +120,7 @@ impl<T: DriverObject> Locked<'_, T> {
         Ok((file, payer))
     }
 
-    /// Allocates or swaps in all of the object's pages, at the cost of its creator's cgroup.
+    /// Allocates or swaps in all of the object's pages, at the cost of the cgroup in its `Config`.
     ///
     /// Running out gives `ENOMEM`, and never calls the OOM killer.
     pub fn hold_pages(&mut self) -> Result<Arc<Shmem>> {

@@ -2,6 +2,7 @@
 /* Inline functions and macros behind dma.rs and aperture.rs. */
 
 #include <linux/dma-buf.h>
+#include <linux/dma-resv.h>
 #include <linux/gfp.h>
 #include <linux/mm.h>
 #include <linux/module.h>
@@ -46,4 +47,15 @@ void *accel_shim_reachable_page_address(struct page *page)
 	u8 byte;
 
 	return copy_from_kernel_nofault(&byte, address, sizeof(byte)) ? NULL : address;
+}
+
+/*
+ * dma_buf_begin_cpu_access() without its wait for the buffer's implicit fences, which an importer
+ * that synchronises explicitly must not make. Pair it with dma_buf_end_cpu_access().
+ */
+int accel_shim_dma_buf_begin_cpu_access_explicit(struct dma_buf *dmabuf,
+						 enum dma_data_direction direction)
+{
+	might_lock(&dmabuf->resv->lock.base);
+	return dmabuf->ops->begin_cpu_access ? dmabuf->ops->begin_cpu_access(dmabuf, direction) : 0;
 }

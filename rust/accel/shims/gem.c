@@ -168,6 +168,14 @@ vm_fault_t accel_shim_vmf_insert_frame(struct vm_fault *vmf, unsigned long addre
 vm_fault_t accel_shim_vmf_insert_huge_frame(struct vm_fault *vmf, unsigned long pfn)
 {
 #ifdef CONFIG_ARCH_SUPPORTS_PMD_PFNMAP
+	pmd_t pmd = pmdp_get_lockless(vmf->pmd);
+
+	/*
+	 * Another thread's fault came first, and put a page table here. Faults hold the object's
+	 * reservation lock, so that cannot happen between this test and the insertion.
+	 */
+	if (!pmd_none(pmd) && !pmd_trans_huge(pmd))
+		return VM_FAULT_FALLBACK;
 	return vmf_insert_pfn_pmd(vmf, pfn, vmf->flags & FAULT_FLAG_WRITE);
 #else
 	return VM_FAULT_FALLBACK;

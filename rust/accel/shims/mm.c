@@ -55,6 +55,33 @@ struct mem_cgroup *accel_shim_mem_cgroup_get_current(void)
 	return get_mem_cgroup_from_mm(current->mm);
 }
 
+struct mem_cgroup *accel_shim_mem_cgroup_get_root(void)
+{
+#ifdef CONFIG_MEMCG
+	/* The root has no reference count. */
+	return root_mem_cgroup;
+#else
+	return NULL;
+#endif
+}
+
+/* Zero for the root cgroup. */
+u64 accel_shim_mem_cgroup_limit_id(struct mem_cgroup *memcg)
+{
+#ifdef CONFIG_MEMCG
+	struct mem_cgroup *above;
+
+	if (!memcg || mem_cgroup_is_root(memcg))
+		return 0;
+	for (above = parent_mem_cgroup(memcg); above; above = parent_mem_cgroup(above))
+		if (READ_ONCE(above->memory.max) != PAGE_COUNTER_MAX)
+			memcg = above;
+	return cgroup_id(memcg->css.cgroup);
+#else
+	return 0;
+#endif
+}
+
 void accel_shim_mem_cgroup_put(struct mem_cgroup *memcg)
 {
 	mem_cgroup_put(memcg);
@@ -97,9 +124,15 @@ void accel_shim_shmem_release_pages(struct file *file, struct page *const *pages
 	}
 }
 
-int accel_shim_mm_charge_pinned(struct mm_struct *mm, unsigned long pages)
+bool accel_shim_mm_has_exited(struct mm_struct *mm)
 {
-	u64 pinned = atomic64_add_return(pages, &mm->pinned_vm);
+	return !atomic_read(&mm->mm_users);
+}
+
+/* @orphaned pages count against the limit too, though they are not @mm's. */
+int accel_shim_mm_charge_pinned(struct mm_struct *mm, unsigned long pages, unsigned long orphaned)
+{
+	u64 pinned = atomic64_add_return(pages, &mm->pinned_vm) + orphaned;
 
 	if (pinned <= rlimit(RLIMIT_MEMLOCK) >> PAGE_SHIFT || capable(CAP_IPC_LOCK))
 		return 0;

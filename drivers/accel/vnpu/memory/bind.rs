@@ -132,6 +132,7 @@ enum Fill {
     Nothing,
     Sparse,
     Store {
+        buffer: ARef<Buffer>,
         store: Arc<Store>,
         offset: u64,
         writable: bool,
@@ -139,6 +140,11 @@ enum Fill {
 }
 
 impl Fill {
+    /// Whether the memory must be kept from the chip, because the buffer's contents are lost.
+    fn is_purged(&self) -> bool {
+        matches!(self, Self::Store { buffer, .. } if buffer.is_purged())
+    }
+
     fn target(&self) -> Target<'_> {
         match self {
             Self::Nothing => Target::Nothing,
@@ -147,6 +153,7 @@ impl Fill {
                 store,
                 offset,
                 writable,
+                ..
             } => Target::Memory {
                 runs: &**store,
                 offset: *offset,
@@ -213,11 +220,15 @@ impl Bind {
                 offset,
                 flags,
             } => {
-                let store = match self.vm.faulting || !super::has_mmu(self.vm.device()) {
-                    true => None,
-                    false => residency::acquire(&mut locks.get(buffer)?, Effort::Evict)?,
+                let store = if self.vm.faulting || !super::has_mmu(self.vm.device()) {
+                    None
+                } else if self.queued > 0 {
+                    residency::acquire_for_later(&mut locks.get(buffer)?)?
+                } else {
+                    residency::acquire(&mut locks.get(buffer)?, Effort::Evict)?
                 };
                 let fill = store.map_or(Fill::Nothing, |store| Fill::Store {
+                    buffer: buffer.clone(),
                     store,
                     offset,
                     writable: flags & READ_ONLY == 0,
@@ -247,7 +258,12 @@ impl Bind {
         }
         for op in &mut self.ops {
             space.drop_chunks(dev, op.range.clone());
-            space.tables.write(op.range.clone(), op.fill.target());
+            // If the owner asks for a purged buffer after this, the next submit maps it.
+            let target = match op.fill.is_purged() {
+                true => Target::Nothing,
+                false => op.fill.target(),
+            };
+            space.tables.write(op.range.clone(), target);
             op.tables.release(&mut space);
             kernel::task::might_sleep();
         }
@@ -319,7 +335,7 @@ pub(crate) fn vm_bind(file: &File, args: &mut uapi::drm_vnpu_vm_bind) -> Result 
         return bind.apply();
     }
 
-    let (mut turn, fence) = vm.queues.next(queue, &file.device().scheduler)?;
+    let (turn, fence) = vm.queues.next(queue, &file.device().scheduler)?;
     let published: ARef<Fence> = fence.fence().into();
     let mut syncs = Syncs::new(file);
     let found = syncs.add(&args.syncs, Some(&published))?;
@@ -330,8 +346,11 @@ pub(crate) fn vm_bind(file: &File, args: &mut uapi::drm_vnpu_vm_bind) -> Result 
     let mut locks = prepare(&vm.inner, &mut job.data, &requests, true)?;
     // The stores that the bind holds must stay the buffers' own until it has run.
     locks.add_fence(&published);
-    turn.push(job);
+    let cancelled = turn.push(job);
     drop(locks);
+    if cancelled.is_some() {
+        return Err(ENOENT);
+    }
     syncs.publish();
     Ok(())
 }

@@ -3,6 +3,7 @@
 //! Buffers: their ioctls, and what mmap and PRIME ask of them.
 
 use super::{
+    allowance::Exemption,
     residency::{self, LockedBuffer, Residency},
     store::Store,
     usage::Tally,
@@ -12,6 +13,7 @@ use super::{
 };
 use crate::device::Npu;
 use accel::{
+    cgroup::Cgroup,
     dma::{Access, DmaBuf},
     gem::{self, Shmem, View},
     pinned::Pinned,
@@ -45,6 +47,35 @@ pub(super) enum Kind {
 pub(crate) struct BufferData {
     pub(super) kind: Kind,
     pub(super) tally: Tally,
+    /// A local buffer with this is never charged to a cgroup.
+    exemption: Option<Exemption>,
+    /// The contents were thrown away, and the owner has not yet asked for the buffer again. This
+    /// changes under the reservation lock. A queued bind reads it without.
+    pub(super) purged: Atomic<bool>,
+}
+
+impl BufferData {
+    fn new(dev: &Device, size: usize, kind: Kind) -> Result<Self> {
+        let exemption = match kind {
+            Kind::Movable { local: true } => dev.memory.allowances.take(size as u64)?,
+            _ => None,
+        };
+        Ok(Self {
+            kind,
+            tally: Tally::new(dev, size),
+            exemption,
+            purged: Atomic::new(false),
+        })
+    }
+
+    /// Whether the creator's cgroup pays for the buffer's pages.
+    pub(super) fn is_charged(&self) -> bool {
+        self.exemption.is_none()
+    }
+
+    pub(super) fn is_purged(&self) -> bool {
+        self.purged.load(Relaxed)
+    }
 }
 
 /// How many handles of buffers a file has.
@@ -122,10 +153,7 @@ impl gem::DriverObject for BufferData {
             return Err(EOPNOTSUPP);
         }
         let store = Store::Imported(dev.bus.dma().import(buf)?);
-        let data = Self {
-            kind: Kind::Imported,
-            tally: Tally::new(dev, buf.size()),
-        };
+        let data = Self::new(dev, buf.size(), Kind::Imported)?;
         data.tally.record(Some(&store), false);
         Ok((data, Residency::fixed(store)?))
     }
@@ -151,13 +179,18 @@ fn publish(
     kind: Kind,
     residency: Residency,
 ) -> Result<(u32, u64)> {
+    let data = BufferData::new(file.device(), size, kind)?;
+    let payer = match data.kind {
+        Kind::Pinned(_) => None,
+        _ if data.is_charged() => Some(Cgroup::current()),
+        _ => Some(Cgroup::root()),
+    };
     let config = gem::Config {
         size,
-        shmem: !matches!(kind, Kind::Pinned(_)),
+        shmem: payer,
         private_to: vm.as_ref().map(|vm| &*vm.inner),
     };
-    let tally = Tally::new(file.device(), size);
-    let buffer = Buffer::new(file.device(), config, BufferData { kind, tally }, residency)?;
+    let buffer = Buffer::new(file.device(), config, data, residency)?;
     residency::populate(&mut buffer.lock()?.locked())?;
     Ok((
         buffer.create_handle(file)?,
@@ -204,7 +237,7 @@ pub(crate) fn buffer_pin(file: &File, args: &mut uapi::drm_vnpu_buffer_pin) -> R
     }
     dev.scheduler.check()?;
     file.buffers.check()?;
-    let pinned = Pinned::new(args.pointer as usize, size, access)?;
+    let pinned = Pinned::new(&dev.memory.pins, args.pointer as usize, size, access)?;
     let residency = Residency::fixed(Store::Pinned(dev.bus.dma().map(pinned)?))?;
     (args.handle, _) = publish(file, vm, size, Kind::Pinned(access), residency)?;
     Ok(())

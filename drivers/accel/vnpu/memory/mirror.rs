@@ -22,6 +22,7 @@ use vnpu_hw::address::{align_down, Location, PAGE_SIZE};
 /// The subscription to a process's page tables. It holds its VM until that is closed.
 pub(super) type Mirror = hmm::Mirror<Follower>;
 
+#[derive(Clone)]
 pub(super) struct Follower(pub(super) ARef<GpuVm>);
 
 impl Invalidate for Follower {
@@ -94,9 +95,12 @@ pub(super) fn serve(
 ) -> Result {
     let start = align_down(address, PAGE_SIZE);
     let page = start..start.saturating_add(PAGE_SIZE);
-    // Several jobs can have faulted on one chunk.
-    let served = |chunk: &Chunk| chunk.is_writable() || !write;
-    if vm.lock().first_chunk_in(page.clone()).is_some_and(served) {
+    // Several contexts can fault on one chunk, and only the first has anything to do.
+    let is_served = || {
+        let suffices = |chunk: &Chunk| chunk.is_writable() || !write;
+        vm.lock().first_chunk_in(page.clone()).is_some_and(suffices)
+    };
+    if is_served() {
         return Ok(());
     }
 
@@ -113,7 +117,13 @@ pub(super) fn serve(
     };
     // A neighbour may be a guard page or lie past the end of its file, which is no fault of the job.
     // One page also gets through where the process changes its memory too often for many to.
-    let snapshot = fault(around).or_else(|_| fault(page))?;
+    let (snapshot, watch) = fault(around).or_else(|_| fault(page.clone()))?;
+
+    // User space can stall the step above, but nothing from here on.
+    let _turn = vm.mapping_process.lock();
+    if is_served() {
+        return Ok(());
+    }
     let chunk = Chunk(vm.device().bus.dma().map(snapshot)?);
     let range = chunk.range();
     let node = RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?;
@@ -126,7 +136,7 @@ pub(super) fn serve(
 
     let mut space = vm.lock();
     let free = !space.closed && space.first_in(range.clone()).is_none();
-    if !free || !chunk.0.owner().is_current(mirror) {
+    if !free || !watch.is_current() {
         drop(space);
         return Err(EBUSY);
     }

@@ -8,12 +8,14 @@ use accel::{
     fence::{DriverFence, Fence, FenceContext, Names, Signalling},
     fifo::{Fifo, Item},
     job_queue::{Job, JobQueue},
+    mutex::{Killable, KillableGuard},
+    new_killable,
     work::{Class, Worker},
 };
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{aref::ARef, Arc, Mutex, MutexGuard},
+    sync::{aref::ARef, Arc, Mutex},
 };
 
 struct BindFences;
@@ -59,8 +61,7 @@ fn clean(shared: &Shared) {
 struct Queue {
     shared: Arc<Shared>,
     runner: Arc<Worker>,
-    fences: FenceContext,
-    seqno: u64,
+    /// The fence of the newest bind.
     last: Option<ARef<Fence>>,
 }
 
@@ -82,8 +83,6 @@ impl Queue {
         Ok(Self {
             shared,
             runner,
-            fences: FenceContext::new::<BindFences>(),
-            seqno: 0,
             last: None,
         })
     }
@@ -107,9 +106,19 @@ impl Drop for Queue {
 /// Each queue is made when it is first used. `None` once the VM is closed.
 type Slots = Option<[Option<Queue>; BIND_QUEUES as usize]>;
 
+/// Where one queue's fences come from.
+struct Numbering {
+    fences: FenceContext,
+    seqno: u64,
+}
+
 /// The bind queues of one VM.
 #[pin_data]
 pub(super) struct Queues {
+    /// Held from the choice of a bind's sequence number until the bind is queued. User memory is
+    /// touched meanwhile, so closing the VM must not need this lock.
+    #[pin]
+    order: Killable<[Option<Numbering>; BIND_QUEUES as usize]>,
     #[pin]
     slots: Mutex<Slots>,
 }
@@ -117,8 +126,16 @@ pub(super) struct Queues {
 impl Queues {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            slots <- new_mutex!(Some(Default::default()), "vnpu bind order"),
+            order <- new_killable!(Default::default(), "vnpu bind order"),
+            slots <- new_mutex!(Some(Default::default()), "vnpu bind queues"),
         })
+    }
+
+    /// Calls `visit` on the slot of queue `index`. Fails with `ENOENT` if the VM is closed.
+    fn with_slot<R>(&self, index: usize, visit: impl FnOnce(&mut Option<Queue>) -> R) -> Result<R> {
+        let mut slots = self.slots.lock();
+        let slot = (*slots).as_mut().and_then(|slots| slots.get_mut(index));
+        slot.map(visit).ok_or(ENOENT)
     }
 
     /// Takes the next place in queue `index`, and returns the fence that goes with it.
@@ -127,25 +144,30 @@ impl Queues {
         index: usize,
         scheduler: &Arc<Scheduler>,
     ) -> Result<(Turn<'_>, DriverFence)> {
-        let mut turn = Turn {
-            slots: self.slots.lock(),
-            index,
-        };
-        let queue = match turn.slot().ok_or(ENOENT)? {
-            Some(queue) => queue,
-            empty => empty.insert(Queue::new(scheduler)?),
+        let mut order = self.order.lock()?;
+        let numbering = match order.get_mut(index).ok_or(EINVAL)? {
+            Some(numbering) => numbering,
+            unused => {
+                let mut queue = Some(Queue::new(scheduler)?);
+                self.with_slot(index, |slot| *slot = queue.take())?;
+                let fences = FenceContext::new::<BindFences>();
+                unused.insert(Numbering { fences, seqno: 0 })
+            }
         };
         // A number is used up even if the bind then fails, since its fence has been cancelled.
-        queue.seqno = queue.seqno.wrapping_add(1);
-        let fence = queue.fences.create(queue.seqno)?;
+        numbering.seqno = numbering.seqno.wrapping_add(1);
+        let fence = numbering.fences.create(numbering.seqno)?;
+        let turn = Turn {
+            queues: self,
+            index,
+            _order: order,
+        };
         Ok((turn, fence))
     }
 
     /// Waits for the binds that are in queue `index` now, unless a signal comes first.
     pub(super) fn drain(&self, index: usize) -> Result {
-        let slots = self.slots.lock();
-        let last = (slots.as_ref()).and_then(|slots| slots.get(index)?.as_ref()?.last.clone());
-        drop(slots);
+        let last = self.with_slot(index, |slot| slot.as_ref()?.last.clone())?;
         last.map_or(Ok(()), |fence| fence.wait())
     }
 
@@ -158,22 +180,27 @@ impl Queues {
 
 /// The right to add the next bind to one queue.
 pub(super) struct Turn<'a> {
-    slots: MutexGuard<'a, Slots>,
+    queues: &'a Queues,
     index: usize,
+    _order: KillableGuard<'a, [Option<Numbering>; BIND_QUEUES as usize]>,
 }
 
 impl Turn<'_> {
-    fn slot(&mut self) -> Option<&mut Option<Queue>> {
-        (*self.slots).as_mut()?.get_mut(self.index)
-    }
-
-    pub(super) fn push(&mut self, job: Item<Job<Bind>>) {
-        if let Some(Some(queue)) = self.slot() {
-            queue.last = job.fence().map(ARef::from);
+    /// Queues `job`. If the VM has been closed meanwhile, this cancels the job and hands it back,
+    /// for the caller to drop once it holds no reservation lock.
+    #[must_use]
+    pub(super) fn push(&self, job: Item<Job<Bind>>) -> Option<Item<Job<Bind>>> {
+        let mut slots = self.queues.slots.lock();
+        if let Some(Some(queue)) = (*slots).as_mut().and_then(|it| it.get_mut(self.index)) {
             if let Some(jobs) = &mut *queue.shared.lock() {
+                queue.last = job.fence().map(ARef::from);
                 jobs.waiting.push(job);
+                Worker::queue(&queue.runner);
+                return None;
             }
-            Worker::queue(&queue.runner);
         }
+        let mut job = job;
+        job.signal(Err(ECANCELED));
+        Some(job)
     }
 }

@@ -22,13 +22,14 @@ use super::{
     Device,
 };
 use accel::{
+    cgroup::Cgroup,
     gem::{Locked, Reclaim, Shmem},
     shrinker::{self, Shrink},
 };
 use kernel::{
     page::PAGE_SHIFT,
     prelude::*,
-    sync::{aref::ARef, Arc},
+    sync::{aref::ARef, atomic::Relaxed, Arc},
 };
 use vnpu_hw::{pte::Entry, slot::Move};
 
@@ -43,8 +44,9 @@ pub(crate) struct Residency {
     in_use: bool,
     /// The owner can do without the contents.
     purgeable: bool,
-    /// The contents were thrown away while `purgeable` was set.
-    purged: bool,
+    /// The system pages of a charged buffer. It keeps them while it is in local memory, with stale
+    /// contents, so that an eviction does not raise its owner's charge.
+    spare_pages: Option<Arc<Shmem>>,
 }
 
 impl Residency {
@@ -84,6 +86,8 @@ fn file(buffer: &mut LockedBuffer<'_>) {
 
 fn set_store(buffer: &mut LockedBuffer<'_>, store: Option<Arc<Store>>) {
     buffer.store = store;
+    buffer.in_use = false;
+    buffer.spare_pages = None;
     file(buffer);
 }
 
@@ -98,7 +102,6 @@ fn unmap_everywhere(buffer: &mut LockedBuffer<'_>) {
         space.flush(vm.device());
     });
     buffer.unmap_cpu();
-    buffer.in_use = false;
 }
 
 /// Has the paging engine fill `size` bytes of `to` from `from`, or with zeros.
@@ -132,7 +135,9 @@ pub(super) fn transfer(dev: &Device, to: &dyn Runs, from: Option<&dyn Runs>, siz
 /// The buffer's shmem pages, allocated or swapped in, and mapped for the chip.
 fn system_store(buffer: &mut LockedBuffer<'_>) -> Result<Arc<Store>> {
     let dma = buffer.object().device().bus.dma();
-    let store = Store::System(dma.map(buffer.hold_pages()?)?);
+    let spare = buffer.spare_pages.clone();
+    let pages = spare.map_or_else(|| buffer.hold_pages(), Ok)?;
+    let store = Store::System(dma.map(pages)?);
     Ok(Arc::new(store, GFP_KERNEL_ACCOUNT)?)
 }
 
@@ -165,6 +170,10 @@ fn local_room(buffer: &Buffer, effort: Effort) -> Result<Option<local::Allocatio
 pub(super) fn populate(buffer: &mut LockedBuffer<'_>) -> Result {
     let object = buffer.object();
     if buffer.store.is_none() {
+        // First, so that a buffer that its cgroup cannot afford evicts nothing.
+        if object.is_charged() {
+            buffer.spare_pages = Some(buffer.hold_pages()?);
+        }
         buffer.store = Some(match local_room(object, Effort::Evict)? {
             None => system_store(buffer)?,
             Some(room) => {
@@ -179,7 +188,10 @@ pub(super) fn populate(buffer: &mut LockedBuffer<'_>) -> Result {
 
 /// The buffer's memory wherever it is, after swapping it in if need be. `None` if it is purged.
 pub(super) fn present(buffer: &mut LockedBuffer<'_>) -> Result<Option<Arc<Store>>> {
-    if buffer.store.is_none() && !buffer.purged {
+    if buffer.object().is_purged() {
+        return Ok(None);
+    }
+    if buffer.store.is_none() {
         let store = system_store(buffer)?;
         set_store(buffer, Some(store));
     }
@@ -192,7 +204,7 @@ pub(super) fn acquire(buffer: &mut LockedBuffer<'_>, effort: Effort) -> Result<O
         return Ok(None);
     };
     let object = buffer.object();
-    if !buffer.in_use && matches!(*current, Store::System(_)) {
+    if let (Store::System(system), false) = (&*current, buffer.in_use) {
         if let Some(room) = local_room(object, effort)? {
             let local = Arc::new(Store::Local(room), GFP_KERNEL_ACCOUNT)?;
             buffer.unmap_cpu();
@@ -203,12 +215,32 @@ pub(super) fn acquire(buffer: &mut LockedBuffer<'_>, effort: Effort) -> Result<O
                 object.size() as u64,
             )?;
             buffer.store = Some(local);
-            drop(current);
-            buffer.discard_pages();
+            if object.is_charged() {
+                buffer.spare_pages = Some(system.owner().clone());
+            } else {
+                drop(current);
+                buffer.discard_pages();
+            }
         }
     }
     buffer.in_use = true;
     file(buffer);
+    Ok(buffer.store.clone())
+}
+
+/// As [`acquire`], for a bind that will run later and cannot allocate then.
+///
+/// The owner of a purged buffer may ask for it again before the bind runs. So this gives such a
+/// buffer zeroed memory now, which nothing may map for as long as the buffer stays purged.
+pub(super) fn acquire_for_later(buffer: &mut LockedBuffer<'_>) -> Result<Option<Arc<Store>>> {
+    if !buffer.object().is_purged() {
+        return acquire(buffer, Effort::Evict);
+    }
+    if buffer.store.is_none() {
+        let store = system_store(buffer)?;
+        set_store(buffer, Some(store));
+    }
+    buffer.in_use = true;
     Ok(buffer.store.clone())
 }
 
@@ -220,8 +252,10 @@ fn move_to_system(buffer: &mut LockedBuffer<'_>, local: &Store) -> Result {
         transfer(object.device(), &*system, Some(local), object.size() as u64)?;
         Ok(system)
     });
-    let system = moved.inspect_err(|_| buffer.discard_pages())?;
-    set_store(buffer, Some(system));
+    if moved.is_err() && buffer.spare_pages.is_none() {
+        buffer.discard_pages();
+    }
+    set_store(buffer, Some(moved?));
     trace_eviction(object, c"system");
     Ok(())
 }
@@ -246,9 +280,10 @@ pub(super) fn settle_in_system(buffer: &mut LockedBuffer<'_>) -> Result<Arc<Shme
 
 /// Says whether the contents may be thrown away, and returns whether they are still there.
 pub(super) fn set_purgeable(buffer: &mut LockedBuffer<'_>, purgeable: bool) -> bool {
-    let retained = !buffer.purged;
+    let retained = !buffer.object().is_purged();
     buffer.purgeable = purgeable;
-    if !purgeable && core::mem::take(&mut buffer.purged) {
+    if !purgeable && !retained {
+        buffer.object().purged.store(false, Relaxed);
         // VMs have passed over the buffer since the purge. Make them look again.
         unmap_everywhere(buffer);
     }
@@ -261,10 +296,14 @@ fn release(buffer: &mut LockedBuffer<'_>) {
     unmap_everywhere(buffer);
     set_store(buffer, None);
     if buffer.purgeable {
-        buffer.purged = true;
+        buffer.object().purged.store(true, Relaxed);
         buffer.discard_pages();
     }
-    let to = if buffer.purged { c"nowhere" } else { c"swap" };
+    let to = if buffer.purgeable {
+        c"nowhere"
+    } else {
+        c"swap"
+    };
     trace_eviction(buffer.object(), to);
 }
 
@@ -287,7 +326,8 @@ impl Reclaim<BufferData> for Evict {
             release(&mut buffer);
             return true;
         }
-        move_to_system(&mut buffer, &local).is_ok()
+        // The caller is another client, which must not pay for the DMA mapping of this buffer.
+        Cgroup::root().charge(|| move_to_system(&mut buffer, &local).is_ok())
     }
 }
 

@@ -4,6 +4,7 @@
 
 use super::{
     buffer::{Buffer, BufferData},
+    fault_worker::{FaultLimits, FaultWorker},
     mirror::{Chunks, Follower, Mirror},
     queue::Queues,
     residency::{self, Effort, LockedBuffer},
@@ -18,8 +19,9 @@ use core::ops::Range;
 use kernel::{
     alloc::flags::__GFP_NOWARN,
     mm::Mm,
+    new_mutex,
     prelude::*,
-    sync::{aref::ARef, atomic::Atomic, Arc},
+    sync::{aref::ARef, atomic::Atomic, Arc, Mutex, SetOnce},
 };
 use vnpu_hw::{
     address::{BusAddress, DeviceAddress, ADDRESS_BITS, PAGE_SIZE},
@@ -38,10 +40,15 @@ pub(super) type GpuVm = gpuvm::Vm<VmData>;
 pub(crate) type Reservations<'a> = gpuvm::Reservations<'a, VmData>;
 
 /// What needs no lock in a VM.
+#[pin_data]
 pub(crate) struct VmData {
     pub(super) faulting: bool,
     /// The operations in its bind queues. It grows only under the VM's reservation lock.
     pub(super) queued: Atomic<usize>,
+    /// Held while a fault maps pages of the process for the chip. Contexts that fault on the same
+    /// pages take turns here, so that only the first does that work.
+    #[pin]
+    pub(super) mapping_process: Mutex<()>,
 }
 
 /// What changes together with a VM's mappings.
@@ -197,6 +204,8 @@ pub(crate) struct Vm {
     pub(super) process: Option<ARef<Mm>>,
     /// Who pays for the page tables that faults need.
     payer: Cgroup,
+    /// Its client's limits, if it is a faulting VM.
+    fault_limits: Option<FaultLimits>,
     /// On a chip with no MMU. It lasts until no job can be running in the window.
     _claim: Option<Claim>,
 }
@@ -206,6 +215,7 @@ impl Vm {
         let dev = file.device();
         let claim = (!super::has_mmu(dev)).then(|| Claim::new(dev, file.vms.client, true));
         let claim = claim.transpose()?;
+        let fault_limits = faulting.then(|| file.vms.fault_limits(dev)).transpose()?;
         let current = current!();
         let mm = sva.then(|| current.mm().ok_or(EFAULT)).transpose()?;
 
@@ -218,8 +228,12 @@ impl Vm {
             chunks: Chunks::new(),
             closed: false,
         };
-        let queued = Atomic::new(0);
-        let inner = GpuVm::new(dev, ADDRESSES, Ok(VmData { faulting, queued }), space)?;
+        let data = try_pin_init!(VmData {
+            faulting,
+            queued: Atomic::new(0),
+            mapping_process <- new_mutex!((), "vnpu mapping process"),
+        });
+        let inner = GpuVm::new(dev, ADDRESSES, data, space)?;
         let vm = pin_init!(Self {
             inner,
             queues <- Queues::new(),
@@ -227,6 +241,7 @@ impl Vm {
             root,
             process: mm.map(|mm| ARef::from(&**mm)),
             payer: Cgroup::current(),
+            fault_limits,
             _claim: claim,
         });
         let vm = Arc::pin_init(vm, GFP_KERNEL_ACCOUNT)?;
@@ -266,6 +281,14 @@ impl Vm {
     /// stays where it is until that has signalled.
     pub(crate) fn prepare(&self) -> Result<gpuvm::Resident<'_>> {
         self.inner.validate()
+    }
+
+    /// Makes the worker in which one context of a faulting VM calls [`Vm::serve_fault`].
+    pub(crate) fn fault_worker(
+        &self,
+        handler: impl Fn() + Send + Sync + 'static,
+    ) -> Result<FaultWorker> {
+        FaultWorker::new(self.fault_limits.clone().ok_or(EINVAL)?, handler)
     }
 
     /// Maps `address` in a faulting VM, so that the job that faulted on it can try again. `EFAULT`
@@ -312,6 +335,7 @@ pub(crate) struct Vms {
     pub(super) handles: Handles<Vm>,
     /// Tells this file from every other that was ever opened.
     pub(super) client: u64,
+    fault_limits: SetOnce<FaultLimits>,
 }
 
 impl Vms {
@@ -319,7 +343,19 @@ impl Vms {
         pin_init!(Self {
             handles <- Handles::new(MAX_VMS),
             client,
+            fault_limits: SetOnce::new(),
         })
+    }
+
+    /// The limits that all of the file's faulting VMs share. The first such VM makes them.
+    fn fault_limits(&self, dev: &Device) -> Result<FaultLimits> {
+        loop {
+            if let Some(limits) = self.fault_limits.as_ref() {
+                return Ok(limits.clone());
+            }
+            // This does nothing if another thread has come first.
+            (self.fault_limits).populate(dev.memory.fault_limits.for_new_client()?);
+        }
     }
 
     /// The VM behind a handle, or `ENOENT`.

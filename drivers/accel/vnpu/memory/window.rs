@@ -7,6 +7,7 @@
 //! it takes in is cleared first, because a job can read the gaps as well.
 
 use super::{local::Allocation, residency::transfer, tables::Runs, Device};
+use accel::{mutex::Killable, new_killable};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -26,7 +27,7 @@ struct Owner {
 pub(super) struct Window {
     /// How far it reaches, in bytes. The paging engine is waited for under this lock.
     #[pin]
-    limit: Mutex<u64>,
+    limit: Killable<u64>,
     /// Apart from `limit`, because a claim may be dropped anywhere.
     #[pin]
     owner: Mutex<Owner>,
@@ -35,7 +36,7 @@ pub(super) struct Window {
 impl Window {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            limit <- new_mutex!(0),
+            limit <- new_killable!(0, "vnpu window limit"),
             owner <- new_mutex!(Owner::default()),
         })
     }
@@ -59,7 +60,7 @@ impl Runs for Onward {
 impl Claim {
     /// Fails with `EBUSY` if another client owns the window, or for a second VM.
     pub(super) fn new(dev: &Device, client: u64, is_vm: bool) -> Result<Self> {
-        let mut limit = dev.memory.window.limit.lock();
+        let mut limit = dev.memory.window.limit.lock()?;
         let mut owner = dev.memory.window.owner.lock();
         let first = owner.claims == 0;
         if !first && (owner.client != client || (is_vm && owner.has_vm)) {
@@ -89,7 +90,7 @@ impl Claim {
             .allocate_contiguous(size)?;
         let (_, start) = room.extent_at(0).ok_or(ENOSPC)?;
 
-        let mut limit = memory.window.limit.lock();
+        let mut limit = memory.window.limit.lock()?;
         let (first, end) = (start.min(*limit), start.saturating_add(size));
         transfer(&self.dev, &Onward(first), None, end.abs_diff(first))?;
         if end > *limit {

@@ -3,18 +3,19 @@
 //! Page faults of jobs in faulting VMs.
 //!
 //! Serving a fault can take for ever, if user space stalls it. So each context has its own worker,
-//! which holds no lock of the scheduler's, and which nothing waits for: unloading the module
-//! is refused meanwhile.
+//! which holds no lock of the scheduler's, and which nothing waits for.
 
 use super::{count, engine::Health, queue::Locator, Key, Mode, State};
-use crate::timeline::{Cause, Failure};
-use accel::work::{self, Class, Worker};
+use crate::{
+    memory::{FaultWorker, Vm},
+    timeline::{Cause, Failure},
+};
 use kernel::{prelude::*, sync::Arc};
 use vnpu_hw::{address::DeviceAddress, regs, settings::Fault, slot::Stall};
 
 /// A queue's page faults.
 pub(super) struct Faults {
-    worker: Arc<Worker>,
+    worker: FaultWorker,
     /// The access that the worker is to make possible, as the failure that it is otherwise.
     pending: Option<Failure>,
     /// The job has left its engine, and may not come back until the fault has been served.
@@ -22,13 +23,10 @@ pub(super) struct Faults {
 }
 
 impl Faults {
-    pub(super) fn new(locator: &Arc<Locator>) -> Result<Self> {
+    pub(super) fn new(locator: &Arc<Locator>, vm: &Vm) -> Result<Self> {
         let locator = locator.clone();
-        let serve = move || {
-            work::keeping_module::<crate::LocalModule>(|| _ = serve(&locator));
-        };
         Ok(Self {
-            worker: Worker::new(Class::Background, serve)?,
+            worker: vm.fault_worker(move || _ = serve(&locator))?,
             pending: None,
             parked: false,
         })
@@ -72,7 +70,7 @@ impl State {
         };
         faults.pending = Some(fault);
         faults.parked = park;
-        Worker::queue(&faults.worker);
+        faults.worker.queue();
         count(&mut self.statistics.page_faults, 1);
         if trace::fault::is_on() {
             self.trace_fault(key, fault);

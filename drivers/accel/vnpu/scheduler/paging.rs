@@ -47,7 +47,7 @@ impl Scheduler {
     /// Runs `moves` on the paging engine, and waits for them. None may write what any reads.
     pub(crate) fn page(&self, moves: &[Move]) -> Result {
         let _awake = self.bus.power().get()?;
-        let block = self.moves.lock();
+        let block = self.moves.lock()?;
         for moves in moves.chunks(const { MOVES_SIZE / size_of::<Move>() }) {
             block.write(0, moves)?;
             let slot = Slot {

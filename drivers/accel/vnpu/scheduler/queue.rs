@@ -202,7 +202,7 @@ impl Queue {
                 }
             });
         })?;
-        let faults = config.vm.is_faulting().then(|| Faults::new(locator));
+        let faults = (config.vm.is_faulting()).then(|| Faults::new(locator, &config.vm));
         Ok(Self {
             jobs: JobQueue::new(on_fence)?,
             timeline: locator.timeline.clone(),
