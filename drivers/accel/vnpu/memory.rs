@@ -2,34 +2,78 @@
 
 //! The memory manager: buffers, VMs, and the page tables between them.
 //!
-//! A [`buffer`] keeps its contents in a [`store`], and [`residency`] moves it from one to another.
-//! A [`vm`] has mappings of buffers, which [`bind`] changes, at once or through a [`queue`], and
-//! the chip sees them through [`tables`]. A resident VM is filled before each job, and a faulting
-//! one on each [`fault`], from a buffer or from the process that it is a [`mirror`] of.
+//! # Overview
 //!
-//! # Locks, outermost first
+//! A *buffer* ([`buffer`]) is a GEM object. Its contents are in a *store* ([`store`]): pages of
+//! system memory, a part of the chip's local memory ([`local`]), or pages that belong to a process
+//! or to another device. A store never changes. To move a buffer, [`residency`] makes a new store,
+//! has the chip's paging engine copy the contents, and drops the old one.
 //!
-//! 1. A VM's bind order, under which user memory is read.
-//! 2. The process's mmap lock.
-//! 3. Reservation locks, of a VM with its private buffers and of each shared buffer. They fix where
-//!    a buffer is. Memory is allocated and the paging engine is waited for under them.
-//! 4. A VM's bind queues.
-//! 5. A VM's [`vm::Space`], with its mappings. The TLB is invalidated under it.
-//! 6. A buffer's list of VMs, and a mirror's own lock.
+//! A *VM* ([`vm`]) is a device address space. It has two descriptions of itself, which [`space`]
+//! keeps under one lock. The *mappings*, in a `drm_gpuvm`, say what user space has bound where. The
+//! *page tables* ([`tables`]) say what the chip can reach at this moment, and are a cache of the
+//! mappings: an entry may be missing, but it is never wrong. [`bind`] changes the mappings, either
+//! at once or later, from a [`bind_queue`].
 //!
-//! Fence signalling takes 4 and below, and reclaim takes 5 and below, so nothing is allocated there.
+//! # Resident and faulting VMs
+//!
+//! The two kinds of VM differ only in when missing entries are filled in.
+//!
+//! In a *resident* VM, each submit first brings back every buffer that has been evicted, and then
+//! adds a fence to the reservations of the VM and its buffers. A buffer with an unsignalled fence is
+//! not moved, so the jobs never fault, and their fences signal in bounded time.
+//!
+//! In a *faulting* VM, nothing is mapped until a job touches it. The chip reports a page fault, and
+//! a [`fault_worker`] serves it ([`fault`]). These jobs have no fences, so their buffers can be
+//! evicted while they run. A faulting VM may also show its process's own memory wherever nothing is
+//! bound ([`mirror`]), which is called shared virtual addressing, or SVA.
+//!
+//! # Three rules
+//!
+//! **Fences decide whether a buffer may move, but safety does not depend on them.** A store is
+//! freed only after it has been removed from every page table and the TLB has been invalidated. A
+//! job that uses it anyway gets a page fault, and never memory that has a new owner.
+//!
+//! **A change to the page tables is first prepared, and then cannot fail.** Preparing allocates
+//! every table that the change may need, and pins it in the tree. The change itself then allocates
+//! nothing. That matters because three of the paths that make changes must not allocate: a queued
+//! bind, for which a fence waits, and the shrinker and the MMU notifier, which run in reclaim. It
+//! also lets all paths share the one lock, under which nothing may ever be allocated.
+//!
+//! **Moves are synchronous.** The thread that needs a buffer moved waits for the paging engine,
+//! and holds the buffer's reservation lock meanwhile. Whoever takes that lock finds the buffer in
+//! exactly one place.
+//!
+//! # What was rejected
+//!
+//! TTM moves buffers asynchronously, and orders moves and jobs with fences. That hides the time of
+//! a move, but every user of a buffer must then wait for its move fence, and TTM has no Rust
+//! wrappers. Here the price is a slower submit after an eviction.
+//!
+//! `iommu_sva_bind_device()` would let the IOMMU walk the process's page tables, but it needs PASID
+//! and PRI support that neither back end has. So SVA copies the entries into the chip's own page
+//! tables, with HMM.
+//!
+//! # The rest
+//!
+//! [`allowance`] decides which local buffers a memory cgroup pays for. [`window`] manages a chip
+//! that has no MMU. [`page`] provides the pages that user queues share with the chip. [`usage`] and
+//! [`show`] report to fdinfo and debugfs.
+//!
+//! The lock order is in `Documentation/architecture.rst`.
 
 mod allowance;
 mod bind;
+mod bind_queue;
 mod buffer;
 mod fault;
 mod fault_worker;
 mod local;
 mod mirror;
 mod page;
-mod queue;
 mod residency;
 mod show;
+mod space;
 mod store;
 mod tables;
 mod usage;
@@ -81,25 +125,28 @@ fn has_mmu(dev: &Device) -> bool {
     dev.settings.mmu == Mmu::Device
 }
 
-/// One device's memory.
+/// The memory manager's state for one device.
 pub(crate) struct Memory {
     /// Local memory, if the chip has any.
     heap: Option<local::Heap>,
+    /// Used only on a chip with no MMU.
     window: Pin<KBox<window::Window>>,
-    /// Buffers in local memory that may leave it.
+    /// The buffers in local memory that may be evicted, least recently placed first.
     evictable: Arc<Lru<BufferData>>,
-    /// Buffers in system memory whose contents must be kept.
+    /// The buffers in system memory that the shrinker may release for swapping.
     swappable: Arc<Lru<BufferData>>,
-    /// Buffers in system memory whose contents may be thrown away.
+    /// The buffers in system memory whose contents the shrinker may throw away.
     purgeable: Arc<Lru<BufferData>>,
-    /// It holds the device, from [`Memory::attach`] to [`Memory::unplug`].
+    /// Set from [`Memory::attach`] to [`Memory::unplug`]. The shrinker holds a reference on the
+    /// device, so it cannot simply be dropped with this struct.
     shrinker: Pin<KBox<Mutex<Option<Shrinker<residency::Reclaimer>>>>>,
     /// The bytes of buffers in system memory.
     system_used: Arc<Atomic<i64>>,
     allowances: Arc<allowance::Allowances>,
+    /// What each process has pinned, for `RLIMIT_MEMLOCK`.
     pins: Arc<pinned::Ledger>,
     fault_limits: Pin<KBox<fault_worker::UserLimits>>,
-    /// Whether a process may have a page of the BAR mapped.
+    /// Whether a CPU fault has mapped a page of the local memory BAR since the chip last slept.
     bar_mapped: Atomic<bool>,
 }
 
@@ -121,7 +168,7 @@ impl Memory {
         })
     }
 
-    /// Starts giving memory back under pressure. [`Memory::unplug`] must follow.
+    /// Registers the shrinker. [`Memory::unplug`] must follow, or the device is never freed.
     pub(crate) fn attach(dev: &Device) -> Result {
         let shrinker = Shrinker::register(c"vnpu", residency::Reclaimer(dev.into()))?;
         *dev.memory.shrinker.lock() = Some(shrinker);
@@ -134,7 +181,8 @@ impl Memory {
         drop(shrinker);
     }
 
-    /// Takes the BAR out of every process, so that the next access wakes the chip.
+    /// Removes the CPU mappings of local memory, because the BAR does not answer while the chip
+    /// sleeps. The next access faults, and the fault wakes the chip.
     pub(crate) fn runtime_suspend(dev: &Device) {
         if dev.memory.bar_mapped.xchg(false, Relaxed) {
             dev.unmap_cpu();

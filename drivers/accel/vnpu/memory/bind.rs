@@ -1,13 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Binding: a batch of changes to a VM, checked and given all its memory before any is made.
+//! Binding: a batch of operations on a VM's mappings, of which all or none take effect.
+//!
+//! Each operation is first checked ([`CheckedOp`]), and then given all the memory that it will need
+//! ([`PreparedOp`]). The resulting [`Bind`] is applied at once or from a queue, and cannot run out
+//! of memory half way.
 
 use super::{
-    buffer::{Buffer, Kind},
+    buffer::{Buffer, BufferKind},
     residency::{self, Effort},
+    space::{self, PinnedTables},
     store::Store,
-    tables::{Runs, Target},
-    vm::{self, GpuVm, Reservations, Reserved, ADDRESSES, READ_ONLY},
+    tables::{MapTo, Runs},
+    vm::{self, GpuVm, Reservations, ADDRESSES, READ_ONLY},
     File, BIND_QUEUES, MAX_BIND_OPS, MAX_BUFFER_SIZE, MAX_MAPPINGS, MAX_QUEUED_BIND_OPS,
 };
 use crate::{sync::Syncs, user};
@@ -25,7 +30,7 @@ use kernel::{
 use vnpu_hw::address::PAGE_SIZE;
 use vnpu_uapi::{self as uapi, drm_vnpu_bind_op};
 
-/// What an operation puts in its range.
+/// What an operation binds in its range.
 enum Content {
     Nothing,
     Sparse,
@@ -37,12 +42,12 @@ enum Content {
 }
 
 /// An operation that has passed every check.
-struct Request {
+struct CheckedOp {
     range: Range<u64>,
     content: Content,
 }
 
-impl Request {
+impl CheckedOp {
     fn new(file: &File, vm: &GpuVm, op: &drm_vnpu_bind_op) -> Result<Self> {
         let end = op.address.checked_add(op.size).ok_or(EINVAL)?;
         let aligned = (op.address | op.size | op.offset) % PAGE_SIZE == 0;
@@ -56,14 +61,14 @@ impl Request {
             uapi::DRM_VNPU_BIND_MAP => Self::buffer(file, vm, op)?,
             _ => return Err(EINVAL),
         };
-        let mut request = Self {
+        let mut this = Self {
             range: op.address..end,
             content,
         };
         if !super::has_mmu(vm.device()) {
-            request.move_into_window()?;
+            this.move_into_window()?;
         }
-        Ok(request)
+        Ok(this)
     }
 
     fn buffer(file: &File, vm: &GpuVm, op: &drm_vnpu_bind_op) -> Result<Content> {
@@ -77,7 +82,7 @@ impl Request {
         if end > buffer.size() as u64 || !vm.accepts(&buffer) {
             return Err(EINVAL);
         }
-        if matches!(buffer.kind, Kind::Pinned(Access::ReadOnly)) && flags & READ_ONLY == 0 {
+        if matches!(buffer.kind, BufferKind::Pinned(Access::ReadOnly)) && flags & READ_ONLY == 0 {
             return Err(EACCES);
         }
         Ok(Content::Buffer {
@@ -87,7 +92,8 @@ impl Request {
         })
     }
 
-    /// With no MMU, a buffer's device address is its place in local memory.
+    /// For a chip with no MMU: sets the range to where the buffer is in local memory, which is the
+    /// only device address that it can have.
     fn move_into_window(&mut self) -> Result {
         match &self.content {
             Content::Nothing => Ok(()),
@@ -111,7 +117,8 @@ impl Request {
         }
     }
 
-    /// The mappings that it adds to those in `space`: its own, and one if it cuts another in two.
+    /// How many mappings the operation may add to `space`: its own, and one more if it splits an
+    /// existing mapping in two.
     fn growth(&self, space: &Guard<'_, vm::VmData>) -> usize {
         let Range { start, end } = self.range;
         let first = space.first_in(start..end);
@@ -127,7 +134,9 @@ impl Request {
     }
 }
 
-/// What the page tables get for an operation's range.
+/// What an operation writes to the page tables. Unlike [`MapTo`], this owns the memory.
+///
+/// A buffer that is bound in a faulting VM gets `Nothing`, and is mapped when a job touches it.
 enum Fill {
     Nothing,
     Sparse,
@@ -145,16 +154,16 @@ impl Fill {
         matches!(self, Self::Store { buffer, .. } if buffer.is_purged())
     }
 
-    fn target(&self) -> Target<'_> {
+    fn map_to(&self) -> MapTo<'_> {
         match self {
-            Self::Nothing => Target::Nothing,
-            Self::Sparse => Target::Sparse,
+            Self::Nothing => MapTo::Nothing,
+            Self::Sparse => MapTo::Sparse,
             Self::Store {
                 store,
                 offset,
                 writable,
                 ..
-            } => Target::Memory {
+            } => MapTo::Memory {
                 runs: &**store,
                 offset: *offset,
                 writable: *writable,
@@ -164,18 +173,20 @@ impl Fill {
 }
 
 /// An operation that has all the memory it needs.
-struct Op {
+struct PreparedOp {
     range: Range<u64>,
     fill: Fill,
-    tables: Reserved,
+    tables: PinnedTables,
     change: Change<vm::VmData>,
 }
 
-/// A batch that can no longer fail. Dropping it takes reservation locks.
+/// A batch of prepared operations.
+///
+/// Dropping it takes reservation locks, so that must not happen where a fence waits to signal.
 pub(super) struct Bind {
     vm: ARef<GpuVm>,
-    ops: KVVec<Op>,
-    /// What it has added to the VM's count of queued operations.
+    ops: KVVec<PreparedOp>,
+    /// What this bind has added to the VM's count of queued operations. Zero for a plain bind.
     queued: usize,
 }
 
@@ -188,19 +199,20 @@ impl Bind {
         })
     }
 
-    /// Refuses `requests` if they would take the VM past a limit. Its reservation lock is held.
-    fn admit(&mut self, requests: &[Request], queue: bool) -> Result {
+    /// Fails with `ENOSPC` if the operations would take the VM past one of its limits. With `queue`,
+    /// it also counts them as queued. The caller holds the VM's reservation lock.
+    fn admit(&mut self, checked: &[CheckedOp], queue: bool) -> Result {
         let space = self.vm.lock();
         let waiting = self.vm.queued.load(Relaxed);
-        let growth = requests.iter().map(|request| request.growth(&space));
+        let growth = checked.iter().map(|op| op.growth(&space));
         let growth = growth.fold(0, usize::saturating_add);
         let mappings = space.mappings().saturating_add(waiting);
-        // Whoever is at the limit must still be able to unmap.
+        // A bind that adds no mapping is always allowed, so that a full VM can be emptied.
         if growth > 0 && mappings.saturating_add(growth) > MAX_MAPPINGS as usize {
             return Err(ENOSPC);
         }
         if queue {
-            let ops = requests.len().max(1);
+            let ops = checked.len().max(1);
             if waiting.saturating_add(ops) > MAX_QUEUED_BIND_OPS as usize {
                 return Err(ENOSPC);
             }
@@ -210,9 +222,10 @@ impl Bind {
         Ok(())
     }
 
-    fn prepare(&mut self, locks: &mut Reservations<'_>, request: &Request) -> Result {
-        let range = request.range.clone();
-        let (fill, change) = match &request.content {
+    /// Allocates all that `op` needs, and adds it to the batch.
+    fn prepare(&mut self, locks: &mut Reservations<'_>, op: &CheckedOp) -> Result {
+        let range = op.range.clone();
+        let (fill, change) = match &op.content {
             Content::Nothing => (Fill::Nothing, Change::unmap(range.clone())?),
             Content::Sparse => (Fill::Sparse, Change::map(range.clone(), None, 0, 0)?),
             &Content::Buffer {
@@ -237,13 +250,13 @@ impl Bind {
                 (fill, Change::map(range.clone(), link, offset, flags)?)
             }
         };
-        let op = Op {
-            tables: vm::reserve(&self.vm, range.clone(), fill.target())?,
+        let prepared = PreparedOp {
+            tables: space::pin_tables(&self.vm, range.clone(), fill.map_to())?,
             range,
             fill,
             change,
         };
-        self.ops.push_within_capacity(op).map_err(|_| EINVAL)
+        self.ops.push_within_capacity(prepared).map_err(|_| EINVAL)
     }
 
     /// Makes the changes, without allocating. This fails only if the VM has been destroyed.
@@ -253,21 +266,22 @@ impl Bind {
         self.vm
             .queued
             .fetch_sub(core::mem::take(&mut self.queued), Relaxed);
-        if space.closed {
+        if space.is_closed() {
             return Err(ENOENT);
         }
         for op in &mut self.ops {
             space.drop_chunks(dev, op.range.clone());
             // If the owner asks for a purged buffer after this, the next submit maps it.
-            let target = match op.fill.is_purged() {
-                true => Target::Nothing,
-                false => op.fill.target(),
+            let map_to = match op.fill.is_purged() {
+                true => MapTo::Nothing,
+                false => op.fill.map_to(),
             };
-            space.tables.write(op.range.clone(), target);
+            space.write(op.range.clone(), map_to);
             op.tables.release(&mut space);
             kernel::task::might_sleep();
         }
-        // The mappings go only now, since a buffer that loses its last one can be freed.
+        // Change the mappings only after the flush. A buffer that loses its last mapping can be freed
+        // at once, and the chip must have stopped using it by then.
         space.flush(dev);
         self.ops
             .iter_mut()
@@ -283,18 +297,19 @@ impl Drop for Bind {
     }
 }
 
-/// Locks what `requests` use, and prepares them into `bind`. One to `queue` gets room for its fence.
+/// Locks the VM and the buffers that the operations use, and prepares the operations into `bind`.
+/// With `queue`, each reservation also gets a slot for the fence of the bind.
 fn prepare<'a>(
     vm: &'a GpuVm,
     bind: &mut Bind,
-    requests: &[Request],
+    checked: &[CheckedOp],
     queue: bool,
 ) -> Result<Reservations<'a>> {
-    let buffers = requests.iter().filter_map(Request::buffer_used);
+    let buffers = checked.iter().filter_map(CheckedOp::buffer_used);
     let mut locks = vm.lock_reservations(buffers, queue.into())?;
-    bind.admit(requests, queue)?;
-    for request in requests {
-        bind.prepare(&mut locks, request)?;
+    bind.admit(checked, queue)?;
+    for op in checked {
+        bind.prepare(&mut locks, op)?;
     }
     Ok(locks)
 }
@@ -313,14 +328,14 @@ pub(crate) fn vm_bind(file: &File, args: &mut uapi::drm_vnpu_vm_bind) -> Result 
     vm.check_caller()?;
 
     let mut ops = user::read_array::<drm_vnpu_bind_op>(&args.ops, MAX_BIND_OPS)?;
-    let mut requests = KVVec::with_capacity(ops.len(), GFP_KERNEL_ACCOUNT)?;
-    for op in &mut ops {
-        let request = Request::new(file, &vm.inner, op)?;
-        op.address = request.range.start;
-        requests.push(request, GFP_KERNEL_ACCOUNT)?;
+    let mut checked = KVVec::with_capacity(ops.len(), GFP_KERNEL_ACCOUNT)?;
+    for raw in &mut ops {
+        let op = CheckedOp::new(file, &vm.inner, raw)?;
+        raw.address = op.range.start;
+        checked.push(op, GFP_KERNEL_ACCOUNT)?;
     }
-    // This bounds how long the page tables stay locked, which reclaim may have to wait for.
-    let sizes = requests.iter().map(Request::bytes_mapped);
+    // Applying a bind holds the VM's lock, which reclaim may be waiting for. Bound that time.
+    let sizes = checked.iter().map(CheckedOp::bytes_mapped);
     if sizes.fold(0, u64::saturating_add) > MAX_BUFFER_SIZE {
         return Err(E2BIG);
     }
@@ -328,14 +343,14 @@ pub(crate) fn vm_bind(file: &File, args: &mut uapi::drm_vnpu_vm_bind) -> Result 
         user::write_array(&args.ops, &ops)?;
     }
 
-    let mut bind = Bind::new(&vm.inner, requests.len())?;
+    let mut bind = Bind::new(&vm.inner, checked.len())?;
     if !queued {
         vm.queues.drain(queue)?;
-        let _locks = prepare(&vm.inner, &mut bind, &requests, false)?;
+        let _locks = prepare(&vm.inner, &mut bind, &checked, false)?;
         return bind.apply();
     }
 
-    let (turn, fence) = vm.queues.next(queue, &file.device().scheduler)?;
+    let (enqueuer, fence) = vm.queues.next(queue, &file.device().scheduler)?;
     let published: ARef<Fence> = fence.fence().into();
     let mut syncs = Syncs::new(file);
     let found = syncs.add(&args.syncs, Some(&published))?;
@@ -343,10 +358,10 @@ pub(crate) fn vm_bind(file: &File, args: &mut uapi::drm_vnpu_vm_bind) -> Result 
         return Err(EINVAL);
     }
     let mut job = Job::new(bind, found.waits, Some(fence))?;
-    let mut locks = prepare(&vm.inner, &mut job.data, &requests, true)?;
-    // The stores that the bind holds must stay the buffers' own until it has run.
+    let mut locks = prepare(&vm.inner, &mut job.data, &checked, true)?;
+    // The bind will map the stores that the buffers have now, so they must not move until then.
     locks.add_fence(&published);
-    let cancelled = turn.push(job);
+    let cancelled = enqueuer.push(job);
     drop(locks);
     if cancelled.is_some() {
         return Err(ENOENT);

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Buffers: their ioctls, and what mmap and PRIME ask of them.
+//! Buffers: their kinds, how each is made, and the GEM hooks for CPU faults, export and import.
 
 use super::{
     allowance::Exemption,
     residency::{self, LockedBuffer, Residency},
     store::Store,
-    usage::Tally,
+    usage::BufferStats,
     vm::{Vm, VmData},
-    window::Claim,
+    window::WindowClaim,
     Device, File, MAX_BUFFERS, MAX_BUFFER_SIZE,
 };
 use crate::device::Npu;
@@ -32,21 +32,22 @@ use vnpu_uapi as uapi;
 pub(super) type Buffer = gem::Object<BufferData>;
 
 /// Whose memory a buffer is, and so whether it can move.
-pub(super) enum Kind {
-    /// The driver's, wherever it fits. `local` is the owner's wish.
+pub(super) enum BufferKind {
+    /// Memory that the driver allocates, and may move. With `local`, the owner asked for local
+    /// memory, and gets it when there is allocation.
     Movable { local: bool },
     /// A fixed part of the window of a chip with no MMU.
-    Window { _claim: Claim },
-    /// A process's.
+    Window { _claim: WindowClaim },
+    /// Pages of a process, pinned for this access.
     Pinned(Access),
-    /// Another device's.
+    /// Another device's dma-buf.
     Imported,
 }
 
-/// The driver's part of a GEM object.
+/// The driver's data in a GEM object that can be read without the reservation lock.
 pub(crate) struct BufferData {
-    pub(super) kind: Kind,
-    pub(super) tally: Tally,
+    pub(super) kind: BufferKind,
+    pub(super) stats: BufferStats,
     /// A local buffer with this is never charged to a cgroup.
     exemption: Option<Exemption>,
     /// The contents were thrown away, and the owner has not yet asked for the buffer again. This
@@ -55,14 +56,14 @@ pub(crate) struct BufferData {
 }
 
 impl BufferData {
-    fn new(dev: &Device, size: usize, kind: Kind) -> Result<Self> {
+    fn new(dev: &Device, size: usize, kind: BufferKind) -> Result<Self> {
         let exemption = match kind {
-            Kind::Movable { local: true } => dev.memory.allowances.take(size as u64)?,
+            BufferKind::Movable { local: true } => dev.memory.allowances.take(size as u64)?,
             _ => None,
         };
         Ok(Self {
             kind,
-            tally: Tally::new(dev, size),
+            stats: BufferStats::new(dev, size),
             exemption,
             purged: Atomic::new(false),
         })
@@ -86,7 +87,8 @@ impl BufferCount {
         Self(Atomic::new(0))
     }
 
-    /// Refuses one too many before any memory is spent on it.
+    /// Fails with `ENOSPC` if the file is at its limit. Making a handle checks that again, but this
+    /// spares allocating a buffer only to free it.
     fn check(&self) -> Result {
         (self.0.load(Relaxed) < MAX_BUFFERS)
             .then_some(())
@@ -116,9 +118,10 @@ impl gem::DriverObject for BufferData {
         let dev = buffer.object().device();
         match &*residency::present(&mut buffer)?.ok_or(EFAULT)? {
             Store::System(mapping) => Ok((mapping.owner().clone().into(), None)),
-            Store::Local(room) => {
+            Store::Local(allocation) => {
                 let aperture = dev.bus.local_memory().ok_or(EFAULT)?;
-                // A BAR is dead while the chip sleeps. Suspending zaps what is mapped from here on.
+                // A BAR does not answer while the chip sleeps. Keep the chip awake until the page
+                // has been inserted, and note that the next suspend has a mapping to remove.
                 let awake = aperture
                     .is_io()
                     .then(|| dev.bus.power().get())
@@ -126,8 +129,9 @@ impl gem::DriverObject for BufferData {
                 if awake.is_some() {
                     dev.memory.bar_mapped.store(true, Relaxed);
                 }
-                let (piece, address) =
-                    room.extent_at((index as u64) << PAGE_SHIFT).ok_or(EFAULT)?;
+                let (piece, address) = allocation
+                    .extent_at((index as u64) << PAGE_SHIFT)
+                    .ok_or(EFAULT)?;
                 let page = |bytes: u64| (bytes >> PAGE_SHIFT) as usize;
                 let view = View {
                     frames: aperture.clone(),
@@ -142,9 +146,9 @@ impl gem::DriverObject for BufferData {
 
     fn export(mut buffer: LockedBuffer<'_>) -> Result<Arc<Shmem>> {
         match buffer.object().kind {
-            Kind::Movable { .. } => residency::settle_in_system(&mut buffer),
-            Kind::Window { .. } => Err(EOPNOTSUPP),
-            Kind::Pinned(_) | Kind::Imported => Err(EINVAL),
+            BufferKind::Movable { .. } => residency::settle_in_system(&mut buffer),
+            BufferKind::Window { .. } => Err(EOPNOTSUPP),
+            BufferKind::Pinned(_) | BufferKind::Imported => Err(EINVAL),
         }
     }
 
@@ -153,8 +157,8 @@ impl gem::DriverObject for BufferData {
             return Err(EOPNOTSUPP);
         }
         let store = Store::Imported(dev.bus.dma().import(buf)?);
-        let data = Self::new(dev, buf.size(), Kind::Imported)?;
-        data.tally.record(Some(&store), false);
+        let data = Self::new(dev, buf.size(), BufferKind::Imported)?;
+        data.stats.record(Some(&store), false);
         Ok((data, Residency::fixed(store)?))
     }
 }
@@ -171,17 +175,17 @@ fn owner(file: &File, handle: u32) -> Result<Option<Arc<Vm>>> {
     (handle != 0).then(|| file.vms.get(handle)).transpose()
 }
 
-/// Makes a buffer with its memory, and returns its handle and mmap offset.
+/// Makes a buffer, gives it its memory, and returns its new handle and its mmap offset.
 fn publish(
     file: &File,
     vm: Option<Arc<Vm>>,
     size: usize,
-    kind: Kind,
+    kind: BufferKind,
     residency: Residency,
 ) -> Result<(u32, u64)> {
     let data = BufferData::new(file.device(), size, kind)?;
     let payer = match data.kind {
-        Kind::Pinned(_) => None,
+        BufferKind::Pinned(_) => None,
         _ if data.is_charged() => Some(Cgroup::current()),
         _ => Some(Cgroup::root()),
     };
@@ -209,11 +213,14 @@ pub(crate) fn buffer_create(file: &File, args: &mut uapi::drm_vnpu_buffer_create
     file.buffers.check()?;
     let (kind, residency) = if super::has_mmu(dev) {
         let local = args.flags & uapi::DRM_VNPU_BUFFER_LOCAL != 0;
-        (Kind::Movable { local }, Residency::default())
+        (BufferKind::Movable { local }, Residency::default())
     } else {
-        let claim = Claim::new(dev, file.vms.client, false)?;
+        let claim = WindowClaim::new(dev, file.vms.client, false)?;
         let store = Store::Local(claim.allocate(size as u64)?);
-        (Kind::Window { _claim: claim }, Residency::fixed(store)?)
+        (
+            BufferKind::Window { _claim: claim },
+            Residency::fixed(store)?,
+        )
     };
     (args.handle, args.mmap_offset) = publish(file, vm, size, kind, residency)?;
     args.size = size as u64;
@@ -239,14 +246,14 @@ pub(crate) fn buffer_pin(file: &File, args: &mut uapi::drm_vnpu_buffer_pin) -> R
     file.buffers.check()?;
     let pinned = Pinned::new(&dev.memory.pins, args.pointer as usize, size, access)?;
     let residency = Residency::fixed(Store::Pinned(dev.bus.dma().map(pinned)?))?;
-    (args.handle, _) = publish(file, vm, size, Kind::Pinned(access), residency)?;
+    (args.handle, _) = publish(file, vm, size, BufferKind::Pinned(access), residency)?;
     Ok(())
 }
 
 /// `DRM_IOCTL_VNPU_BUFFER_QUERY`.
 pub(crate) fn buffer_query(file: &File, args: &mut uapi::drm_vnpu_buffer_query) -> Result {
     let buffer = Buffer::lookup(file, args.handle)?;
-    args.place = buffer.tally.place();
+    args.place = buffer.stats.place();
     args.size = buffer.size() as u64;
     args.mmap_offset = buffer.mmap_offset().unwrap_or(0);
     Ok(())
@@ -262,8 +269,8 @@ pub(crate) fn buffer_advise(file: &File, args: &mut uapi::drm_vnpu_buffer_advise
     let buffer = Buffer::lookup(file, args.handle)?;
     let mut guard = buffer.lock()?;
     match buffer.kind {
-        Kind::Movable { .. } if !buffer.is_exported() => {}
-        Kind::Window { .. } => return Err(EOPNOTSUPP),
+        BufferKind::Movable { .. } if !buffer.is_exported() => {}
+        BufferKind::Window { .. } => return Err(EOPNOTSUPP),
         _ => return Err(EINVAL),
     }
     args.retained = residency::set_purgeable(&mut guard.locked(), purgeable).into();

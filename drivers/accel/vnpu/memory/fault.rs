@@ -6,7 +6,8 @@ use super::{
     buffer::Buffer,
     mirror::{self, Mirror},
     residency::{self, Effort},
-    vm::{self, GpuVm, READ_ONLY},
+    space,
+    vm::{GpuVm, READ_ONLY},
 };
 use core::ops::Range;
 use kernel::{
@@ -15,18 +16,19 @@ use kernel::{
 };
 use vnpu_hw::address::{align_down, DeviceAddress, ADDRESS_BITS, LARGE_PAGE_SIZE};
 
-/// A fault maps what it can of the aligned run of this many bytes around it.
+/// A fault tries to map the whole aligned block of this many bytes that contains its address.
 const FAULT_AROUND: u64 = LARGE_PAGE_SIZE;
 
-/// What a faulting address stands for.
+/// Where the memory for a faulting address comes from.
 enum Source {
-    /// It is sparse, and was bound since the fault.
+    /// A sparse range has been bound here since the fault. Binding fills in its entries at once.
     Ready,
     Buffer(ARef<Buffer>),
-    /// Nothing is bound in this range, so it shows the process.
+    /// Nothing is bound in this range around the address, so an SVA VM shows the process there.
     Process(Arc<Mirror>, Range<u64>),
 }
 
+/// Looks `address` up in the mappings. Fails with `EFAULT` if the job has no right to the access.
 fn find_source(vm: &GpuVm, address: u64, around: Range<u64>, write: bool) -> Result<Source> {
     let space = vm.lock();
     if let Some(mapping) = space.first_in(address..address.saturating_add(1)) {
@@ -36,7 +38,7 @@ fn find_source(vm: &GpuVm, address: u64, around: Range<u64>, write: bool) -> Res
             Some(buffer) => Ok(Source::Buffer(buffer.into())),
         };
     }
-    let mirror = space.mirror.clone().ok_or(EFAULT)?;
+    let mirror = space.mirror().cloned().ok_or(EFAULT)?;
     let mut start = around.start;
     while let Some(below) = space.first_in(start..address) {
         start = below.range.end;
@@ -46,7 +48,7 @@ fn find_source(vm: &GpuVm, address: u64, around: Range<u64>, write: bool) -> Res
     Ok(Source::Process(mirror, start..end))
 }
 
-/// See [`vm::Vm::serve_fault`].
+/// See [`super::Vm::serve_fault`].
 pub(super) fn serve(vm: &GpuVm, DeviceAddress(address): DeviceAddress, write: bool) -> Result {
     if address >> ADDRESS_BITS != 0 {
         return Err(EFAULT);
@@ -59,7 +61,7 @@ pub(super) fn serve(vm: &GpuVm, DeviceAddress(address): DeviceAddress, write: bo
             Source::Buffer(buffer) => {
                 let mut guard = buffer.lock()?;
                 let store = residency::acquire(&mut guard.locked(), Effort::FreeOnly)?;
-                return vm::map_buffer(vm, &buffer, &*store.ok_or(EFAULT)?, around);
+                return space::map_buffer(vm, &buffer, &*store.ok_or(EFAULT)?, around);
             }
             Source::Process(mirror, gap) => match mirror::serve(vm, &mirror, address, gap, write) {
                 Err(error) if error == EBUSY => kernel::task::might_sleep(),

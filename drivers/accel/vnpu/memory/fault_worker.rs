@@ -174,7 +174,7 @@ impl Shared {
     }
 }
 
-/// Queues the worker of a ticket that has both of its places.
+/// BindQueues the worker of a ticket that has both of its places.
 fn start(ticket: Ticket) {
     if let Some(wanted) = &*ticket {
         let (worker, shared) = (wanted.worker.clone(), wanted.shared.clone());

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The allocator of local memory.
+//! The allocator of local memory, on DRM's buddy allocator.
 
 use super::tables::Runs;
 use accel::shrinker::without_shrinkers;
@@ -20,13 +20,14 @@ const PAGE: Alignment = Alignment::new::<{ PAGE_SIZE as usize }>();
 /// All of a chip's local memory.
 pub(super) struct Heap(GpuBuddy);
 
-/// Some bytes of an allocation that lie together, from `address` on.
+/// A contiguous piece of an allocation: the bytes at `offsets` in it are at `address` in local memory.
 struct Extent {
     offsets: Range<u64>,
     address: u64,
 }
 
-/// Some local memory. It holds whatever its last owner left there.
+/// Local memory, which is freed when this is dropped. It is not zeroed: it holds whatever its last
+/// owner left there.
 pub(super) struct Allocation {
     extents: KVVec<Extent>,
     _blocks: Pin<KBox<AllocatedBlocks>>,
@@ -50,7 +51,7 @@ impl Heap {
         self.0.avail()
     }
 
-    /// Allocates `size` bytes in as few pieces as there can be, or fails with `ENOSPC`.
+    /// Allocates `size` bytes in as few pieces as possible, or fails with `ENOSPC`.
     pub(super) fn allocate(&self, size: u64) -> Result<Allocation> {
         if size > self.free() {
             return Err(ENOSPC);
@@ -67,7 +68,8 @@ impl Heap {
         if size > self.free() {
             return Err(ENOSPC);
         }
-        // Only a search of a range goes by address, and only a plain one joins smaller blocks.
+        // A search by range prefers low addresses, which keeps the window small, but it needs one
+        // free block that is large enough. A plain search can also join neighbouring blocks.
         let flags = GpuBuddyAllocFlag::Contiguous.into();
         self.take(size, GpuBuddyAllocMode::Range(0..self.size()), flags)
             .or_else(|_| self.take(size, GpuBuddyAllocMode::Simple, flags))
@@ -79,7 +81,8 @@ impl Heap {
         mode: GpuBuddyAllocMode,
         flags: GpuBuddyAllocFlags,
     ) -> Result<Allocation> {
-        // The shrinker can be the one to drop a buffer, which takes the allocator's lock.
+        // The buddy allocator allocates under its lock. Our shrinker may free a buffer, which takes
+        // that lock too, so it must not be called from here.
         let blocks = self.0.alloc_blocks(mode, size, PAGE, flags);
         let blocks = without_shrinkers(|| KBox::pin_init(blocks, GFP_KERNEL_ACCOUNT))?;
 

@@ -1,47 +1,54 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Shared virtual addressing: the parts of a process that a VM shows where nothing is bound.
+//! Shared virtual addressing (SVA): where nothing is bound, the VM shows its process's memory.
+//!
+//! A fault asks HMM for the process's pages and maps them for the chip, as one [`Chunk`]. An MMU
+//! notifier unmaps a chunk again before the process unmaps, moves or protects any of its pages.
 
 use super::{
-    tables::{Runs, Target},
-    vm::{GpuVm, Space},
-    Device,
+    tables::{MapTo, Runs},
+    vm::GpuVm,
 };
 use accel::{
     dma::{Access, Mapping, Pages},
     hmm::{self, Invalidate, Snapshot},
 };
 use core::ops::Range;
-use kernel::{
-    prelude::*,
-    rbtree::{RBTree, RBTreeNodeReservation},
-    sync::aref::ARef,
-};
+use kernel::{prelude::*, rbtree::RBTreeNodeReservation, sync::aref::ARef};
 use vnpu_hw::address::{align_down, Location, PAGE_SIZE};
 
-/// The subscription to a process's page tables. It holds its VM until that is closed.
-pub(super) type Mirror = hmm::Mirror<Follower>;
+/// The MMU notifier of an SVA VM. The two hold each other, until closing the VM drops this.
+pub(super) type Mirror = hmm::Mirror<Invalidator>;
 
+/// Unmaps from a VM what its process is about to change.
 #[derive(Clone)]
-pub(super) struct Follower(pub(super) ARef<GpuVm>);
+pub(super) struct Invalidator(pub(super) ARef<GpuVm>);
 
-impl Invalidate for Follower {
+impl Invalidate for Invalidator {
     fn invalidate(&self, range: Range<usize>) {
         let range = range.start as u64..range.end as u64;
         self.0.lock().drop_chunks(self.0.device(), range);
     }
 }
 
-/// The pages that one fault brought in. They leave together too.
+/// The process's pages that one fault mapped. They have one DMA mapping, so they are unmapped
+/// together too.
 pub(super) struct Chunk(Mapping<Snapshot>);
 
-/// The chunks in a VM's page tables, by their end. None overlaps another, or a mapping.
-pub(super) type Chunks = RBTree<u64, Chunk>;
-
 impl Chunk {
-    fn range(&self) -> Range<u64> {
+    /// Its addresses, which are the same in the process and in the VM.
+    pub(super) fn range(&self) -> Range<u64> {
         let range = self.0.owner().range();
         range.start as u64..range.end as u64
+    }
+
+    /// What its page table entries point to.
+    pub(super) fn map_to(&self) -> MapTo<'_> {
+        MapTo::Memory {
+            runs: self,
+            offset: 0,
+            writable: self.is_writable(),
+        }
     }
 
     fn is_writable(&self) -> bool {
@@ -55,37 +62,9 @@ impl Runs for Chunk {
     }
 }
 
-impl Space {
-    fn first_chunk_in(&self, range: Range<u64>) -> Option<&Chunk> {
-        let key = *self
-            .chunks
-            .cursor_lower_bound(&range.start.checked_add(1)?)?
-            .current()
-            .0;
-        let chunk = self.chunks.get(&key)?;
-        (!range.is_empty() && chunk.range().start < range.end).then_some(chunk)
-    }
-
-    /// Takes away each chunk that overlaps `range`, and returns once the chip has let go of them.
-    pub(super) fn drop_chunks(&mut self, dev: &Device, range: Range<u64>) {
-        let mut next = range.start;
-        while let Some(chunk) = self.first_chunk_in(next..range.end).map(Chunk::range) {
-            next = chunk.end;
-            self.tables.write(chunk, Target::Nothing);
-        }
-        if next == range.start {
-            return;
-        }
-        self.flush(dev);
-        while let Some(chunk) = self.first_chunk_in(range.clone()).map(Chunk::range) {
-            self.chunks.remove(&chunk.end);
-        }
-    }
-}
-
-/// Maps the process's page at `address`, and as much of `around` as comes easily.
+/// Maps the process's page at `address`, and with it the rest of `around` if that is possible.
 ///
-/// Fails with `EBUSY` if something changed meanwhile, and the fault must be looked at afresh.
+/// Fails with `EBUSY` if the pages or the VM's mappings changed meanwhile. The caller tries again.
 pub(super) fn serve(
     vm: &GpuVm,
     mirror: &Mirror,
@@ -115,34 +94,28 @@ pub(super) fn serve(
             access,
         )
     };
-    // A neighbour may be a guard page or lie past the end of its file, which is no fault of the job.
-    // One page also gets through where the process changes its memory too often for many to.
+    // Fall back to the one page that the job needs. The whole range fails if it has a guard page or
+    // reaches past the end of a file, or if the process keeps changing some page of it.
     let (snapshot, watch) = fault(around).or_else(|_| fault(page.clone()))?;
 
-    // User space can stall the step above, but nothing from here on.
-    let _turn = vm.mapping_process.lock();
+    // User space can stall HMM, but nothing that follows. So only now is it safe to take a lock
+    // that other contexts wait for.
+    let _mapping = vm.mapping_process.lock();
     if is_served() {
         return Ok(());
     }
     let chunk = Chunk(vm.device().bus.dma().map(snapshot)?);
     let range = chunk.range();
     let node = RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?;
-    let target = Target::Memory {
-        runs: &chunk,
-        offset: 0,
-        writable: write,
-    };
-    let mut tables = super::vm::reserve(vm, range.clone(), target)?;
+    let mut tables = super::space::pin_tables(vm, range.clone(), chunk.map_to())?;
 
     let mut space = vm.lock();
-    let free = !space.closed && space.first_in(range.clone()).is_none();
+    let free = !space.is_closed() && space.first_in(range).is_none();
     if !free || !watch.is_current() {
         drop(space);
         return Err(EBUSY);
     }
-    space.drop_chunks(vm.device(), range.clone());
-    space.tables.write(range.clone(), target);
-    space.chunks.insert(node.into_node(range.end, chunk));
+    space.add_chunk(vm.device(), chunk, node);
     tables.release(&mut space);
     space.flush(vm.device());
     Ok(())

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A buffer of one page that the chip reaches with no VM, and that therefore never moves.
+//! Buffers of one page that the chip reaches by bus address, and not through a VM.
+//!
+//! A user queue's doorbell is one. No page table can redirect the chip, so the page must never move.
 
 use super::{buffer::Buffer, File};
 use accel::{dma::Mapping, gem::Shmem};
@@ -11,7 +13,7 @@ use kernel::{
 };
 use vnpu_hw::address::BusAddress;
 
-/// The memory of such a buffer, mapped for the chip.
+/// The page of such a buffer, mapped for the chip until this is dropped.
 pub(crate) struct PinnedPage {
     address: BusAddress,
     _mapping: Mapping<Arc<Shmem>>,
@@ -19,7 +21,8 @@ pub(crate) struct PinnedPage {
 }
 
 impl PinnedPage {
-    /// Puts buffer `handle` in system memory for good.
+    /// Fixes buffer `handle` in system memory for the rest of its life, and maps it. Fails with
+    /// `EINVAL` unless its size is one page.
     pub(crate) fn new(file: &File, handle: u32) -> Result<Self> {
         let buffer = Buffer::lookup(file, handle)?;
         if buffer.size() != PAGE_SIZE {

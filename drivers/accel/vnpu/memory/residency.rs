@@ -10,15 +10,15 @@
 //!           another buffer needs room                shrinker
 //! ```
 //!
-//! Every move is made under the buffer's reservation lock and is complete when that is released.
-//! It starts by taking the buffer out of all page tables. So fences decide only *whether* a buffer
-//! may move, and no mistake about them lets a job reach memory that has a new owner.
+//! Every move is made under the buffer's reservation lock, and is complete when that is released.
+//! The old memory is taken out of all page tables before its contents are copied, so no write to it
+//! is lost, and no job can reach it once it has a new owner.
 
 use super::{
-    buffer::{Buffer, BufferData, Kind},
+    buffer::{Buffer, BufferData, BufferKind},
     local,
     store::Store,
-    tables::{Runs, Target},
+    tables::{MapTo, Runs},
     Device,
 };
 use accel::{
@@ -40,9 +40,10 @@ pub(super) type LockedBuffer<'a> = Locked<'a, BufferData>;
 pub(crate) struct Residency {
     /// `None` while the contents are only in the shmem file, or in swap.
     store: Option<Arc<Store>>,
-    /// Whether a VM has been given `store`. If so it stays until the buffer is next evicted.
-    in_use: bool,
-    /// The owner can do without the contents.
+    /// Whether `store` has been handed out for page tables. From then on the buffer moves only by
+    /// eviction: one that had to settle for system memory does not move to local memory later.
+    placed: bool,
+    /// The owner has said that the contents may be thrown away.
     purgeable: bool,
     /// The system pages of a charged buffer. It keeps them while it is in local memory, with stale
     /// contents, so that an eviction does not raise its owner's charge.
@@ -50,7 +51,7 @@ pub(crate) struct Residency {
 }
 
 impl Residency {
-    /// For memory that never moves.
+    /// The state of a buffer that has `store` for all its life.
     pub(super) fn fixed(store: Store) -> Result<Self> {
         Ok(Self {
             store: Some(Arc::new(store, GFP_KERNEL_ACCOUNT)?),
@@ -68,36 +69,39 @@ pub(super) enum Effort {
     FreeOnly,
 }
 
-/// Publishes the buffer's place, and makes it the newest on the list that it now belongs on.
-fn file(buffer: &mut LockedBuffer<'_>) {
+/// Records where the buffer is in the statistics, and makes it the newest on the matching LRU list.
+/// A buffer that cannot move is on no list.
+fn update_lists(buffer: &mut LockedBuffer<'_>) {
     let object = buffer.object();
     let memory = &object.device().memory;
-    let movable = matches!(object.kind, Kind::Movable { .. }) && !object.is_exported();
+    let movable = matches!(object.kind, BufferKind::Movable { .. }) && !object.is_exported();
     let lru = buffer.store.as_deref().map(|store| match store {
         Store::Local(_) => &memory.evictable,
         _ if buffer.purgeable => &memory.purgeable,
         _ => &memory.swappable,
     });
     object
-        .tally
+        .stats
         .record(buffer.store.as_deref(), buffer.purgeable);
     buffer.set_lru(lru.filter(|_| movable));
 }
 
+/// Records that the buffer has moved to `store`. No page table may point to its old one.
 fn set_store(buffer: &mut LockedBuffer<'_>, store: Option<Arc<Store>>) {
     buffer.store = store;
-    buffer.in_use = false;
+    buffer.placed = false;
     buffer.spare_pages = None;
-    file(buffer);
+    update_lists(buffer);
 }
 
-/// Takes the buffer out of every VM's and every process's page tables.
+/// Takes the buffer out of the page tables of every VM and every process. Each resident VM maps it
+/// again at its next submit.
 fn unmap_everywhere(buffer: &mut LockedBuffer<'_>) {
     let object = buffer.object();
     buffer.evict(|vm| {
         let mut space = vm.lock();
         space.for_each_range_of(object, |space, range| {
-            space.tables.write(range, Target::Nothing);
+            space.write(range, MapTo::Nothing);
         });
         space.flush(vm.device());
     });
@@ -141,10 +145,11 @@ fn system_store(buffer: &mut LockedBuffer<'_>) -> Result<Arc<Store>> {
     Ok(Arc::new(store, GFP_KERNEL_ACCOUNT)?)
 }
 
-/// Room in local memory for a buffer that wants it, if there is any to be had.
-fn local_room(buffer: &Buffer, effort: Effort) -> Result<Option<local::Allocation>> {
+/// Allocates local memory for `buffer`. `None` if it does not want any, or no room can be made.
+fn allocate_local(buffer: &Buffer, effort: Effort) -> Result<Option<local::Allocation>> {
     let (dev, size) = (buffer.device(), buffer.size() as u64);
-    let wanted = matches!(buffer.kind, Kind::Movable { local: true }) && !buffer.is_exported();
+    let wanted =
+        matches!(buffer.kind, BufferKind::Movable { local: true }) && !buffer.is_exported();
     let Some(heap) = dev
         .memory
         .heap
@@ -158,7 +163,8 @@ fn local_room(buffer: &Buffer, effort: Effort) -> Result<Option<local::Allocatio
             Err(error) if error == ENOSPC => {}
             other => return other.map(Some),
         }
-        // Whatever this thread has locked is passed over, so a VM never evicts its own buffers.
+        // The scan skips buffers whose reservation is locked. The caller holds that of its VM, so a
+        // VM never evicts its own private buffers.
         let short = (size.saturating_sub(heap.free()) >> PAGE_SHIFT).max(1) as usize;
         if effort == Effort::FreeOnly || dev.memory.evictable.scan::<Evict>(dev, short) == 0 {
             return Ok(None);
@@ -170,19 +176,19 @@ fn local_room(buffer: &Buffer, effort: Effort) -> Result<Option<local::Allocatio
 pub(super) fn populate(buffer: &mut LockedBuffer<'_>) -> Result {
     let object = buffer.object();
     if buffer.store.is_none() {
-        // First, so that a buffer that its cgroup cannot afford evicts nothing.
+        // Charge first, so that a buffer that its cgroup cannot afford evicts no other.
         if object.is_charged() {
             buffer.spare_pages = Some(buffer.hold_pages()?);
         }
-        buffer.store = Some(match local_room(object, Effort::Evict)? {
+        buffer.store = Some(match allocate_local(object, Effort::Evict)? {
             None => system_store(buffer)?,
-            Some(room) => {
-                transfer(object.device(), &room, None, object.size() as u64)?;
-                Arc::new(Store::Local(room), GFP_KERNEL_ACCOUNT)?
+            Some(allocation) => {
+                transfer(object.device(), &allocation, None, object.size() as u64)?;
+                Arc::new(Store::Local(allocation), GFP_KERNEL_ACCOUNT)?
             }
         });
     }
-    file(buffer);
+    update_lists(buffer);
     Ok(())
 }
 
@@ -198,15 +204,16 @@ pub(super) fn present(buffer: &mut LockedBuffer<'_>) -> Result<Option<Arc<Store>
     Ok(buffer.store.clone())
 }
 
-/// The memory to put in a VM's page tables for this buffer. `None` if it is purged.
+/// The memory to put in a VM's page tables for this buffer, or `None` if it is purged. A buffer that
+/// was evicted from local memory is moved back first, if there is room.
 pub(super) fn acquire(buffer: &mut LockedBuffer<'_>, effort: Effort) -> Result<Option<Arc<Store>>> {
     let Some(current) = present(buffer)? else {
         return Ok(None);
     };
     let object = buffer.object();
-    if let (Store::System(system), false) = (&*current, buffer.in_use) {
-        if let Some(room) = local_room(object, effort)? {
-            let local = Arc::new(Store::Local(room), GFP_KERNEL_ACCOUNT)?;
+    if let (Store::System(system), false) = (&*current, buffer.placed) {
+        if let Some(allocation) = allocate_local(object, effort)? {
+            let local = Arc::new(Store::Local(allocation), GFP_KERNEL_ACCOUNT)?;
             buffer.unmap_cpu();
             transfer(
                 object.device(),
@@ -223,8 +230,8 @@ pub(super) fn acquire(buffer: &mut LockedBuffer<'_>, effort: Effort) -> Result<O
             }
         }
     }
-    buffer.in_use = true;
-    file(buffer);
+    buffer.placed = true;
+    update_lists(buffer);
     Ok(buffer.store.clone())
 }
 
@@ -240,11 +247,11 @@ pub(super) fn acquire_for_later(buffer: &mut LockedBuffer<'_>) -> Result<Option<
         let store = system_store(buffer)?;
         set_store(buffer, Some(store));
     }
-    buffer.in_use = true;
+    buffer.placed = true;
     Ok(buffer.store.clone())
 }
 
-/// Moves an unused buffer from `local` to system memory.
+/// Moves a buffer that no fenced job can be using from its store `local` to system memory.
 fn move_to_system(buffer: &mut LockedBuffer<'_>, local: &Store) -> Result {
     let object = buffer.object();
     let moved = system_store(buffer).and_then(|system| {
@@ -260,7 +267,8 @@ fn move_to_system(buffer: &mut LockedBuffer<'_>, local: &Store) -> Result {
     Ok(())
 }
 
-/// Puts the buffer in system memory for good, and returns its pages.
+/// Moves the buffer to system memory for the rest of its life, as an export needs, and returns its
+/// pages. Fails with `EBUSY` if it has to move and a job may be using it.
 pub(super) fn settle_in_system(buffer: &mut LockedBuffer<'_>) -> Result<Arc<Shmem>> {
     if buffer.purgeable {
         return Err(EINVAL);
@@ -278,20 +286,22 @@ pub(super) fn settle_in_system(buffer: &mut LockedBuffer<'_>) -> Result<Arc<Shme
     }
 }
 
-/// Says whether the contents may be thrown away, and returns whether they are still there.
+/// Sets whether the contents may be thrown away, and returns whether they are still there.
 pub(super) fn set_purgeable(buffer: &mut LockedBuffer<'_>, purgeable: bool) -> bool {
     let retained = !buffer.object().is_purged();
     buffer.purgeable = purgeable;
     if !purgeable && !retained {
         buffer.object().purged.store(false, Relaxed);
-        // VMs have passed over the buffer since the purge. Make them look again.
+        // Submits have skipped the buffer while it was purged, and their VMs no longer list it as
+        // evicted. Put it back on those lists, so that the next submit maps it.
         unmap_everywhere(buffer);
     }
-    file(buffer);
+    update_lists(buffer);
     retained
 }
 
-/// Lets go of the memory of a buffer whose contents are in its shmem file, or are not wanted.
+/// Drops the buffer's store. A purgeable buffer loses its contents. Any other must be in system
+/// memory, and its pages stay in the shmem file, from which the kernel can swap them out.
 fn release(buffer: &mut LockedBuffer<'_>) {
     unmap_everywhere(buffer);
     set_store(buffer, None);
@@ -311,12 +321,12 @@ fn trace_eviction(buffer: &Buffer, to: &CStr) {
     trace::evict::fire(buffer.device().parent(), buffer.size() as u64, to);
 }
 
-/// Frees local memory.
+/// The LRU scan that frees local memory.
 struct Evict;
 
 impl Reclaim<BufferData> for Evict {
     fn reclaim(mut buffer: LockedBuffer<'_>) -> bool {
-        // The buffer may have moved between leaving the list and being locked.
+        // The scan picks a buffer before it locks it, so the buffer may have moved since.
         let local = buffer.store.clone();
         let local = local.filter(|store| matches!(**store, Store::Local(_)));
         let Some(local) = local.filter(|_| buffer.is_unused()) else {
@@ -331,7 +341,7 @@ impl Reclaim<BufferData> for Evict {
     }
 }
 
-/// Frees system memory, or leaves it for the kernel to swap out.
+/// The shrinker's LRU scan, which purges buffers or releases their pages for swapping.
 struct Release;
 
 impl Reclaim<BufferData> for Release {

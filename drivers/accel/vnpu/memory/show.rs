@@ -3,7 +3,7 @@
 //! The VMs and their page tables as text, for debugfs.
 
 use super::{
-    tables::Run,
+    tables::EntryRun,
     vm::{ADDRESSES, READ_ONLY},
     Device, Vm,
 };
@@ -49,7 +49,7 @@ pub(crate) fn show_vms(dev: &Device, out: &SeqFile) {
                 seq_print!(out, "sparse\n");
                 continue;
             };
-            let place = match buffer.tally.place() {
+            let place = match buffer.stats.place() {
                 DRM_VNPU_PLACE_LOCAL => "local",
                 DRM_VNPU_PLACE_SYSTEM => "system",
                 _ => "absent",
@@ -62,7 +62,7 @@ pub(crate) fn show_vms(dev: &Device, out: &SeqFile) {
 
 /// Prints what the chip finds in each VM's page tables.
 pub(crate) fn show_page_tables(dev: &Device, out: &SeqFile) {
-    let show = |run: Run| {
+    let show = |run: EntryRun| {
         let (start, end) = (run.range.start, run.range.end);
         let page = pte::span(run.level) >> 10;
         seq_print!(out, "  {:#014x}-{:#014x} {}K ", start, end, page);
@@ -79,5 +79,5 @@ pub(crate) fn show_page_tables(dev: &Device, out: &SeqFile) {
             Entry::Invalid | Entry::Table(_) => seq_print!(out, "corrupt\n"),
         }
     };
-    each_vm(dev, out, |vm| vm.inner.lock().tables.for_each_run(show));
+    each_vm(dev, out, |vm| vm.inner.lock().for_each_run(show));
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The memory that holds a buffer's contents at one time.
+//! Stores: the memory in which a buffer's contents are.
 
 use super::{local, tables::Runs};
 use accel::{
@@ -13,12 +13,17 @@ use vnpu_hw::address::{BusAddress, Location};
 
 /// Memory that the chip can reach. It never changes: a buffer that moves gets a new store.
 pub(super) enum Store {
+    /// The pages of the buffer's shmem file.
     System(Mapping<Arc<Shmem>>),
+    /// A part of the chip's local memory.
     Local(local::Allocation),
+    /// Pages of a process.
     Pinned(Mapping<Pinned>),
+    /// Another device's dma-buf.
     Imported(Import),
 }
 
+/// [`Runs::run_at`] for a DMA mapping.
 pub(super) fn on_bus<T>(mapping: &Mapping<T>, offset: u64) -> Option<(Location, u64)> {
     let segment = mapping.segment_at(offset.try_into().ok()?)?;
     let location = Location::System(BusAddress(segment.address));

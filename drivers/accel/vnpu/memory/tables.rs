@@ -1,20 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A VM's page tables, changed without allocating.
+//! A VM's page tables: a tree of four levels that can be changed without allocating.
+//!
+//! Level 0 has the entries of 4 KiB pages. An entry of level 1 is either a *large page* of 2 MiB, or
+//! points to a table of level 0.
 //!
 //! A change has three steps. First the tables that [`needed`] names are pinned, which allocates
 //! those that are missing. Then, perhaps much later, [`PageTables::write`] stores the entries and
 //! the pins are dropped. Last, [`PageTables::flush`] invalidates the TLB and frees the tables that
 //! fell empty.
 //!
-//! A pinned table may lie under an entry that still maps a large page. The chip does not see it
-//! until the large page is split into it.
+//! The driver's tree can hold tables that the chip does not see. A pinned table is *linked*, which
+//! means that its parent's entry points to it, only once something is mapped in it. Until then that
+//! entry is invalid, or maps a large page that will be split into the table.
 
 #[cfg(CONFIG_KUNIT)]
 mod tests;
 
 use core::ops::Range;
 use kernel::{
+    pr_warn_once,
     prelude::*,
     sync::atomic::{Atomic, Relaxed, Release},
 };
@@ -25,7 +30,8 @@ use vnpu_hw::{
 
 const ROOT_LEVEL: u32 = LEVELS - 1;
 
-/// A zeroed page that the chip can read.
+/// The memory of one table: a page that the chip can read, and that starts zeroed. This is a trait
+/// so that the KUnit tests need no device.
 pub(super) trait TablePage {
     fn address(&self) -> BusAddress;
     fn entries(&self) -> &[Atomic<u64>];
@@ -41,17 +47,20 @@ impl TablePage for accel::dma::Block {
     }
 }
 
-/// Memory that is contiguous in pieces.
+/// Memory that consists of one or more contiguous runs.
 pub(super) trait Runs {
-    /// Where byte `offset` is, and how many bytes follow it there.
+    /// Where byte `offset` is, and how many bytes are left of its run. `None` beyond the end.
     fn run_at(&self, offset: u64) -> Option<(Location, u64)>;
 }
 
-/// What a range of addresses leads to.
+/// What the page table entries of a range are to point to.
 #[derive(Clone, Copy)]
-pub(super) enum Target<'a> {
+pub(super) enum MapTo<'a> {
+    /// An access faults.
     Nothing,
+    /// Reads give zero, and writes are dropped.
     Sparse,
+    /// The bytes of `runs` from `offset` on.
     Memory {
         runs: &'a dyn Runs,
         offset: u64,
@@ -59,7 +68,7 @@ pub(super) enum Target<'a> {
     },
 }
 
-/// The table of `level` that covers `address`.
+/// Names a table by its level and the first address that it covers, whether it exists or not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct TableId {
     level: u32,
@@ -75,14 +84,15 @@ impl TableId {
     }
 }
 
-/// Entries of one level that map contiguous memory alike.
-pub(super) struct Run {
+/// Consecutive entries of one level that map contiguous memory with the same access.
+pub(super) struct EntryRun {
     pub(super) range: Range<u64>,
     pub(super) level: u32,
+    /// The entry at the start of `range`. The others follow from it.
     pub(super) first: Entry,
 }
 
-/// The entry for what lies `bytes` after what `entry` maps.
+/// The entry that maps the memory `bytes` further on than `entry` does, with the same access.
 fn advance(entry: Entry, bytes: u64) -> Entry {
     match entry {
         Entry::Page { location, writable } => Entry::Page {
@@ -93,15 +103,16 @@ fn advance(entry: Entry, bytes: u64) -> Entry {
     }
 }
 
-/// Cuts a mapping into runs that each lie in one table, with large pages wherever both sides are aligned.
-fn steps(range: Range<u64>, target: Target<'_>) -> impl Iterator<Item = Run> + '_ {
+/// The entries that point `range` at `to`, in runs that each lie within one table. They are large
+/// pages wherever both the device address and the memory are aligned to one.
+fn steps(range: Range<u64>, to: MapTo<'_>) -> impl Iterator<Item = EntryRun> + '_ {
     let mut address = range.start;
     core::iter::from_fn(move || {
         let left = range.end.saturating_sub(address);
-        let (first, len, aligned) = match target {
-            Target::Nothing => return None,
-            Target::Sparse => (Entry::Sparse, left, true),
-            Target::Memory {
+        let (first, len, aligned) = match to {
+            MapTo::Nothing => return None,
+            MapTo::Sparse => (Entry::Sparse, left, true),
+            MapTo::Memory {
                 runs,
                 offset,
                 writable,
@@ -119,7 +130,7 @@ fn steps(range: Range<u64>, target: Target<'_>) -> impl Iterator<Item = Run> + '
         let table_end = table.saturating_add(span.saturating_mul(ENTRIES as u64));
         let range = address..align_down(address.saturating_add(len), span).min(table_end);
         address = range.end;
-        (!range.is_empty()).then_some(Run {
+        (!range.is_empty()).then_some(EntryRun {
             level,
             range,
             first,
@@ -127,23 +138,23 @@ fn steps(range: Range<u64>, target: Target<'_>) -> impl Iterator<Item = Run> + '
     })
 }
 
-/// The tables that must be pinned before `range` can be pointed at `target`.
-pub(super) fn needed(range: Range<u64>, target: Target<'_>) -> impl Iterator<Item = TableId> + '_ {
+/// The tables that must be pinned before `range` can be pointed at `to`.
+pub(super) fn needed(range: Range<u64>, to: MapTo<'_>) -> impl Iterator<Item = TableId> + '_ {
     // Clearing needs a table only where it may have to split a large page.
     let edges = [range.start, range.end]
         .into_iter()
-        .filter(move |edge| matches!(target, Target::Nothing) && edge % LARGE_PAGE_SIZE != 0)
+        .filter(move |edge| matches!(to, MapTo::Nothing) && edge % LARGE_PAGE_SIZE != 0)
         .map(|edge| TableId::new(0, edge));
     let mut last = None;
-    let inner = steps(range, target).map(|step| TableId::new(step.level, step.range.start));
+    let inner = steps(range, to).map(|step| TableId::new(step.level, step.range.start));
     Iterator::chain(inner, edges).filter(move |&id| last.replace(id) != Some(id))
 }
 
-/// A set of the entries of one table.
+/// A bitmap with one bit for each entry of a table.
 #[derive(Default)]
-struct Entries([u64; ENTRIES / 64]);
+struct EntrySet([u64; ENTRIES / 64]);
 
-impl Entries {
+impl EntrySet {
     fn has(&self, index: usize) -> bool {
         (self.0.get(index / 64)).is_some_and(|word| word & (1 << (index % 64)) != 0)
     }
@@ -169,21 +180,27 @@ impl Entries {
     }
 }
 
-/// One table, and what the driver knows of it. Nothing is decided by what the chip could alter.
+/// One table, with the driver's own record of its entries. The chip can write to the page, so the
+/// driver finds its way through the tree by this record, and never follows a pointer in the page.
 ///
-/// An entry points to a table only while that maps something. So the time that clearing takes
-/// follows what is mapped, however large the range is and however many tables are pinned in it.
+/// # Invariants
+///
+/// - `links` is a subset of `valid`, and each entry in `links` has a child.
+/// - A child is linked only while it maps something. Clearing visits only valid entries, so its time
+///   depends on how much is mapped, and not on the size of the range or on how many tables are pinned.
 pub(super) struct Table<P> {
     page: P,
     level: u32,
     /// The entries that are not invalid.
-    valid: Entries,
-    /// Those of them that point to a table.
-    links: Entries,
-    /// Empty at level 0.
+    valid: EntrySet,
+    /// The valid entries that point to a table.
+    links: EntrySet,
+    /// The table below each entry, whether it is linked or only pinned. Empty at level 0.
     children: KVec<Option<KBox<Self>>>,
     child_count: u32,
+    /// How many prepared changes need this table.
     pins: u64,
+    /// The link in [`Pending::retired`].
     next_retired: Option<KBox<Self>>,
 }
 
@@ -197,8 +214,8 @@ impl<P: TablePage> Table<P> {
         let table = Self {
             page,
             level,
-            valid: Entries::default(),
-            links: Entries::default(),
+            valid: EntrySet::default(),
+            links: EntrySet::default(),
             children,
             child_count: 0,
             pins: 0,
@@ -227,7 +244,8 @@ impl<P: TablePage> Table<P> {
         }
     }
 
-    /// Points entry `index` at its table, which takes over what the entry mapped.
+    /// Points entry `index` at its child, and returns that. If the entry was a large page, the child
+    /// gets the same memory in small pages. `None` if there is no child.
     fn link(&mut self, index: usize) -> Option<&mut Self> {
         if !self.links.has(index) {
             let mut old = match self.valid.has(index) {
@@ -247,18 +265,20 @@ impl<P: TablePage> Table<P> {
         self.child(index)
     }
 
-    /// Overwrites entry `index`. A table under it must be empty or of level 0.
+    /// Overwrites entry `index`, and retires its child unless that is pinned. The child must map
+    /// nothing, or be of level 0.
     fn replace(&mut self, index: usize, entry: Entry, pending: &mut Pending<P>) {
         pending.stale |= self.valid.has(index);
         self.store(index, entry);
         if let Some(child) = self.child(index) {
-            // Its entries stay as they are for a walk that is under way. `link` rewrites them.
-            child.valid = Entries::default();
+            // The chip may be walking the child until the next flush, so leave its page alone and only
+            // forget the entries. `link` rewrites them all if the child is used again.
+            child.valid = EntrySet::default();
             self.prune(index, pending);
         }
     }
 
-    /// Retires the table under entry `index` if nothing needs it.
+    /// Takes the child of entry `index` out of the tree if it is unused. The next flush frees it.
     fn prune(&mut self, index: usize, pending: &mut Pending<P>) {
         let slot = self.children.get_mut(index);
         let Some(mut child) = slot.and_then(|slot| slot.take_if(|child| child.is_unused())) else {
@@ -273,19 +293,21 @@ impl<P: TablePage> Table<P> {
         pending.retired = Some(child);
     }
 
-    fn set(&mut self, step: &Run, pending: &mut Pending<P>) -> Option<()> {
+    /// Writes the entries of `step`, in this table or in one below it.
+    fn set(&mut self, step: &EntryRun, pending: &mut Pending<P>) -> Result<(), NotPinned> {
         let first = self.index(step.range.start);
         if self.level > step.level {
-            return self.link(first)?.set(step, pending);
+            return self.link(first).ok_or(NotPinned)?.set(step, pending);
         }
         let mut entry = step.first;
-        for index in first..=self.index(step.range.end.checked_sub(1)?) {
+        for index in first..=self.index(step.range.end.saturating_sub(1)) {
             self.replace(index, entry, pending);
             entry = advance(entry, pte::span(self.level));
         }
-        Some(())
+        Ok(())
     }
 
+    /// Makes the entries of `range` invalid. The range lies within this table.
     fn clear(&mut self, range: Range<u64>, pending: &mut Pending<P>) {
         let span = pte::span(self.level);
         let base = TableId::new(self.level, range.start).address;
@@ -299,7 +321,8 @@ impl<P: TablePage> Table<P> {
                 return;
             }
             let whole = self.level <= LARGE_PAGE_LEVEL && part == (start..end);
-            // With no table to split it into, a large page goes whole, which is the safe side.
+            // To clear a part of an entry, go down into its child. If a large page has no child to be
+            // split into, all of it is cleared: the job then faults, but reaches nothing stale.
             if let Some(child) = (!whole).then(|| self.link(index)).flatten() {
                 child.clear(part, pending);
                 if !child.valid.is_empty() {
@@ -311,12 +334,12 @@ impl<P: TablePage> Table<P> {
     }
 
     /// Calls `visit` on each entry that maps something, in order. The table starts at `base`.
-    fn walk(&self, base: u64, visit: &mut impl FnMut(Run)) {
+    fn walk(&self, base: u64, visit: &mut impl FnMut(EntryRun)) {
         let (level, span) = (self.level, pte::span(self.level));
         for (index, word) in self.page.entries().iter().enumerate() {
             let start = base.saturating_add(span.saturating_mul(index as u64));
             if self.valid.has(index) && !self.links.has(index) {
-                visit(Run {
+                visit(EntryRun {
                     range: start..start.saturating_add(span),
                     level,
                     first: Entry::decode(word.load(Relaxed), level),
@@ -338,15 +361,19 @@ impl<P: TablePage> Table<P> {
     }
 }
 
+/// A table that a change needs is not in the tree, because the change did not pin it.
+struct NotPinned;
+
 /// What the next flush must do.
 struct Pending<P> {
     /// Whether an entry has changed that the chip may have cached.
     stale: bool,
-    /// Tables that the chip may still be walking.
+    /// A list of the tables that have left the tree, but that the chip may still be walking.
     retired: Option<KBox<Table<P>>>,
 }
 
-/// Tables on their way into the tree, one for each level below the root.
+/// Tables that were allocated outside the VM's lock, for [`PageTables::pin`] to add under it. There
+/// is room for one of each level below the root.
 pub(super) struct Spares<P>([Option<KBox<Table<P>>>; ROOT_LEVEL as usize]);
 
 /// The levels at which [`PageTables::pin`] lacked a table.
@@ -367,7 +394,8 @@ impl<P: TablePage> Spares<P> {
         Ok(())
     }
 
-    /// Takes the highest of the tables of `levels`, if there is one for each.
+    /// Takes the spare of the highest of `levels`, but only if there are spares for all of them. So
+    /// `pin` either adds a whole path of tables, or leaves the tree as it was.
     fn take(&mut self, levels: &Range<u32>) -> Option<KBox<Table<P>>> {
         let spares = self.0.get_mut(levels.start as usize..levels.end as usize)?;
         let complete = spares.iter().all(Option::is_some);
@@ -411,23 +439,27 @@ impl<P: TablePage> PageTables<P> {
         self.root.unpin(id, &mut self.pending);
     }
 
-    /// Points `range` at `target`. The tables that [`needed`] names must be pinned, unless the
+    /// Points `range` at `to`. The tables that [`needed`] names must be pinned, unless the
     /// range is cleared and cuts no large page.
-    pub(super) fn write(&mut self, range: Range<u64>, target: Target<'_>) {
+    pub(super) fn write(&mut self, range: Range<u64>, to: MapTo<'_>) {
         let mut done = range.start;
-        for step in steps(range.clone(), target) {
-            if self.root.set(&step, &mut self.pending).is_none() {
+        for step in steps(range.clone(), to) {
+            if self.root.set(&step, &mut self.pending).is_err() {
                 break;
             }
             done = step.range.end;
         }
-        // Whatever could not be mapped must not go on showing what it did before.
+        if done < range.end && !matches!(to, MapTo::Nothing) {
+            pr_warn_once!("a mapping lacks a page table or memory, and was cut short\n");
+        }
+        // This is all the work of `MapTo::Nothing`. After that warning, it keeps the rest of the
+        // range from showing what was there before.
         self.root.clear(done..range.end, &mut self.pending);
     }
 
-    /// Calls `visit` on all that is mapped, in order, in as few runs as there can be.
-    pub(super) fn for_each_run(&self, mut visit: impl FnMut(Run)) {
-        let mut open: Option<Run> = None;
+    /// Calls `visit` on all that is mapped, in order, in as few runs as possible.
+    pub(super) fn for_each_run(&self, mut visit: impl FnMut(EntryRun)) {
+        let mut open: Option<EntryRun> = None;
         self.root.walk(0, &mut |next| match &mut open {
             Some(run)
                 if (run.range.end, run.level) == (next.range.start, next.level)
@@ -441,7 +473,8 @@ impl<P: TablePage> PageTables<P> {
         open.into_iter().for_each(visit);
     }
 
-    /// Calls `invalidate` if the chip may know of anything that is gone, and then frees tables.
+    /// Calls `invalidate` if the TLB may hold an entry that has changed since the last flush, and
+    /// then frees the retired tables.
     pub(super) fn flush(&mut self, invalidate: impl FnOnce()) {
         if core::mem::take(&mut self.pending.stale) {
             invalidate();

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How much memory buffers take, kept so that a monitor can read it with no reservation lock.
+//! Memory statistics, for fdinfo and the queries.
+//!
+//! They are kept in atomics, so that a monitor never waits for a buffer's reservation lock.
 
 use super::{
-    buffer::{Buffer, Kind},
+    buffer::{Buffer, BufferKind},
     store::Store,
     Device, File,
 };
@@ -13,15 +15,16 @@ use kernel::sync::{
 };
 use vnpu_uapi::{DRM_VNPU_PLACE_ABSENT, DRM_VNPU_PLACE_LOCAL, DRM_VNPU_PLACE_SYSTEM};
 
-/// One buffer's entry in the device's accounts. Its reservation lock orders the changes.
-pub(super) struct Tally {
+/// Where one buffer is, as the statistics see it. It changes under the buffer's reservation lock.
+pub(super) struct BufferStats {
+    /// The device's total, to which this buffer adds while it is in system memory.
     system_used: Arc<Atomic<i64>>,
     size: i64,
     place: Atomic<u32>,
     purgeable: Atomic<bool>,
 }
 
-impl Tally {
+impl BufferStats {
     pub(super) fn new(dev: &Device, size: usize) -> Self {
         Self {
             system_used: dev.memory.system_used.clone(),
@@ -36,6 +39,7 @@ impl Tally {
         self.place.load(Relaxed)
     }
 
+    /// Notes that the buffer is now in `store`, and corrects the device's total.
     pub(super) fn record(&self, store: Option<&Store>, purgeable: bool) {
         let place = match store {
             None => DRM_VNPU_PLACE_ABSENT,
@@ -55,7 +59,7 @@ impl Tally {
     }
 }
 
-impl Drop for Tally {
+impl Drop for BufferStats {
     fn drop(&mut self) {
         self.record(None, false);
     }
@@ -71,14 +75,14 @@ pub(crate) struct Usage {
     pub(crate) active: u64,
 }
 
-/// What `file` has in system memory, and what in local memory. A buffer that is nowhere counts
-/// where it would like to be.
+/// What `file` has in system memory, and what in local memory. A buffer that is swapped out or
+/// purged counts, as not resident, in the region that its owner asked for.
 pub(crate) fn usage(file: &File) -> [Usage; 2] {
     let [mut in_system, mut in_local] = [Usage::default(); 2];
     Buffer::for_each(file, |buffer, shared| {
-        let (place, size) = (buffer.tally.place(), buffer.size() as u64);
+        let (place, size) = (buffer.stats.place(), buffer.size() as u64);
         let resident = place != DRM_VNPU_PLACE_ABSENT;
-        let wants_local = matches!(buffer.kind, Kind::Movable { local: true });
+        let wants_local = matches!(buffer.kind, BufferKind::Movable { local: true });
         let local = place == DRM_VNPU_PLACE_LOCAL
             || (!resident && wants_local && file.device().memory.heap.is_some());
         let usage = if local { &mut in_local } else { &mut in_system };
@@ -91,7 +95,7 @@ pub(crate) fn usage(file: &File) -> [Usage; 2] {
             add(&mut usage.resident);
             if !buffer.is_idle() {
                 add(&mut usage.active);
-            } else if buffer.tally.purgeable.load(Relaxed) {
+            } else if buffer.stats.purgeable.load(Relaxed) {
                 add(&mut usage.purgeable);
             }
         }

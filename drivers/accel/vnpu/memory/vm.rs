@@ -1,23 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! VMs: their life, and making one ready for a job.
+//! VMs: how one is made and closed, and how it is made ready for a job.
 
 use super::{
-    buffer::{Buffer, BufferData},
+    bind_queue::BindQueues,
+    buffer::BufferData,
     fault_worker::{FaultLimits, FaultWorker},
-    mirror::{Chunks, Follower, Mirror},
-    queue::Queues,
+    mirror::{Invalidator, Mirror},
     residency::{self, Effort, LockedBuffer},
-    store::Store,
-    tables::{self, PageTables, Spares, TableId, Target},
-    window::Claim,
+    space::{self, Space},
+    window::WindowClaim,
     Device, File, MAX_VMS,
 };
 use crate::{handles::Handles, lease::Leases};
-use accel::{cgroup::Cgroup, dma::Block, gpuvm};
+use accel::{cgroup::Cgroup, gpuvm};
 use core::ops::Range;
 use kernel::{
-    alloc::flags::__GFP_NOWARN,
     mm::Mm,
     new_mutex,
     prelude::*,
@@ -31,150 +29,26 @@ use vnpu_uapi as uapi;
 
 /// Every device address.
 pub(super) const ADDRESSES: Range<u64> = 0..1 << ADDRESS_BITS;
-/// A flag of a mapping.
+/// In a mapping's flags: the chip may not write through it.
 pub(super) const READ_ONLY: u8 = 1 << 0;
 
-/// The part of a VM that buffers and mirrors refer to.
+/// The `drm_gpuvm` of a VM. Buffers, queued binds and the MMU notifier hold this and not the [`Vm`],
+/// so it can outlive that.
 pub(super) type GpuVm = gpuvm::Vm<VmData>;
 /// A VM's reservation locks. While they are held, nothing that is bound in it moves.
 pub(crate) type Reservations<'a> = gpuvm::Reservations<'a, VmData>;
 
-/// What needs no lock in a VM.
+/// The driver's data in a [`GpuVm`] that the VM's lock does not protect.
 #[pin_data]
 pub(crate) struct VmData {
     pub(super) faulting: bool,
-    /// The operations in its bind queues. It grows only under the VM's reservation lock.
+    /// How many operations wait in the VM's bind queues. It grows only under the VM's reservation
+    /// lock, so a limit that is checked under that lock holds.
     pub(super) queued: Atomic<usize>,
     /// Held while a fault maps pages of the process for the chip. Contexts that fault on the same
     /// pages take turns here, so that only the first does that work.
     #[pin]
     pub(super) mapping_process: Mutex<()>,
-}
-
-/// What changes together with a VM's mappings.
-pub(crate) struct Space {
-    root: BusAddress,
-    pub(super) tables: PageTables<Block>,
-    pub(super) mirror: Option<Arc<Mirror>>,
-    pub(super) chunks: Chunks,
-    /// Nothing is mapped, and nothing will be again.
-    pub(super) closed: bool,
-}
-
-impl Space {
-    /// Returns once the chip can no longer use anything that has left the page tables.
-    pub(super) fn flush(&mut self, dev: &Device) {
-        self.tables
-            .flush(|| dev.scheduler.invalidate_tlb(self.root));
-    }
-}
-
-/// The page tables that one change has pinned.
-pub(super) struct Reserved {
-    vm: ARef<GpuVm>,
-    tables: KVVec<TableId>,
-}
-
-impl Reserved {
-    /// Unpins the tables under a lock that is already held. The caller flushes.
-    pub(super) fn release(&mut self, space: &mut Space) {
-        self.tables
-            .drain_all()
-            .for_each(|id| space.tables.unpin(id));
-    }
-}
-
-impl Drop for Reserved {
-    fn drop(&mut self) {
-        if !self.tables.is_empty() {
-            let vm = self.vm.clone();
-            let mut space = vm.lock();
-            self.release(&mut space);
-            space.flush(vm.device());
-        }
-    }
-}
-
-/// Allocates and pins all the page tables that it can take to point `range` at `target`.
-pub(super) fn reserve(vm: &GpuVm, range: Range<u64>, target: Target<'_>) -> Result<Reserved> {
-    let mut reserved = Reserved {
-        vm: vm.into(),
-        tables: KVVec::new(),
-    };
-    let mut spares = Spares::new();
-    for id in tables::needed(range, target) {
-        reserved
-            .tables
-            .reserve(1, GFP_KERNEL_ACCOUNT | __GFP_NOWARN)?;
-        loop {
-            let pinned = vm.lock().tables.pin(id, &mut spares);
-            let Err(missing) = pinned else { break };
-            spares.fill(missing, || vm.device().bus.dma().alloc(PAGE_SIZE as usize))?;
-        }
-        reserved.tables.push_within_capacity(id)?;
-    }
-    Ok(reserved)
-}
-
-/// Points the first mapping of `buffer` in `within` at `store`, and returns how far it has come.
-fn map_next(vm: &GpuVm, buffer: &Buffer, store: &Store, within: Range<u64>) -> Result<u64> {
-    let look = |space: &gpuvm::Guard<'_, VmData>| {
-        let mapping = space.first_in(within.clone())?;
-        let range = mapping.range.start.max(within.start)..mapping.range.end.min(within.end);
-        let ours = mapping
-            .object
-            .is_some_and(|object| core::ptr::eq(object, buffer));
-        let offset = (mapping.offset).saturating_add(range.start.abs_diff(mapping.range.start));
-        Some((range, ours.then_some((offset, mapping.flags))))
-    };
-    let seen = look(&vm.lock());
-    let (range, offset, flags) = match seen.clone() {
-        None => return Ok(within.end),
-        Some((range, None)) => return Ok(range.end),
-        Some((range, Some((offset, flags)))) => (range, offset, flags),
-    };
-    let target = Target::Memory {
-        runs: store,
-        offset,
-        writable: flags & READ_ONLY == 0,
-    };
-    let mut reserved = reserve(vm, range.clone(), target)?;
-
-    let mut space = vm.lock();
-    // A queued bind may have run while the tables were being allocated.
-    let unchanged = look(&space) == seen;
-    if unchanged {
-        space.tables.write(range.clone(), target);
-    }
-    reserved.release(&mut space);
-    space.flush(vm.device());
-    Ok(if unchanged { range.end } else { within.start })
-}
-
-/// Points the mappings of `buffer` in `within` at `store`. The caller holds its reservation lock.
-pub(super) fn map_buffer(vm: &GpuVm, buffer: &Buffer, store: &Store, within: Range<u64>) -> Result {
-    let mut next = within.start;
-    while next < within.end {
-        next = map_next(vm, buffer, store, next..within.end)?;
-    }
-    Ok(())
-}
-
-/// Where `buffer` is mapped in `vm`.
-fn ranges_of(vm: &GpuVm, buffer: &Buffer) -> Result<KVVec<Range<u64>>> {
-    let mut ranges = KVVec::with_capacity(1, GFP_KERNEL)?;
-    loop {
-        let mut count = 0usize;
-        vm.lock().for_each_range_of(buffer, |_, range| {
-            count = count.saturating_add(1);
-            // Too many are only counted, for the next round.
-            let _ = ranges.push_within_capacity(range);
-        });
-        if ranges.len() == count {
-            return Ok(ranges);
-        }
-        ranges = KVVec::with_capacity(count, GFP_KERNEL)?;
-    }
 }
 
 impl gpuvm::DriverVm for VmData {
@@ -186,8 +60,8 @@ impl gpuvm::DriverVm for VmData {
             return Ok(());
         };
         let buffer = buffer.object();
-        let mut ranges = ranges_of(vm, buffer)?.into_iter();
-        ranges.try_for_each(|range| map_buffer(vm, buffer, &store, range))
+        let mut ranges = space::ranges_of(vm, buffer)?.into_iter();
+        ranges.try_for_each(|range| space::map_buffer(vm, buffer, &store, range))
     }
 }
 
@@ -196,24 +70,25 @@ impl gpuvm::DriverVm for VmData {
 pub(crate) struct Vm {
     pub(super) inner: ARef<GpuVm>,
     #[pin]
-    pub(super) queues: Queues,
+    pub(super) queues: BindQueues,
     #[pin]
     pub(crate) leases: Leases,
     root: BusAddress,
     /// The process that an SVA VM mirrors.
     pub(super) process: Option<ARef<Mm>>,
-    /// Who pays for the page tables that faults need.
+    /// The creator's cgroup. Faults are served in kernel threads, and charge their page tables here.
     payer: Cgroup,
     /// Its client's limits, if it is a faulting VM.
     fault_limits: Option<FaultLimits>,
-    /// On a chip with no MMU. It lasts until no job can be running in the window.
-    _claim: Option<Claim>,
+    /// On a chip with no MMU, this keeps other clients out of the window. Contexts hold their VM,
+    /// so it lasts until none of their jobs can be running.
+    _claim: Option<WindowClaim>,
 }
 
 impl Vm {
     fn new(file: &File, faulting: bool, sva: bool) -> Result<Arc<Self>> {
         let dev = file.device();
-        let claim = (!super::has_mmu(dev)).then(|| Claim::new(dev, file.vms.client, true));
+        let claim = (!super::has_mmu(dev)).then(|| WindowClaim::new(dev, file.vms.client, true));
         let claim = claim.transpose()?;
         let fault_limits = faulting.then(|| file.vms.fault_limits(dev)).transpose()?;
         let current = current!();
@@ -221,13 +96,7 @@ impl Vm {
 
         let page = dev.bus.dma().alloc(PAGE_SIZE as usize)?;
         let root = BusAddress(page.address());
-        let space = Space {
-            root,
-            tables: PageTables::new(page)?,
-            mirror: None,
-            chunks: Chunks::new(),
-            closed: false,
-        };
+        let space = Space::new(page)?;
         let data = try_pin_init!(VmData {
             faulting,
             queued: Atomic::new(0),
@@ -236,7 +105,7 @@ impl Vm {
         let inner = GpuVm::new(dev, ADDRESSES, data, space)?;
         let vm = pin_init!(Self {
             inner,
-            queues <- Queues::new(),
+            queues <- BindQueues::new(),
             leases <- Leases::new(),
             root,
             process: mm.map(|mm| ARef::from(&**mm)),
@@ -246,9 +115,9 @@ impl Vm {
         });
         let vm = Arc::pin_init(vm, GFP_KERNEL_ACCOUNT)?;
         if let Some(mm) = mm {
-            let mirror = Mirror::new(mm, Follower(vm.inner.clone()));
+            let mirror = Mirror::new(mm, Invalidator(vm.inner.clone()));
             let mirror = Arc::pin_init(mirror, GFP_KERNEL_ACCOUNT)?;
-            vm.inner.lock().mirror = Some(mirror);
+            vm.inner.lock().set_mirror(mirror);
         }
         Ok(vm)
     }
@@ -258,7 +127,7 @@ impl Vm {
         self.root
     }
 
-    /// Whether a page fault is served, and does not fail the job.
+    /// Whether page faults are served. In a resident VM a page fault fails the job.
     pub(crate) fn is_faulting(&self) -> bool {
         self.inner.faulting
     }
@@ -277,8 +146,8 @@ impl Vm {
         self.inner.is_idle()
     }
 
-    /// Brings in all that is bound in a resident VM, and makes room for one fence. The memory
-    /// stays where it is until that has signalled.
+    /// Locks a resident VM with all of its buffers, brings back those that were evicted, and
+    /// reserves a slot for one fence. The buffers stay in place until that fence has signalled.
     pub(crate) fn prepare(&self) -> Result<gpuvm::Resident<'_>> {
         self.inner.validate()
     }
@@ -303,14 +172,9 @@ impl Vm {
     /// Cancels the queued binds, and lets go of every buffer and of the process.
     fn close(&self) {
         self.queues.close();
-        let dev = self.inner.device();
         let mut space = self.inner.lock();
-        space.closed = true;
-        space.drop_chunks(dev, ADDRESSES);
-        space.tables.write(ADDRESSES, Target::Nothing);
-        space.flush(dev);
+        let mirror = space.close(self.inner.device());
         space.clear();
-        let mirror = space.mirror.take();
         drop(space);
         drop(mirror);
         self.inner.collect();
@@ -320,8 +184,9 @@ impl Vm {
 #[pinned_drop]
 impl PinnedDrop for Vm {
     fn drop(self: Pin<&mut Self>) {
-        // A VM that got a handle was closed with it, and may be dropped where locks are not allowed.
-        let closed = self.inner.lock().closed;
+        // A VM is closed when it loses its handle. It is still open here only if its creation
+        // failed, and then this is the ioctl's thread, which may take reservation locks.
+        let closed = self.inner.lock().is_closed();
         if !closed {
             self.close();
         }
@@ -333,7 +198,7 @@ impl PinnedDrop for Vm {
 pub(crate) struct Vms {
     #[pin]
     pub(super) handles: Handles<Vm>,
-    /// Tells this file from every other that was ever opened.
+    /// The file's `drm-client-id`, which is never reused.
     pub(super) client: u64,
     fault_limits: SetOnce<FaultLimits>,
 }

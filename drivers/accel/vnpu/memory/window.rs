@@ -2,9 +2,10 @@
 
 //! Memory on a chip with no MMU, whose commands reach one window of local memory.
 //!
-//! Nothing separates two clients there, so one file at a time owns the window, from its first VM or
-//! buffer until the last is gone. The window starts empty and grows over each new buffer. All that
-//! it takes in is cleared first, because a job can read the gaps as well.
+//! Without page tables nothing would keep two clients apart. So one file at a time owns the window,
+//! from the creation of its first VM or buffer until the last of them is freed. The window starts
+//! empty at address zero, and grows to cover each new buffer. A job can also read the gaps between
+//! buffers, so everything that the window grows over is cleared first.
 
 use super::{local::Allocation, residency::transfer, tables::Runs, Device};
 use accel::{mutex::Killable, new_killable};
@@ -15,6 +16,7 @@ use kernel::{
 };
 use vnpu_hw::address::{Location, PAGE_SIZE};
 
+/// The client that owns the window. It has none while `claims` is zero.
 #[derive(Default)]
 struct Owner {
     client: u64,
@@ -25,10 +27,11 @@ struct Owner {
 /// One device's window.
 #[pin_data]
 pub(super) struct Window {
-    /// How far it reaches, in bytes. The paging engine is waited for under this lock.
+    /// The window's size in bytes. The paging engine is waited for under this lock.
     #[pin]
     limit: Killable<u64>,
-    /// Apart from `limit`, because a claim may be dropped anywhere.
+    /// This has a lock of its own, because a claim can be dropped in reclaim, which must not wait
+    /// for the paging engine.
     #[pin]
     owner: Mutex<Owner>,
 }
@@ -42,13 +45,13 @@ impl Window {
     }
 }
 
-/// One VM's or buffer's share in owning the window.
-pub(super) struct Claim {
+/// Keeps the window with its owner. Each of the owner's VMs and buffers holds one.
+pub(super) struct WindowClaim {
     dev: ARef<Device>,
     is_vm: bool,
 }
 
-/// Local memory from this offset on.
+/// All of local memory from this address on, as the destination of a clear.
 struct Onward(u64);
 
 impl Runs for Onward {
@@ -57,7 +60,7 @@ impl Runs for Onward {
     }
 }
 
-impl Claim {
+impl WindowClaim {
     /// Fails with `EBUSY` if another client owns the window, or for a second VM.
     pub(super) fn new(dev: &Device, client: u64, is_vm: bool) -> Result<Self> {
         let mut limit = dev.memory.window.limit.lock()?;
@@ -83,12 +86,12 @@ impl Claim {
     /// Allocates `size` zeroed bytes in one piece, inside the window.
     pub(super) fn allocate(&self, size: u64) -> Result<Allocation> {
         let memory = &self.dev.memory;
-        let room = memory
+        let allocation = memory
             .heap
             .as_ref()
             .ok_or(ENOSPC)?
             .allocate_contiguous(size)?;
-        let (_, start) = room.extent_at(0).ok_or(ENOSPC)?;
+        let (_, start) = allocation.extent_at(0).ok_or(ENOSPC)?;
 
         let mut limit = memory.window.limit.lock()?;
         let (first, end) = (start.min(*limit), start.saturating_add(size));
@@ -97,11 +100,11 @@ impl Claim {
             *limit = end;
             self.dev.scheduler.set_window(0, (end / PAGE_SIZE) as u32);
         }
-        Ok(room)
+        Ok(allocation)
     }
 }
 
-impl Drop for Claim {
+impl Drop for WindowClaim {
     fn drop(&mut self) {
         let mut owner = self.dev.memory.window.owner.lock();
         owner.claims = owner.claims.saturating_sub(1);

@@ -55,8 +55,8 @@ impl Runs for Striped {
     }
 }
 
-fn memory(runs: &Striped, offset: u64, writable: bool) -> Target<'_> {
-    Target::Memory {
+fn memory(runs: &Striped, offset: u64, writable: bool) -> MapTo<'_> {
+    MapTo::Memory {
         runs,
         offset,
         writable,
@@ -86,7 +86,7 @@ impl Fixture {
         self.bus[1].load(Relaxed)
     }
 
-    fn pin(&mut self, range: Range<u64>, target: Target<'_>) -> Result {
+    fn pin(&mut self, range: Range<u64>, target: MapTo<'_>) -> Result {
         let mut spares = Spares::new();
         for id in needed(range, target) {
             while let Err(missing) = self.tables.pin(id, &mut spares) {
@@ -97,7 +97,7 @@ impl Fixture {
     }
 
     /// Finishes a change that was pinned, and says whether it invalidated the TLB.
-    fn finish(&mut self, range: Range<u64>, target: Target<'_>) -> bool {
+    fn finish(&mut self, range: Range<u64>, target: MapTo<'_>) -> bool {
         self.tables.write(range.clone(), target);
         needed(range, target).for_each(|id| self.tables.unpin(id));
         let mut invalidated = false;
@@ -105,7 +105,7 @@ impl Fixture {
         invalidated
     }
 
-    fn change(&mut self, range: Range<u64>, target: Target<'_>) -> Result<bool> {
+    fn change(&mut self, range: Range<u64>, target: MapTo<'_>) -> Result<bool> {
         self.pin(range.clone(), target)?;
         Ok(self.finish(range, target))
     }
@@ -159,9 +159,9 @@ mod suite {
         let (mut f, runs) = (Fixture::new()?, Striped(2 * MIB));
         let hole = BASE + MIB..BASE + MIB + PAGE_SIZE;
         f.change(BASE..BASE + 2 * MIB, memory(&runs, 0, false))?;
-        f.pin(hole.clone(), Target::Nothing)?;
+        f.pin(hole.clone(), MapTo::Nothing)?;
         assert_eq!(f.walk(hole.start), Some((page(MIB, false), 1)));
-        assert!(f.finish(hole.clone(), Target::Nothing));
+        assert!(f.finish(hole.clone(), MapTo::Nothing));
         assert_eq!(f.entry(hole.start), Some(Entry::Invalid));
         assert_eq!(f.walk(hole.end), Some((page(MIB + PAGE_SIZE, false), 0)));
         assert_eq!(f.walk(BASE), Some((page(0, false), 0)));
@@ -173,18 +173,18 @@ mod suite {
         let (mut f, runs) = (Fixture::new()?, Striped(PAGE_SIZE));
         let [first, second] = [0, 1].map(|i| BASE + i * PAGE_SIZE..BASE + (i + 1) * PAGE_SIZE);
         assert!(!f.change(first.clone(), memory(&runs, 0, true))?);
-        assert!(!f.change(second.clone(), Target::Nothing)?);
-        assert!(!f.change(second, Target::Sparse)?);
+        assert!(!f.change(second.clone(), MapTo::Nothing)?);
+        assert!(!f.change(second, MapTo::Sparse)?);
         assert!(f.change(first, memory(&runs, 0, false))?);
-        assert!(f.change(BASE..BASE + 2 * MIB, Target::Sparse)?);
+        assert!(f.change(BASE..BASE + 2 * MIB, MapTo::Sparse)?);
         Ok(())
     }
 
     #[test]
     fn tables_are_freed_only_after_the_invalidation() -> Result {
         let mut f = Fixture::new()?;
-        f.change(BASE..BASE + PAGE_SIZE, Target::Sparse)?;
-        f.tables.write(0..1 << 48, Target::Nothing);
+        f.change(BASE..BASE + PAGE_SIZE, MapTo::Sparse)?;
+        f.tables.write(0..1 << 48, MapTo::Nothing);
         let mut alive_meanwhile = 0;
         f.tables.flush(|| alive_meanwhile = f.bus[1].load(Relaxed));
         assert_eq!((alive_meanwhile, f.alive()), (4, 1));
@@ -194,9 +194,9 @@ mod suite {
     #[test]
     fn an_abandoned_change_leaves_nothing() -> Result {
         let (mut f, range) = (Fixture::new()?, BASE + MIB..BASE + 7 * MIB);
-        f.pin(range.clone(), Target::Sparse)?;
+        f.pin(range.clone(), MapTo::Sparse)?;
         assert_eq!(f.alive(), 7);
-        needed(range, Target::Sparse).for_each(|id| f.tables.unpin(id));
+        needed(range, MapTo::Sparse).for_each(|id| f.tables.unpin(id));
         f.tables.flush(|| ());
         assert_eq!(f.alive(), 1);
         Ok(())
@@ -205,13 +205,13 @@ mod suite {
     #[test]
     fn tables_that_are_only_pinned_are_out_of_the_way() -> Result {
         let (mut f, range) = (Fixture::new()?, BASE..BASE + PAGE_SIZE);
-        f.pin(range.clone(), Target::Sparse)?;
-        f.change(range.clone(), Target::Sparse)?;
-        assert!(f.change(BASE..BASE + MIB, Target::Nothing)?);
+        f.pin(range.clone(), MapTo::Sparse)?;
+        f.change(range.clone(), MapTo::Sparse)?;
+        assert!(f.change(BASE..BASE + MIB, MapTo::Nothing)?);
         assert_eq!(f.walk(BASE), Some((Entry::Invalid, ROOT_LEVEL)));
         assert_eq!(f.alive(), 4);
 
-        f.finish(range, Target::Sparse);
+        f.finish(range, MapTo::Sparse);
         assert_eq!(f.walk(BASE), Some((Entry::Sparse, 0)));
         Ok(())
     }
@@ -230,14 +230,14 @@ mod suite {
         };
         let mut f = Fixture::new()?;
         let mut flat = [Entry::Invalid; GRAINS as usize];
-        let mut queued = (BASE..BASE + GRAIN, Target::Nothing);
+        let mut queued = (BASE..BASE + GRAIN, MapTo::Nothing);
         f.pin(queued.0.clone(), queued.1)?;
         for _ in 0..48 {
             let first = below(GRAINS);
             let range = BASE + first * GRAIN..BASE + (first + 1 + below(GRAINS - first)) * GRAIN;
             let target = match below(4) {
-                0 => Target::Nothing,
-                1 => Target::Sparse,
+                0 => MapTo::Nothing,
+                1 => MapTo::Sparse,
                 kind => memory(&STRIPES[kind as usize - 2], first * GRAIN, below(2) == 0),
             };
             f.pin(range.clone(), target)?;
@@ -247,9 +247,9 @@ mod suite {
             for (entry, address) in flat.iter_mut().zip((BASE..).step_by(GRAIN as usize)) {
                 *entry = match target {
                     _ if !range.contains(&address) => *entry,
-                    Target::Nothing => Entry::Invalid,
-                    Target::Sparse => Entry::Sparse,
-                    Target::Memory { runs, writable, .. } => page(
+                    MapTo::Nothing => Entry::Invalid,
+                    MapTo::Sparse => Entry::Sparse,
+                    MapTo::Memory { runs, writable, .. } => page(
                         runs.run_at(address - BASE).ok_or(EINVAL)?.0.address(),
                         writable,
                     ),
@@ -260,7 +260,7 @@ mod suite {
             }
         }
         f.finish(queued.0, queued.1);
-        f.change(0..1 << 48, Target::Nothing)?;
+        f.change(0..1 << 48, MapTo::Nothing)?;
         assert_eq!(f.alive(), 1);
         Ok(())
     }

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A VM's bind queues, where binds wait for fences.
+//! A VM's bind queues, in which binds wait for fences and then run in order.
+//!
+//! Each queue has two workers. The runner applies the binds that are ready and signals their fences,
+//! so it may neither allocate nor take a reservation lock. Freeing a bind takes reservation locks,
+//! so the runner leaves that to the cleaner.
 
 use super::{bind::Bind, BIND_QUEUES};
 use crate::scheduler::{RemovalWatch, Scheduler};
@@ -25,47 +29,53 @@ impl Names for BindFences {
     const TIMELINE: &'static CStr = c"bind";
 }
 
-struct Jobs {
+/// The binds of one queue.
+struct Binds {
     waiting: JobQueue<Bind>,
-    /// Dropping a bind takes locks that signalling must not, so `cleaner` does it.
+    /// Those whose fences have signalled, for `cleaner` to free.
     done: Fifo<Job<Bind>>,
     cleaner: Arc<Worker>,
+    /// Queues the runner when the device goes, so that the waiting binds fail at once.
     removal: RemovalWatch,
 }
 
-/// The side of a queue that its workers share. Emptying it closes the queue, and lets go of them.
-type Shared = Mutex<Option<Jobs>>;
+/// The part of a queue that its workers use. The workers and the [`Binds`] hold each other, so
+/// closing the queue sets this to `None`, which frees them.
+type Shared = Mutex<Option<Binds>>;
 
+/// The runner: applies each bind that is ready, and signals its fence.
 fn run(shared: &Shared) {
     // The lock is dropped between binds, so that a long queue does not hold up its submitter.
-    while let Some(jobs) = &mut *shared.lock() {
-        let gone = jobs.removal.is_gone();
-        let ready = gone || jobs.waiting.poll(1, |_| true) > 0;
-        let Some(mut job) = ready.then(|| jobs.waiting.pop()).flatten() else {
+    while let Some(binds) = &mut *shared.lock() {
+        let gone = binds.removal.is_gone();
+        let ready = gone || binds.waiting.poll(1, |_| true) > 0;
+        let Some(mut job) = ready.then(|| binds.waiting.pop()).flatten() else {
             return;
         };
         let result = if gone { Err(ENODEV) } else { job.data.apply() };
         job.signal(result);
-        jobs.done.push(job);
-        Worker::queue(&jobs.cleaner);
+        binds.done.push(job);
+        Worker::queue(&binds.cleaner);
     }
 }
 
+/// The cleaner: frees the binds that have run, with no lock held.
 fn clean(shared: &Shared) {
     let done = (*shared.lock())
         .as_mut()
-        .map(|jobs| core::mem::take(&mut jobs.done));
+        .map(|binds| core::mem::take(&mut binds.done));
     drop(done);
 }
 
-struct Queue {
+/// One queue. Dropping it cancels the binds that still wait.
+struct BindQueue {
     shared: Arc<Shared>,
     runner: Arc<Worker>,
     /// The fence of the newest bind.
     last: Option<ARef<Fence>>,
 }
 
-impl Queue {
+impl BindQueue {
     fn new(scheduler: &Arc<Scheduler>) -> Result<Self> {
         let shared = Arc::pin_init(new_mutex!(None, "vnpu bind queue"), GFP_KERNEL_ACCOUNT)?;
         let worker = |class, body: fn(&Shared)| {
@@ -73,13 +83,13 @@ impl Queue {
             Worker::new(class, move || body(&shared))
         };
         let runner = worker(Class::Signalling, run)?;
-        let jobs = Jobs {
+        let binds = Binds {
             waiting: JobQueue::new(runner.clone())?,
             done: Fifo::default(),
             cleaner: worker(Class::Background, clean)?,
             removal: RemovalWatch::new(scheduler, runner.clone())?,
         };
-        *shared.lock() = Some(jobs);
+        *shared.lock() = Some(binds);
         Ok(Self {
             shared,
             runner,
@@ -88,25 +98,25 @@ impl Queue {
     }
 }
 
-impl Drop for Queue {
+impl Drop for BindQueue {
     fn drop(&mut self) {
-        let Some(mut jobs) = self.shared.lock().take() else {
+        let Some(mut binds) = self.shared.lock().take() else {
             return;
         };
-        // All the fences signal before any bind is dropped: that needs a reservation lock, whose
-        // holder may be waiting for one of them.
+        // Signal all the fences before freeing any bind. Freeing one takes a reservation lock, whose
+        // holder may be waiting for the fence of a later bind.
         let _section = Signalling::begin();
-        while let Some(mut job) = jobs.waiting.pop() {
+        while let Some(mut job) = binds.waiting.pop() {
             job.signal(Err(ECANCELED));
-            jobs.done.push(job);
+            binds.done.push(job);
         }
     }
 }
 
-/// Each queue is made when it is first used. `None` once the VM is closed.
-type Slots = Option<[Option<Queue>; BIND_QUEUES as usize]>;
+/// A VM's queues, each of which is made when it is first used. `None` once the VM is closed.
+type Slots = Option<[Option<BindQueue>; BIND_QUEUES as usize]>;
 
-/// Where one queue's fences come from.
+/// The fence context of one queue, and the sequence number of its newest fence.
 struct Numbering {
     fences: FenceContext,
     seqno: u64,
@@ -114,7 +124,7 @@ struct Numbering {
 
 /// The bind queues of one VM.
 #[pin_data]
-pub(super) struct Queues {
+pub(super) struct BindQueues {
     /// Held from the choice of a bind's sequence number until the bind is queued. User memory is
     /// touched meanwhile, so closing the VM must not need this lock.
     #[pin]
@@ -123,7 +133,7 @@ pub(super) struct Queues {
     slots: Mutex<Slots>,
 }
 
-impl Queues {
+impl BindQueues {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             order <- new_killable!(Default::default(), "vnpu bind order"),
@@ -132,37 +142,42 @@ impl Queues {
     }
 
     /// Calls `visit` on the slot of queue `index`. Fails with `ENOENT` if the VM is closed.
-    fn with_slot<R>(&self, index: usize, visit: impl FnOnce(&mut Option<Queue>) -> R) -> Result<R> {
+    fn with_slot<R>(
+        &self,
+        index: usize,
+        visit: impl FnOnce(&mut Option<BindQueue>) -> R,
+    ) -> Result<R> {
         let mut slots = self.slots.lock();
         let slot = (*slots).as_mut().and_then(|slots| slots.get_mut(index));
         slot.map(visit).ok_or(ENOENT)
     }
 
-    /// Takes the next place in queue `index`, and returns the fence that goes with it.
+    /// Makes the fence of the next bind in queue `index`. No other bind can be queued in this VM
+    /// until the returned [`Enqueuer`] has been dropped.
     pub(super) fn next(
         &self,
         index: usize,
         scheduler: &Arc<Scheduler>,
-    ) -> Result<(Turn<'_>, DriverFence)> {
+    ) -> Result<(Enqueuer<'_>, DriverFence)> {
         let mut order = self.order.lock()?;
         let numbering = match order.get_mut(index).ok_or(EINVAL)? {
             Some(numbering) => numbering,
             unused => {
-                let mut queue = Some(Queue::new(scheduler)?);
+                let mut queue = Some(BindQueue::new(scheduler)?);
                 self.with_slot(index, |slot| *slot = queue.take())?;
                 let fences = FenceContext::new::<BindFences>();
                 unused.insert(Numbering { fences, seqno: 0 })
             }
         };
-        // A number is used up even if the bind then fails, since its fence has been cancelled.
+        // The number is not reused if the bind fails later, since dropping the fence signals it.
         numbering.seqno = numbering.seqno.wrapping_add(1);
         let fence = numbering.fences.create(numbering.seqno)?;
-        let turn = Turn {
+        let enqueuer = Enqueuer {
             queues: self,
             index,
             _order: order,
         };
-        Ok((turn, fence))
+        Ok((enqueuer, fence))
     }
 
     /// Waits for the binds that are in queue `index` now, unless a signal comes first.
@@ -178,23 +193,23 @@ impl Queues {
     }
 }
 
-/// The right to add the next bind to one queue.
-pub(super) struct Turn<'a> {
-    queues: &'a Queues,
+/// Holds the bind order lock, so that binds enter a queue in the order of their fences.
+pub(super) struct Enqueuer<'a> {
+    queues: &'a BindQueues,
     index: usize,
     _order: KillableGuard<'a, [Option<Numbering>; BIND_QUEUES as usize]>,
 }
 
-impl Turn<'_> {
-    /// Queues `job`. If the VM has been closed meanwhile, this cancels the job and hands it back,
+impl Enqueuer<'_> {
+    /// BindQueues `job`. If the VM has been closed meanwhile, this cancels the job and hands it back,
     /// for the caller to drop once it holds no reservation lock.
     #[must_use]
     pub(super) fn push(&self, job: Item<Job<Bind>>) -> Option<Item<Job<Bind>>> {
         let mut slots = self.queues.slots.lock();
         if let Some(Some(queue)) = (*slots).as_mut().and_then(|it| it.get_mut(self.index)) {
-            if let Some(jobs) = &mut *queue.shared.lock() {
+            if let Some(binds) = &mut *queue.shared.lock() {
                 queue.last = job.fence().map(ARef::from);
-                jobs.waiting.push(job);
+                binds.waiting.push(job);
                 Worker::queue(&queue.runner);
                 return None;
             }
