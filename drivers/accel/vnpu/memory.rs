@@ -20,8 +20,8 @@
 //! The two kinds of VM differ only in when missing entries are filled in.
 //!
 //! In a *resident* VM, each submit first brings back every buffer that has been evicted, and then
-//! adds a fence to the reservations of the VM and its buffers. A buffer with an unsignalled fence is
-//! not moved, so the jobs never fault, and their fences signal in bounded time.
+//! adds a fence to the reservations of the VM and its buffers. A buffer with an unsignalled fence
+//! is not moved, so the jobs never fault, and their fences signal in bounded time.
 //!
 //! In a *faulting* VM, nothing is mapped until a job touches it. The chip reports a page fault, and
 //! a [`fault_worker`] serves it ([`fault`]). These jobs have no fences, so their buffers can be

@@ -199,8 +199,8 @@ impl Bind {
         })
     }
 
-    /// Fails with `ENOSPC` if the operations would take the VM past one of its limits. With `queue`,
-    /// it also counts them as queued. The caller holds the VM's reservation lock.
+    /// Fails with `ENOSPC` if the operations would take the VM past one of its limits. With
+    /// `queue`, it also counts them as queued. The caller holds the VM's reservation lock.
     fn admit(&mut self, checked: &[CheckedOp], queue: bool) -> Result {
         let space = self.vm.lock();
         let waiting = self.vm.queued.load(Relaxed);
@@ -280,8 +280,8 @@ impl Bind {
             op.tables.release(&mut space);
             kernel::task::might_sleep();
         }
-        // Change the mappings only after the flush. A buffer that loses its last mapping can be freed
-        // at once, and the chip must have stopped using it by then.
+        // Change the mappings only after the flush. A buffer that loses its last mapping can be
+        // freed at once, and the chip must have stopped using it by then.
         space.flush(dev);
         self.ops
             .iter_mut()

@@ -2,9 +2,9 @@
 
 //! A VM's bind queues, in which binds wait for fences and then run in order.
 //!
-//! Each queue has two workers. The runner applies the binds that are ready and signals their fences,
-//! so it may neither allocate nor take a reservation lock. Freeing a bind takes reservation locks,
-//! so the runner leaves that to the cleaner.
+//! Each queue has two workers. The runner applies the binds that are ready and signals their
+//! fences, so it may neither allocate nor take a reservation lock. Freeing a bind takes reservation
+//! locks, so the runner leaves that to the cleaner.
 
 use super::{bind::Bind, BIND_QUEUES};
 use crate::scheduler::{RemovalWatch, Scheduler};
@@ -103,8 +103,8 @@ impl Drop for BindQueue {
         let Some(mut binds) = self.shared.lock().take() else {
             return;
         };
-        // Signal all the fences before freeing any bind. Freeing one takes a reservation lock, whose
-        // holder may be waiting for the fence of a later bind.
+        // Signal all the fences before freeing any bind. Freeing one takes a reservation lock,
+        // whose holder may be waiting for the fence of a later bind.
         let _section = Signalling::begin();
         while let Some(mut job) = binds.waiting.pop() {
             job.signal(Err(ECANCELED));
@@ -201,8 +201,8 @@ pub(super) struct Enqueuer<'a> {
 }
 
 impl Enqueuer<'_> {
-    /// BindQueues `job`. If the VM has been closed meanwhile, this cancels the job and hands it back,
-    /// for the caller to drop once it holds no reservation lock.
+    /// BindQueues `job`. If the VM has been closed meanwhile, this cancels the job and hands it
+    /// back, for the caller to drop once it holds no reservation lock.
     #[must_use]
     pub(super) fn push(&self, job: Item<Job<Bind>>) -> Option<Item<Job<Bind>>> {
         let mut slots = self.queues.slots.lock();

@@ -28,7 +28,8 @@ const PER_USER: usize = 256;
 struct Wanted {
     worker: Arc<Worker>,
     shared: Arc<Shared>,
-    /// Unloading the module would wait for a stalled worker, unkillably. This makes it fail instead.
+    /// Unloading the module would wait for a stalled worker, unkillably. This makes it fail
+    /// instead.
     _module: ModuleRef,
 }
 

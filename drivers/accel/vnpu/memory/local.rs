@@ -20,7 +20,8 @@ const PAGE: Alignment = Alignment::new::<{ PAGE_SIZE as usize }>();
 /// All of a chip's local memory.
 pub(super) struct Heap(GpuBuddy);
 
-/// A contiguous piece of an allocation: the bytes at `offsets` in it are at `address` in local memory.
+/// A contiguous piece of an allocation: the bytes at `offsets` in it are at `address` in local
+/// memory.
 struct Extent {
     offsets: Range<u64>,
     address: u64,

@@ -2,7 +2,8 @@
 
 //! Buffers of one page that the chip reaches by bus address, and not through a VM.
 //!
-//! A user queue's doorbell is one. No page table can redirect the chip, so the page must never move.
+//! A user queue's doorbell is one. No page table can redirect the chip, so the page must never
+//! move.
 
 use super::{buffer::Buffer, File};
 use accel::{dma::Mapping, gem::Shmem};

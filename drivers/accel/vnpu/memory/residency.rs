@@ -204,8 +204,8 @@ pub(super) fn present(buffer: &mut LockedBuffer<'_>) -> Result<Option<Arc<Store>
     Ok(buffer.store.clone())
 }
 
-/// The memory to put in a VM's page tables for this buffer, or `None` if it is purged. A buffer that
-/// was evicted from local memory is moved back first, if there is room.
+/// The memory to put in a VM's page tables for this buffer, or `None` if it is purged. A buffer
+/// that was evicted from local memory is moved back first, if there is room.
 pub(super) fn acquire(buffer: &mut LockedBuffer<'_>, effort: Effort) -> Result<Option<Arc<Store>>> {
     let Some(current) = present(buffer)? else {
         return Ok(None);

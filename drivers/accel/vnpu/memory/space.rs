@@ -140,7 +140,8 @@ impl Space {
     }
 }
 
-/// The page tables that one change has pinned. Dropping this unpins them, which takes the VM's lock.
+/// The page tables that one change has pinned. Dropping this unpins them, which takes the VM's
+/// lock.
 pub(super) struct PinnedTables {
     vm: ARef<GpuVm>,
     tables: KVVec<TableId>,
@@ -224,8 +225,8 @@ fn map_next(vm: &GpuVm, buffer: &Buffer, store: &Store, within: Range<u64>) -> R
     Ok(if unchanged { range.end } else { within.start })
 }
 
-/// Fills in the page table entries of `buffer`'s mappings in `within`. The caller holds the buffer's
-/// reservation lock, so that `store` stays the buffer's.
+/// Fills in the page table entries of `buffer`'s mappings in `within`. The caller holds the
+/// buffer's reservation lock, so that `store` stays the buffer's.
 pub(super) fn map_buffer(vm: &GpuVm, buffer: &Buffer, store: &Store, within: Range<u64>) -> Result {
     let mut next = within.start;
     while next < within.end {

@@ -2,8 +2,8 @@
 
 //! A VM's page tables: a tree of four levels that can be changed without allocating.
 //!
-//! Level 0 has the entries of 4 KiB pages. An entry of level 1 is either a *large page* of 2 MiB, or
-//! points to a table of level 0.
+//! Level 0 has the entries of 4 KiB pages. An entry of level 1 is either a *large page* of 2 MiB,
+//! or points to a table of level 0.
 //!
 //! A change has three steps. First the tables that [`needed`] names are pinned, which allocates
 //! those that are missing. Then, perhaps much later, [`PageTables::write`] stores the entries and
@@ -186,8 +186,9 @@ impl EntrySet {
 /// # Invariants
 ///
 /// - `links` is a subset of `valid`, and each entry in `links` has a child.
-/// - A child is linked only while it maps something. Clearing visits only valid entries, so its time
-///   depends on how much is mapped, and not on the size of the range or on how many tables are pinned.
+/// - A child is linked only while it maps something. Clearing visits only valid entries, so its
+///   time depends on how much is mapped, and not on the size of the range or on how many tables are
+///   pinned.
 pub(super) struct Table<P> {
     page: P,
     level: u32,
@@ -244,8 +245,8 @@ impl<P: TablePage> Table<P> {
         }
     }
 
-    /// Points entry `index` at its child, and returns that. If the entry was a large page, the child
-    /// gets the same memory in small pages. `None` if there is no child.
+    /// Points entry `index` at its child, and returns that. If the entry was a large page, the
+    /// child gets the same memory in small pages. `None` if there is no child.
     fn link(&mut self, index: usize) -> Option<&mut Self> {
         if !self.links.has(index) {
             let mut old = match self.valid.has(index) {
@@ -271,8 +272,8 @@ impl<P: TablePage> Table<P> {
         pending.stale |= self.valid.has(index);
         self.store(index, entry);
         if let Some(child) = self.child(index) {
-            // The chip may be walking the child until the next flush, so leave its page alone and only
-            // forget the entries. `link` rewrites them all if the child is used again.
+            // The chip may be walking the child until the next flush, so leave its page alone and
+            // only forget the entries. `link` rewrites them all if the child is used again.
             child.valid = EntrySet::default();
             self.prune(index, pending);
         }
@@ -321,8 +322,8 @@ impl<P: TablePage> Table<P> {
                 return;
             }
             let whole = self.level <= LARGE_PAGE_LEVEL && part == (start..end);
-            // To clear a part of an entry, go down into its child. If a large page has no child to be
-            // split into, all of it is cleared: the job then faults, but reaches nothing stale.
+            // To clear a part of an entry, go down into its child. If a large page has no child to
+            // be split into, all of it is cleared: the job then faults, but reaches nothing stale.
             if let Some(child) = (!whole).then(|| self.link(index)).flatten() {
                 child.clear(part, pending);
                 if !child.valid.is_empty() {

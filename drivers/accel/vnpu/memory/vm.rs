@@ -32,8 +32,8 @@ pub(super) const ADDRESSES: Range<u64> = 0..1 << ADDRESS_BITS;
 /// In a mapping's flags: the chip may not write through it.
 pub(super) const READ_ONLY: u8 = 1 << 0;
 
-/// The `drm_gpuvm` of a VM. Buffers, queued binds and the MMU notifier hold this and not the [`Vm`],
-/// so it can outlive that.
+/// The `drm_gpuvm` of a VM. Buffers, queued binds and the MMU notifier hold this and not the
+/// [`Vm`], so it can outlive that.
 pub(super) type GpuVm = gpuvm::Vm<VmData>;
 /// A VM's reservation locks. While they are held, nothing that is bound in it moves.
 pub(crate) type Reservations<'a> = gpuvm::Reservations<'a, VmData>;
@@ -76,7 +76,8 @@ pub(crate) struct Vm {
     root: BusAddress,
     /// The process that an SVA VM mirrors.
     pub(super) process: Option<ARef<Mm>>,
-    /// The creator's cgroup. Faults are served in kernel threads, and charge their page tables here.
+    /// The creator's cgroup. Faults are served in kernel threads, and charge their page tables
+    /// here.
     payer: Cgroup,
     /// Its client's limits, if it is a faulting VM.
     fault_limits: Option<FaultLimits>,
