@@ -5,6 +5,7 @@
 obj-m := vnpu.o
 
 module := vnpu
+module-shims := rust/soft/shims.c
 include $(src)/rust/accel/Kbuild.include
 
 # ---- Crates ----

@@ -1,6 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The CPU's window on a device's local memory, as page frames for user mappings.
+//! A device's local memory as the CPU sees it: the page frames that user space can map.
+//!
+//! # Examples
+//!
+//! Answering a CPU fault on a buffer that has `pages` pages of local memory, from page `first` on:
+//!
+//! ```
+//! use accel::{aperture::Aperture, gem::View};
+//! use kernel::sync::Arc;
+//!
+//! fn view(local: &Arc<Aperture>, first: usize, pages: usize) -> View {
+//!     View {
+//!         frames: local.clone(),
+//!         pages: 0..pages,
+//!         first,
+//!     }
+//! }
+//!
+//! /// A PCI driver gets its aperture from `accel::pci::aperture`. A software device uses RAM.
+//! fn local_memory() -> Result<Arc<Aperture>> {
+//!     Ok(Arc::new(Aperture::from_ram(16 << 20)?, GFP_KERNEL)?)
+//! }
+//! ```
 
 use crate::bindings;
 use core::ptr::NonNull;

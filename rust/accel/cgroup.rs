@@ -1,6 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Charging memory to the client that it is for, whichever task allocates it.
+//! Charging memory to a client's memory cgroup, even when another task allocates it.
+//!
+//! # Examples
+//!
+//! The ioctl notes who is calling, and a worker later allocates on that caller's behalf:
+//!
+//! ```
+//! use accel::cgroup::Cgroup;
+//!
+//! fn in_ioctl() -> Cgroup {
+//!     Cgroup::current()
+//! }
+//!
+//! fn in_worker(client: &Cgroup) -> Result<KBox<[u64; 64]>> {
+//!     Ok(client.charge(|| KBox::new([0; 64], GFP_KERNEL_ACCOUNT))?)
+//! }
+//! ```
 
 use crate::bindings;
 

@@ -2,9 +2,32 @@
 
 //! Memory mapped for a device, in mappings that may outlive its driver's binding.
 //!
-//! Open files keep their buffers after an unbind, while the DMA API may be used only until then. So
-//! a [`Mapping`] owns the memory, and its [`Domain`] owns the means to unmap it. Whichever comes
-//! first, the mapping's drop or the unbind, unmaps; the memory goes only with the mapping.
+//! Open files keep their buffers after the driver is unbound, but the DMA API may not be used after
+//! that. So a [`Mapping`] owns the memory, while its [`Domain`] keeps a list of all that is mapped.
+//! The memory is unmapped when the `Mapping` is dropped or when the driver is unbound, whichever
+//! comes first. It is freed only when the `Mapping` is dropped.
+//!
+//! # Examples
+//!
+//! A descriptor that points the device at a buffer. The domain comes from `accel::pci::enable`.
+//!
+//! ```
+//! use accel::{
+//!     dma::{Block, Domain, Mapping},
+//!     gem::Shmem,
+//! };
+//! use kernel::sync::Arc;
+//!
+//! /// Both results must be kept until the device has finished with them.
+//! fn describe(dma: &Arc<Domain>, pages: Arc<Shmem>) -> Result<(Block, Mapping<Arc<Shmem>>)> {
+//!     let mapping = dma.map(pages)?;
+//!     let first = mapping.segment_at(0).ok_or(EINVAL)?;
+//!     let descriptor = dma.alloc(16)?;
+//!     descriptor.write(0, &[first.address, first.len as u64])?;
+//!     // Now write `descriptor.address()` to a register.
+//!     Ok((descriptor, mapping))
+//! }
+//! ```
 
 mod block;
 mod copy;
@@ -80,15 +103,16 @@ impl Segment {
     }
 }
 
-/// What a [`Mapper`] made.
+/// The result of a [`Mapper`]: the bus addresses, and the means to take them away again.
 pub struct Mapped {
     /// The segments, in order and without gaps in their offsets.
     pub segments: KVVec<Segment>,
-    /// Unmaps when dropped. For pages, that must not allocate.
+    /// Unmaps when dropped. For a mapping of pages that can happen in reclaim, and must not
+    /// allocate.
     pub unmap: KBox<dyn Send>,
 }
 
-/// The means by which a bus gives memory an address: the DMA API, or a software IOMMU.
+/// How a bus gives system memory a bus address: the DMA API, or a software IOMMU.
 pub trait Mapper: Send + Sync {
     /// Maps `pages`.
     ///
@@ -111,8 +135,10 @@ pub trait Mapper: Send + Sync {
 struct Live {
     unmaps: RBTree<u64, KBox<dyn Send>>,
     next_key: u64,
-    /// Calls of the mapper in progress. They allocate, so they run outside the lock.
+    /// How many calls of the mapper are in progress. They allocate, so they run outside the lock,
+    /// and an unbind waits for them.
     pending: usize,
+    /// The driver has been unbound, and nothing more may be mapped.
     revoked: bool,
 }
 
@@ -122,17 +148,19 @@ enum Kind {
     Import,
 }
 
-/// A bound device's view of system memory.
+/// Makes the DMA mappings of one device, and undoes those that are left when it is unbound.
 #[pin_data]
 pub struct Domain {
     dev: ARef<Device>,
     mapper: KBox<dyn Mapper>,
-    /// Taken in reclaim and under reservation locks.
+    /// The mappings of pages. This lock is taken in reclaim and under reservation locks.
     #[pin]
     pages: Mutex<Live>,
-    /// Apart from `pages`, because unmapping an import takes its reservation lock.
+    /// The mappings of dma-bufs. They need a lock of their own, because unmapping one takes its
+    /// reservation lock, and that must not happen under `pages`.
     #[pin]
     imports: Mutex<Live>,
+    /// Notified during an unbind, whenever a call of the mapper ends.
     #[pin]
     settled: CondVar,
     #[pin]
@@ -202,7 +230,8 @@ impl Domain {
         }
     }
 
-    /// Calls `map` unless the device is unbound, and holds off the unbind meanwhile.
+    /// Calls `map` and records its result, or fails with `ENODEV` if the device is unbound. An
+    /// unbind that starts meanwhile waits.
     fn track(
         self: &Arc<Self>,
         kind: Kind,
@@ -235,6 +264,7 @@ impl Domain {
         })
     }
 
+    /// Unmaps everything of one kind, and refuses new mappings of it.
     fn revoke(&self, kind: Kind) {
         let mut live = self.live(kind).lock();
         live.revoked = true;
@@ -245,7 +275,7 @@ impl Domain {
     }
 }
 
-/// One entry of a domain, which is unmapped by the time that this has been dropped.
+/// A mapping's entry in its domain. Dropping it unmaps, unless the unbind has done that already.
 struct Tracked {
     domain: Arc<Domain>,
     kind: Kind,
@@ -264,7 +294,7 @@ impl Drop for Tracked {
 /// Memory that a device can reach, and its owner.
 ///
 /// Dropping a mapping of [`Pages`] may sleep but does not allocate. After an unbind the addresses
-/// lead nowhere, and the owner is intact.
+/// are no longer mapped, but the owner and its memory are still valid.
 pub struct Mapping<T> {
     // Declared first, so that it unmaps before `owner` frees the memory.
     tracked: Tracked,

@@ -2,6 +2,74 @@
 
 //! A DRM device with an accel node. `kernel::drm` cannot register one, and does not exist where
 //! DRM is a module.
+//!
+//! # Examples
+//!
+//! A driver with one ioctl, and one file each in sysfs and debugfs. [`gem`] shows how to write
+//! `Buffer`.
+//!
+//! ```
+//! use accel::drm;
+//! use kernel::{device::Device, ioctl::_IOR, seq_print};
+//! # use accel::{dma::DmaBuf, gem, gpuvm};
+//! # use kernel::sync::Arc;
+//! # struct Buffer;
+//! # impl gem::DriverObject for Buffer {
+//! #     type Driver = Npu;
+//! #     type Vm = gpuvm::Unused<Self>;
+//! #     type Reserved = ();
+//! #     type FaultGuard = ();
+//! #     fn fault(_: gem::Locked<'_, Self>, _: usize) -> Result<(gem::View, ())> { Err(EINVAL) }
+//! #     fn export(_: gem::Locked<'_, Self>) -> Result<Arc<gem::Shmem>> { Err(EINVAL) }
+//! #     fn import(_: &drm::Device<Npu>, _: &DmaBuf) -> Result<(Self, ())> { Err(EINVAL) }
+//! # }
+//!
+//! const GET_CORES: u32 = _IOR::<u64>(b'd' as u32, 0x40);
+//!
+//! struct Npu {
+//!     cores: u64,
+//! }
+//!
+//! impl drm::Driver for Npu {
+//!     type Module = crate::LocalModule;
+//!     type File = ();
+//!     type Object = Buffer;
+//!
+//!     const INFO: drm::Info = drm::Info {
+//!         name: c"mine",
+//!         description: c"My NPU",
+//!         major: 1,
+//!         minor: 0,
+//!     };
+//!     const IOCTLS: &'static [drm::ioctl::Ioctl<Self>] = accel::ioctls! {
+//!         Npu;
+//!         GET_CORES(u64) => get_cores,
+//!     };
+//!     const SYSFS: &'static [drm::sysfs::Entry<Self>] = &[drm::sysfs::Entry {
+//!         name: c"cores",
+//!         read: |dev| dev.cores,
+//!     }];
+//!     const DEBUGFS: &'static [drm::debugfs::Entry<Self>] = &[drm::debugfs::Entry {
+//!         name: c"state",
+//!         show: |dev, out| seq_print!(out, "cores={}\n", dev.cores),
+//!         store: None,
+//!     }];
+//!
+//!     fn open(_: &drm::Device<Self>, _client_id: u64) -> Result<Pin<KBox<()>>> {
+//!         Ok(KBox::pin((), GFP_KERNEL)?)
+//!     }
+//! }
+//!
+//! fn get_cores(file: &drm::File<Npu>, cores: &mut u64) -> Result {
+//!     *cores = file.device().cores;
+//!     Ok(())
+//! }
+//!
+//! /// Keep the result until the driver is unbound.
+//! fn probe(parent: &Device) -> Result<drm::Registration<Npu>> {
+//!     drm::Registration::new(parent, Npu { cores: 4 }, |_| Ok(()))
+//! }
+//! ```
 
 pub mod debugfs;
 mod file;
@@ -28,9 +96,9 @@ pub struct Info {
     pub name: &'static CStr,
     /// A line about it.
     pub description: &'static CStr,
-    /// Raised when the uAPI changes in a way that breaks programs, so never.
+    /// The major version. It should never change, since a uAPI must not break programs.
     pub major: i32,
-    /// Raised when the uAPI grows.
+    /// The minor version, which is raised when the uAPI grows.
     pub minor: i32,
 }
 
@@ -38,7 +106,8 @@ pub struct Info {
 pub trait Driver: Sized + Send + Sync + 'static {
     /// The module that an open file keeps loaded.
     type Module: ModuleMetadata;
-    /// The driver's data in each open file. It is dropped after the file's GEM handles and syncobjs.
+    /// The driver's data in each open file. It is dropped after the file's GEM handles and
+    /// syncobjs.
     type File: Send + Sync + 'static;
     /// The driver's data in each GEM object.
     type Object: gem::DriverObject<Driver = Self>;
@@ -168,7 +237,7 @@ impl<T: Driver> Device<T> {
         self.raw.get()
     }
 
-    /// The device that this one sits on.
+    /// The parent on the bus, such as the PCI function.
     pub fn parent(&self) -> &device::Device {
         // SAFETY: A DRM device holds a reference to its parent, which never changes.
         unsafe { device::Device::from_raw((*self.as_raw()).dev) }
@@ -247,7 +316,7 @@ impl<T: Driver> Deref for Device<T> {
     }
 }
 
-/// While this lives, unplugging the device waits.
+/// A `drm_dev_enter()` section. Unplugging the device waits until this is dropped.
 ///
 /// # Invariants
 ///
@@ -273,7 +342,7 @@ pub struct Registration<T: Driver> {
 }
 
 impl<T: Driver> Registration<T> {
-    /// Makes a device for `data`, lets `prepare` see it, and then shows it to user space.
+    /// Makes a device that holds `data`, calls `prepare` on it, and then registers its node.
     pub fn new(
         parent: &device::Device,
         data: T,
@@ -283,7 +352,7 @@ impl<T: Driver> Registration<T> {
         // SAFETY: Nobody else has the device yet. If this fails, objects get small pages.
         unsafe { bindings::drm_gem_huge_mnt_create(dev.as_raw(), c"within_size".as_char_ptr()) };
         prepare(&dev)?;
-        // Before the node, so that whoever hears of it finds them.
+        // Add the sysfs files first, so that a udev rule that reacts to the node finds them.
         let mut files = KVec::new();
         for entry in T::SYSFS {
             files.push(sysfs::File::new(&dev, entry)?, GFP_KERNEL)?;

@@ -1,6 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An eventfd, for completions that are not fences.
+//! An eventfd, to tell user space of the end of work that must not have a dma-fence.
+//!
+//! # Examples
+//!
+//! The submit looks the descriptor up, and the interrupt handler signals it:
+//!
+//! ```
+//! use accel::eventfd::Eventfd;
+//!
+//! fn in_submit(fd: u32) -> Result<Eventfd> {
+//!     Eventfd::find(fd)
+//! }
+//!
+//! fn at_end_of_job(eventfd: &Eventfd) {
+//!     eventfd.signal();
+//! }
+//! ```
 
 use crate::bindings;
 use kernel::{error::from_err_ptr, prelude::*};

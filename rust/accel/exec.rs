@@ -24,14 +24,16 @@ pub(crate) const BOOKKEEP: bindings::dma_resv_usage =
 pub(crate) struct Exec {
     raw: KBox<Opaque<bindings::drm_exec>>,
     slots: u32,
-    /// The objects that were waited for. If one has been unbound meanwhile, C drops it with the
-    /// other locks held. That must not free it, since freeing an import takes a reservation lock.
+    /// An extra reference on each object that was contended. `drm_exec` drops its own reference on
+    /// such an object while it holds other locks. That must not be the last one, because freeing an
+    /// imported object takes a reservation lock.
     contended: KVec<AnyObject>,
     _not_send: NotThreadSafe,
 }
 
 impl Exec {
-    /// Calls `prepare` until it gets through without contention. A signal interrupts the wait.
+    /// Calls `prepare` again and again until it has locked everything. A signal interrupts the
+    /// wait.
     ///
     /// # Safety
     ///

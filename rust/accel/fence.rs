@@ -1,6 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! dma-fences: anyone's, which can be waited for, and a driver's own, which it must signal.
+//! dma-fences.
+//!
+//! A [`Fence`] may come from any driver, and can only be waited for. A driver makes its own in a
+//! [`FenceContext`], and holds a [`DriverFence`] for each until it signals it.
+//!
+//! # Examples
+//!
+//! A fence for one job:
+//!
+//! ```
+//! use accel::fence::{DriverFence, Fence, FenceContext, Names, Signalling};
+//! use kernel::sync::aref::ARef;
+//!
+//! struct Jobs;
+//!
+//! impl Names for Jobs {
+//!     const DRIVER: &'static CStr = c"mine";
+//!     const TIMELINE: &'static CStr = c"jobs";
+//! }
+//!
+//! fn open() -> FenceContext {
+//!     FenceContext::new::<Jobs>()
+//! }
+//!
+//! /// The job keeps the first result, and user space gets the second.
+//! fn submit(timeline: &FenceContext, seqno: u64) -> Result<(DriverFence, ARef<Fence>)> {
+//!     let own = timeline.create(seqno)?;
+//!     let public = own.fence().into();
+//!     Ok((own, public))
+//! }
+//!
+//! fn at_end_of_job(own: DriverFence, failed: bool) {
+//!     let _section = Signalling::begin();
+//!     own.signal(if failed { Err(EIO) } else { Ok(()) });
+//! }
+//! ```
 
 use crate::{bindings, work::Worker};
 use core::{
@@ -61,7 +96,8 @@ impl Fence {
         unsafe { bindings::dma_fence_is_signaled(self.as_raw()) }
     }
 
-    /// The fence's context and sequence number, or those of the fence at a timeline's point.
+    /// The fence's context and sequence number. For a point of a timeline syncobj, they are those
+    /// of the fence that the point contains.
     pub fn position(&self) -> (u64, u64) {
         // SAFETY: The fence is valid and keeps the one that it contains. These fields never change.
         unsafe {
@@ -113,8 +149,8 @@ impl FenceContext {
         Self {
             // SAFETY: This only counts.
             id: unsafe { bindings::dma_fence_context_alloc(1) },
-            // With an inline lock and no `release` or `wait`, a fence forgets its operations when
-            // it signals, and so can outlive the module.
+            // If a fence uses its inline lock and has no `release` or `wait` operation, the core
+            // clears its `ops` pointer when it signals. It can then outlive this module.
             ops: const {
                 &bindings::dma_fence_ops {
                     get_driver_name: Some(driver::<N>),
@@ -125,7 +161,7 @@ impl FenceContext {
         }
     }
 
-    /// The number that tells it from every other.
+    /// Its fence context number, which is unique in the system.
     #[inline]
     pub fn id(&self) -> u64 {
         self.id
@@ -146,7 +182,8 @@ impl FenceContext {
     }
 }
 
-/// The right and the duty to signal a fence. Dropping it signals `ECANCELED`.
+/// The only handle through which a fence can be signalled. Dropping it signals `ECANCELED`, so no
+/// fence is left unsignalled by mistake.
 ///
 /// # Invariants
 ///
@@ -237,7 +274,8 @@ impl Watch {
         })
     }
 
-    /// Says whether `fence` has signalled. If not, watches it in place of any other.
+    /// Returns whether `fence` has signalled. If it has not, the worker is queued when it does, and
+    /// the fence that was watched before is forgotten.
     pub fn poll(&mut self, fence: &Fence) -> bool {
         if fence.is_signalled() {
             return true;
@@ -247,7 +285,8 @@ impl Watch {
         }
         self.cancel();
         let callback = Opaque::cast_into(self.raw());
-        // SAFETY: The callback is pinned and on no list, and `cancel` removes it before it is freed.
+        // SAFETY: The callback is pinned and on no list, and `cancel` removes it before it is
+        // freed.
         let error = unsafe {
             bindings::dma_fence_add_callback(fence.as_raw(), callback, Some(Self::callback))
         };

@@ -5,7 +5,58 @@
 //! An object has two kinds of driver data: what never changes, which it dereferences to, and what
 //! its reservation lock protects, which only a [`Locked`] reaches.
 //!
+//! [`Object`] and [`Locked`] have further methods in the submodules and in [`gpuvm`]. Each of those
+//! files wraps one C interface, and keeps the `unsafe` code for it together.
+//!
 //! C header: `include/drm/drm_gem.h`
+//!
+//! # Examples
+//!
+//! Buffers in system memory, which get their pages on first use. `D` stands for the driver's own
+//! type.
+//!
+//! ```
+//! use accel::{
+//!     cgroup::Cgroup,
+//!     dma::DmaBuf,
+//!     drm, gem,
+//!     gem::{Locked, Shmem, View},
+//!     gpuvm,
+//! };
+//! use core::marker::PhantomData;
+//! use kernel::sync::Arc;
+//!
+//! struct Buffer<D>(PhantomData<D>);
+//!
+//! impl<D: drm::Driver<Object = Self>> gem::DriverObject for Buffer<D> {
+//!     type Driver = D;
+//!     type Vm = gpuvm::Unused<Self>;
+//!     type Reserved = Option<Arc<Shmem>>;
+//!     type FaultGuard = ();
+//!
+//!     fn fault(buffer: Locked<'_, Self>, _index: usize) -> Result<(View, ())> {
+//!         Ok((Self::export(buffer)?.into(), ()))
+//!     }
+//!
+//!     fn export(mut buffer: Locked<'_, Self>) -> Result<Arc<Shmem>> {
+//!         let pages = buffer.clone().map_or_else(|| buffer.hold_pages(), Ok)?;
+//!         Ok(buffer.insert(pages).clone())
+//!     }
+//!
+//!     fn import(_: &drm::Device<D>, _: &DmaBuf) -> Result<(Self, Self::Reserved)> {
+//!         Err(EOPNOTSUPP)
+//!     }
+//! }
+//!
+//! fn create<D: drm::Driver<Object = Buffer<D>>>(file: &drm::File<D>, size: usize) -> Result<u32> {
+//!     let config = gem::Config {
+//!         size,
+//!         shmem: Some(Cgroup::current()),
+//!         private_to: None,
+//!     };
+//!     gem::Object::new(file.device(), config, Buffer(PhantomData), None)?.create_handle(file)
+//! }
+//! ```
 
 mod lru;
 mod mmap;
@@ -44,7 +95,8 @@ pub trait DriverObject: Sized + Send + Sync + 'static {
     type Vm: gpuvm::DriverVm<Object = Self>;
     /// The data that the reservation lock protects.
     type Reserved: Send;
-    /// What must stay alive while a [`View`] is being inserted into a process.
+    /// What [`DriverObject::fault`] wants kept until its [`View`] is in the process's page tables,
+    /// such as a reference that keeps the device awake.
     type FaultGuard;
 
     /// Runs before a file gets a handle to an object, whichever way, and may refuse it.
@@ -55,10 +107,11 @@ pub trait DriverObject: Sized + Send + Sync + 'static {
     /// Runs when a file loses a handle that [`DriverObject::open`] allowed.
     fn close(_file: &drm::File<Self::Driver>) {}
 
-    /// Says what the CPU finds at page `index` of an object that was made by [`Object::new`].
+    /// Handles a CPU fault at page `index` of an object, by saying where that page is. An error
+    /// raises `SIGBUS`.
     fn fault(object: Locked<'_, Self>, index: usize) -> Result<(View, Self::FaultGuard)>;
 
-    /// Gives the pages that a dma-buf of this object shows from now on.
+    /// Returns the pages to export as a dma-buf. The object must keep using these for all its life.
     fn export(object: Locked<'_, Self>) -> Result<Arc<Shmem>>;
 
     /// Makes the data for an object that stands for another device's buffer.
@@ -129,8 +182,10 @@ pub struct Object<T: DriverObject> {
     raw: Opaque<bindings::drm_gem_object>,
     data: T,
     reserved: UnsafeCell<Reserved<T>>,
+    /// The pages that dma-bufs of the object show, once it has been exported.
     exported: SetOnce<Arc<Shmem>>,
-    /// Who pays for the pages. Only an object with a shmem file, and so an mmap offset, has one.
+    /// The cgroup that the shmem pages are charged to. It is `None` exactly if the object has no
+    /// shmem file, and so no mmap offset.
     payer: Option<Cgroup>,
     _reservation: Reservation,
     /// Last, because dropping the other fields may use the device.
@@ -419,7 +474,8 @@ impl<'a, T: DriverObject> Locked<'a, T> {
         self.object
     }
 
-    /// Lends the object by value, so that the borrower cannot swap it for another.
+    /// Makes a `Locked` to pass by value. Given a `&mut Locked`, a driver could swap in another
+    /// object's, and the wrong lock would be released.
     fn reborrow(&mut self) -> Locked<'_, T> {
         // SAFETY: The lock is held, and `self` is borrowed for as long as the result lives.
         unsafe { Locked::new(self.object) }

@@ -2,14 +2,47 @@
 
 //! Device address spaces: which GEM objects are bound where, and which of those were evicted.
 //!
-//! The VM runs in immediate mode. Its mappings change under a mutex that is never held across an
-//! allocation, so they can change while a fence waits to signal. Its lists of shared and evicted
-//! objects are under its reservation lock.
+//! The VM uses `DRM_GPUVM_IMMEDIATE_MODE`. Its mappings change under a mutex that is never held
+//! across an allocation, so they can be changed in a signalling section. Its lists of shared and
+//! evicted objects are under its reservation lock.
 //!
-//! Each mapping and each [`Link`] holds a reference on the VM. To free one, unmap everything and
+//! Each mapping and each [`Link`] holds a reference on the VM. To free a VM, unmap everything and
 //! call [`Vm::collect`].
 //!
 //! C header: `include/drm/drm_gpuvm.h`
+//!
+//! # Examples
+//!
+//! Binding an object, and keeping all that is bound in place for a job:
+//!
+//! ```
+//! use accel::{
+//!     fence::Fence,
+//!     gem::Object,
+//!     gpuvm::{Change, DriverVm, Vm},
+//! };
+//! use core::ops::Range;
+//!
+//! fn bind<T: DriverVm>(vm: &Vm<T>, object: &Object<T::Object>, range: Range<u64>) -> Result {
+//!     let mut locks = vm.lock_reservations([object].into_iter(), 0)?;
+//!     let mut change = Change::map(range, Some(locks.link(object)?), 0, 0)?;
+//!
+//!     // Everything has been allocated, so this part could also run from a queue.
+//!     let mut mappings = vm.lock();
+//!     // Write the device's page tables here, and invalidate its TLB.
+//!     let result = mappings.apply(&mut change);
+//!     drop((mappings, locks, change));
+//!     // Release the objects whose mappings this has replaced.
+//!     vm.collect();
+//!     result
+//! }
+//!
+//! fn submit<T: DriverVm>(vm: &Vm<T>, job: &Fence) -> Result {
+//!     // This calls `DriverVm::validate` for each evicted object.
+//!     vm.validate()?.add_fence(job);
+//!     Ok(())
+//! }
+//! ```
 
 mod mappings;
 
@@ -252,7 +285,8 @@ impl<T: DriverVm> Vm<T> {
         Ok(Resident(locks, PhantomData))
     }
 
-    /// The caller drops the result before the VM.
+    /// The slow path of [`Vm::validate`], for a VM with shared or evicted objects. The caller drops
+    /// the result before the VM.
     fn validate_all(&self) -> Result<Exec> {
         let fences = 1;
         // SAFETY: The VM is alive, and its reservation is locked before its list is walked.
@@ -272,7 +306,8 @@ impl<T: DriverVm> Vm<T> {
         Ok(exec)
     }
 
-    /// Lets go of the objects that are no longer mapped. This takes the VM's reservation lock.
+    /// Drops the VM's references on the objects that it no longer maps. Unmapping leaves that to
+    /// this function, because it takes the VM's reservation lock.
     pub fn collect(&self) {
         // SAFETY: The VM is alive.
         unsafe { bindings::drm_gpuvm_bo_deferred_cleanup(self.as_raw()) }
@@ -296,7 +331,7 @@ enum Locks {
 pub struct Resident<'a>(Locks, PhantomData<&'a ()>);
 
 impl Resident<'_> {
-    /// Keeps it all from being evicted until `fence` signals. This does not allocate.
+    /// Keeps every object from being evicted until `fence` signals. This does not allocate.
     #[inline]
     pub fn add_fence(&mut self, fence: &Fence) {
         match &mut self.0 {
@@ -347,7 +382,8 @@ impl<T: DriverVm> Reservations<'_, T> {
     }
 }
 
-/// The tie between one VM and one object. What it holds is let go by a later [`Vm::collect`].
+/// A reference on the `drm_gpuvm_bo` that joins one VM and one object. After the last reference has
+/// gone, the next [`Vm::collect`] frees it.
 ///
 /// # Invariants
 ///
@@ -413,15 +449,16 @@ impl<T: DriverObject> Locked<'_, T> {
     }
 
     /// Marks the object as evicted in each VM that it is bound in, and then calls `unmap` for it.
-    /// A VM may come twice, if another lets go of the object meanwhile.
+    /// `unmap` may be called twice for one VM, if the object leaves another VM meanwhile.
     pub fn evict(&mut self, mut unmap: impl FnMut(&Vm<T::Vm>)) {
         let (object, mut links) = (self.object(), 0usize);
         object.find_link(|_| {
             links = links.saturating_add(1);
             None::<()>
         });
-        // `unmap` locks the VM, which must not happen under the list's lock. So the list is turned
-        // round once, which also puts each link first for `Guard::for_each_range_of`.
+        // `unmap` locks the VM, which must not happen under the list's lock, so the list cannot be
+        // walked in the usual way. Each step rotates it by one instead, and takes the new first
+        // link. That also lets `Guard::for_each_range_of` find the link without a search.
         for _ in 0..links {
             let list = object.lock_links();
             // SAFETY: We hold the list's lock.

@@ -8,6 +8,46 @@
 //! freed memory.
 //!
 //! C header: `include/linux/hmm.h`
+//!
+//! # Examples
+//!
+//! A device that keeps one mapped range of its process. Its page tables are left out.
+//!
+//! ```
+//! use accel::{
+//!     dma::{Access, Domain, Mapping},
+//!     hmm::{Invalidate, Mirror, Snapshot},
+//! };
+//! use core::ops::Range;
+//! use kernel::{
+//!     page::PAGE_SIZE,
+//!     sync::{Arc, Mutex},
+//! };
+//!
+//! #[derive(Clone)]
+//! struct Mapped(Arc<Mutex<Option<Mapping<Snapshot>>>>);
+//!
+//! impl Invalidate for Mapped {
+//!     fn invalidate(&self, _range: Range<usize>) {
+//!         // Clear the device's page tables and invalidate its TLB, under the same lock.
+//!         *self.0.lock() = None;
+//!     }
+//! }
+//!
+//! fn serve(mirror: &Mirror<Mapped>, mapped: &Mapped, dma: &Arc<Domain>, page: usize) -> Result {
+//!     let range = page..page.checked_add(PAGE_SIZE).ok_or(EFAULT)?;
+//!     let (snapshot, watch) = mirror.fault(page, range, Access::ReadWrite)?;
+//!     let mapping = dma.map(snapshot)?;
+//!     let mut locked = mapped.0.lock();
+//!     if !watch.is_current() {
+//!         // The caller tries again.
+//!         return Err(EBUSY);
+//!     }
+//!     // Write the device's page tables here.
+//!     *locked = Some(mapping);
+//!     Ok(())
+//! }
+//! ```
 
 use crate::{
     bindings,
@@ -26,7 +66,7 @@ use kernel::{
     types::Opaque,
 };
 
-/// The device's side of a [`Mirror`].
+/// What a driver does when a mirrored process changes its page tables.
 pub trait Invalidate: Clone + Send + Sync + 'static {
     /// Stops the device from using `range`, and drops the snapshots of it, before returning.
     ///
@@ -130,7 +170,7 @@ impl<T: Invalidate> Mirror<T> {
             let vma = locked.vma_lookup(address).ok_or(EFAULT)?;
             // SAFETY: The mmap lock keeps the VMA.
             if unsafe { bindings::userfaultfd_armed(vma.as_ptr()) } {
-                // The process's handler may never serve pages that the device does not touch.
+                // Ask for one page only. The userfaultfd handler may never supply the others.
                 page..page.saturating_add(PAGE_SIZE)
             } else {
                 around.start.max(vma.start())..around.end.min(vma.end())
@@ -185,8 +225,9 @@ impl<T: Invalidate> Mirror<T> {
         }
         drop(locked);
 
-        // The device's stores set no dirty bit. Cleaning a page invalidates it first, so marking
-        // it now covers all of them.
+        // The device's writes set no dirty bit in the process's page tables, so mark the pages now.
+        // Once is enough: writeback write-protects a page before it cleans it, and that invalidates
+        // this snapshot.
         if access == Access::ReadWrite {
             for &page in &snapshot.pages {
                 // SAFETY: We hold a reference on the page, and no lock.

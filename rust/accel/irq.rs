@@ -1,6 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An interrupt line whose handler may sleep, and can be connected after the line exists.
+//! An interrupt line whose handler may sleep.
+//!
+//! The bus makes the line and raises it, from an interrupt thread or, for a software device, from
+//! any thread. The driver connects its handler later, once it has the state that the handler needs.
+//!
+//! # Examples
+//!
+//! The line comes from the bus, such as from `accel::pci::request_msi`.
+//!
+//! ```
+//! use accel::irq::{Interrupt, Line};
+//! use kernel::sync::Arc;
+//!
+//! struct Engine;
+//!
+//! impl Interrupt for Engine {
+//!     fn handle(&self) {
+//!         // Read the device's status, and signal the fences of the jobs that have ended.
+//!     }
+//! }
+//!
+//! fn probe(line: &Line) -> Result {
+//!     line.connect(Arc::new(Engine, GFP_KERNEL)?);
+//!     Ok(())
+//! }
+//!
+//! fn unbind(line: &Line) {
+//!     line.disconnect();
+//! }
+//! ```
 
 use kernel::{
     new_condvar, new_spinlock,
@@ -19,12 +48,12 @@ pub trait Interrupt: Send + Sync {
 
 #[derive(Default)]
 struct State {
-    /// `None` while the handler runs: the running thread has it.
+    /// The thread that runs the handler takes it out of here, and puts it back afterwards.
     handler: Option<Arc<dyn Interrupt>>,
     running: bool,
     /// The line was raised since the handler last began.
     pending: bool,
-    /// A thread waits in `disconnect`.
+    /// A thread is waiting to replace the handler, so no new run may start.
     closing: bool,
 }
 
@@ -76,8 +105,9 @@ impl Line {
         while self.raise_once() {}
     }
 
-    /// As [`Line::raise`], for a thread that others must not keep in the handler: it runs that once
-    /// at most. If the result is true, the caller must see to it that the line is raised again.
+    /// As [`Line::raise`], but runs the handler at most once, so that other threads' interrupts
+    /// cannot keep this one from its own work. Returns true if the line was raised again during the
+    /// run. The caller must then have some thread raise it once more.
     #[must_use]
     pub fn raise_once(&self) -> bool {
         let mut state = self.state.lock();

@@ -3,6 +3,20 @@
 //! Safe wrappers for what an accel driver needs and the `kernel` crate lacks.
 //!
 //! Nothing here knows of a particular device, so the crate can be lifted into another driver.
+//!
+//! - The device and its node: [`drm`], [`pci`], [`irq`], [`pm`] and [`param`].
+//! - Buffers: [`gem`], [`dma`], [`aperture`], [`pinned`] and [`shrinker`].
+//! - Address spaces: [`gpuvm`] and [`hmm`].
+//! - Jobs: [`job_queue`], [`fence`], [`syncobj`] and [`eventfd`].
+//! - Helpers: [`work`], [`alarm`], [`fifo`], [`mutex`], [`cgroup`] and [`task`].
+//!
+//! Each module opens with an example, and `samples/accel` is a whole driver.
+//!
+//! Two rules of the kernel recur in the comments. A *signalling section* is code that must run
+//! before some dma-fence can signal. Memory reclaim may be waiting for that fence, so such code may
+//! neither allocate nor take a reservation lock (`struct dma_resv`), nor wait for a lock under
+//! which others do. Code that *runs in reclaim*, such as a shrinker or an MMU notifier, may not
+//! allocate either, nor wait for a lock under which others allocate.
 
 pub mod alarm;
 pub mod aperture;
@@ -24,11 +38,9 @@ pub mod param;
 pub mod pci;
 pub mod pinned;
 pub mod pm;
-pub mod rwlock;
 pub mod shrinker;
 pub mod syncobj;
 pub mod task;
-pub mod thread;
 pub mod work;
 
 use kernel::device::{Device, DeviceContext};

@@ -1,6 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A mutex whose waiters can be killed.
+//!
+//! # Examples
+//!
+//! User memory is written under the lock, so its holder may be stalled for ever:
+//!
+//! ```
+//! use accel::{mutex::Killable, new_killable};
+//! use kernel::uaccess::UserSliceWriter;
+//!
+//! fn new_counter() -> Result<Pin<KBox<Killable<u64>>>> {
+//!     KBox::pin_init(new_killable!(0, "counter"), GFP_KERNEL)
+//! }
+//!
+//! fn next(counter: &Killable<u64>, out: &mut UserSliceWriter) -> Result {
+//!     let mut counter = counter.lock()?;
+//!     out.write(&*counter)?;
+//!     *counter = counter.wrapping_add(1);
+//!     Ok(())
+//! }
+//! ```
 
 use crate::bindings;
 use core::{

@@ -1,6 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Module parameters that hold text, which `module!` cannot declare.
+//!
+//! # Examples
+//!
+//! `LocalModule` is the type that `module!` declares.
+//!
+//! ```
+//! accel::text_parameters! {
+//!     static OPTIONS for crate::LocalModule {
+//!         mode: "fast or safe",
+//!     }
+//! }
+//!
+//! fn is_fast() -> Result<bool> {
+//!     let mode = OPTIONS.first().ok_or(EINVAL)?.value()?;
+//!     Ok(mode.to_bytes() == b"fast")
+//! }
+//! ```
 
 use crate::bindings;
 use core::{cell::UnsafeCell, ptr};
@@ -84,14 +101,6 @@ pub const fn bytes<const N: usize>(text: &str) -> [u8; N] {
 }
 
 /// Declares text parameters of the module `$module`, as a slice of [`Text`]s.
-///
-/// ```ignore
-/// accel::text_parameters! {
-///     static OPTIONS for MyModule {
-///         mode: "fast or safe",
-///     }
-/// }
-/// ```
 #[macro_export]
 macro_rules! text_parameters {
     (static $list:ident for $module:ty { $($name:ident: $description:literal,)* }) => {

@@ -3,6 +3,21 @@
 //! The parts of a PCI function's set-up that the `kernel` crate lacks, or offers only as `unsafe`.
 //!
 //! Each is a managed resource, undone at unbind in the reverse of the order in which it was made.
+//!
+//! # Examples
+//!
+//! The start of a probe:
+//!
+//! ```
+//! use accel::{dma::Domain, irq::Line, pci::BusMaster};
+//! use kernel::{device::Core, dma::DmaMask, pci, sync::Arc};
+//!
+//! fn probe(pdev: &pci::Device<Core<'_>>) -> Result<(Arc<Domain>, BusMaster, Arc<Line>)> {
+//!     let dma = accel::pci::enable(pdev, DmaMask::new::<64>())?;
+//!     let master = BusMaster::new(pdev)?;
+//!     Ok((dma, master, accel::pci::request_msi(pdev, c"mine")?))
+//! }
+//! ```
 
 use crate::{aperture::Aperture, bindings, dma::Domain, irq::Line, raw_device};
 use core::ptr;
@@ -11,6 +26,7 @@ use kernel::{
     devres::{self, Devres},
     dma::{Device as _, DmaMask},
     error::to_result,
+    irq::{Flags, IrqReturn, ThreadedHandler, ThreadedRegistration},
     pci,
     prelude::*,
     sync::{aref::ARef, Arc},
@@ -27,8 +43,8 @@ pub const fn vendor(id: u16) -> pci::Vendor {
     unsafe { core::mem::transmute::<u16, pci::Vendor>(id) }
 }
 
-/// Enables the function, and makes its domain, for DMA of any length to the addresses in `mask`.
-/// Fails with `EBUSY` if that has been done.
+/// Enables the function, and returns its DMA domain, which hands out bus addresses within `mask`.
+/// Fails with `EBUSY` if it has been called before in this binding.
 pub fn enable(pdev: &pci::Device<Core<'_>>, mask: DmaMask) -> Result<Arc<Domain>> {
     // SAFETY: `pdev` is valid.
     if unsafe { bindings::pci_is_managed(raw(pdev)) } {
@@ -71,55 +87,43 @@ pub fn aperture(
     }))
 }
 
-/// Gives the function one MSI vector, which raises the line from an interrupt thread.
+/// Raises a [`Line`] from the interrupt's thread.
+struct Raise(Arc<Line>);
+
+impl ThreadedHandler for Raise {
+    fn handle_threaded(&self) -> IrqReturn {
+        self.0.raise();
+        IrqReturn::Handled
+    }
+}
+
+/// Gives the function one MSI vector, which raises the returned line from an interrupt thread.
 pub fn request_msi(pdev: &pci::Device<Bound>, name: &'static CStr) -> Result<Arc<Line>> {
-    struct Vector {
-        pdev: ARef<pci::Device>,
-        line: Arc<Line>,
-        irq: c_uint,
+    /// The lifetimes really end with the binding. The handler borrows the vectors, so it is
+    /// declared, and dropped, first.
+    struct Msi {
+        _handler: Pin<KBox<ThreadedRegistration<'static, Raise>>>,
+        _vectors: Arc<pci::IrqVectorRegistration<'static>>,
     }
 
-    impl Drop for Vector {
-        fn drop(&mut self) {
-            // SAFETY: The interrupt was requested with this cookie, and the function is still bound.
-            unsafe {
-                bindings::free_irq(self.irq, Arc::as_ptr(&self.line).cast_mut().cast());
-                bindings::pci_free_irq_vectors(raw(&self.pdev));
-            }
-        }
-    }
-
-    /// # Safety
-    ///
-    /// `line` must point to a live [`Line`].
-    unsafe extern "C" fn thread(_irq: c_int, line: *mut c_void) -> bindings::irqreturn_t {
-        // SAFETY: As the caller promises.
-        unsafe { &*line.cast::<Line>() }.raise();
-        bindings::irqreturn::IRQ_HANDLED
-    }
+    // SAFETY: Only `Msi` keeps what borrows from this. As a managed resource, it is dropped before
+    // the function is unbound.
+    let pdev: &'static pci::Device<Bound> = unsafe { &*ptr::from_ref(pdev) };
+    let vectors = pdev.alloc_irq_vectors(1, 1, pci::IrqTypes::default().with(pci::IrqType::Msi))?;
+    let vectors = Arc::new(vectors, GFP_KERNEL)?;
+    // SAFETY: Only the handler keeps what borrows from this, and it is dropped before `vectors`.
+    let request = unsafe { &*Arc::as_ptr(&vectors) }.index(0)?.into();
 
     let line = Line::new()?;
-    let vectors = pdev.alloc_irq_vectors(1, 1, pci::IrqTypes::default().with(pci::IrqType::Msi))?;
-    let irq = kernel::irq::IrqRequest::from(vectors.index(0)?).irq();
-    // SAFETY: The vector is ours, and `Vector` keeps `line` alive until it has freed the interrupt.
-    to_result(unsafe {
-        bindings::request_threaded_irq(
-            irq,
-            None,
-            Some(thread),
-            bindings::IRQF_ONESHOT as c_ulong,
-            name.as_char_ptr(),
-            Arc::as_ptr(&line).cast_mut().cast(),
-        )
-    })?;
-    // `Vector` frees them from here on.
-    core::mem::forget(vectors);
-    let vector = Vector {
-        pdev: pdev.into(),
-        line: line.clone(),
-        irq,
+    let raise = Ok(Raise(line.clone()));
+    // SAFETY: The registration is not leaked: an error below drops it, and otherwise the unbind
+    // does.
+    let handler = unsafe { ThreadedRegistration::new(request, Flags::ONESHOT, name, raise) };
+    let msi = Msi {
+        _handler: KBox::pin_init(handler, GFP_KERNEL)?,
+        _vectors: vectors,
     };
-    devres::register(pdev.as_ref(), vector, GFP_KERNEL)?;
+    devres::register(pdev.as_ref(), msi, GFP_KERNEL)?;
     Ok(line)
 }
 
@@ -142,13 +146,14 @@ impl Drop for Mastering {
 pub struct BusMaster(Devres<Mastering>);
 
 impl BusMaster {
-    /// Grants it. Do so after [`enable`], so that it ends before the mappings do.
+    /// Turns bus mastering on. Call this after [`enable`], so that an unbind turns it off again
+    /// before it removes the DMA mappings.
     pub fn new(pdev: &pci::Device<Core<'_>>) -> Result<Self> {
         pdev.set_master();
         Ok(Self(Devres::new(pdev.as_ref(), Mastering(pdev.into()))?))
     }
 
-    /// Withdraws it early.
+    /// Turns bus mastering off before the unbind, to cut off a device that cannot be stopped.
     pub fn stop(&self) {
         self.0.try_access_with(Mastering::stop);
     }

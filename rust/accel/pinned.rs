@@ -1,6 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A process's memory, pinned so that a device can use it for as long as it likes.
+//!
+//! # Examples
+//!
+//! Giving the device a range of the caller's memory. The driver keeps one [`Ledger`] for each
+//! device.
+//!
+//! ```
+//! use accel::{
+//!     dma::{Access, Domain, Mapping},
+//!     pinned::{Ledger, Pinned},
+//! };
+//! use kernel::sync::Arc;
+//!
+//! fn pin(
+//!     pins: &Arc<Ledger>,
+//!     dma: &Arc<Domain>,
+//!     at: usize,
+//!     len: usize,
+//! ) -> Result<Mapping<Pinned>> {
+//!     dma.map(Pinned::new(pins, at, len, Access::ReadWrite)?)
+//! }
+//! ```
 
 use crate::{
     bindings,

@@ -3,6 +3,52 @@
 //! Giving memory back when the system runs short.
 //!
 //! C header: `include/linux/shrinker.h`
+//!
+//! # Examples
+//!
+//! Releasing the pages of the idle objects on an LRU list, where [`crate::gem::Locked::set_lru`]
+//! put them:
+//!
+//! ```
+//! use accel::{
+//!     drm,
+//!     gem::{DriverObject, Locked, Lru, Reclaim, Shmem},
+//!     shrinker::{Shrink, Shrinker},
+//! };
+//! use kernel::sync::{aref::ARef, Arc};
+//!
+//! struct Cache<T: DriverObject> {
+//!     dev: ARef<drm::Device<T::Driver>>,
+//!     lru: Arc<Lru<T>>,
+//! }
+//!
+//! impl<T: DriverObject<Reserved = Option<Arc<Shmem>>>> Reclaim<T> for Cache<T> {
+//!     fn reclaim(mut object: Locked<'_, T>) -> bool {
+//!         let unused = object.is_unused();
+//!         if unused {
+//!             object.unmap_cpu();
+//!             object.set_lru(None);
+//!             *object = None;
+//!         }
+//!         unused
+//!     }
+//! }
+//!
+//! impl<T: DriverObject<Reserved = Option<Arc<Shmem>>>> Shrink for Cache<T> {
+//!     fn count(&self) -> usize {
+//!         self.lru.pages()
+//!     }
+//!
+//!     fn scan(&self, pages: usize) -> usize {
+//!         self.lru.scan::<Self>(&self.dev, pages)
+//!     }
+//! }
+//!
+//! /// The shrinker holds the device, so drop it at unbind.
+//! fn probe<T: Shrink>(cache: T) -> Result<Shrinker<T>> {
+//!     Shrinker::register(c"mine", cache)
+//! }
+//! ```
 
 use crate::bindings;
 use core::ptr::{self, NonNull};
@@ -11,7 +57,7 @@ use kernel::{ffi::c_ulong, prelude::*};
 /// `SHRINK_STOP`: there is no point in scanning further.
 const STOP: c_ulong = !0;
 
-/// Something that holds pages it could do without.
+/// A driver's shrinker callbacks.
 pub trait Shrink: Send + Sync + 'static {
     /// About how many pages could be freed.
     fn count(&self) -> usize;
@@ -75,7 +121,7 @@ impl<T: Shrink> Shrinker<T> {
     ) -> c_ulong {
         // SAFETY: By the type invariant, and as the caller promises.
         let (data, control) = unsafe { (&*(*raw).private_data.cast::<T>(), &*control) };
-        // Releasing a file's pages enters its file system.
+        // Releasing shmem pages calls into the file system, which this allocation may forbid.
         if control.gfp_mask & bindings::GFP_FS_BIT == 0 {
             return STOP;
         }

@@ -2,8 +2,36 @@
 
 //! The ways in which user space names fences: syncobjs and sync_files.
 //!
-//! Handing a fence out has two steps: one that may fail and that nobody can see, and one that
-//! cannot fail.
+//! A submit must not fail once user space can see its fence. So handing a fence out has two steps.
+//! [`Link::new`] and [`SyncFile::new`] allocate, may fail, and have no visible effect.
+//! [`Syncobj::add_point`], [`Syncobj::replace`] and [`SyncFile::install`] cannot fail.
+//!
+//! # Examples
+//!
+//! Handing a job's fence out both as a point of a timeline and as a sync_file:
+//!
+//! ```
+//! use accel::{
+//!     drm,
+//!     fence::Fence,
+//!     syncobj::{Link, SyncFile, Syncobj},
+//! };
+//!
+//! fn publish<T: drm::Driver>(
+//!     file: &drm::File<T>,
+//!     (handle, point): (u32, u64),
+//!     fence: &Fence,
+//! ) -> Result<u32> {
+//!     let (syncobj, link) = (Syncobj::find(file, handle)?, Link::new()?);
+//!     let sync_file = SyncFile::new(fence)?;
+//!
+//!     // Nothing can fail from here on, so this is the place to queue the job.
+//!     syncobj.add_point(link, fence, point);
+//!     let descriptor = sync_file.descriptor();
+//!     sync_file.install();
+//!     Ok(descriptor)
+//! }
+//! ```
 
 use crate::{bindings, drm, fence::Fence};
 use core::ptr::NonNull;

@@ -1,6 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What a driver needs to know of the calling task.
+//!
+//! # Examples
+//!
+//! Guarding a high priority:
+//!
+//! ```
+//! fn check_priority(high: bool) -> Result {
+//!     if high && !accel::task::may_raise_priority() {
+//!         return Err(EACCES);
+//!     }
+//!     Ok(())
+//! }
+//! ```
 
 use crate::bindings;
 use kernel::{error::to_result, prelude::*};
@@ -8,8 +21,8 @@ use kernel::{error::to_result, prelude::*};
 /// The size of a task's name.
 pub const NAME_SIZE: usize = 16;
 
-/// Whether the caller has `CAP_SYS_NICE`. Accel files are never master or authenticated, so this is
-/// the one way to guard high priorities.
+/// Whether the caller has `CAP_SYS_NICE`. Graphics drivers also let the DRM master raise a
+/// priority, but an accel node has no master.
 pub fn may_raise_priority() -> bool {
     // SAFETY: This only reads the caller's credentials.
     unsafe { bindings::capable(bindings::CAP_SYS_NICE as i32) }
@@ -29,8 +42,8 @@ pub fn name() -> [u8; NAME_SIZE] {
     name
 }
 
-/// Loads the aligned word at `address` in the caller's memory, in one access. A copy may take each
-/// byte at another time, and so find a value that a counter has never had.
+/// Loads the aligned word at `address` in the caller's memory, in one access. `copy_from_user()`
+/// may read byte by byte, and could see a torn value of a counter that a device is writing.
 pub fn load(address: u64) -> Result<u64> {
     let mut value = 0;
     // SAFETY: The callee checks the address, and `value` is valid for writes.

@@ -2,7 +2,27 @@
 
 //! Deferred work, on two workqueues that belong to the module.
 //!
-//! The queues are not a device's, because work may drop the last reference to its device.
+//! A workqueue cannot belong to a device, because a work item may drop the last reference to that
+//! device, and would then wait for itself in `destroy_workqueue()`.
+//!
+//! # Examples
+//!
+//! The module makes the workqueues when it is loaded, and anything may then queue a worker:
+//!
+//! ```
+//! use accel::work::{Class, Queues, Worker};
+//!
+//! /// Keep the result in the last field of the module's struct, so that it is dropped last.
+//! fn init() -> Result<Queues> {
+//!     Queues::new(c"mine")
+//! }
+//!
+//! fn later() -> Result {
+//!     let worker = Worker::new(Class::Background, || pr_info!("in a kernel thread\n"))?;
+//!     Worker::queue(&worker);
+//!     Ok(())
+//! }
+//! ```
 
 use crate::{bindings, fence::Signalling};
 use kernel::{
@@ -128,12 +148,13 @@ impl_has_work! {
 }
 
 impl Worker {
-    /// Makes a worker. `body` may be dropped where it runs.
+    /// Makes a worker. If the workqueue has the last reference to it, `body` is dropped there.
     pub fn new(class: Class, body: impl Fn() + Send + Sync + 'static) -> Result<Arc<Self>> {
         Self::from_box(class, KBox::new(body, GFP_KERNEL_ACCOUNT)?)
     }
 
-    /// There must be one copy of this: lockdep knows a class by the address of its name.
+    /// This is neither generic nor inlined, so that there is one copy of the name of the lockdep
+    /// class. Lockdep warns if one class is registered with names at different addresses.
     #[inline(never)]
     fn from_box(class: Class, body: KBox<dyn Fn() + Send + Sync>) -> Result<Arc<Self>> {
         let worker = pin_init!(Self {
@@ -144,7 +165,7 @@ impl Worker {
         Arc::pin_init(worker, GFP_KERNEL_ACCOUNT)
     }
 
-    /// Has the body start once more after this call. Fit for any context.
+    /// Makes sure that the body starts once more after this call. It may be called in any context.
     pub fn queue(this: &Arc<Self>) {
         let _rcu = rcu::read_lock();
         let queue = this.class.queue().load(Acquire);

@@ -1,16 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One soft chip: the model, its engines' threads, and the world that they see.
+//! One soft chip: the model, a kernel thread for each of its engines, and the [`Host`] through
+//! which the model reaches memory, the clock and the interrupt.
 
 use crate::{
     iommu::{self, Blocked, Iommu, Recent, Table},
+    thread::{self, Current, Waker},
     window::Window,
 };
-use accel::{
-    aperture::Aperture,
-    bindings, dma, irq,
-    thread::{self, Current, Waker},
-};
+use accel::{aperture::Aperture, bindings, dma, irq};
 use kernel::{
     device::{Bound, Device},
     devres,
@@ -30,7 +28,8 @@ use vnpu_hw::{
 use vnpu_model::{Engine, Host, Memory, Stray, Wait};
 
 unsafe extern "C" {
-    /// The hard-float object's one entry. It takes a `&mut Call`, and needs an FPU section on a CPU
+    /// The entry point of rust/math, the only code in the module that uses floating point. It takes
+    /// a `&mut Call`, and must run between `kernel_fpu_begin()` and `kernel_fpu_end()`, on a CPU
     /// with AVX2 and FMA.
     fn vnpu_math_run(call: *mut c_void);
 }
@@ -44,10 +43,12 @@ pub struct Chip {
     iommu: Iommu,
     dma: Arc<dma::Domain>,
     local: Option<Arc<Aperture>>,
+    /// How many DMA accesses have been blocked.
     strays: Atomic<u64>,
     line: Arc<irq::Line>,
     engines: KVec<Arc<Waker>>,
-    /// Wakes the thread that delivers the interrupts that no engine can.
+    /// Wakes the relay thread. It runs the interrupt handler when the thread that caused the
+    /// interrupt cannot: see `World::interrupt`.
     relay: Arc<Waker>,
     relay_pending: AtomicFlag,
 }
@@ -100,7 +101,8 @@ impl Chip {
         };
         let this = Arc::new(this, GFP_KERNEL)?;
 
-        // Resources go in reverse order, so the model stops before the unbind waits for its threads.
+        // An unbind releases managed resources in reverse order. Register `stop` last, so that the
+        // model is told to stop before the unbind waits for its threads.
         let stop = StopOnUnbind(this.clone());
         this.spawn_threads(dev)?;
         devres::register(dev, stop, GFP_KERNEL)?;
@@ -161,6 +163,7 @@ impl Chip {
         }
     }
 
+    /// Whether the registers respond.
     #[inline]
     fn answers(&self) -> bool {
         self.powered.load(Acquire) && !self.gone.load(Relaxed)
@@ -209,7 +212,7 @@ impl Chip {
         self.local.as_ref()
     }
 
-    /// The interrupt, which is mostly raised in the thread of the engine that has news.
+    /// The interrupt. Its handler usually runs in the thread of the engine that raised it.
     pub fn interrupt(&self) -> &irq::Line {
         &self.line
     }
@@ -218,11 +221,12 @@ impl Chip {
     fn local_window(&self, offset: u64) -> Option<Window<'_>> {
         let (local, offset) = (self.local.as_ref()?, usize::try_from(offset).ok()?);
         let len = local.len().checked_sub(offset).filter(|&len| len > 0)?;
-        // SAFETY: The range is inside the aperture, which `self` keeps and only users' mappings share.
+        // SAFETY: The range is inside the aperture, which `self` keeps and only users' mappings
+        // share.
         Some(unsafe { Window::new(local.ram()?.as_ptr().add(offset), len, true) })
     }
 
-    /// Reports a stray access, ever more rarely.
+    /// Logs a blocked access: the first eight, and then each whose count is a power of two.
     #[cold]
     fn blocked(&self, why: Blocked, at: Location) -> Stray {
         if why == Blocked::Stray {
@@ -242,10 +246,11 @@ impl Chip {
     }
 }
 
-/// The model's host, as one thread sees it.
+/// The model's [`Host`]. Each thread that calls into the model makes one of its own.
 struct World<'a> {
     chip: &'a Chip,
-    /// `None` in a register access, whose caller may hold any lock.
+    /// The calling engine's thread. `None` in a register access, which must neither sleep nor run
+    /// the interrupt handler, since the driver may hold any lock.
     engine: Option<&'a Current<'a>>,
     recent: Recent,
 }
@@ -290,7 +295,9 @@ impl Host for World<'_> {
     }
 
     fn interrupt(&self) {
-        // An engine handles its own interrupt, and leaves those that come meanwhile to the relay.
+        // An engine's thread runs the handler itself, which saves a context switch for each job,
+        // but only once. Interrupts that come meanwhile, or from a register access, go to the
+        // relay.
         if self.engine.is_none() || self.chip.line.raise_once() {
             self.chip.relay_pending.store(true, Release);
             self.chip.relay.wake();
@@ -322,7 +329,8 @@ impl Host for World<'_> {
     }
 }
 
-/// Calls `part` with the bytes done so far, until what it returns adds up to `len`.
+/// Splits an access of `len` bytes where the memory is not contiguous. `part` gets the offset at
+/// which to go on, and returns how many bytes it handled.
 #[inline]
 fn in_parts(len: usize, mut part: impl FnMut(usize) -> Result<usize, Stray>) -> Result<(), Stray> {
     let mut done = 0;

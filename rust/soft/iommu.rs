@@ -2,15 +2,14 @@
 
 //! The soft bus's IOMMU: a table from bus address to memory.
 //!
-//! An access holds the table's lock to read, so removing an entry waits for the one in progress.
-//! Addresses are handed out in rising order with a page between neighbours, so that a stale or
-//! overrun address is almost surely blocked, and not let into another buffer.
+//! Each access holds the table's read lock, so removing an entry waits for the accesses in
+//! progress. Addresses are handed out in rising order, with an unmapped page between neighbours. A
+//! stale address or an overrun is then almost surely blocked, and does not land in another buffer.
 
-use crate::window::Window;
+use crate::{rwlock::RwLock, window::Window};
 use accel::{
     bindings,
     dma::{Access, Attachment, DmaBuf, Mapped, Mapper, Segment},
-    rwlock::RwLock,
 };
 use core::{cell::Cell, ops::Range, ptr};
 use kernel::{
@@ -33,8 +32,8 @@ pub(crate) const ADDRESSES: Range<u64> = 1 << 32..1 << 46;
 /// A period in which the CPU reads and writes a dma-buf, as its exporter has been told.
 ///
 /// The soft chip's DMA is really CPU access. It cannot be announced for each job, because the
-/// exporter may allocate and take the reservation lock, and a fence waits for the job. So the period
-/// is the life of the mapping, as that of a DMA mapping is on a real bus.
+/// exporter may allocate and take the reservation lock, and a fence waits for the job. So the
+/// period is the life of the mapping, as that of a DMA mapping is on a real bus.
 struct CpuAccess(ARef<DmaBuf>);
 
 impl CpuAccess {
@@ -103,6 +102,8 @@ enum Backing {
     },
 }
 
+/// One mapping, from bus address `start` on.
+///
 /// # Invariants
 ///
 /// `backing` is `len` bytes of memory that allow `access` as long as the entry is in a table.
@@ -132,7 +133,7 @@ struct Run {
     writable: bool,
 }
 
-/// One thread's last translation. Most of an engine's accesses are to the same page as the last.
+/// A one-entry IOTLB for one thread. Most of an engine's accesses are to the same page as the last.
 pub(crate) struct Recent(Cell<Run>);
 
 impl Recent {
@@ -154,8 +155,9 @@ fn new_version() -> u64 {
     NEXT.fetch_add(1u64, Relaxed)
 }
 
+/// All that is mapped.
 pub(crate) struct Table {
-    /// Changes whenever an address stops being reachable.
+    /// Changes whenever an address stops being reachable, which invalidates every [`Recent`].
     version: u64,
     /// By their last address.
     entries: RBTree<u64, Entry>,
@@ -213,7 +215,8 @@ impl Table {
         run.ok_or(Blocked::Stray)
     }
 
-    /// Finds room for `len` bytes and the page after them, from `from` on.
+    /// The lowest free address from `from` on for `len` bytes and a guard page on either side. From
+    /// 2 MiB up it is aligned, so that the driver can use large pages.
     fn find_room(&self, mut from: u64, len: u64) -> Option<u64> {
         let alignment = if len >= SZ_2M as u64 {
             SZ_2M
@@ -247,6 +250,7 @@ pub(crate) enum Blocked {
     Disabled,
 }
 
+/// A reference to the IOMMU of one chip.
 #[derive(Clone)]
 pub(crate) struct Iommu(Arc<RwLock<Table>>);
 

@@ -8,6 +8,8 @@
 mod chip;
 mod iommu;
 mod platform;
+mod rwlock;
+mod thread;
 mod window;
 
 pub use chip::Chip;

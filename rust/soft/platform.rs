@@ -2,8 +2,8 @@
 
 //! The platform device behind which a soft chip sits.
 //!
-//! Runtimes recognise an NPU by the `vendor` and `device` files of its parent, so it has the PCI
-//! function's.
+//! Runtimes recognise an NPU by the sysfs files `vendor` and `device` of its parent. A platform
+//! device has none, so this adds them, with the PCI function's IDs.
 
 use accel::bindings;
 use core::ptr::{self, NonNull};

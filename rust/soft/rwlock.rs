@@ -2,7 +2,7 @@
 
 //! A spinning reader-writer lock, `rwlock_t`, for data that interrupts do not touch.
 
-use crate::bindings;
+use accel::bindings;
 use core::cell::UnsafeCell;
 use kernel::{prelude::*, types::Opaque};
 
@@ -10,7 +10,7 @@ use kernel::{prelude::*, types::Opaque};
 ///
 /// All locks of this type share one lockdep class, so none may be taken inside another.
 #[pin_data]
-pub struct RwLock<T> {
+pub(crate) struct RwLock<T> {
     #[pin]
     lock: Opaque<bindings::rwlock_t>,
     data: UnsafeCell<T>,
@@ -23,7 +23,7 @@ unsafe impl<T: Send + Sync> Sync for RwLock<T> {}
 
 impl<T> RwLock<T> {
     /// Guards `data`.
-    pub fn new(data: T) -> impl PinInit<Self> {
+    pub(crate) fn new(data: T) -> impl PinInit<Self> {
         pin_init!(Self {
             // SAFETY: `lock` is valid to write, and pinned.
             lock <- Opaque::ffi_init(|lock| unsafe { bindings::rwlock_init(lock) }),
@@ -33,7 +33,7 @@ impl<T> RwLock<T> {
 
     /// Calls `reader` while nobody changes the data.
     #[inline]
-    pub fn read<R>(&self, reader: impl FnOnce(&T) -> R) -> R {
+    pub(crate) fn read<R>(&self, reader: impl FnOnce(&T) -> R) -> R {
         // SAFETY: The lock is initialised, and keeps writers out while the reference lives.
         unsafe {
             bindings::read_lock(self.lock.get());
@@ -44,7 +44,7 @@ impl<T> RwLock<T> {
     }
 
     /// Waits for those who use the data, and calls `writer` while nobody else does.
-    pub fn write<R>(&self, writer: impl FnOnce(&mut T) -> R) -> R {
+    pub(crate) fn write<R>(&self, writer: impl FnOnce(&mut T) -> R) -> R {
         // SAFETY: The lock is initialised, and keeps all others out while the reference lives.
         unsafe {
             bindings::write_lock(self.lock.get());

@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Inline functions and macros behind thread.rs and rwlock.rs, and for code that uses the FPU. */
+/* The inline functions and macros that the soft bus calls, as functions that Rust can link to. */
 
 #include <asm/cpufeature.h>
 #include <asm/fpu/api.h>
+#include <linux/dma-buf.h>
+#include <linux/dma-resv.h>
 #include <linux/hrtimer.h>
+#include <linux/mm.h>
 #include <linux/sched.h>
 #include <linux/spinlock.h>
+#include <linux/uaccess.h>
 
 void accel_shim_set_current_idle(void)
 {
@@ -61,4 +65,24 @@ bool accel_shim_cpu_has_avx2_and_fma(void)
 void accel_shim_kernel_fpu_begin(void)
 {
 	kernel_fpu_begin();
+}
+
+/* NULL for a page that the kernel has taken out of its own map, as memfd_secret() does. */
+void *accel_shim_reachable_page_address(struct page *page)
+{
+	void *address = page_address(page);
+	u8 byte;
+
+	return copy_from_kernel_nofault(&byte, address, sizeof(byte)) ? NULL : address;
+}
+
+/*
+ * dma_buf_begin_cpu_access() without its wait for the buffer's implicit fences, which an importer
+ * that synchronises explicitly must not make. Pair it with dma_buf_end_cpu_access().
+ */
+int accel_shim_dma_buf_begin_cpu_access_explicit(struct dma_buf *dmabuf,
+						 enum dma_data_direction direction)
+{
+	might_lock(&dmabuf->resv->lock.base);
+	return dmabuf->ops->begin_cpu_access ? dmabuf->ops->begin_cpu_access(dmabuf, direction) : 0;
 }

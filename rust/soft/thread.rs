@@ -2,7 +2,7 @@
 
 //! Kernel threads that sleep until they are needed. They are not freezable.
 
-use crate::bindings;
+use accel::bindings;
 use kernel::{
     device::{Bound, Device},
     devres,
@@ -23,15 +23,16 @@ const RUNNING: u32 = 0;
 const PARKED: u32 = 1;
 const WOKEN: u32 = 2;
 
-/// Wakes one thread, from any context. A wake that finds it running ends its next sleep at once.
-pub struct Waker {
+/// Wakes one thread, from any context. No wake is lost: if the thread is running, its next
+/// [`Current::park`] returns at once.
+pub(crate) struct Waker {
     state: Atomic<u32>,
     task: SetOnce<ARef<Task>>,
 }
 
 impl Waker {
     /// A waker whose thread is yet to be given to [`spawn`].
-    pub fn new() -> Result<Arc<Self>> {
+    pub(crate) fn new() -> Result<Arc<Self>> {
         let this = Self {
             state: Atomic::new(RUNNING),
             task: SetOnce::new(),
@@ -41,7 +42,7 @@ impl Waker {
 
     /// Wakes the thread.
     #[inline]
-    pub fn wake(&self) {
+    pub(crate) fn wake(&self) {
         if self.state.xchg(WOKEN, Full) == PARKED {
             if let Some(task) = self.task.as_ref() {
                 task.wake_up();
@@ -51,22 +52,23 @@ impl Waker {
 }
 
 /// A thread's handle on itself.
-pub struct Current<'a> {
+pub(crate) struct Current<'a> {
     waker: &'a Waker,
     _not_send: NotThreadSafe,
 }
 
 impl Current<'_> {
     /// Whether the device is being unbound, which waits for the thread to return.
-    pub fn should_stop(&self) -> bool {
+    pub(crate) fn should_stop(&self) -> bool {
         // SAFETY: A `Current` exists only in a kernel thread.
         unsafe { bindings::kthread_should_stop() }
     }
 
     /// Sleeps until a wake, a stop or `deadline`, in nanoseconds of the monotonic clock. It may
     /// also return for no reason.
-    pub fn park(&self, deadline: Option<u64>) {
-        // SAFETY: These change only the state of the current task, which is running again on return.
+    pub(crate) fn park(&self, deadline: Option<u64>) {
+        // SAFETY: These change only the state of the current task, which is running again on
+        // return.
         unsafe {
             bindings::set_current_idle();
             if self.waker.state.cmpxchg(RUNNING, PARKED, Full).is_ok() && !self.should_stop() {
@@ -77,13 +79,14 @@ impl Current<'_> {
             }
             bindings::set_current_running();
         }
-        // An exchange, so that all that was done before a wake that this consumes is seen.
+        // A plain store could overwrite a wake that has just come. The exchange orders this thread
+        // after that wake too, so it sees whatever the waker wrote before.
         self.waker.state.xchg(RUNNING, Full);
     }
 
     /// Lets other tasks run if they are due.
     #[inline]
-    pub fn relax(&self) {
+    pub(crate) fn relax(&self) {
         // SAFETY: This may be called wherever the thread may sleep.
         unsafe { bindings::cond_resched() };
     }
@@ -94,6 +97,8 @@ struct Start<F> {
     body: Option<F>,
 }
 
+/// A thread, which is stopped when this is dropped.
+///
 /// # Invariants
 ///
 /// `start` came from `KBox::into_raw`, and only `task` uses it until that has been stopped.
@@ -132,7 +137,7 @@ unsafe extern "C" fn run<F: FnOnce(&Current<'_>)>(start: *mut c_void) -> c_int {
 }
 
 /// Runs `body` in a new thread, which `waker` wakes. Unbinding `dev` waits for it to return.
-pub fn spawn<F>(
+pub(crate) fn spawn<F>(
     dev: &Device<Bound>,
     name: fmt::Arguments<'_>,
     waker: &Arc<Waker>,
@@ -175,14 +180,14 @@ where
 }
 
 #[cfg(CONFIG_KUNIT)]
-#[kunit_tests(accel_thread)]
+#[kunit_tests(vnpu_soft_thread)]
 mod tests {
     use super::*;
     use kernel::{faux, sync::Completion};
 
     #[test]
     fn an_early_wake_is_kept_and_an_unbind_waits() -> Result {
-        let device = faux::Registration::new(c"accel-thread-test", None)?;
+        let device = faux::Registration::new(c"vnpu-thread-test", None)?;
         let waker = Waker::new()?;
         let woken = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
         let returned = Arc::new(Atomic::new(0u32), GFP_KERNEL)?;
@@ -191,7 +196,7 @@ mod tests {
         let shared = (woken.clone(), returned.clone());
         spawn(
             device.as_ref().as_ref(),
-            fmt!("accel-test"),
+            fmt!("vnpu-test"),
             &waker,
             move |current| {
                 current.park(None);

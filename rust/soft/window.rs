@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Kernel memory that others change at any time, reached only by copies and atomics.
+//! Memory that the soft chip accesses. Other threads and user space may write it at any time, so it
+//! is only copied or used atomically, and never borrowed as a slice.
 
 use accel::{bindings, dma::copy_shared};
 use core::marker::PhantomData;
@@ -42,7 +43,8 @@ impl Window<'_> {
         len
     }
 
-    /// Takes as much of `from` as the window has room for, and returns that length.
+    /// Writes as much of `from` as fits, and returns that length. `None` if the window is
+    /// read-only.
     #[inline]
     pub(crate) fn write(&self, from: &[u8]) -> Option<usize> {
         let len = self.len.min(from.len());
@@ -53,7 +55,8 @@ impl Window<'_> {
         })
     }
 
-    /// Takes up to `limit` bytes of `from`, which may overlap, and returns how many.
+    /// Copies up to `limit` bytes of `from`, which may overlap, into the window, and returns how
+    /// many. `None` if the window is read-only.
     #[inline]
     pub(crate) fn copy(&self, from: &Self, limit: usize) -> Option<usize> {
         let len = self.len.min(from.len).min(limit);

@@ -36,10 +36,14 @@ def build(kernel: Kernel, *variables: str, name: str = "vnpu") -> Path:
 
 
 def clippy(kernel: Kernel, name: str = "vnpu") -> None:
-    """Builds under clippy, and fails on any warning from it, the compilers, objtool or modpost."""
+    """Builds under clippy, and fails on any warning from it, the compilers, objtool or modpost.
+
+    The examples in the documentation of rust/accel are compiled too.
+    """
     folder = TARGET / "module" / f"{MODULES[name][1]}{kernel.name}-clippy"
     with locked(folder.with_suffix(".lock"), "the module"):
-        warnings = _make(kernel, name, folder, "CLIPPY=1", "KRUSTFLAGS=-Dwarnings", "modules")
+        variables = ["CLIPPY=1", "KRUSTFLAGS=-Dwarnings", "ACCEL_EXAMPLES=1"]
+        warnings = _make(kernel, name, folder, *variables, "modules")
         if warnings:
             # Kbuild would not repeat a warning about an object that is up to date.
             shutil.rmtree(folder)

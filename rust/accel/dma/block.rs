@@ -15,6 +15,8 @@ use kernel::{
 };
 use zerocopy::Immutable;
 
+/// Physically contiguous pages.
+///
 /// # Invariants
 ///
 /// `start` is an allocation of `len` bytes from `alloc_pages_exact()`, and `pages` are its pages.
@@ -103,7 +105,7 @@ impl Block {
         self.mapping.owner().len
     }
 
-    /// The block as words, for values that the device must see whole or in order.
+    /// The block as atomic words, for values that must not be torn, or whose order matters.
     #[inline]
     pub fn words(&self) -> &[Atomic<u64>] {
         let start = self.mapping.owner().start.cast();

@@ -12,8 +12,8 @@ const WORD: usize = 8;
 ///
 /// # Safety
 ///
-/// `from` must be valid to read and `to` to write for `len` bytes, and they must not overlap. Others
-/// may write to either meanwhile, if no Rust reference to plain data covers it.
+/// `from` must be valid to read and `to` to write for `len` bytes, and they must not overlap.
+/// Others may write to either meanwhile, if no Rust reference to plain data covers it.
 #[inline]
 pub unsafe fn copy_shared(to: *mut u8, from: *const u8, len: usize) {
     let (to, from) = (to.cast::<u64>(), from.cast::<u64>());

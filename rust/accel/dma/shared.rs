@@ -2,8 +2,9 @@
 
 //! One mapping of each dma-buf for a device, however many files import it.
 //!
-//! Otherwise a user could spend the device's bus addresses on one buffer, and the DMA debugging
-//! code takes the eighth mapping of a page for a leak.
+//! With a mapping for each import, a user could use up the device's bus addresses by importing one
+//! buffer into many files. `CONFIG_DMA_API_DEBUG` would also report the eighth mapping of a page as
+//! a leak.
 
 use super::{Attachment, DmaBuf, Mapping};
 use core::ops::Deref;
@@ -27,14 +28,17 @@ impl Entry {
     }
 }
 
-/// An entry holds its buffer, so no other has this address meanwhile.
+/// A buffer's key is its address. An entry holds its buffer, so the address cannot be reused while
+/// the entry exists.
 fn key(buffer: &DmaBuf) -> usize {
     buffer.as_raw().addr()
 }
 
+/// The dma-bufs that one domain has mapped.
 #[pin_data]
 pub(super) struct Imports {
-    /// Nothing is mapped or unmapped under it, so that a slow exporter holds up no other.
+    /// Nothing is mapped or unmapped under this lock, so that a slow exporter delays no other
+    /// import.
     #[pin]
     entries: Mutex<RBTree<usize, Entry>>,
 }
@@ -70,7 +74,7 @@ impl Imports {
     }
 }
 
-/// A share in a device's mapping of a dma-buf. The last to be dropped unmaps it.
+/// A reference to a device's mapping of a dma-buf. Dropping the last one unmaps it.
 pub struct Import(Arc<Mapping<Attachment>>);
 
 impl Deref for Import {

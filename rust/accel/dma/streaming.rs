@@ -14,7 +14,8 @@ use kernel::{
     sync::aref::ARef,
 };
 
-/// The CPU and the device use the memory at the same time, which a bounce buffer would break.
+/// Makes a mapping fail where it would need a bounce buffer or cache maintenance. The CPU and the
+/// device use the memory at the same time, with no `dma_sync_*()` calls between them.
 const ATTRS: c_ulong = bindings::DMA_ATTR_COHERENT_ONLY;
 
 /// The longest run of whole pages that a scatterlist entry can describe.
@@ -42,7 +43,7 @@ fn segments(table: &SGTable) -> Result<KVVec<Segment>> {
     let mut offset = 0usize;
     for entry in table.iter() {
         let (address, len) = (entry.dma_address(), usize::try_from(entry.dma_len())?);
-        // A device's page tables cannot express less, and would expose the rest of the page.
+        // A device's page tables map whole pages, so a part of a page would expose the rest of it.
         if (address as usize | len) % PAGE_SIZE != 0 {
             return Err(EINVAL);
         }

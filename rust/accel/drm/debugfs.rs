@@ -15,7 +15,7 @@ pub struct Entry<T: Driver> {
     pub name: &'static CStr,
     /// Prints its content.
     pub show: fn(&Device<T>, &SeqFile),
-    /// Takes the text of one write, without white space at its ends. `None` makes it read-only.
+    /// Gets the text of each write, without white space at its ends. `None` for a read-only file.
     pub store: Option<fn(&Device<T>, &str) -> Result>,
 }
 

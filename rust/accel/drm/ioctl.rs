@@ -19,7 +19,7 @@ pub trait Handler<T: Driver> {
     /// The struct that DRM copies in before the call, and out after it.
     type Args: FromBytes + IntoBytes;
 
-    /// Does the work.
+    /// Handles the ioctl.
     fn call(file: &File<T>, args: &mut Self::Args) -> Result;
 }
 
@@ -69,7 +69,8 @@ impl<T: Driver> Ioctl<T> {
     }
 }
 
-/// The table as DRM wants it, which finds a row by the ioctl's number.
+/// The table as DRM wants it. DRM indexes it by the ioctl's number, so this checks that each row is
+/// in its place.
 #[expect(
     clippy::arithmetic_side_effects,
     clippy::indexing_slicing,

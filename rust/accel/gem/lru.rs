@@ -11,9 +11,10 @@ use core::{
 };
 use kernel::{prelude::*, sync::Arc, types::Opaque};
 
-/// What a scan does to the objects that it meets.
+/// What [`Lru::scan`] does with each object.
 pub trait Reclaim<T: DriverObject> {
-    /// Tries to free the object's memory. If that worked, the object must have left the list.
+    /// Tries to free the object's memory, and returns whether it did. If so, it must also have
+    /// taken the object off the list.
     fn reclaim(object: Locked<'_, T>) -> bool;
 }
 
@@ -48,6 +49,8 @@ impl<T: DriverObject> Lru<T> {
         Arc::pin_init(lru, GFP_KERNEL)
     }
 
+    /// Whether `dev`'s lock is the one that protects the list. The first device to ask becomes
+    /// that.
     fn belongs_to(&self, dev: &drm::Device<T::Driver>) -> bool {
         let dev = dev.as_raw();
         match self
@@ -68,7 +71,7 @@ impl<T: DriverObject> Lru<T> {
 
     /// Offers objects to `R`, oldest first, until `pages` are freed. Returns how many were.
     ///
-    /// An object whose reservation is locked, by whichever thread, is passed over.
+    /// An object whose reservation is locked, by whichever thread, is skipped.
     pub fn scan<R: Reclaim<T>>(&self, dev: &drm::Device<T::Driver>, pages: usize) -> usize {
         /// # Safety
         ///

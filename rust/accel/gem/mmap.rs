@@ -2,8 +2,9 @@
 
 //! CPU mappings of GEM objects, filled on demand so that the driver can move the backing.
 //!
-//! The page tables hold no reference on what they point to. So the object keeps the [`Frames`] it
-//! last inserted, and lets go of them only after zapping its mappings.
+//! These are `VM_PFNMAP` mappings, whose page table entries hold no reference on the memory. So the
+//! object keeps the [`Frames`] that it last inserted, and drops them only after it has removed its
+//! mappings from every process.
 
 use super::{DriverObject, Locked, Object};
 use crate::{aperture::Aperture, bindings, drm};
@@ -49,7 +50,7 @@ unsafe impl Frames for Aperture {
     }
 }
 
-/// Where a run of an object's pages is.
+/// A driver's answer to a CPU fault: where a run of the object's pages is.
 pub struct View {
     /// The memory that holds them.
     pub frames: Arc<dyn Frames>,
@@ -72,7 +73,8 @@ impl View {
 #[derive(Default)]
 pub(super) struct Inserted {
     frames: Option<Arc<dyn Frames>>,
-    /// Stands in for every page once the device is gone.
+    /// Once the device is unplugged, every page of the object maps this one, so that a process does
+    /// not get `SIGBUS`.
     dummy: Option<Page>,
 }
 
@@ -96,7 +98,7 @@ impl<T: drm::Driver> drm::Device<T> {
         self.zap(0, 0);
     }
 
-    /// A `len` of zero reaches to the end.
+    /// Unmaps a range of mmap offsets from every process. A `len` of zero reaches to the end.
     fn zap(&self, offset: i64, len: i64) {
         // SAFETY: The anonymous inode and its mapping live as long as the device.
         unsafe {
@@ -136,7 +138,8 @@ impl Fault {
         (self.vma_start).wrapping_add(page.wrapping_sub(self.mapped.start) << PAGE_SHIFT)
     }
 
-    /// The pages that the VMA covers of the aligned run of `PAGES` in the process around the fault.
+    /// The object's pages in the block of `PAGES` that contains the fault. The block is aligned in
+    /// the process's addresses, and is cut down to the VMA.
     fn around<const PAGES: usize>(&self) -> Range<usize> {
         let before = (self.address(self.index) >> PAGE_SHIFT) & const { PAGES - 1 };
         let end = self.index.saturating_add(PAGES.abs_diff(before));

@@ -2,8 +2,8 @@
 
 //! Export and import of GEM objects as dma-bufs.
 //!
-//! An export shows one fixed set of pages for the rest of the object's life, so importers need no
-//! pinning and no notice of moves.
+//! An exported object keeps the same pages for the rest of its life. So there is no need for the
+//! callbacks by which an importer pins a dma-buf, or is told that it moves.
 
 use super::{Config, DriverObject, Object, Reservation, Shmem};
 use crate::{
@@ -14,7 +14,8 @@ use crate::{
 use kernel::{error::from_err_ptr, ffi::c_int, prelude::*, sync::aref::ARef};
 
 impl<T: DriverObject> Object<T> {
-    /// Fixes the object's pages for good, as exporting it does, and returns them.
+    /// Makes the object keep its pages for the rest of its life, as an export does, and returns
+    /// them.
     pub fn settle(&self) -> Result<kernel::sync::Arc<super::Shmem>> {
         let mut guard = self.lock()?;
         if !self.is_exported() {
@@ -28,7 +29,8 @@ impl<T: DriverObject> Object<T> {
     }
 
     fn export(&self, flags: c_int) -> Result<*mut bindings::dma_buf> {
-        // Others would add fences to the VM's reservation, and could bind the object elsewhere.
+        // A private object shares its VM's reservation. Importers would add their fences to that,
+        // and could bind the object in another VM.
         if self.is_private() {
             return Err(EINVAL);
         }

@@ -2,8 +2,9 @@
 
 //! The pages of an object's shmem file, held in memory.
 //!
-//! `drm_gem_get_pages()` does not serve: its pages cannot outlive the object, as a DMA mapping's
-//! must be able to, and it charges whichever task happens to call it.
+//! `drm_gem_get_pages()` is not used, for two reasons. Its pages must be put before the object is
+//! freed, but a DMA mapping may outlive the object. And it charges whichever task happens to call
+//! it.
 
 use super::{DriverObject, Frames, Locked, View};
 use crate::{

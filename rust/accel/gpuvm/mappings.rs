@@ -41,7 +41,7 @@ impl<S> Tree<S> {
 pub struct Mapping<'a, T: DriverVm> {
     /// The device addresses.
     pub range: Range<u64>,
-    /// The object, unless the range is only claimed.
+    /// The object. A sparse mapping has none.
     pub object: Option<&'a Object<T::Object>>,
     /// Where the range starts in the object.
     pub offset: u64,
@@ -71,19 +71,20 @@ impl<T: DriverVm> Mapping<'_, T> {
 /// A change to a VM's mappings, with all the memory that it may need.
 pub struct Change<T: DriverVm> {
     range: Range<u64>,
-    /// For what is left, on either side, of the mappings that the range cuts.
+    /// The nodes for what remains below and above the range of any mapping that it covers in part.
     spares: Spares,
     new: Option<New<T>>,
 }
 
 type Spares = [Option<Node>; 2];
 
-/// What the steps of one [`Guard::cut`] work on.
+/// The private data that [`Guard::cut`] passes to GPUVM's unmap and remap callbacks.
 struct Cut<'a> {
     spares: &'a mut Spares,
     mappings: &'a mut usize,
 }
 
+/// The mapping that a [`Change`] adds.
 struct New<T: DriverVm> {
     node: Option<Node>,
     link: Option<Link<T>>,
@@ -260,6 +261,7 @@ impl<T: DriverVm> Guard<'_, T> {
         });
     }
 
+    /// Removes all that is mapped in `range`, and returns its length.
     fn cut(&mut self, range: &Range<u64>, spares: &mut Spares) -> Result<u64> {
         let len = range.end.checked_sub(range.start).filter(|&len| len > 0);
         let len = len.ok_or(EINVAL)?;

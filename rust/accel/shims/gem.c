@@ -27,7 +27,7 @@ void accel_shim_drm_gem_object_put(struct drm_gem_object *obj)
 	drm_gem_object_put(obj);
 }
 
-/* When it runs out of memory, Linux 7.3 leaves an error pointer or a freed mount in the device. */
+/* If this runs out of memory, Linux 7.3 leaves an error pointer or a freed mount in huge_mnt. */
 void accel_shim_drm_gem_huge_mnt_create(struct drm_device *dev, const char *value)
 {
 #ifdef CONFIG_TRANSPARENT_HUGEPAGE
