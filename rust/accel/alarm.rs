@@ -1,6 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A timer that queues a worker. Unlike `kernel::time::hrtimer`, it can be moved while it is set.
+//!
+//! # Examples
+//!
+//! A watchdog that is pushed back whenever the device makes progress:
+//!
+//! ```
+//! use accel::{
+//!     alarm::{self, Alarm},
+//!     work::{Class, Worker},
+//! };
+//!
+//! fn new_watchdog() -> Result<Alarm> {
+//!     Alarm::new(Worker::new(Class::Signalling, || {
+//!         pr_err!("the device has hung\n")
+//!     })?)
+//! }
+//!
+//! fn on_progress(watchdog: &mut Alarm) {
+//!     watchdog.set(alarm::now().saturating_add(5_000_000_000));
+//! }
+//! ```
 
 use crate::{bindings, work::Worker};
 use kernel::{container_of, prelude::*, sync::Arc, types::Opaque};

@@ -2,7 +2,24 @@
 
 //! A queue that never allocates, because each item brings its own link.
 //!
-//! Unlike `kernel::list`, it owns its items alone, so they can be changed in place.
+//! The items of `kernel::list` are reference counted, and so read-only. This queue is the only
+//! owner of its items, so they can be changed in place.
+//!
+//! # Examples
+//!
+//! The item is allocated early, so that queueing it is safe in a signalling section:
+//!
+//! ```
+//! use accel::fifo::{Fifo, Item};
+//!
+//! fn prepare(value: u32) -> Result<Item<u32>> {
+//!     Item::new(value)
+//! }
+//!
+//! fn commit(queue: &mut Fifo<u32>, item: Item<u32>) {
+//!     queue.push(item);
+//! }
+//! ```
 
 use core::{
     mem::MaybeUninit,

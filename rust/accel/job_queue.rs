@@ -2,9 +2,41 @@
 
 //! Jobs that run in order, each once the fences that it waits for have signalled.
 //!
-//! The queue only says how many jobs are ready. It has no lock or thread of its own, and a job stays
-//! in it while it runs, so a driver can take a job back from the hardware as often as it likes.
-//! Everything is allocated by [`Job::new`]; from [`JobQueue::push`] on nothing can fail.
+//! The queue only says how many jobs are ready. It has no lock or thread of its own, and a job
+//! stays in it while it runs, so a driver can take a job back from the hardware as often as it
+//! likes. Everything is allocated by [`Job::new`]; from [`JobQueue::push`] on nothing can fail.
+//!
+//! # Examples
+//!
+//! Jobs that each consist of the address of their commands. The driver holds its own lock
+//! throughout.
+//!
+//! ```
+//! use accel::{
+//!     fence::{DriverFence, Fence},
+//!     fifo::Item,
+//!     job_queue::{Job, JobQueue, Waits},
+//! };
+//!
+//! /// This allocates, so it runs before the lock is taken.
+//! fn prepare(commands: u64, after: &Fence, own: DriverFence) -> Result<Item<Job<u64>>> {
+//!     let mut waits = Waits::default();
+//!     waits.add(after.into())?;
+//!     Job::new(commands, waits, Some(own))
+//! }
+//!
+//! /// Call this after each `push`, at the end of each job, and from the queue's worker.
+//! fn next_to_run(queue: &mut JobQueue<u64>) -> Option<u64> {
+//!     let ready = queue.poll(1, |_| true);
+//!     queue.iter_mut().take(ready).next().copied()
+//! }
+//!
+//! fn at_end_of_job(queue: &mut JobQueue<u64>, result: Result) {
+//!     if let Some(mut job) = queue.pop() {
+//!         job.signal(result);
+//!     }
+//! }
+//! ```
 
 use crate::{
     fence::{DriverFence, Fence, Watch},

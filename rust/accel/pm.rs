@@ -5,6 +5,32 @@
 //! A driver registers through [`WithPower`], makes a [`Runtime`] in its probe, and hands its hooks
 //! to [`Runtime::enable`]. The device is awake before that, and again from the moment that the
 //! [`Enabled`] is dropped, which belongs in the driver's `unbind`.
+//!
+//! # Examples
+//!
+//! A device that sleeps after a second without jobs:
+//!
+//! ```
+//! use accel::pm::{Awake, Enabled, Operations, Runtime};
+//! use kernel::{
+//!     device::{Bound, Device},
+//!     sync::Arc,
+//! };
+//!
+//! fn probe(dev: &Device<Bound>, hooks: Arc<dyn Operations>) -> Result<(Arc<Runtime>, Enabled)> {
+//!     let awake = Runtime::start(dev)?;
+//!     // Set the hardware up here. It stays awake until `awake` is dropped.
+//!     Ok((
+//!         awake.runtime().clone(),
+//!         awake.runtime().enable(hooks, 1000)?,
+//!     ))
+//! }
+//!
+//! /// Waking may allocate, so do it before the job's fence is published. The job keeps the result.
+//! fn submit(power: &Arc<Runtime>) -> Result<Awake> {
+//!     power.get()
+//! }
+//! ```
 
 use crate::{bindings, raw_device};
 use core::ptr;
@@ -118,7 +144,7 @@ impl Runtime {
         }
     }
 
-    /// Joins the holders if there are any.
+    /// Makes one more [`Awake`] if one exists already, which needs no call to the PM core.
     #[inline]
     fn share(self: &Arc<Self>) -> Option<Awake> {
         let mut holders = self.holders.load(Relaxed);
@@ -134,7 +160,8 @@ impl Runtime {
         None
     }
 
-    /// Turns a usage count that the caller took into a holder.
+    /// Makes an [`Awake`] from a usage count that the caller has taken. If the holders have one
+    /// already, or the driver is unbound, that count is given back.
     fn adopt(self: &Arc<Self>) -> Option<Awake> {
         let state = self.state.lock();
         if state.unbound || self.holders.fetch_add(1u64, Full) != 0 {
@@ -197,7 +224,8 @@ impl Runtime {
     }
 }
 
-/// Ends the binding. Also the key by which the hooks find the [`Runtime`] among the resources.
+/// Runs at unbind, and gives back the usage count of the [`Awake`]s that remain. The hooks also
+/// use this function's address to find the [`Runtime`] among the device's managed resources.
 ///
 /// # Safety
 ///
@@ -217,7 +245,7 @@ unsafe extern "C" fn release(dev: *mut bindings::device, slot: *mut c_void) {
 pub struct Awake(Arc<Runtime>);
 
 impl Awake {
-    /// Where it came from.
+    /// The [`Runtime`] of the device that this keeps awake.
     pub fn runtime(&self) -> &Arc<Runtime> {
         &self.0
     }
