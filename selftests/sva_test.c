@@ -470,18 +470,22 @@ TEST_F(sva, changes_to_other_pages_do_not_disturb_a_fault)
 {
 	struct client *client = &self->client;
 	void *memory = map_chunks();
+	struct commands list = {};
+	const int chunks = 4;
+	struct drm_vnpu_job job;
 	pthread_t thread;
 	__u64 faults;
 
-	ASSERT_TRUE(context_works(client, client->context));
-	ASSERT_EQ(0, madvise(memory, CHUNKS * CHUNK, MADV_DONTNEED));
+	for (int half = 0; half < 2 * chunks; half++)
+		cmd_write(&list, address_of(memory + half * CHUNK / 2), 1);
+	job = make_job(client, client->context, &list);
+	/* The first run maps the commands, so that the second faults only on the chunks. */
+	ASSERT_EQ(0, try_wait(client->fd, job.context, submit(client->fd, job)));
+	ASSERT_EQ(0, madvise(memory, chunks * CHUNK, MADV_DONTNEED));
 	ASSERT_EQ(0, pthread_create(&thread, NULL, keep_changing, self->memory));
 	faults = query_statistics(client->fd).page_faults;
-	for (int chunk = 0; chunk < CHUNKS / 4; chunk++) {
-		device_write(client, address_of(memory + chunk * CHUNK), 1);
-		device_write(client, address_of(memory + chunk * CHUNK + MIB), 1);
-	}
-	EXPECT_EQ(faults + CHUNKS / 4, query_statistics(client->fd).page_faults);
+	ASSERT_EQ(0, try_wait(client->fd, job.context, submit(client->fd, job)));
+	EXPECT_EQ(faults + chunks, query_statistics(client->fd).page_faults);
 	ASSERT_EQ(0, pthread_cancel(thread));
 	ASSERT_EQ(0, pthread_join(thread, NULL));
 }
