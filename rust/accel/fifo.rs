@@ -22,7 +22,6 @@
 //! ```
 
 use core::{
-    mem::MaybeUninit,
     ops::{Deref, DerefMut},
     ptr::NonNull,
 };
@@ -45,33 +44,10 @@ unsafe impl<T: Send> Send for Item<T> {}
 
 impl<T> Item<T> {
     /// Allocates it, charged to the caller's cgroup.
+    #[inline]
     pub fn new(value: T) -> Result<Self> {
-        Ok(Room::new()?.fill(value))
-    }
-
-    /// Drops the value, and keeps its memory for another.
-    pub fn vacate(self) -> Room<T> {
-        Room(KBox::drop_contents(self.0))
-    }
-}
-
-/// The memory for an [`Item`].
-pub struct Room<T>(KBox<MaybeUninit<Node<T>>>);
-
-// SAFETY: It holds no value.
-unsafe impl<T> Send for Room<T> {}
-
-impl<T> Room<T> {
-    /// Allocates it, charged to the caller's cgroup.
-    pub fn new() -> Result<Self> {
-        Ok(Self(KBox::new_uninit(GFP_KERNEL_ACCOUNT)?))
-    }
-
-    /// Puts `value` in it.
-    // So that the value is built in place, and not copied.
-    #[inline(always)]
-    pub fn fill(self, value: T) -> Item<T> {
-        Item(KBox::write(self.0, Node { value, next: None }))
+        let node = Node { value, next: None };
+        Ok(Self(KBox::new(node, GFP_KERNEL_ACCOUNT)?))
     }
 }
 
@@ -140,6 +116,17 @@ impl<T> Fifo<T> {
     }
 
     /// The values, oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        let mut next = self.head;
+        core::iter::from_fn(move || {
+            // SAFETY: By the type invariant the node is valid, and the iterator borrows the queue.
+            let node = unsafe { next?.as_ref() };
+            next = node.next;
+            Some(&node.value)
+        })
+    }
+
+    /// The values, oldest first, to be changed.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
         let mut next = self.head;
         core::iter::from_fn(move || {

@@ -40,7 +40,7 @@
 
 use crate::{
     fence::{DriverFence, Fence, Watch},
-    fifo::{Fifo, Item, Room},
+    fifo::{Fifo, Item},
     work::Worker,
 };
 use kernel::{
@@ -48,42 +48,32 @@ use kernel::{
     sync::{aref::ARef, Arc},
 };
 
-/// The fences that a job waits for. Most jobs have none, so they are boxed.
+/// The fences that a job waits for.
 #[derive(Default)]
-pub struct Waits(Option<KBox<Fences>>);
-
-#[derive(Default)]
-struct Fences {
-    all: KVVec<ARef<Fence>>,
-    /// How many are known to have signalled. They are released with the job, because what another
-    /// driver does then may not be fit for a signalling section.
+pub struct Waits {
+    fences: KVVec<ARef<Fence>>,
+    /// How many are known to have signalled. They are released only with the job, because what
+    /// another driver does on the release of a fence may not be fit for a signalling section.
     passed: usize,
 }
 
 impl Waits {
     /// Adds `fence`. Of a run of fences from one timeline, only the latest is kept.
     pub fn add(&mut self, fence: ARef<Fence>) -> Result {
-        let fences = match &mut self.0 {
-            Some(fences) => fences,
-            none => none.insert(KBox::new(Fences::default(), GFP_KERNEL_ACCOUNT)?),
-        };
-        match fences.all.last_mut() {
+        match self.fences.last_mut() {
             Some(last) if fence.implies(last) => *last = fence,
-            _ => fences.all.push(fence, GFP_KERNEL_ACCOUNT)?,
+            _ => self.fences.push(fence, GFP_KERNEL_ACCOUNT)?,
         }
         Ok(())
     }
 
     #[inline]
     fn poll(&mut self, watch: &mut Watch) -> bool {
-        let Some(fences) = &mut self.0 else {
-            return true;
-        };
-        while let Some(fence) = fences.all.get(fences.passed) {
+        while let Some(fence) = self.fences.get(self.passed) {
             if !watch.poll(fence) {
                 return false;
             }
-            fences.passed = fences.passed.wrapping_add(1);
+            self.passed = self.passed.wrapping_add(1);
         }
         true
     }
@@ -99,19 +89,9 @@ pub struct Job<T> {
 
 impl<T> Job<T> {
     /// Makes a job that waits for `waits`, and whose end signals `fence`.
+    #[inline]
     pub fn new(data: T, waits: Waits, fence: Option<DriverFence>) -> Result<Item<Self>> {
-        Ok(Self::new_in(Room::new()?, data, waits, fence))
-    }
-
-    /// As [`Job::new`], in memory that the caller has.
-    #[inline(always)]
-    pub fn new_in(
-        room: Room<Self>,
-        data: T,
-        waits: Waits,
-        fence: Option<DriverFence>,
-    ) -> Item<Self> {
-        room.fill(Self { data, waits, fence })
+        Item::new(Self { data, waits, fence })
     }
 
     /// The job's own fence, until it is signalled.
@@ -121,7 +101,7 @@ impl<T> Job<T> {
 
     /// The fences that the job waits for.
     pub fn waits(&self) -> &[ARef<Fence>] {
-        self.waits.0.as_ref().map_or(&[], |fences| &fences.all)
+        &self.waits.fences
     }
 
     /// Signals the job's fence.
@@ -167,6 +147,11 @@ impl<T> JobQueue<T> {
     }
 
     /// The jobs' data, oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.jobs.iter().map(|job| &job.data)
+    }
+
+    /// The jobs' data, oldest first, to be changed.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.jobs.iter_mut().map(|job| &mut job.data)
     }
@@ -218,7 +203,7 @@ mod tests {
         let mut waits = Waits::default();
         for (context, seqno, kept) in [(&one, 1, 1), (&one, 3, 1), (&one, 2, 2), (&other, 4, 3)] {
             waits.add(context.create(seqno)?.fence().into())?;
-            assert_eq!(waits.0.as_ref().map(|it| it.all.len()), Some(kept));
+            assert_eq!(waits.fences.len(), kept);
         }
         Ok(())
     }

@@ -34,6 +34,20 @@ pub struct Job<'a> {
     pub name: [u8; accel::task::NAME_SIZE],
 }
 
+impl<'a> Job<'a> {
+    /// Work that belongs to no client. All its numbers are zero.
+    pub fn of_driver(dev: &'a Device) -> Self {
+        Self {
+            dev,
+            client: 0,
+            context: 0,
+            seqno: 0,
+            pid: 0,
+            name: Default::default(),
+        }
+    }
+}
+
 /// An argument of an event, in the form that C takes.
 trait Argument {
     type Raw;

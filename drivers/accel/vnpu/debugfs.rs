@@ -2,46 +2,63 @@
 
 //! The device's files in debugfs: the scheduler's settings, faults on demand, and what is where.
 
-use crate::{device::Npu, inject::Rule, memory};
+use crate::{chip::Rule, clock::Span, device::Npu, memory, sched};
 use accel::drm::debugfs::Entry;
+use core::{convert::identity, ops::RangeInclusive};
 use kernel::{prelude::*, seq_print};
 
-/// A file that holds one field of the tuning, in units of `$unit`.
+/// A file that holds one field of the scheduler's tuning as a number in `$range`. `$read` turns
+/// the field into that number, and `$make` does the opposite.
 macro_rules! setting {
-    ($name:literal, $field:ident, $unit:expr, $range:expr) => {
+    ($name:literal, $field:ident, $read:path, $make:path, $range:expr) => {
         Entry {
             name: $name,
-            show: |npu, out| seq_print!(out, "{}\n", npu.scheduler.tuning().$field / $unit),
+            show: |npu, out| seq_print!(out, "{}\n", $read(npu.scheduler.tuning().$field)),
             store: Some(|npu, text| {
                 let value = text.parse().ok().filter(|value| $range.contains(value));
                 let value: u64 = value.ok_or(EINVAL)?;
-                npu.scheduler
-                    .tune(|tuning| tuning.$field = value.saturating_mul($unit));
+                npu.scheduler.tune(|tuning| tuning.$field = $make(value));
                 Ok(())
             }),
         }
     };
 }
 
-const MICROSECOND: u64 = 1_000;
-const MILLISECOND: u64 = 1_000_000;
 const MOST: u64 = u32::MAX as u64;
-const QUANTA: core::ops::RangeInclusive<u64> =
-    vnpu_sched::MIN_QUANTUM / MICROSECOND..=vnpu_sched::MAX_QUANTUM / MICROSECOND;
+const QUANTA: RangeInclusive<u64> = Span::from_nanos(vnpu_sched::MIN_QUANTUM).as_micros()
+    ..=Span::from_nanos(vnpu_sched::MAX_QUANTUM).as_micros();
 
 pub(crate) const ENTRIES: &[Entry<Npu>] = &[
-    setting!(c"timeout_ms", budget, MILLISECOND, 1..=MOST),
-    setting!(c"preempt_timeout_ms", patience, MILLISECOND, 1..=MOST),
-    setting!(c"quantum_us", quantum, MICROSECOND, QUANTA),
-    setting!(c"hang_limit", hang_limit, 1, 0..=MOST),
+    setting!(
+        c"timeout_ms",
+        timeout,
+        Span::as_millis,
+        Span::from_millis,
+        1..=MOST
+    ),
+    setting!(
+        c"preempt_timeout_ms",
+        preempt_timeout,
+        Span::as_millis,
+        Span::from_millis,
+        1..=MOST
+    ),
+    setting!(
+        c"quantum_us",
+        quantum,
+        Span::as_micros,
+        Span::from_micros,
+        QUANTA
+    ),
+    setting!(c"hang_limit", hang_limit, identity, identity, 0..=MOST),
     Entry {
         name: c"queues",
-        show: |npu, out| npu.scheduler.show_queues(out),
+        show: |npu, out| sched::show_queues(&npu.scheduler, out),
         store: None,
     },
     Entry {
         name: c"slots",
-        show: |npu, out| npu.scheduler.show_slots(out),
+        show: |npu, out| sched::show_slots(&npu.scheduler, out),
         store: None,
     },
     Entry {

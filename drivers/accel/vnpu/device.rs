@@ -1,10 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One chip as a DRM device: how it comes, sleeps and goes, and its table of ioctls.
+//! One chip as a DRM device: how it comes, sleeps and goes.
 
 use crate::{
-    bus::Bus, context, debugfs, file::Client, memory, query, scheduler::Scheduler, submit, sysfs,
-    user_queue,
+    bus::Bus,
+    chip::{self, Gate},
+    debugfs,
+    file::Client,
+    ioctl, memory, report,
+    sched::Scheduler,
+    sysfs,
 };
 use accel::{drm, pm};
 use kernel::{
@@ -14,13 +19,14 @@ use kernel::{
     sync::Arc,
 };
 use vnpu_hw::settings::Settings;
-use vnpu_uapi::*;
 
 /// The driver's data in a DRM device. Open files keep it after the chip has gone.
 pub(crate) struct Npu {
     pub(crate) bus: Arc<dyn Bus>,
     pub(crate) version: u32,
     pub(crate) settings: Settings,
+    pub(crate) status: Arc<chip::Status>,
+    pub(crate) gate: Arc<Gate>,
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) memory: memory::Memory,
 }
@@ -37,25 +43,7 @@ impl drm::Driver for Npu {
         minor: 0,
     };
 
-    const IOCTLS: &'static [drm::ioctl::Ioctl<Self>] = accel::ioctls! {
-        Npu;
-        DRM_IOCTL_VNPU_QUERY(drm_vnpu_query) => query::query,
-        DRM_IOCTL_VNPU_BUFFER_CREATE(drm_vnpu_buffer_create) => memory::buffer_create,
-        DRM_IOCTL_VNPU_VM_CREATE(drm_vnpu_vm_create) => memory::vm_create,
-        DRM_IOCTL_VNPU_VM_DESTROY(drm_vnpu_vm_destroy) => memory::vm_destroy,
-        DRM_IOCTL_VNPU_VM_BIND(drm_vnpu_vm_bind) => memory::vm_bind,
-        DRM_IOCTL_VNPU_CONTEXT_CREATE(drm_vnpu_context_create) => context::create,
-        DRM_IOCTL_VNPU_CONTEXT_DESTROY(drm_vnpu_context_destroy) => context::destroy,
-        DRM_IOCTL_VNPU_CONTEXT_QUERY(drm_vnpu_context_query) => context::query,
-        DRM_IOCTL_VNPU_SUBMIT(drm_vnpu_submit) => submit::submit,
-        DRM_IOCTL_VNPU_WAIT(drm_vnpu_wait) => context::wait,
-        DRM_IOCTL_VNPU_BUFFER_PIN(drm_vnpu_buffer_pin) => memory::buffer_pin,
-        DRM_IOCTL_VNPU_BUFFER_QUERY(drm_vnpu_buffer_query) => memory::buffer_query,
-        DRM_IOCTL_VNPU_BUFFER_ADVISE(drm_vnpu_buffer_advise) => memory::buffer_advise,
-        DRM_IOCTL_VNPU_USER_QUEUE_CREATE(drm_vnpu_user_queue_create) => user_queue::create,
-        DRM_IOCTL_VNPU_USER_QUEUE_WAKE(drm_vnpu_user_queue_wake) => user_queue::wake,
-    };
-
+    const IOCTLS: &'static [drm::ioctl::Ioctl<Self>] = ioctl::TABLE;
     const DEBUGFS: &'static [drm::debugfs::Entry<Self>] = debugfs::ENTRIES;
     const SYSFS: &'static [drm::sysfs::Entry<Self>] = sysfs::ENTRIES;
 
@@ -64,11 +52,11 @@ impl drm::Driver for Npu {
         Client::new(dev, client_id)
     }
 
-    /// A chip can die with no word from its bus, and so without being unplugged.
+    /// DRM itself refuses calls only after an unplug, but a chip can die and stay in its slot.
     fn admit(&self) -> Result {
-        match self.scheduler.check() {
-            Err(ENODEV) => Err(ENODEV),
-            _ => Ok(()),
+        match self.status.is_gone() {
+            true => Err(ENODEV),
+            false => Ok(()),
         }
     }
 
@@ -108,19 +96,17 @@ pub(crate) struct Binding {
 impl Binding {
     /// Starts the chip behind `bus`, and gives it an accel node.
     pub(crate) fn probe(parent: &Device<Bound>, bus: Arc<dyn Bus>) -> Result<Self> {
-        let (version, settings) = Settings::identify(|offset| bus.read(offset)).map_err(|why| {
-            dev_err!(parent, "{}\n", format_args!("{why}"));
-            ENODEV
-        })?;
-
-        let scheduler = Scheduler::new(parent, bus.clone(), settings)?;
+        let (version, settings) = chip::identify(parent, &*bus)?;
+        let status = chip::Status::new()?;
+        let scheduler = Scheduler::new(parent, bus.clone(), settings, status.clone())?;
         let started = Started(scheduler.clone());
-        Scheduler::start(&scheduler)?;
         let npu = Npu {
-            memory: memory::Memory::new(&settings)?,
+            memory: memory::Memory::new(&settings, scheduler.clone())?,
+            gate: Gate::new(bus.clone())?,
             bus,
             version,
             settings,
+            status,
             scheduler,
         };
 
@@ -128,7 +114,7 @@ impl Binding {
         let registration = drm::Registration::new(parent, npu, |dev| {
             attached = Some(Attached(dev.into()));
             memory::Memory::attach(dev)?;
-            Scheduler::attach(dev)
+            Scheduler::start(&dev.scheduler, report::worker(dev)?)
         })?;
         Ok(Self {
             started,
@@ -140,7 +126,7 @@ impl Binding {
 
 impl pm::Operations for Binding {
     fn runtime_suspend(&self) -> Result {
-        memory::Memory::runtime_suspend(self.registration.device());
+        memory::Memory::unmap_bar(self.registration.device());
         self.suspend()
     }
 

@@ -3,13 +3,14 @@
 //! An open file: one client, with its contexts and its VMs.
 
 use crate::{
+    chip::Kind,
     context::{Context, MAX_CONTEXTS},
     device::Npu,
     handles::Handles,
     memory,
-    scheduler::{Account, Job, Kind},
+    sched::Account,
 };
-use accel::{drm, fifo::Room, job_queue, mutex::Killable, new_killable};
+use accel::{drm, mutex::Killable, new_killable};
 use kernel::{prelude::*, seq_file::SeqFile, seq_print, sync::Arc};
 
 /// The driver's data in a file. The contexts come first, so that closing cancels their jobs before
@@ -22,10 +23,9 @@ pub(crate) struct Client {
     pub(crate) vms: memory::Vms,
     pub(crate) buffers: memory::BufferCount,
     pub(crate) account: Arc<Account>,
-    /// Held from the choice of a submit's sequence numbers until its jobs are queued. It has the
-    /// memory of a job that has ended, for the next.
+    /// Held from the choice of a submit's sequence numbers until its jobs are queued.
     #[pin]
-    pub(crate) submitting: Killable<Option<Room<job_queue::Job<Job>>>>,
+    pub(crate) submitting: Killable<()>,
 }
 
 impl Client {
@@ -35,7 +35,7 @@ impl Client {
             vms <- memory::Vms::new(id),
             buffers: memory::BufferCount::new(),
             account: Account::new(&npu.scheduler, id)?,
-            submitting <- new_killable!(None, "vnpu::Client::submitting"),
+            submitting <- new_killable!((), "vnpu::Client::submitting"),
         });
         KBox::try_pin_init(client, GFP_KERNEL_ACCOUNT)
     }
@@ -43,8 +43,9 @@ impl Client {
     /// Prints the keys of Documentation/gpu/drm-usage-stats.rst.
     pub(crate) fn show_fdinfo(file: &drm::File<Npu>, out: &SeqFile) {
         let npu = file.device();
-        for (kind, time) in Kind::ALL.into_iter().zip(file.account.usage()) {
-            let name = kind.name();
+        let usage = file.account.usage();
+        for kind in Kind::ALL {
+            let (name, time) = (kind.name(), usage[kind].as_nanos());
             seq_print!(out, "drm-engine-{}:\t{} ns\n", name, time);
             let engines = kind.engines(&npu.settings).len();
             seq_print!(out, "drm-engine-capacity-{}:\t{}\n", name, engines);

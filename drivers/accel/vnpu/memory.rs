@@ -68,6 +68,7 @@ mod bind_queue;
 mod buffer;
 mod fault;
 mod fault_worker;
+mod lease;
 mod local;
 mod mirror;
 mod page;
@@ -84,6 +85,7 @@ pub(crate) use self::{
     bind::vm_bind,
     buffer::{buffer_advise, buffer_create, buffer_pin, buffer_query, BufferCount, BufferData},
     fault_worker::FaultWorker,
+    lease::Lease,
     page::PinnedPage,
     show::{show_page_tables, show_vms},
     usage::usage,
@@ -100,7 +102,11 @@ use kernel::{
         Arc, Mutex,
     },
 };
-use vnpu_hw::settings::{Mmu, Settings};
+use vnpu_hw::{
+    address::BusAddress,
+    settings::{Mmu, Settings},
+    slot::Move,
+};
 use vnpu_uapi::{drm_vnpu_memory, drm_vnpu_region};
 
 /// The size of the largest buffer, and the most that one bind may map, in bytes.
@@ -125,8 +131,24 @@ fn has_mmu(dev: &Device) -> bool {
     dev.settings.mmu == Mmu::Device
 }
 
+/// What the memory manager needs the chip to do.
+pub(crate) trait Hardware: Send + Sync {
+    /// Runs `moves` on the paging engine, and waits for them. None may write what any reads.
+    fn run_moves(&self, moves: &[Move]) -> Result;
+
+    /// Returns when the chip can no longer use what has been removed from the page tables at
+    /// `root`, or with `None` anything that has been taken away from it.
+    ///
+    /// Reclaim calls this, so it does not allocate, wake the chip or wait for a fence.
+    fn invalidate(&self, root: Option<BusAddress>);
+
+    /// Sets how many pages of local memory a chip with no MMU lets commands reach.
+    fn set_window(&self, pages: u32);
+}
+
 /// The memory manager's state for one device.
 pub(crate) struct Memory {
+    hardware: Arc<dyn Hardware>,
     /// Local memory, if the chip has any.
     heap: Option<local::Heap>,
     /// Used only on a chip with no MMU.
@@ -151,9 +173,10 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub(crate) fn new(settings: &Settings) -> Result<Self> {
+    pub(crate) fn new(settings: &Settings, hardware: Arc<dyn Hardware>) -> Result<Self> {
         let local = u64::from(settings.local_mb) << 20;
         Ok(Self {
+            hardware,
             heap: (local > 0).then(|| local::Heap::new(local)).transpose()?,
             window: KBox::pin_init(window::Window::new(), GFP_KERNEL)?,
             evictable: Lru::new()?,
@@ -182,8 +205,8 @@ impl Memory {
     }
 
     /// Removes the CPU mappings of local memory, because the BAR does not answer while the chip
-    /// sleeps. The next access faults, and the fault wakes the chip.
-    pub(crate) fn runtime_suspend(dev: &Device) {
+    /// sleeps or is reset. The next access faults, and the fault waits until it does.
+    pub(crate) fn unmap_bar(dev: &Device) {
         if dev.memory.bar_mapped.xchg(false, Relaxed) {
             dev.unmap_cpu();
         }

@@ -2,7 +2,7 @@
 
 //! The device's files in sysfs: how busy it is, and how full. Reading them does not wake it.
 
-use crate::{device::Npu, scheduler::Kind};
+use crate::{chip::Kind, device::Npu};
 use accel::drm::{self, sysfs::Entry};
 use kernel::time::{delay::fsleep, Delta};
 
@@ -15,8 +15,8 @@ fn busy_percent(npu: &drm::Device<Npu>) -> u64 {
     fsleep(SAMPLE);
     let (end, after) = npu.scheduler.busy_time(Kind::Compute);
     let engines = npu.settings.compute_engines.into();
-    let capacity = end.saturating_sub(start).saturating_mul(engines);
-    let busy = after.saturating_sub(before).saturating_mul(100);
+    let capacity = end.since(start).times(engines).as_nanos();
+    let busy = after.minus(before).times(100).as_nanos();
     busy.saturating_add(capacity / 2)
         .checked_div(capacity)
         .unwrap_or(0)

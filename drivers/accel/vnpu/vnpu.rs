@@ -3,23 +3,19 @@
 //! A DRM accel driver for the vnpu chip: the module's entry and its parameters.
 
 mod bus;
+mod chip;
+mod clock;
 mod context;
 mod debugfs;
 mod device;
-mod few;
 mod file;
 mod handles;
-mod inject;
-mod lease;
+mod invariant;
+mod ioctl;
 mod memory;
-mod query;
-mod scheduler;
-mod submit;
-mod sync;
+mod report;
+mod sched;
 mod sysfs;
-mod timeline;
-mod user;
-mod user_queue;
 
 use accel::pm::WithPower;
 use kernel::{driver::Registration, pci, platform, prelude::*, InPlaceModule, ModuleMetadata};

@@ -15,7 +15,7 @@ use super::{
     vm::{self, GpuVm, Reservations, ADDRESSES, READ_ONLY},
     File, BIND_QUEUES, MAX_BIND_OPS, MAX_BUFFER_SIZE, MAX_MAPPINGS, MAX_QUEUED_BIND_OPS,
 };
-use crate::{sync::Syncs, user};
+use crate::ioctl::{sync::Syncs, user};
 use accel::{
     dma::Access,
     fence::Fence,
@@ -350,11 +350,11 @@ pub(crate) fn vm_bind(file: &File, args: &mut uapi::drm_vnpu_vm_bind) -> Result 
         return bind.apply();
     }
 
-    let (enqueuer, fence) = vm.queues.next(queue, &file.device().scheduler)?;
+    let (enqueuer, fence) = vm.queues.next(queue, &file.device().status)?;
     let published: ARef<Fence> = fence.fence().into();
     let mut syncs = Syncs::new(file);
     let found = syncs.add(&args.syncs, Some(&published))?;
-    if found.eventfds.is_some() {
+    if !found.eventfds.is_empty() {
         return Err(EINVAL);
     }
     let mut job = Job::new(bind, found.waits, Some(fence))?;

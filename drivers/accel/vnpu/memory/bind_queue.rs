@@ -7,7 +7,7 @@
 //! locks, so the runner leaves that to the cleaner.
 
 use super::{bind::Bind, BIND_QUEUES};
-use crate::scheduler::{RemovalWatch, Scheduler};
+use crate::chip::{RemovalWatch, Status};
 use accel::{
     fence::{DriverFence, Fence, FenceContext, Names, Signalling},
     fifo::{Fifo, Item},
@@ -76,7 +76,7 @@ struct BindQueue {
 }
 
 impl BindQueue {
-    fn new(scheduler: &Arc<Scheduler>) -> Result<Self> {
+    fn new(status: &Arc<Status>) -> Result<Self> {
         let shared = Arc::pin_init(new_mutex!(None, "vnpu bind queue"), GFP_KERNEL_ACCOUNT)?;
         let worker = |class, body: fn(&Shared)| {
             let shared = shared.clone();
@@ -87,7 +87,7 @@ impl BindQueue {
             waiting: JobQueue::new(runner.clone())?,
             done: Fifo::default(),
             cleaner: worker(Class::Background, clean)?,
-            removal: RemovalWatch::new(scheduler, runner.clone())?,
+            removal: RemovalWatch::new(status, runner.clone())?,
         };
         *shared.lock() = Some(binds);
         Ok(Self {
@@ -157,13 +157,13 @@ impl BindQueues {
     pub(super) fn next(
         &self,
         index: usize,
-        scheduler: &Arc<Scheduler>,
+        status: &Arc<Status>,
     ) -> Result<(Enqueuer<'_>, DriverFence)> {
         let mut order = self.order.lock()?;
         let numbering = match order.get_mut(index).ok_or(EINVAL)? {
             Some(numbering) => numbering,
             unused => {
-                let mut queue = Some(BindQueue::new(scheduler)?);
+                let mut queue = Some(BindQueue::new(status)?);
                 self.with_slot(index, |slot| *slot = queue.take())?;
                 let fences = FenceContext::new::<BindFences>();
                 unused.insert(Numbering { fences, seqno: 0 })

@@ -11,13 +11,12 @@ use super::{
     window::WindowClaim,
     Device, File, MAX_BUFFERS, MAX_BUFFER_SIZE,
 };
-use crate::device::Npu;
+use crate::{chip::Pass, device::Npu};
 use accel::{
     cgroup::Cgroup,
     dma::{Access, DmaBuf},
     gem::{self, Shmem, View},
     pinned::Pinned,
-    pm::Awake,
 };
 use kernel::{
     page::{page_align, PAGE_SHIFT},
@@ -100,7 +99,7 @@ impl gem::DriverObject for BufferData {
     type Driver = Npu;
     type Vm = VmData;
     type Reserved = Residency;
-    type FaultGuard = Option<Awake>;
+    type FaultGuard = Option<Pass>;
 
     fn open(file: &File) -> Result {
         if file.buffers.0.fetch_add(1u32, Relaxed) >= MAX_BUFFERS {
@@ -114,19 +113,16 @@ impl gem::DriverObject for BufferData {
         file.buffers.0.fetch_sub(1u32, Relaxed);
     }
 
-    fn fault(mut buffer: LockedBuffer<'_>, index: usize) -> Result<(View, Option<Awake>)> {
+    fn fault(mut buffer: LockedBuffer<'_>, index: usize) -> Result<(View, Option<Pass>)> {
         let dev = buffer.object().device();
         match &*residency::present(&mut buffer)?.ok_or(EFAULT)? {
             Store::System(mapping) => Ok((mapping.owner().clone().into(), None)),
             Store::Local(allocation) => {
                 let aperture = dev.bus.local_memory().ok_or(EFAULT)?;
-                // A BAR does not answer while the chip sleeps. Keep the chip awake until the page
-                // has been inserted, and note that the next suspend has a mapping to remove.
-                let awake = aperture
-                    .is_io()
-                    .then(|| dev.bus.power().get())
-                    .transpose()?;
-                if awake.is_some() {
+                // Keep the BAR alive until the page has been inserted, and note that the next
+                // suspend or reset has a mapping to remove.
+                let pass = aperture.is_io().then(|| dev.gate.enter()).transpose()?;
+                if pass.is_some() {
                     dev.memory.bar_mapped.store(true, Relaxed);
                 }
                 let (piece, address) = allocation
@@ -138,7 +134,7 @@ impl gem::DriverObject for BufferData {
                     pages: page(piece.start)..page(piece.end),
                     first: page(address),
                 };
-                Ok((view, awake))
+                Ok((view, pass))
             }
             Store::Pinned(_) | Store::Imported(_) => Err(EFAULT),
         }
@@ -209,7 +205,7 @@ pub(crate) fn buffer_create(file: &File, args: &mut uapi::drm_vnpu_buffer_create
     }
     let (size, vm) = (checked_size(args.size)?, owner(file, args.vm)?);
     let dev = file.device();
-    dev.scheduler.check()?;
+    dev.status.check()?;
     file.buffers.check()?;
     let (kind, residency) = if super::has_mmu(dev) {
         let local = args.flags & uapi::DRM_VNPU_BUFFER_LOCAL != 0;
@@ -242,7 +238,7 @@ pub(crate) fn buffer_pin(file: &File, args: &mut uapi::drm_vnpu_buffer_pin) -> R
     if !super::has_mmu(dev) {
         return Err(EOPNOTSUPP);
     }
-    dev.scheduler.check()?;
+    dev.status.check()?;
     file.buffers.check()?;
     let pinned = Pinned::new(&dev.memory.pins, args.pointer as usize, size, access)?;
     let residency = Residency::fixed(Store::Pinned(dev.bus.dma().map(pinned)?))?;

@@ -18,7 +18,7 @@ use vnpu_hw::address::BusAddress;
 pub(crate) struct PinnedPage {
     address: BusAddress,
     _mapping: Mapping<Arc<Shmem>>,
-    _buffer: ARef<Buffer>,
+    buffer: ARef<Buffer>,
 }
 
 impl PinnedPage {
@@ -33,11 +33,18 @@ impl PinnedPage {
         Ok(Self {
             address: BusAddress(mapping.segment_at(0).ok_or(EINVAL)?.address),
             _mapping: mapping,
-            _buffer: buffer,
+            buffer,
         })
     }
 
     pub(crate) fn address(&self) -> BusAddress {
         self.address
+    }
+}
+
+impl Drop for PinnedPage {
+    fn drop(&mut self) {
+        // No page table leads here, so only a full invalidation tells when the chip has let go.
+        self.buffer.device().memory.hardware.invalidate(None);
     }
 }

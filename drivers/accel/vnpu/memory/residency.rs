@@ -133,7 +133,7 @@ pub(super) fn transfer(dev: &Device, to: &dyn Runs, from: Option<&dyn Runs>, siz
         moves.push(step, GFP_KERNEL)?;
         done = done.saturating_add(step.size);
     }
-    dev.scheduler.page(&moves)
+    dev.memory.hardware.run_moves(&moves)
 }
 
 /// The buffer's shmem pages, allocated or swapped in, and mapped for the chip.

@@ -23,7 +23,7 @@ fn each_vm(dev: &Device, out: &SeqFile, show: impl Fn(&Vm)) {
                 (true, false) => "faulting",
                 (true, true) => "sva",
             };
-            seq_print!(out, "client={} vm={} ", file.account.number, handle);
+            seq_print!(out, "client={} vm={} ", file.vms.client, handle);
             seq_print!(out, "kind={} root={:#x}\n", kind, vm.root().0);
             show(vm);
         });

@@ -81,7 +81,7 @@ impl Space {
     /// can no longer reach the memory that such an entry pointed to.
     pub(super) fn flush(&mut self, dev: &Device) {
         self.tables
-            .flush(|| dev.scheduler.invalidate_tlb(self.root));
+            .flush(|| dev.memory.hardware.invalidate(Some(self.root)));
     }
 
     /// Calls `visit` on everything that the page tables map, in order.

@@ -6,13 +6,14 @@ use super::{
     bind_queue::BindQueues,
     buffer::BufferData,
     fault_worker::{FaultLimits, FaultWorker},
+    lease::Leases,
     mirror::{Invalidator, Mirror},
     residency::{self, Effort, LockedBuffer},
     space::{self, Space},
     window::WindowClaim,
     Device, File, MAX_VMS,
 };
-use crate::{handles::Handles, lease::Leases};
+use crate::handles::Handles;
 use accel::{cgroup::Cgroup, gpuvm};
 use core::ops::Range;
 use kernel::{
@@ -250,7 +251,7 @@ pub(crate) fn vm_create(file: &File, args: &mut uapi::drm_vnpu_vm_create) -> Res
     if faulting && !(super::has_mmu(dev) && dev.settings.preempt == Preempt::Tile) {
         return Err(EOPNOTSUPP);
     }
-    dev.scheduler.check()?;
+    dev.status.check()?;
     args.vm = file.vms.handles.insert(Vm::new(file, faulting, sva)?)?;
     Ok(())
 }

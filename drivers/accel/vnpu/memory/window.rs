@@ -75,7 +75,7 @@ impl WindowClaim {
         drop(owner);
         if first {
             *limit = 0;
-            dev.scheduler.set_window(0, 0);
+            dev.memory.hardware.set_window(0);
         }
         Ok(Self {
             dev: dev.into(),
@@ -98,7 +98,7 @@ impl WindowClaim {
         transfer(&self.dev, &Onward(first), None, end.abs_diff(first))?;
         if end > *limit {
             *limit = end;
-            self.dev.scheduler.set_window(0, (end / PAGE_SIZE) as u32);
+            memory.hardware.set_window((end / PAGE_SIZE) as u32);
         }
         Ok(allocation)
     }
