@@ -189,4 +189,19 @@ TEST_F_TIMEOUT(unloaded, the_module_comes_and_goes_under_held_fences_and_dma_buf
 		EXPECT_NE(0, fnmatch("vnpu[.-]*", read_text("%s", tasks.gl_pathv[i]) ?: "", 0));
 }
 
+TEST(a_probe_without_msi_says_so)
+{
+	use_chip("");
+	if (!is_pci())
+		SKIP(return, "only the PCI device interrupts by MSI");
+	expect_in_log("cannot get an MSI vector");
+	expect_in_log("probe with driver vnpu failed");
+	unbind_driver();
+	ASSERT_EQ(0, write_text(parent_path("msi_bus"), "0"));
+	EXPECT_LT(try_bind_driver(), 0);
+	ASSERT_EQ(0, write_text(parent_path("msi_bus"), "1"));
+	bind_driver();
+	EXPECT_TRUE(is_in_log("cannot get an MSI vector, the chip's only kind of interrupt"));
+}
+
 CONTROL_TEST_MAIN

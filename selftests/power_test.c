@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Runtime power management and system suspend. */
+/* Runtime power management, system suspend, and PCI function reset. */
 
 #include <kselftest_harness.h>
 
 #include "lib/control.h"
+#include "lib/memory.h"
+#include "lib/queue.h"
 #include "lib/work.h"
 
 static bool reads(const char *name, const char *text)
@@ -156,6 +158,67 @@ TEST_F(power, a_chip_that_was_asleep_works_after_a_system_suspend)
 	ask_host("suspend");
 	EXPECT_TRUE(context_works(&self->client, self->client.context));
 	EXPECT_TRUE(eventually(is_suspended()));
+}
+
+static void reset_function(void)
+{
+	MUST(write_text(parent_path("reset"), "1") == 0);
+}
+
+TEST_F(power, work_goes_on_after_a_function_reset)
+{
+	struct client *client = &self->client, other, later;
+	struct queue queue;
+	struct held held;
+
+	if (!is_pci())
+		SKIP(return, "only a PCI function can be reset from sysfs");
+	ASSERT_TRUE(eventually(is_suspended()));
+	reset_function();
+	ASSERT_TRUE(eventually(is_suspended()));
+
+	other = faulting_client();
+	queue = plain_queue(&other);
+	ASSERT_TRUE(queue_works(&other, &queue));
+	held = hold_mid_tally(client, client->context, self->tally);
+	reset_function();
+	EXPECT_EQ(1, release(held));
+	EXPECT_TRUE(tally_is(self->tally, 2));
+	EXPECT_TRUE(queue_works(&other, &queue));
+	later = open_client();
+	EXPECT_TRUE(context_works(&later, later.context));
+}
+
+TEST_F(power, local_memory_and_the_clock_never_read_wrong_in_a_function_reset)
+{
+	struct drm_vnpu_timestamp before = {}, after;
+	__u64 *word, rounds = 0;
+	bool *done;
+	pid_t root;
+
+	if (!is_pci())
+		SKIP(return, "only a PCI function can be reset from sysfs");
+	set_autosuspend_delay(-1);
+	word = bound_buffer(&self->client, PAGE, DRM_VNPU_BUFFER_LOCAL).cpu;
+	done = allocate(&self->client, sizeof(*done));
+	for (int reads_clock = 0; reads_clock < 2; reads_clock++) {
+		*done = false;
+		root = spawn();
+		if (!root) {
+			reset_function();
+			*done = true;
+			_exit(0);
+		}
+		while (!peek(done)) {
+			ASSERT_EQ(rounds++, __atomic_fetch_add(word, 1, __ATOMIC_SEQ_CST));
+			if (!reads_clock)
+				continue;
+			query(self->client.fd, DRM_VNPU_QUERY_TIMESTAMP, &after, sizeof(after));
+			ASSERT_GT(after.device_ns, before.device_ns);
+			before = after;
+		}
+		ASSERT_EQ(0, reap(root));
+	}
 }
 
 CONTROL_TEST_MAIN

@@ -7,6 +7,7 @@
 #include <kselftest_harness.h>
 
 #include "lib/control.h"
+#include "lib/queue.h"
 #include "lib/work.h"
 
 /* The start of a devcoredump. */
@@ -348,6 +349,31 @@ TEST(a_job_in_a_faulting_vm_has_no_budget_and_no_fence)
 	unbounded.context = client.context;
 	job = (struct drm_vnpu_job){ resident.context, .dependencies = ARRAY_OF(&unbounded, 1) };
 	EXPECT_EQ(-EINVAL, try_submit(client.fd, &job, 1));
+}
+
+TEST(an_injected_hang_times_out_in_a_faulting_vm_too)
+{
+	static const char * const hangs[] = { "hang", "ignore-preemption" };
+
+	use_chip("");
+	set_knob("timeout_ms", 5);
+	for (int i = 0; i < ARRAY_SIZE(hangs); i++) {
+		struct client client = faulting_client();
+		struct commands list = {};
+		struct queue queue;
+
+		if (i)
+			set_knob("preempt_timeout_ms", 5);
+		cmd_nop(&list);
+		inject("%s count=2", hangs[i]);
+		EXPECT_EQ(-ECANCELED, try_run(&client, client.context, &list));
+		EXPECT_EQ(DRM_VNPU_CAUSE_TIMEOUT, query_context(client.fd, client.context).cause);
+
+		queue = plain_queue(&client);
+		launch(&queue, entry_of(&client, &list));
+		EXPECT_EQ(-ECANCELED, try_finish(&queue));
+		EXPECT_EQ(DRM_VNPU_CAUSE_TIMEOUT, query_context(client.fd, queue.context).cause);
+	}
 }
 
 TEST(a_bystander_stays_exact_through_100_hangs)

@@ -6,6 +6,7 @@
 #include <kselftest_harness.h>
 
 #include "lib/control.h"
+#include "lib/memory.h"
 #include "lib/work.h"
 
 static void unplug(void)
@@ -129,6 +130,18 @@ TEST_F_TIMEOUT(removal, with_work_in_flight, 60)
 	munmap(untouched.cpu, PAGE);
 	close_client(&client);
 	EXPECT_TRUE(context_works(&fresh, fresh.context));
+}
+
+TEST_F_TIMEOUT(removal, of_a_sleeping_chip_refuses_the_next_job, 60)
+{
+	struct client client = open_client();
+	struct drm_vnpu_job job = { client.context };
+
+	ASSERT_TRUE(context_works(&client, client.context));
+	await_autosuspend();
+	variant->remove();
+	EXPECT_EQ(-ENODEV, try_submit(client.fd, &job, 1));
+	variant->restore();
 }
 
 TEST(unbind_races_clients_that_come_and_go)

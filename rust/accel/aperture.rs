@@ -24,7 +24,7 @@
 //! }
 //! ```
 
-use crate::bindings;
+use crate::{bindings, dma::copy_shared};
 use core::ptr::NonNull;
 use kernel::{
     page::{PAGE_MASK, PAGE_SHIFT, PAGE_SIZE},
@@ -50,7 +50,7 @@ pub struct Aperture {
 
 // SAFETY: The memory belongs to no thread.
 unsafe impl Send for Aperture {}
-// SAFETY: No method touches the memory.
+// SAFETY: The memory is touched only through `copy_shared`, which tolerates concurrent writes.
 unsafe impl Sync for Aperture {}
 
 impl Aperture {
@@ -97,6 +97,43 @@ impl Aperture {
             Backing::Io(_) => None,
             Backing::Ram(start) => Some(start),
         }
+    }
+
+    /// Fills `bytes` from `offset` on. The device must be awake.
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
+        let (to, len) = (bytes.as_mut_ptr(), bytes.len());
+        // SAFETY: `with_mapped` gives `len` bytes that no reference covers, so they are not `bytes`.
+        self.with_mapped(offset, len, |from| unsafe { copy_shared(to, from, len) })
+    }
+
+    /// Copies `bytes` to `offset`. The device must be awake.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result {
+        let (from, len) = (bytes.as_ptr(), bytes.len());
+        // SAFETY: `with_mapped` gives `len` bytes that no reference covers, so they are not `bytes`.
+        self.with_mapped(offset, len, |to| unsafe { copy_shared(to, from, len) })
+    }
+
+    /// Calls `access` with a kernel address at which the `len` bytes from `offset` are mapped.
+    fn with_mapped(&self, offset: usize, len: usize, access: impl FnOnce(*mut u8)) -> Result {
+        if len == 0 || offset.checked_add(len).is_none_or(|end| end > self.len) {
+            return Err(EINVAL);
+        }
+        match self.backing {
+            Backing::Ram(start) => access(start.as_ptr().wrapping_add(offset)),
+            Backing::Io(first) => {
+                let start = (first << PAGE_SHIFT).wrapping_add(offset) as u64;
+                // SAFETY: The range is inside the aperture, which `from_io`'s caller vouched for.
+                let mapped =
+                    unsafe { bindings::memremap(start, len, bindings::MEMREMAP_WC as c_ulong) };
+                if mapped.is_null() {
+                    return Err(ENOMEM);
+                }
+                access(mapped.cast());
+                // SAFETY: It was mapped above, and is not used again.
+                unsafe { bindings::memunmap(mapped) };
+            }
+        }
+        Ok(())
     }
 
     /// The page frame that holds byte `offset`. It may stay mapped only as long as `self` lives.

@@ -19,6 +19,10 @@
 //! }
 //! ```
 
+mod reset;
+
+pub use reset::WithReset;
+
 use crate::{aperture::Aperture, bindings, dma::Domain, irq::Line, raw_device};
 use core::ptr;
 use kernel::{

@@ -59,8 +59,33 @@ pub trait Operations: Send + Sync + 'static {
     /// The system is going to sleep. The device is awake, and may be in use.
     fn suspend(&self) -> Result;
 
-    /// The device has power again after [`Operations::suspend`].
+    /// The system is awake again after [`Operations::suspend`]. The device has power, and may never
+    /// have lost it, since a suspend can be aborted at any stage.
     fn resume(&self) -> Result;
+
+    /// A hibernation image of system memory is about to be made. Whatever the driver needs of the
+    /// device's own memory must be in it.
+    fn freeze(&self) -> Result {
+        self.suspend()
+    }
+
+    /// The system goes on after [`Operations::freeze`], to write the image or because that failed.
+    fn thaw(&self) -> Result {
+        self.resume()
+    }
+
+    /// System memory is back as it was in [`Operations::freeze`], and the device may be in any
+    /// state. This is also called if the [`Operations::suspend`] that ends a hibernation is aborted.
+    fn restore(&self) -> Result {
+        self.resume()
+    }
+
+    /// The bus is about to reset the device, which is awake. Unlike in a suspend, processes keep
+    /// running. Only a driver that registers through [`crate::pci::WithReset`] hears of this.
+    fn reset_prepare(&self) {}
+
+    /// The reset that [`Operations::reset_prepare`] announced has ended, or has failed.
+    fn reset_done(&self) {}
 }
 
 #[derive(Default)]
@@ -294,7 +319,10 @@ impl Drop for Enabled {
 /// # Safety
 ///
 /// `dev` must be valid.
-unsafe fn call(dev: *mut bindings::device, hook: fn(&dyn Operations) -> Result) -> c_int {
+pub(crate) unsafe fn call(
+    dev: *mut bindings::device,
+    hook: fn(&dyn Operations) -> Result,
+) -> c_int {
     let mut operations: Option<Arc<dyn Operations>> = None;
 
     /// Runs under the lock of the resource list, so the slot cannot be released meanwhile.
@@ -332,33 +360,38 @@ macro_rules! hook {
             unsafe { call(dev, |operations| operations.$name()) }
         }
     };
+    ($name:ident, wake first) => {
+        /// # Safety
+        ///
+        /// `dev` must be valid.
+        unsafe extern "C" fn $name(dev: *mut bindings::device) -> c_int {
+            // SAFETY: As the caller promises. The PM core holds a usage count for the whole
+            // transition, so the device stays awake.
+            unsafe {
+                bindings::pm_runtime_resume(dev);
+                call(dev, |operations| operations.$name())
+            }
+        }
+    };
 }
 
 hook!(runtime_suspend);
 hook!(runtime_resume);
-hook!(suspend);
+hook!(suspend, wake first);
+hook!(freeze, wake first);
 hook!(resume);
-
-/// # Safety
-///
-/// `dev` must be valid.
-unsafe extern "C" fn wake_and_suspend(dev: *mut bindings::device) -> c_int {
-    // SAFETY: As the caller promises. The PM core holds a usage count for the whole transition.
-    unsafe {
-        bindings::pm_runtime_resume(dev);
-        suspend(dev)
-    }
-}
+hook!(thaw);
+hook!(restore);
 
 static HOOKS: bindings::dev_pm_ops = bindings::dev_pm_ops {
     runtime_suspend: Some(runtime_suspend),
     runtime_resume: Some(runtime_resume),
-    suspend: Some(wake_and_suspend),
-    freeze: Some(wake_and_suspend),
-    poweroff: Some(wake_and_suspend),
+    suspend: Some(suspend),
+    freeze: Some(freeze),
+    poweroff: Some(suspend),
     resume: Some(resume),
-    thaw: Some(resume),
-    restore: Some(resume),
+    thaw: Some(thaw),
+    restore: Some(restore),
     ..pin_init::zeroed()
 };
 

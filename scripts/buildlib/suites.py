@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import host, kernel, opencl, piglit, toolchain, tools, venv
+from . import host, kernel, module, opencl, piglit, toolchain, tools, venv
 from .cache import CHECKOUT, JOBS, TARGET, Command, locked, output, run_logged
 from .results import ktap, libtest, pytest
 from .runner import Suite
@@ -93,11 +93,23 @@ def direct_selftests(*programs: str) -> Prepare:
 
 def most_selftests() -> Command:
     """All but the slowest."""
-    # probe_test needs a guest of its own, which `make soak` gives it.
-    left_out = [*SCALE_TESTS, "probe_test"]
+    # The last two need guests of their own. `make soak` gives probe_test its guest.
+    left_out = [*SCALE_TESTS, "sleep_test", "probe_test"]
     folder = install_selftests()
     names = (folder / "kselftest-list.txt").read_text().replace(":", "/").split()
     return _each([folder / name for name in names if Path(name).name not in left_out])
+
+
+def sleep_selftest(*options: str | Path) -> Prepare:
+    """sleep_test, in a guest that can hibernate."""
+
+    def prepare() -> Command:
+        tools.build()
+        stock, test = kernel.stock(), install_selftests() / "vnpu/sleep_test"
+        parts = [stock.folder, module.build(stock), test]
+        return toolchain.inside(["python3", "selftests/sleep_guest.py", *parts, *options])
+
+    return prepare
 
 
 def c_api_test() -> Command:
@@ -172,6 +184,8 @@ SUITES = {
     "selftests-scale": Suite(ktap, guest("--backend soft --icount", selftests(*SCALE_TESTS))),
     # System suspend on PCI, which the run behind the IOMMU skips. With one processor it is S3.
     "selftests-power": Suite(ktap, guest("--backend pci --cpus 1", selftests("power_test"))),
+    "selftests-sleep-soft": Suite(ktap, sleep_selftest()),
+    "selftests-sleep-pci": Suite(ktap, sleep_selftest("--device", tools.RELEASE / "vnpu-device")),
     "selftests-pair": Suite(
         ktap, guest(f"{DEBUG} --backend pci --iommu --devices 2", selftests("prime_test"))
     ),

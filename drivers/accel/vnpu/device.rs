@@ -14,9 +14,10 @@ use crate::{
 use accel::{drm, pm};
 use kernel::{
     device::{Bound, Device},
+    new_mutex,
     prelude::*,
     seq_file::SeqFile,
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 use vnpu_hw::settings::Settings;
 
@@ -91,11 +92,14 @@ pub(crate) struct Binding {
     started: Started,
     registration: drm::Registration<Npu>,
     _attached: Attached,
+    /// Local memory's contents, while a hibernation image is being made.
+    backup: Pin<KBox<Mutex<Option<memory::Backup>>>>,
 }
 
 impl Binding {
     /// Starts the chip behind `bus`, and gives it an accel node.
     pub(crate) fn probe(parent: &Device<Bound>, bus: Arc<dyn Bus>) -> Result<Self> {
+        let backup = KBox::pin_init(new_mutex!(None), GFP_KERNEL)?;
         let (version, settings) = chip::identify(parent, &*bus)?;
         let status = chip::Status::new()?;
         let scheduler = Scheduler::new(parent, bus.clone(), settings, status.clone())?;
@@ -120,6 +124,7 @@ impl Binding {
             started,
             registration,
             _attached: attached.ok_or(EINVAL)?,
+            backup,
         })
     }
 }
@@ -142,5 +147,49 @@ impl pm::Operations for Binding {
     fn resume(&self) -> Result {
         self.started.0.resume();
         Ok(())
+    }
+
+    fn freeze(&self) -> Result {
+        let dev = self.registration.device();
+        dev.scheduler.suspend();
+        let backup = memory::Backup::new(dev).inspect_err(|_| {
+            dev_err!(
+                dev.parent(),
+                "cannot hibernate: no room for a copy of local memory\n"
+            );
+            dev.scheduler.resume();
+        })?;
+        *self.backup.lock() = Some(backup);
+        Ok(())
+    }
+
+    fn thaw(&self) -> Result {
+        *self.backup.lock() = None;
+        self.resume()
+    }
+
+    fn restore(&self) -> Result {
+        let dev = self.registration.device();
+        let backup = self.backup.lock().take();
+        let restored = backup.map_or(Ok(()), |backup| backup.restore(dev));
+        match restored {
+            Ok(()) => dev.scheduler.resume(),
+            // Jobs must not go on with memory that has lost its contents.
+            Err(_) => dev.scheduler.wedge(),
+        }
+        restored
+    }
+
+    fn reset_prepare(&self) {
+        let dev = self.registration.device();
+        dev.scheduler.suspend();
+        dev.gate.close();
+        memory::Memory::unmap_bar(dev);
+    }
+
+    fn reset_done(&self) {
+        let dev = self.registration.device();
+        dev.scheduler.resume();
+        dev.gate.open();
     }
 }

@@ -63,6 +63,7 @@
 //! The lock order is in `Documentation/architecture.rst`.
 
 mod allowance;
+mod backup;
 mod bind;
 mod bind_queue;
 mod buffer;
@@ -82,6 +83,7 @@ mod vm;
 mod window;
 
 pub(crate) use self::{
+    backup::Backup,
     bind::vm_bind,
     buffer::{buffer_advise, buffer_create, buffer_pin, buffer_query, BufferCount, BufferData},
     fault_worker::FaultWorker,

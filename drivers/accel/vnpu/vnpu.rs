@@ -17,7 +17,7 @@ mod report;
 mod sched;
 mod sysfs;
 
-use accel::pm::WithPower;
+use accel::{pci::WithReset, pm::WithPower};
 use kernel::{driver::Registration, pci, platform, prelude::*, InPlaceModule, ModuleMetadata};
 use vnpu_hw::settings::Settings;
 
@@ -102,7 +102,7 @@ struct Module {
     #[pin]
     _soft: Registration<WithPower<platform::Adapter<bus::soft::Driver>>>,
     #[pin]
-    _pci: Registration<WithPower<pci::Adapter<bus::pci::Driver>>>,
+    _pci: Registration<WithReset<WithPower<pci::Adapter<bus::pci::Driver>>>>,
     /// Last, so that it is dropped when every chip has been unbound.
     _queues: accel::work::Queues,
 }

@@ -84,17 +84,26 @@ impl pci::Driver for Driver {
     ) -> impl PinInit<Attachment, Error> + 'bound {
         pin_init::pin_init_scope(move || {
             let dev = pdev.as_ref();
-            let dma = accel::pci::enable(pdev, DmaMask::new::<64>())?;
+            // The driver core logs only the number of an error.
+            let cannot = |what: &'static str| {
+                move |error: &Error| dev_err!(dev, "cannot {what}: {error:?}\n")
+            };
+            let dma = accel::pci::enable(pdev, DmaMask::new::<64>())
+                .inspect_err(cannot("enable the function for 64-bit DMA"))?;
             let awake = pm::Runtime::start(dev)?;
-            let local = accel::pci::aperture(pdev, LOCAL_BAR, c"vnpu local memory")?;
+            let local = accel::pci::aperture(pdev, LOCAL_BAR, c"vnpu local memory")
+                .inspect_err(cannot("claim BAR 2"))?;
             let bus = PciBus {
                 registers: pdev
-                    .iomap_region_sized(REGISTER_BAR, c"vnpu registers")?
+                    .iomap_region_sized(REGISTER_BAR, c"vnpu registers")
+                    .inspect_err(cannot("map BAR 0"))?
                     .into_devres()?,
                 local: local.map(|local| Arc::new(local, GFP_KERNEL)).transpose()?,
                 dma,
                 master: BusMaster::new(pdev)?,
-                interrupt: accel::pci::request_msi(pdev, c"vnpu")?,
+                interrupt: accel::pci::request_msi(pdev, c"vnpu").inspect_err(cannot(
+                    "get an MSI vector, the chip's only kind of interrupt",
+                ))?,
                 power: awake.runtime().clone(),
             };
             let binding = Binding::probe(dev, Arc::new(bus, GFP_KERNEL)?)?;

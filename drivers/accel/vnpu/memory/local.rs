@@ -12,6 +12,7 @@ use kernel::{
     },
     prelude::*,
     ptr::Alignment,
+    rbtree::RBTree,
 };
 use vnpu_hw::address::{Location, PAGE_SIZE};
 
@@ -74,6 +75,27 @@ impl Heap {
         let flags = GpuBuddyAllocFlag::Contiguous.into();
         self.take(size, GpuBuddyAllocMode::Range(0..self.size()), flags)
             .or_else(|_| self.take(size, GpuBuddyAllocMode::Simple, flags))
+    }
+
+    /// The ranges of addresses that are allocated, lowest first.
+    pub(super) fn used(&self) -> Result<KVVec<Range<u64>>> {
+        // The allocator cannot list its blocks. So take all that is free, and see what is left.
+        let mut gaps = RBTree::new();
+        gaps.try_create_and_insert(self.size(), 0, GFP_KERNEL)?;
+        if self.free() > 0 {
+            for extent in &self.allocate(self.free())?.extents {
+                let len = extent.offsets.end.abs_diff(extent.offsets.start);
+                gaps.try_create_and_insert(extent.address, len, GFP_KERNEL)?;
+            }
+        }
+        let (mut used, mut start) = (KVVec::new(), 0);
+        for (&gap, &len) in &gaps {
+            if start < gap {
+                used.push(start..gap, GFP_KERNEL)?;
+            }
+            start = gap.saturating_add(len);
+        }
+        Ok(used)
     }
 
     fn take(

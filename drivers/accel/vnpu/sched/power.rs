@@ -89,6 +89,11 @@ impl Scheduler {
         self.wait_for_reset();
     }
 
+    /// Gives up on the chip, in place of [`Scheduler::resume`].
+    pub(crate) fn wedge(&self) {
+        self.update(|state| state.chip.wedge(state.now));
+    }
+
     fn wait_for_reset(&self) {
         self.wait(|state| (!state.chip.is_resetting()).then_some(()));
     }
