@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The rules that make a command valid. Addresses are not among them: the MMU checks those.
+//! The rules that make a command valid. Whether its memory is mapped is left to the MMU.
 
 use super::*;
 
@@ -100,6 +100,11 @@ impl Product {
 impl Command {
     /// Checks what an engine checks before it runs the command.
     pub fn check(&self) -> Result<(), Invalid> {
+        self.check_fields()?;
+        require(!self.overlaps(), Invalid::Overlap)
+    }
+
+    fn check_fields(&self) -> Checked {
         match self {
             Self::Nop(_) | Self::Fill(_) | Self::CopyBytes(_) => Ok(()),
             Self::Barrier(_) | Self::Delay(_) => Ok(()),

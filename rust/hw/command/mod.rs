@@ -10,6 +10,7 @@ mod check;
 mod cost;
 pub(crate) mod field;
 mod ops;
+mod overlap;
 mod set;
 mod tensor;
 
@@ -46,6 +47,8 @@ pub enum Invalid {
     Type,
     /// An extent is out of range.
     Shape,
+    /// The output shares memory with an input, or with itself.
+    Overlap,
 }
 
 impl Display for Invalid {
@@ -59,6 +62,7 @@ impl Display for Invalid {
             Self::Operand => "an operand is missing, not allowed, or wrongly strided",
             Self::Type => "the operation does not take these element types",
             Self::Shape => "an extent is out of range",
+            Self::Overlap => "the output overlaps an input, or itself",
         })
     }
 }

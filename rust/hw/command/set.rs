@@ -5,7 +5,7 @@
 //! A tensor command's operands are indexed by its `shape` unless a field says otherwise. Inputs are
 //! converted to the type that the command computes in ([`Type::domain`]), and the result to the
 //! type of `dst`. `dst` may be the very same elements as an input of [`Convert`], [`Unary`],
-//! [`Binary`], [`Ternary`] and [`Rows`]. Any other overlap gives unspecified values.
+//! [`Binary`], [`Ternary`] and [`Rows`]. Any other overlap makes the command invalid.
 
 use super::{field::records, *};
 

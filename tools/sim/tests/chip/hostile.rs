@@ -159,6 +159,7 @@ fn corrupt_commands_resumed_from_corrupt_save_areas() {
         Invalid::Type,
         Invalid::Shape,
         Invalid::Alignment,
+        Invalid::Overlap,
     ] {
         assert!(
             refused.contains(&invalid),

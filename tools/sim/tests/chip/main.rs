@@ -12,6 +12,7 @@ mod float;
 mod hostile;
 mod maker;
 mod memory;
+mod overlap;
 mod queues;
 mod reference;
 mod value;
