@@ -23,7 +23,9 @@ LICENCES = {
 }
 
 # Files that are generated, are licences themselves, or have no place for a comment.
-UNMARKED = re.compile(r"^(Cargo\.lock|LICENSES/.*|selftests/(config|settings)|.*\.(json|png))$")
+UNMARKED = re.compile(
+    r"^(Cargo\.lock|LICENSES/.*|selftests/(config|settings)|.*\.(json|png|vnpu|clbin))$"
+)
 
 # The routines of `core` that panic.
 PANICS = re.compile(r"core::(panicking::|.*(_fail|_failed|panic_\w+)\b)")

@@ -9,4 +9,5 @@ mod harness;
 mod instructions;
 mod random;
 mod refusals;
+mod stored;
 mod untrusted;
