@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 //
-// The files of this folder are one library: the built-in functions of OpenCL C that libclc lacks or
-// gets wrong. It is linked before libclc, so its definitions win. This file comes first.
+// The files of this folder, but for libclc.cl, are one library: the built-in functions of OpenCL C
+// that libclc lacks or gets wrong. It is linked before libclc, so its definitions win. This file
+// comes first.
 //
 // Once a name is defined here, clang no longer declares its other overloads.
 
@@ -19,3 +20,23 @@
 	__asm__("mov.b64 %0, {%%envreg" #low ", %%envreg" #high "};" : "=l"(pair)); \
 	pair; \
 })
+
+// The vector of `n` numbers of the type T whose element `i` is `element`.
+#define VECTOR(T, n, element) ({ \
+	T##n all; \
+	_Pragma("unroll") for (int i = 0; i < n; i++) \
+		all[i] = element; \
+	all; \
+})
+
+// Defines a vector form of a function from its scalar form.
+#define UNARY_VECTOR(n, name, Result, T) \
+	BUILTIN Result##n name(T##n x) \
+	{ \
+		return VECTOR(Result, n, name(x[i])); \
+	}
+#define BINARY_VECTOR(n, name, T, Second) \
+	BUILTIN T##n name(T##n x, Second##n y) \
+	{ \
+		return VECTOR(T, n, name(x[i], y[i])); \
+	}

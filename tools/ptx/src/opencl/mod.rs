@@ -53,12 +53,15 @@ pub const FEATURES: [&str; 6] = [
 
 const BUILTINS: &str = concat!(
     include_str!("../../builtins/common.cl"),
+    include_str!("../../builtins/maths.cl"),
     include_str!("../../builtins/arithmetic.cl"),
     include_str!("../../builtins/atomic.cl"),
+    include_str!("../../builtins/convert.cl"),
     include_str!("../../builtins/copy.cl"),
     include_str!("../../builtins/printf.cl"),
     include_str!("../../builtins/work_item.cl"),
 );
+const ORIGINALS: &str = include_str!("../../builtins/libclc.cl");
 const VARIADIC: &str = include_str!("../../builtins/variadic.ll");
 
 /// Contents, by paths that are relative and lead nowhere above their folder.
@@ -185,7 +188,8 @@ impl Compiler {
         }
         for (name, bitcode) in [
             ("variadic.bc", self.assemble(VARIADIC, log)?),
-            ("builtins.bc", self.builtins(log)?),
+            ("builtins.bc", self.library(BUILTINS, log)?),
+            ("originals.bc", self.library(ORIGINALS, log)?),
         ] {
             add("-mlink-builtin-bitcode", name.as_ref());
             files.insert(name.into(), bitcode);
@@ -211,10 +215,13 @@ impl Compiler {
         )
     }
 
-    fn builtins(&self, log: &mut String) -> Result<Vec<u8>, Error> {
+    /// Makes bitcode of built-in functions. Only those that a program calls are optimised, with it.
+    fn library(&self, source: &str, log: &mut String) -> Result<Vec<u8>, Error> {
         let mut arguments = language();
-        arguments.extend(words("-c -O2 -cl-std=CL3.0 -Werror builtins.cl"));
-        let files = Files::from([("builtins.cl".into(), BUILTINS.into())]);
+        arguments.extend(words(
+            "-c -O2 -Xclang -disable-llvm-passes -cl-std=CL3.0 -Werror builtins.cl",
+        ));
+        let files = Files::from([("builtins.cl".into(), source.into())]);
         self.run(arguments, &files, true, log)
     }
 

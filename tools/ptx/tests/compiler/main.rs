@@ -7,6 +7,7 @@ mod classic;
 mod features;
 mod harness;
 mod instructions;
+mod maths;
 mod random;
 mod refusals;
 mod stored;
