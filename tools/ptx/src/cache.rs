@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 //! A cache on disk for what is slow to compile. It only ever saves time: an entry that cannot be
-//! read or written, or is damaged, is a miss.
+//! read or written, or is damaged, is a miss. So is one that another build of the compiler made.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -34,7 +34,7 @@ impl Cache {
     }
 
     fn path(&self, key: &[u8]) -> Option<PathBuf> {
-        let digest = Sha256::new_with_prefix(env!("CARGO_PKG_VERSION")).chain_update(key);
+        let digest = Sha256::new_with_prefix(crate::IDENTITY).chain_update(key);
         Some(self.0.as_ref()?.join(format!("{:x}", digest.finalize())))
     }
 

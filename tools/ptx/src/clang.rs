@@ -19,7 +19,21 @@ pub(crate) const VARIABLE: &str = "VNPU_CLANG";
 #[derive(Debug)]
 pub struct Clang {
     command: Vec<OsString>,
+    /// The file of clang itself, which `command` may run through a loader.
+    program: PathBuf,
     root: PathBuf,
+}
+
+/// The file that running `program` would run.
+fn locate(program: &OsStr) -> PathBuf {
+    let folders = env::var_os("PATH").filter(|_| !program.as_encoded_bytes().contains(&b'/'));
+    let mut candidates = folders
+        .iter()
+        .flat_map(env::split_paths)
+        .map(|folder| folder.join(program));
+    candidates
+        .find(|file| file.is_file())
+        .unwrap_or_else(|| program.into())
 }
 
 pub(crate) fn no_folder(error: std::io::Error) -> Error {
@@ -31,14 +45,18 @@ pub(crate) fn no_folder(error: std::io::Error) -> Error {
 impl Clang {
     /// `$VNPU_CLANG`; else that of the toolchain that `make` set up last; else `clang-19`.
     pub fn find() -> Self {
-        let installed = |program: OsString| Self {
-            command: vec![program],
-            root: "/".into(),
-        };
-        let chosen = env::var_os(VARIABLE).map(installed);
+        let chosen = env::var_os(VARIABLE).map(Self::installed);
         chosen
             .or_else(Self::of_toolchain)
-            .unwrap_or_else(|| installed("clang-19".into()))
+            .unwrap_or_else(|| Self::installed("clang-19".into()))
+    }
+
+    fn installed(program: OsString) -> Self {
+        Self {
+            program: locate(&program),
+            command: vec![program],
+            root: "/".into(),
+        }
     }
 
     /// The toolchain's clang runs through that root's own loader, so it needs no namespace.
@@ -66,26 +84,34 @@ impl Clang {
             root.join("usr/lib/x86_64-linux-gnu"),
             root.join("usr/lib/llvm-19"),
         );
+        let program = llvm.join("bin/clang");
         let command = vec![
             libraries.join("ld-linux-x86-64.so.2").into(),
             "--library-path".into(),
             libraries.into(),
-            llvm.join("bin/clang").into(),
+            program.clone().into(),
             // Otherwise clang takes the loader for itself.
             "-no-canonical-prefixes".into(),
             "-fintegrated-cc1".into(),
         ];
-        Some(Self { command, root })
+        Some(Self {
+            command,
+            program,
+            root,
+        })
     }
 
     pub(crate) fn libclc(&self) -> PathBuf {
         self.root.join(LIBCLC)
     }
 
-    /// Text that changes when the compiler does. libclc is packaged along with it.
+    /// Text that changes when clang or libclc is replaced.
     pub(crate) fn identity(&self) -> String {
-        let changed = self.libclc().metadata().and_then(|file| file.modified());
-        format!("{:?} {:?}", self.command, changed.ok())
+        let stamps = [&self.program, &self.libclc()].map(|path| {
+            let file = path.metadata().ok()?;
+            Some((file.len(), file.modified().ok()?))
+        });
+        format!("{:?} {stamps:?}", self.command)
     }
 
     /// Runs clang in `folder`. Returns its output and its warnings.
@@ -137,5 +163,20 @@ impl Clang {
         arguments.push(Path::new(".").join(source).into());
         let (ptx, warnings) = self.run(Path::new("."), arguments)?;
         Ok((String::from_utf8_lossy(&ptx).into(), warnings))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clang_that_is_replaced_has_another_identity() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let clang = Clang::installed(file.path().into());
+        let before = clang.identity();
+        assert_eq!(clang.identity(), before);
+        fs::write(&file, "a newer one").unwrap();
+        assert_ne!(clang.identity(), before);
     }
 }

@@ -31,6 +31,9 @@ pub use clang::Clang;
 pub use data::Symbol;
 pub use kernel::{Argument, Geometry, Kernel, Parameter, ParameterKind};
 
+/// Tells this build of the compiler from any that might make other code.
+pub const IDENTITY: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("VNPU_COMPILER"));
+
 /// The block size that a kernel is compiled for if it declares none.
 pub const DEFAULT_THREADS: u32 = 256;
 

@@ -56,7 +56,8 @@ fn of_all(name: cl_device_info) -> Option<Answer> {
         CL_DEVICE_VENDOR => text("vnpu"),
         CL_DEVICE_PROFILE => text("FULL_PROFILE"),
         CL_DEVICE_VERSION => text(VERSION),
-        CL_DRIVER_VERSION => text(env!("CARGO_PKG_VERSION")),
+        // Programs key their own caches of binaries by this.
+        CL_DRIVER_VERSION => text(vnpu_ptx::IDENTITY),
         CL_DEVICE_NUMERIC_VERSION => plain(&version(3, 0)),
         CL_DEVICE_OPENCL_C_VERSION => text("OpenCL C 1.2 vnpu"),
         CL_DEVICE_OPENCL_C_ALL_VERSIONS => {

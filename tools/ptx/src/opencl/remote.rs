@@ -18,7 +18,7 @@ use crate::clang;
 pub const SOCKET: &str = "/run/vnpu/compiler";
 
 /// The two sides may come from different installations.
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+const VERSION: &str = crate::IDENTITY;
 
 impl Request {
     fn is_confined(&self) -> bool {

@@ -4,6 +4,7 @@
 
 use std::fs;
 
+use sha2::{Digest, Sha256};
 use vnpu_ptx::{Argument, Bundle, Cache, Geometry, Parameter, ParameterKind};
 
 use crate::harness::{compile, wrap};
@@ -55,6 +56,21 @@ fn code_for_another_chip_is_compiled_again_one_kernel_at_a_time_and_cached() {
 
     let unwritable = Cache(Some(entries()[0].join("below a file")));
     assert_eq!(bundle.kernel("k", 256, &unwritable).unwrap(), native);
+}
+
+#[test]
+fn the_cache_s_names_depend_on_the_build_of_the_compiler() {
+    let folder = tempfile::tempdir().unwrap();
+    let cache = Cache(Some(folder.path().into()));
+    let plant = |compiler: &str| {
+        let name = format!("{:x}", Sha256::digest(compiler.to_owned() + "key"));
+        let entry = [&Sha256::digest("code")[..], b"code"].concat();
+        fs::write(folder.path().join(name), entry).unwrap();
+    };
+    plant(env!("CARGO_PKG_VERSION"));
+    assert_eq!(cache.get(b"key"), None);
+    plant(vnpu_ptx::IDENTITY);
+    assert_eq!(cache.get(b"key").unwrap(), b"code");
 }
 
 #[test]
