@@ -20,6 +20,9 @@ const _: () = assert!(Operand::UNIFORM as u32 == REGISTER_ROWS && ROWS.is_power_
 /// Where the [`Core`] is in scratch memory. Commands are decoded in what comes before it.
 pub const CORE_OFFSET: usize = crate::command::MAX_SIZE;
 
+/// Where a stopped launch's [`State`] is in the save area. The job's own state comes before it.
+pub const SAVE_OFFSET: usize = 2 << 10;
+
 /// Words of storage for shared memory: a power of two, so that a mask keeps an index within it.
 pub const SHARED_WORDS: usize = 16 << 10;
 /// Instructions in a line of the instruction cache.
@@ -115,6 +118,8 @@ pub struct State {
     pub padding: u32,
     /// The warps.
     pub warps: [Warp; MAX_WARPS],
+    /// For each warp, the `wsync` at which each lane in [`Warp::at_sync`] waits.
+    pub waits: [[u64; LANES]; MAX_WARPS],
 }
 
 /// What scratch memory holds.

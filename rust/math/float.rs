@@ -354,14 +354,29 @@ pub fn atan(x: f32) -> f32 {
     ((base + s * odd_series(-s * s)) as f32).copysign(x)
 }
 
-/// `x^y` for a finite `x` above 0, through `f64`.
-fn pow_positive(x: f32, y: f32) -> f32 {
-    const SHIFT: f64 = 6_755_399_441_055_744.0;
+/// The logarithm to base two of a finite `x` above 0.
+fn log2_positive(x: f32) -> f64 {
     let bits = f64::from(x).to_bits();
     let n = bits.wrapping_sub(c64::FRAC_1_SQRT_2.to_bits()) as i64 >> 52;
     let m = f64::from_bits(bits.wrapping_sub((n as u64) << 52));
     let s = (m - 1.0) / (m + 1.0);
-    let exponent = f64::from(y) * (n as f64 + 2.0 * c64::LOG2_E * s * odd_series(s * s));
+    n as f64 + 2.0 * c64::LOG2_E * s * odd_series(s * s)
+}
+
+/// The logarithm to base two, which is exact for a power of two.
+#[inline(never)]
+pub fn log2(x: f32) -> f32 {
+    if x > 0.0 && x.is_finite() {
+        log2_positive(x) as f32
+    } else {
+        log(x)
+    }
+}
+
+/// `x^y` for a finite `x` above 0, through `f64`.
+fn pow_positive(x: f32, y: f32) -> f32 {
+    const SHIFT: f64 = 6_755_399_441_055_744.0;
+    let exponent = f64::from(y) * log2_positive(x);
     if exponent.abs() > 200.0 {
         return if exponent > 0.0 { f32::INFINITY } else { 0.0 };
     }

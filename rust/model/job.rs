@@ -29,6 +29,8 @@ struct Saved {
     progress: Progress,
 }
 
+const _: () = assert!(size_of::<Saved>() <= vnpu_hw::warp::SAVE_OFFSET);
+
 pub(crate) struct Job<'a> {
     kind: EngineKind,
     scratch: &'a mut [u8],

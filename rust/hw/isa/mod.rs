@@ -20,7 +20,7 @@ mod opcode;
 use core::fmt;
 
 pub use float::{Conversion, Number, Rounding};
-pub use modifier::{Access, Atomic, AtomicOp, Compare, Shuffle, ThreadWord};
+pub use modifier::{Access, Atomic, AtomicOp, Compare, Exchange, Shuffle, ThreadWord};
 pub use opcode::{Form, Opcode};
 
 /// Changes whenever native code compiled for an older chip would no longer run.

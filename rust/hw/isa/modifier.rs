@@ -163,6 +163,18 @@ impl Atomic {
         }
     }
 
+    /// As [`Atomic::apply`], but outside shared memory, where PTX has a sum of `f32` take subnormal
+    /// operands and results as zero.
+    #[inline]
+    pub fn apply_in_device_memory(self, old: u64, b: u64, c: u64) -> u64 {
+        let flushes = self.op == AtomicOp::AddFloat && !self.wide;
+        let flush = |bits: u64| match bits & 0x7f80_0000 {
+            0 if flushes => bits & 1 << 31,
+            _ => bits,
+        };
+        flush(self.apply(flush(old), flush(b), c))
+    }
+
     /// The value that replaces `old`. For a 32-bit update, only its low word counts.
     #[inline]
     pub fn apply(self, old: u64, b: u64, c: u64) -> u64 {
@@ -218,6 +230,48 @@ impl Shuffle {
             Self::Index => lane & segment | b & !segment,
         };
         (source <= bound).then_some(source)
+    }
+}
+
+/// What the lanes that meet at a `wsync` give each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exchange {
+    /// Nothing: they only wait.
+    Nothing,
+    /// `d` gets the mask of the lanes whose `b` is true.
+    Ballot,
+    /// `d` gets `b` of another lane. The two words of `c` are the `b` and `c` of a `shfl`.
+    Shuffle(Shuffle),
+}
+
+impl Exchange {
+    /// The modifier.
+    #[inline(always)]
+    pub const fn encode(self) -> u8 {
+        match self {
+            Self::Nothing => 0,
+            Self::Ballot => 1,
+            Self::Shuffle(mode) => 4 | mode as u8,
+        }
+    }
+
+    /// The exchange with this modifier, if there is one.
+    #[inline(always)]
+    pub fn decode(modifier: u8) -> Option<Self> {
+        match modifier {
+            0 => Some(Self::Nothing),
+            1 => Some(Self::Ballot),
+            _ => Shuffle::decode(modifier ^ 4).map(Self::Shuffle),
+        }
+    }
+
+    /// The name in assembly.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Nothing => "",
+            Self::Ballot => "ballot",
+            Self::Shuffle(mode) => mode.name(),
+        }
     }
 }
 

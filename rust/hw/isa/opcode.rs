@@ -4,7 +4,7 @@
 
 use core::fmt;
 
-use super::{coded, Access, Atomic, Compare, Conversion, Shuffle, ThreadWord};
+use super::{coded, Access, Atomic, Compare, Conversion, Exchange, Shuffle, ThreadWord};
 
 /// How an opcode uses the other fields. Widths are in words, and zero marks an unused operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +31,8 @@ pub enum Form {
     Branch(u8),
     /// A vote `a`, and the barrier's number as the modifier.
     Barrier,
+    /// A mask of lanes `a`, and an [`Exchange`] among them.
+    Exchange,
 }
 
 impl Form {
@@ -45,6 +47,11 @@ impl Form {
             Self::Thread => ThreadWord::decode(modifier).map(|_| [1, 0, 0, 0]),
             Self::Compare(width) => Compare(modifier).name().map(|_| [1, width, width, 0]),
             Self::Shuffle => Shuffle::decode(modifier).map(|_| [1; 4]),
+            Self::Exchange => Exchange::decode(modifier).map(|exchange| match exchange {
+                Exchange::Nothing => [0, 1, 0, 0],
+                Exchange::Ballot => [1, 1, 1, 0],
+                Exchange::Shuffle(_) => [1, 1, 1, 2],
+            }),
             Self::Convert => {
                 Conversion::decode(modifier).map(|cvt| [cvt.to.words(), cvt.from.words(), 0, 0])
             }
@@ -65,6 +72,7 @@ impl Form {
             Self::Thread => ThreadWord::decode(modifier).map(|word| [word.name(), "", ""]),
             Self::Compare(_) => Compare(modifier).name().map(|name| [name, "", ""]),
             Self::Shuffle => Shuffle::decode(modifier).map(|mode| [mode.name(), "", ""]),
+            Self::Exchange => Exchange::decode(modifier).map(|kind| [kind.name(), "", ""]),
             Self::Convert => Conversion::decode(modifier)
                 .map(|cvt| [cvt.rounding.name(), cvt.to.name(), cvt.from.name()]),
             Self::Load(_) | Self::Store(_) => {
@@ -114,7 +122,7 @@ opcodes! {
     BranchIf    0x04 "bnz"       Branch(1),  "Goes to the target if `a` is true.";
     BranchIfNot 0x05 "bz"        Branch(1),  "Goes to the target if `a` is false.";
     Barrier     0x06 "bar"       Barrier,    "Waits for the block, and counts the true `a`.";
-    WarpSync    0x07 "wsync"     Plain(0, 1, 0, 0), "Waits for the lanes in the mask `a`.";
+    WarpSync    0x07 "wsync"     Exchange,   "Meets the lanes in the mask `a`, to vote or shuffle.";
     Fence       0x08 "fence"     NONE,       "Orders memory accesses as others see them.";
     Thread      0x09 "thread"    Thread,     "A word that describes the thread.";
 

@@ -6,12 +6,13 @@
 //! merge when theirs are equal. That needs no stack, and works for any control flow. The compiler
 //! orders the code so that the first chance to merge is taken.
 
-use vnpu_hw::isa::{LaunchWord, Operand, Trap, LANES};
+use vnpu_hw::isa::{Instruction, LaunchWord, Operand, Trap, LANES};
 use vnpu_hw::launch::MAX_WARPS;
-use vnpu_hw::warp::{members, Core, Row, State, Stop, Warp, ROWS};
+use vnpu_hw::warp::{members, Core, State, Stop, Warp, ROWS};
 
 use super::lanes::{vectors, All, Lanes, Mask};
 use super::simd::Simd;
+use super::sync;
 
 /// Backward branches after which other lanes, or other warps, get a turn. They may hold a lock
 /// that the loop waits for.
@@ -55,11 +56,7 @@ fn least_distance<S: Simd>(s: S, warp: &Warp, lanes: u32) -> u32 {
 /// Chooses the active lanes afresh.
 #[inline(always)]
 pub(super) fn regroup<S: Simd>(s: S, warp: &mut Warp) {
-    let mut candidates = warp.ready | warp.active;
-    if candidates == 0 {
-        // Whatever these wait for has ended or is at a barrier.
-        candidates = core::mem::take(&mut warp.at_sync);
-    }
+    let candidates = warp.ready | warp.active;
     set_aside(s, warp, warp.active, warp.pc);
 
     let nearest = least_distance(s, warp, candidates);
@@ -102,18 +99,28 @@ pub(super) fn branch<S: Simd>(s: S, warp: &mut Warp, taken: u32, target: u32) {
     }
 }
 
-/// Holds the active lanes until all that their `masks` name have come to a `wsync` too.
+/// Finds other lanes of the current warp to run, now that its active ones have ended or wait.
 #[inline(always)]
-pub(super) fn synchronise<S: Simd>(s: S, warp: &mut Warp, masks: &Row) {
-    let named = members(warp.active).fold(0, |named, lane| named | masks[lane % LANES]);
-    if named & warp.ready == 0 {
-        warp.ready |= warp.at_sync & named;
-        warp.at_sync &= !named;
-    } else {
-        warp.at_sync |= warp.active;
-        set_aside(s, warp, warp.active, warp.pc);
+pub(super) fn hand_over<S: Simd>(s: S, core: &mut Core, base: usize) {
+    let index = core.state.current as usize % MAX_WARPS;
+    if core.state.warps[index].at_sync != 0 {
+        sync::settle(core, base);
     }
-    regroup(s, warp);
+    if core.state.warps[index].ready != 0 {
+        regroup(s, &mut core.state.warps[index]);
+    }
+}
+
+/// Holds the active lanes of the current warp at `instruction`, a `wsync`.
+#[inline(always)]
+pub(super) fn wait_for_lanes<S: Simd>(s: S, state: &mut State, instruction: Instruction) {
+    let index = state.current as usize % MAX_WARPS;
+    let warp = &mut state.warps[index];
+    for lane in members(warp.active) {
+        state.waits[index][lane % LANES] = instruction.0;
+    }
+    warp.at_sync |= warp.active;
+    set_aside(s, warp, warp.active, warp.pc);
 }
 
 /// Holds the active lanes of the current warp at a barrier.
@@ -133,9 +140,6 @@ pub(super) fn arrive<S: Simd>(
     let warp = &mut state.warps[state.current as usize % MAX_WARPS];
     warp.at_barrier |= warp.active;
     set_aside(s, warp, warp.active, warp.pc);
-    if warp.ready | warp.at_sync != 0 {
-        regroup(s, warp);
-    }
     Ok(())
 }
 

@@ -13,10 +13,11 @@ mod lanes;
 mod memory;
 mod scalar;
 mod simd;
+mod sync;
 
 use core::ops::Range;
 
-use vnpu_hw::isa::{Access, Instruction, Opcode, ThreadWord, Trap};
+use vnpu_hw::isa::{Access, Exchange, Instruction, Opcode, ThreadWord, Trap};
 use vnpu_hw::launch::MAX_WARPS;
 use vnpu_hw::warp::{Core, Stop, CORE_OFFSET, LINE, LINES, ROWS};
 use zerocopy::FromBytes;
@@ -224,20 +225,28 @@ fn execute<S: Simd>(
         }
         Opcode::Exit => {
             warp.active = 0;
-            if warp.ready | warp.at_sync != 0 {
-                control::regroup(s, warp);
-            }
+            control::hand_over(s, core, base);
             Ok(Flow::Jump)
         }
         Opcode::Barrier => {
             let votes = mask.ballot(s, &core.rows[a]);
-            control::arrive(s, &mut core.state, instruction.modifier(), votes).map(|()| Flow::Jump)
-        }
-        Opcode::WarpSync if warp.ready | warp.at_sync == 0 => Ok(Flow::Next),
-        Opcode::WarpSync => {
-            control::synchronise(s, warp, &core.rows[a]);
+            control::arrive(s, &mut core.state, instruction.modifier(), votes)?;
+            control::hand_over(s, core, base);
             Ok(Flow::Jump)
         }
+        Opcode::WarpSync => match sync::common_mask(s, &core.rows[a], mask) {
+            Some(named) if named & (warp.ready | warp.at_sync) == 0 => {
+                if instruction.modifier() != Exchange::Nothing.encode() {
+                    sync::meet_at_once(&mut core.rows, base, mask.bits(), instruction);
+                }
+                Ok(Flow::Next)
+            }
+            _ => {
+                control::wait_for_lanes(s, &mut core.state, instruction);
+                control::hand_over(s, core, base);
+                Ok(Flow::Jump)
+            }
+        },
         Opcode::Thread => {
             match ThreadWord::decode(instruction.modifier()).ok_or(Trap::Opcode)? {
                 ThreadWord::Votes => mask.fill(s, &mut core.rows[d], core.state.last_votes),

@@ -151,9 +151,7 @@ pub(super) fn compute(
             lanes.binary(2, |a, b| extreme(a, b, opcode == Opcode::MaxF64))
         }
         Opcode::Exp2F32 => lanes.unary(1, |a| single_bits(float::pow(2.0, single(a)))),
-        Opcode::Log2F32 => lanes.unary(1, |a| {
-            single_bits((f64::from(float::log(single(a))) * core::f64::consts::LOG2_E) as f32)
-        }),
+        Opcode::Log2F32 => lanes.unary(1, |a| single_bits(float::log2(single(a)))),
         Opcode::SinF32 => lanes.unary(1, |a| single_bits(float::sin(single(a)))),
         Opcode::CosF32 => lanes.unary(1, |a| single_bits(float::cos(single(a)))),
         Opcode::Convert => {

@@ -165,12 +165,13 @@ impl Op {
         results.flat_map(|words| words.iter().filter_map(|value| value.word()))
     }
 
-    /// Whether the instruction matters even if nothing reads its result. A load may fault.
+    /// Whether the instruction matters even if nothing reads its result. A load may fault, and
+    /// other lanes wait for an exchange.
     pub fn has_effect(&self) -> bool {
         self.operands[0].is_empty()
             || matches!(
                 self.opcode.form(),
-                Form::Load(_) | Form::Store(_) | Form::Atomic(_)
+                Form::Load(_) | Form::Store(_) | Form::Atomic(_) | Form::Exchange
             )
     }
 }

@@ -178,7 +178,12 @@ impl<'a> Parser<'a> {
         self.expect(".version")?;
         self.next();
         self.expect(".target")?;
-        while self.name().map(|_| self.take(","))? {}
+        loop {
+            module.is_opencl |= self.name()? == "texmode_independent";
+            if !self.take(",") {
+                break;
+            }
+        }
         if !self.take(".address_size") || !self.take("64") {
             return self.refuse("only `.address_size 64` is supported");
         }
@@ -214,10 +219,10 @@ impl<'a> Parser<'a> {
     fn variable(&mut self, space: Space, is_external: bool) -> Result<Variable<'a>> {
         let align = self.align()?;
         let element = self.ty()?;
-        let mut points_to = None;
+        let (mut points_to, mut target_align) = (None, 1);
         if self.take(".ptr") {
             points_to = Some(self.space().unwrap_or(Space::Global));
-            self.align()?;
+            target_align = self.align()?.unwrap_or(1);
         }
         let (line, name) = (self.line, self.name()?);
         let (mut bytes, mut is_array) = (element.bytes(), false);
@@ -247,6 +252,7 @@ impl<'a> Parser<'a> {
             bytes: bytes.max((initial.len() as u32).saturating_mul(element.bytes())),
             align: align.unwrap_or(element.bytes()),
             points_to,
+            target_align,
             initial,
         })
     }

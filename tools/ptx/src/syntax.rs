@@ -89,6 +89,8 @@ pub struct Variable<'a> {
     pub align: u32,
     /// The space that a kernel's parameter is declared to point into.
     pub points_to: Option<Space>,
+    /// The alignment that it declares for what it points to.
+    pub target_align: u32,
     pub initial: Vec<Operand<'a>>,
 }
 
@@ -161,6 +163,8 @@ pub struct Function<'a> {
 /// The variables and the functions that have a body.
 #[derive(Debug, Default)]
 pub struct Module<'a> {
+    /// Whether its target has `texmode_independent`, which clang sets for OpenCL C alone.
+    pub is_opencl: bool,
     pub variables: Vec<Variable<'a>>,
     pub functions: Vec<Function<'a>>,
 }

@@ -16,9 +16,9 @@ use vnpu_hw::{
     address::{BusAddress, Location},
     isa::{self, Instruction, LaunchWord, Operand, LANES},
     launch::{Launch, MAX_SHARED_BYTES, MAX_WARPS, REGISTER_ROWS},
-    slot::{Cause, Slot, LAUNCH_SAVE_AREA_SIZE, SAVE_AREA_SIZE},
+    slot::{Cause, Slot, LAUNCH_SAVE_AREA_SIZE},
     tile::Step,
-    warp::{Core, Row, State, Stop, CORE_OFFSET, LINE, LINES},
+    warp::{Core, Row, State, Stop, CORE_OFFSET, LINE, LINES, SAVE_OFFSET},
 };
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
@@ -32,7 +32,7 @@ const FINISHED: u64 = 2;
 const _: () = {
     let registers = REGISTER_ROWS as usize * size_of::<Row>();
     let most = size_of::<State>() + registers + MAX_SHARED_BYTES as usize;
-    assert!(SAVE_AREA_SIZE + most <= LAUNCH_SAVE_AREA_SIZE);
+    assert!(SAVE_OFFSET + most <= LAUNCH_SAVE_AREA_SIZE);
     assert!(CORE_OFFSET + size_of::<Core>() <= super::area::END as usize);
 };
 
@@ -75,7 +75,7 @@ pub(crate) fn transfer_launch(
     let start = start
         .filter(|_| saves_launches(slot))
         .ok_or(Cause::BadSlot)?;
-    let mut at = Location::System(BusAddress(start)).offset(SAVE_AREA_SIZE as u64);
+    let mut at = Location::System(BusAddress(start)).offset(SAVE_OFFSET as u64);
     let mut part = |mut bytes: &mut [u8]| {
         while !bytes.is_empty() {
             let piece;

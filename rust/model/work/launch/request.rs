@@ -9,6 +9,7 @@ use crate::{
     port::{Port, Trap},
     Memory,
 };
+use core::sync::atomic::{self, Ordering};
 use vnpu_hw::{
     address::PAGE_SIZE,
     isa::{self, Access, Atomic, Instruction, Opcode, LANES},
@@ -226,6 +227,8 @@ impl Request<'_> {
             }
             (Some(Opcode::Fence), _) => {
                 port.state.flush(port.memory)?;
+                // Engines are threads of the host, whose loads may overtake their stores.
+                atomic::fence(Ordering::SeqCst);
                 port.state.invalidate_cache();
                 Ok(u32::MAX)
             }
@@ -295,7 +298,8 @@ impl Request<'_> {
         let bits = (u64::MAX >> (64 - 8 * access.bytes())) << shift;
         let update = port.word(run.address, true, |memory, at| {
             let word = memory.load(at)?;
-            let new = word & !bits | atomic.apply(word >> shift, b, c) << shift & bits;
+            let new = atomic.apply_in_device_memory(word >> shift, b, c);
+            let new = word & !bits | new << shift & bits;
             Ok((memory.compare_exchange(at, word, new)? == word).then_some(word >> shift))
         })?;
         // Sparse memory reads as zero.

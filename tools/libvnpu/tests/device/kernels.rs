@@ -26,6 +26,17 @@ again:
     or.b32 %r4, %r4, %r2; add.u32 %r4, %r4, %r1; st.u32 [%d1], %r4;
 }
 
+// Even and odd lanes swap the logarithms of 2 to the power of their numbers, in two branches.
+.entry swap(.param .u64 out) {
+    .reg .b32 %r<3>; .reg .b64 %d; .reg .pred %p;
+    ld.param.u64 %d, [out]; mov.u32 %r0, %tid.x; mad.wide.u32 %d, %r0, 4, %d;
+    shl.b32 %r1, 1, %r0; cvt.rn.f32.u32 %r1, %r1; lg2.approx.f32 %r1, %r1;
+    and.b32 %r0, %r0, 1; setp.eq.u32 %p, %r0, 0;
+    @%p shfl.sync.bfly.b32 %r2, %r1, 1, 31, -1;
+    @!%p shfl.sync.bfly.b32 %r2, %r1, 1, 31, -1;
+    st.f32 [%d], %r2;
+}
+
 .entry stray() { .reg .b32 %r; ld.shared.u32 %r, [64]; }
 .entry endless() { again: bra again; }
 ";
@@ -70,6 +81,17 @@ fn a_running_kernel_is_preempted_and_resumes() {
     counting.wait().unwrap();
     assert_eq!(out.to_vec::<u32>().unwrap(), [7; 256]);
     assert!(queue.status().unwrap().preemptions > 0);
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn lanes_meet_across_branches_on_the_device_too() {
+    let vm = Device::open_default().unwrap().vm().unwrap();
+    let ((module, queue), out) = (set_up(&vm), vm.buffer(4 * 32).unwrap());
+    let list = module.record("swap", &Geometry::linear(1, 32), &[Argument::Buffer(&out)]);
+    queue.submit(&list.unwrap()).unwrap().wait().unwrap();
+    let expected: Vec<_> = (0..32u8).map(|lane| f32::from(lane ^ 1)).collect();
+    assert_eq!(out.to_vec::<f32>().unwrap(), expected);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use vnpu_hw::isa::{Compare, Conversion, Number, Opcode, Rounding};
 
 use super::build::by_width;
 use super::{exactly, unsupported, Lowered, Lowering, Modifiers};
-use crate::ir::Words;
+use crate::ir::{Value, Words};
 use crate::syntax::{Kind, Operand, Type};
 
 fn constant(value: f64, ty: Type) -> Words {
@@ -44,6 +44,21 @@ impl<'a> Lowering<'a> {
         let (exponent, sign) = (self.mask(value, 0x7f80_0000), self.mask(value, 1 << 31));
         let tiny = self.compare(Compare::EQ, Kind::Bits, exponent, 0.into());
         self.select(tiny, sign, value)
+    }
+
+    /// What `rcp` and `rsqrt` with `.ftz.f64` keep of an operand or a result: its high word, and
+    /// of a subnormal number only the sign.
+    fn coarsen(&mut self, value: Words) -> Words {
+        let high = value[1].into();
+        let (exponent, sign) = (self.mask(high, 0x7ff0_0000), self.mask(high, 1 << 31));
+        let tiny = self.compare(Compare::EQ, Kind::Bits, exponent, 0.into());
+        [Value::ZERO, self.select(tiny, sign, high)[0]].into()
+    }
+
+    /// `result`, or the bits `instead` where `tested` is NaN.
+    fn unless_nan(&mut self, tested: Words, result: Words, instead: u64) -> Words {
+        let is_nan = self.compare(Compare::NAN, Kind::Float, tested, tested);
+        self.select(is_nan, Words::constant(instead, result.len()), result)
     }
 
     /// `value` held between 0 and 1, with NaN as 0.
@@ -103,6 +118,16 @@ impl<'a> Lowering<'a> {
                 let sources: [_; 3] = self.float_sources(operands, ty, flushes)?;
                 self.op(pick(FmaF32, FmaF64), &sources)
             }
+            "rsqrt" | "rcp" if flushes && ty.bits == 64 => {
+                let [a] = self.float_sources(operands, ty, flushes)?;
+                let mut a = self.coarsen(a);
+                if name == "rsqrt" {
+                    a = self.op(SqrtF64, &[a]);
+                }
+                let quotient = self.op(DivF64, &[constant(1.0, ty), a]);
+                let result = self.coarsen(quotient);
+                self.unless_nan(quotient, result, 0x7fff_ffff << 32)
+            }
             "sqrt" | "rsqrt" | "rcp" => {
                 let [mut a] = self.float_sources(operands, ty, flushes)?;
                 if name != "rcp" {
@@ -160,6 +185,14 @@ impl<'a> Lowering<'a> {
         value
     }
 
+    fn convert_number(&mut self, to: Number, from: Number, rounding: Rounding, a: Words) -> Words {
+        self.modified(
+            Opcode::Convert,
+            Conversion { to, from, rounding }.encode(),
+            &[a],
+        )
+    }
+
     pub fn convert(
         &mut self,
         modifiers: &mut Modifiers<'a>,
@@ -193,13 +226,10 @@ impl<'a> Lowering<'a> {
                 .filter_map(Rounding::decode)
                 .find(|rounding| rounding.name() == name)
         });
+        let operand = value;
         if to != from || rounding.is_some() {
-            let conversion = Conversion {
-                to: number(to),
-                from: number(from),
-                rounding: rounding.unwrap_or(Rounding::Nearest),
-            };
-            value = self.modified(Opcode::Convert, conversion.encode(), &[value]);
+            let rounding = rounding.unwrap_or(Rounding::Nearest);
+            value = self.convert_number(number(to), number(from), rounding, value);
         }
         value = match to.kind {
             Kind::Float if saturates && to.bits == 16 => return unsupported(),
@@ -207,6 +237,17 @@ impl<'a> Lowering<'a> {
             Kind::Float => value,
             _ => self.clamp(value, Type::new(to.kind, to.bits.max(32)), to),
         };
+        // The chip converts NaN to zero. Where either type has 64 bits, PTX sets the top bit. But
+        // libclc counts on zero, to saturate and to index its tables, and OpenCL C allows that.
+        let is_wide = from.bits == 64 || to.bits == 64;
+        if to.kind != Kind::Float && is_wide && !self.module.is_opencl {
+            let top = if to.is_signed() { u64::MAX } else { 1 } << (to.bits - 1);
+            let tested = match from.bits {
+                16 => self.convert_number(Number::F32, Number::F16, Rounding::Nearest, operand),
+                _ => operand,
+            };
+            value = self.unless_nan(tested, value, top);
+        }
         value = self.flush(value, to, flushes);
         self.write_extended(d, value, to.is_signed())
     }

@@ -3,20 +3,18 @@
 //! Lowers loads, stores and atomics, and moves addresses between spaces.
 //!
 //! Global, constant and local memory are all in the VM, so their addresses are generic as they
-//! are. A shared address is an offset, and is made generic by [`SHARED_WINDOW`].
+//! are. PTX may keep a constant or local address in 32 bits, though, so the high word is worked
+//! out again where one is used. A shared address is an offset, and is made generic by
+//! [`SHARED_WINDOW`].
 
-use vnpu_hw::isa::{self, Access, Atomic, AtomicOp, Compare, Instruction, Opcode, SHARED_WINDOW};
+use vnpu_hw::isa::{
+    self, Access, Atomic, AtomicOp, Compare, Instruction, LaunchWord, Opcode, SHARED_WINDOW,
+};
 
+use super::order::Direction;
 use super::{exactly, unsupported, Binding, Lowered, Lowering, Modifiers};
 use crate::ir::{Op, Value, Words};
 use crate::syntax::{Kind, Operand, Space, Type};
-
-/// A launch runs on one engine, in order, so only other engines and the CPU need fences.
-const ORDERINGS: [&str; 4] = ["relaxed", "acquire", "release", "acq_rel"];
-const SCOPES: [&str; 4] = ["cta", "cluster", "gpu", "gl"];
-const CACHE_HINTS: [&str; 10] = [
-    "volatile", "weak", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt",
-];
 
 /// What an operand in brackets names.
 enum Place {
@@ -28,7 +26,35 @@ enum Place {
 }
 
 impl<'a> Lowering<'a> {
-    fn place(&mut self, operand: &Operand<'a>, bytes: u32) -> Lowered<Place> {
+    /// Takes the space from `modifiers`. If its addresses may have lost their high words, also
+    /// returns an address that is within 2 GiB of all of them.
+    fn space(&self, modifiers: &mut Modifiers<'a>) -> (Option<Space>, Option<Words>) {
+        if modifiers.take("const") {
+            return (Some(Space::Global), Some(Words::launch(LaunchWord::Data)));
+        }
+        let space = modifiers.take_with(Space::parse);
+        // A function's parameter is in local memory once it has an address.
+        let is_local =
+            space == Some(Space::Local) || space == Some(Space::Param) && !self.callers.is_empty();
+        (space, is_local.then_some(self.frame))
+    }
+
+    /// All 64 bits of the address in `register`, given an address `near` it from [`Self::space`].
+    fn widen(&mut self, register: Words, near: Option<Words>) -> Words {
+        // A buffer of constants may be anywhere, so its addresses always have all their bits.
+        let is_anywhere = |near: &Words| {
+            register.len() == 2 && self.has_constant_buffers && **near != *self.frame
+        };
+        match near.filter(|near| !is_anywhere(near)) {
+            Some(near) => {
+                let distance = self.sub(register.first_words(1), near.first_words(1));
+                self.op(Opcode::MadWideS, &[distance, 1.into(), near])
+            }
+            None => self.resize(register, false, 2),
+        }
+    }
+
+    fn place(&mut self, operand: &Operand<'a>, bytes: u32, near: Option<Words>) -> Lowered<Place> {
         let (binding, offset) = match operand {
             Operand::Memory(inner) => match **inner {
                 Operand::Name(name, offset) => (self.look_up(name)?, offset),
@@ -52,7 +78,7 @@ impl<'a> Lowering<'a> {
             Ok::<_, String>((start / 4..(start + bytes).div_ceil(4), start % 4))
         };
         Ok(match binding {
-            Binding::Register(words) => Place::Address(self.resize(words, false, 2), offset),
+            Binding::Register(words) => Place::Address(self.widen(words, near), offset),
             Binding::Passed { first, words } => {
                 let (range, byte) = within(0, words * 4)?;
                 Place::Words(
@@ -98,34 +124,6 @@ impl<'a> Lowering<'a> {
         self.push(store.at(offset as i32));
     }
 
-    /// Runs `access` between fences, if its modifiers order it with the rest of the system.
-    fn ordered(
-        &mut self,
-        modifiers: &mut Modifiers<'a>,
-        access: impl FnOnce(&mut Self) -> Lowered,
-    ) -> Lowered {
-        let ordering = modifiers.one_of(&ORDERINGS).unwrap_or("relaxed");
-        let fenced = modifiers.take("sys") && ordering != "relaxed";
-        modifiers.ignore(&SCOPES);
-        modifiers.ignore(&CACHE_HINTS);
-        if fenced {
-            self.effect(Opcode::Fence, 0, &[]);
-        }
-        access(self)?;
-        if fenced {
-            self.effect(Opcode::Fence, 0, &[]);
-        }
-        Ok(())
-    }
-
-    pub fn fence(&mut self, modifiers: &mut Modifiers<'a>) -> Lowered {
-        modifiers.ignore(&["sc", "acq_rel", "cta", "cluster"]);
-        if modifiers.one_of(&["gl", "gpu", "sys"]).is_some() {
-            self.effect(Opcode::Fence, 0, &[]);
-        }
-        Ok(())
-    }
-
     pub fn load_or_store(
         &mut self,
         stores: bool,
@@ -159,9 +157,14 @@ impl<'a> Lowering<'a> {
             (16, _) => Access::B128,
             _ => return Err("a vector has at most 16 bytes".into()),
         };
-        let space = modifiers.take_with(Space::parse);
-        self.ordered(modifiers, |this| {
-            let place = this.place(address, access.bytes())?;
+        let (space, near) = self.space(modifiers);
+        let direction = if stores {
+            Direction::Store
+        } else {
+            Direction::Load
+        };
+        self.ordered(direction, space, modifiers, |this| {
+            let place = this.place(address, access.bytes(), near)?;
             if stores {
                 let value = this.pack(items, ty)?;
                 this.store(space, place, access, value)
@@ -184,7 +187,6 @@ impl<'a> Lowering<'a> {
             Place::Address(base, offset) => {
                 let opcode = match space {
                     Some(Space::Shared) => Opcode::LoadShared,
-                    // A function's parameter is in local memory once it has an address.
                     Some(Space::Param) if self.callers.is_empty() => Opcode::LoadArgument,
                     _ => Opcode::Load,
                 };
@@ -257,7 +259,8 @@ impl<'a> Lowering<'a> {
             op: op.map_or_else(unsupported, Ok)?,
             wide: ty.bits == 64,
         };
-        let opcode = match modifiers.take_with(Space::parse) {
+        let (space, near) = self.space(modifiers);
+        let opcode = match space {
             Some(Space::Shared) => Opcode::AtomicShared,
             Some(Space::Param) => return unsupported(),
             _ => Opcode::Atomic,
@@ -274,10 +277,10 @@ impl<'a> Lowering<'a> {
                 Words::constant(0, ty.words()),
             ],
         };
-        let Place::Address(base, offset) = self.place(address, ty.bytes())? else {
+        let Place::Address(base, offset) = self.place(address, ty.bytes(), near)? else {
             return unsupported();
         };
-        self.ordered(modifiers, |this| {
+        self.ordered(Direction::Update, space, modifiers, |this| {
             let (address, _) = this.address(opcode, base, offset);
             let old = this.modified(opcode, atomic.encode(), &[address, b, c]);
             this.write(d, old)
@@ -295,12 +298,10 @@ impl<'a> Lowering<'a> {
         let address = self.read(source, Type::new(Kind::Unsigned, 64))?;
         let window = Value::Constant(SHARED_WINDOW);
         modifiers.ignore(&["u64"]);
-        let result = match (
-            name,
-            modifiers.take_with(Space::parse),
-            modifiers.take("to"),
-        ) {
-            ("cvta", Some(Space::Global | Space::Local), _) => address,
+        let (space, near) = self.space(modifiers);
+        let result = match (name, space, modifiers.take("to")) {
+            ("cvta", Some(Space::Global | Space::Local), true) => address,
+            ("cvta", Some(Space::Global | Space::Local), false) => self.widen(address, near),
             ("cvta", Some(Space::Shared), true) => [address[0], Value::ZERO].into(),
             ("cvta", Some(Space::Shared), false) => [address[0], window].into(),
             (_, Some(Space::Shared), false) => {

@@ -10,6 +10,7 @@ mod float;
 mod integer;
 mod memory;
 mod operand;
+mod order;
 mod warp;
 
 use std::collections::HashMap;
@@ -89,6 +90,10 @@ struct Lowering<'a> {
     shared: HashMap<(u32, &'a str), u32>,
     shared_bytes: u32,
     dynamic_shared: Value,
+    /// The largest alignment of the external shared arrays seen so far, which all start together.
+    dynamic_align: u32,
+    /// Whether there may be constant memory outside the module's variables.
+    has_constant_buffers: bool,
     /// The carry flag of `add.cc` and `sub.cc`.
     carry: Value,
 }
@@ -126,6 +131,9 @@ pub fn lower<'a>(
         shared: HashMap::new(),
         shared_bytes: 0,
         dynamic_shared: program.group(1)[0],
+        dynamic_align: DYNAMIC_SHARED_ALIGN,
+        has_constant_buffers: module.is_opencl
+            || kernel.parameters.iter().any(|it| it.points_to.is_some()),
         carry: program.group(1)[0],
         program,
     };
@@ -138,6 +146,13 @@ pub fn lower<'a>(
             let reason = format!(
                 "a kernel has at most {} bytes of parameters",
                 MAX_ARGUMENT_WORDS * 4
+            );
+            return Err(Refusal::new(variable.line, variable.name, reason));
+        }
+        if variable.points_to == Some(Space::Shared) && variable.target_align > DYNAMIC_SHARED_ALIGN
+        {
+            let reason = format!(
+                "shared memory that is passed to a kernel is aligned to at most {DYNAMIC_SHARED_ALIGN}"
             );
             return Err(Refusal::new(variable.line, variable.name, reason));
         }
@@ -156,7 +171,7 @@ pub fn lower<'a>(
     this.scope(&kernel.body)?;
     this.jump(after);
 
-    let shared_bytes = this.shared_bytes.next_multiple_of(DYNAMIC_SHARED_ALIGN);
+    let shared_bytes = this.shared_bytes.next_multiple_of(this.dynamic_align);
     let dynamic_shared = Op::mov(this.dynamic_shared, Value::Constant(shared_bytes));
     this.program.blocks[0].ops.insert(0, dynamic_shared);
     Ok(Output {
@@ -281,7 +296,10 @@ impl<'a> Lowering<'a> {
                     symbol.ok_or(format!("the module does not define `{}`", variable.name))?;
                 Ok(Binding::Memory(Space::Global, symbol.offset))
             }
-            Space::Shared if variable.is_external => Ok(Binding::DynamicShared),
+            Space::Shared if variable.is_external => {
+                self.dynamic_align = self.dynamic_align.max(variable.align);
+                Ok(Binding::DynamicShared)
+            }
             Space::Shared => {
                 let offset = self.shared_bytes.next_multiple_of(variable.align);
                 let offset = *self

@@ -2,27 +2,34 @@
 
 //! Lowers what threads do together: barriers, shuffles and votes.
 
-use vnpu_hw::isa::{Compare, Opcode, Shuffle, ThreadWord, BARRIERS};
+use vnpu_hw::isa::{Compare, Exchange, Opcode, Shuffle, ThreadWord, BARRIERS};
 
 use super::{unsupported, Lowered, Lowering, Modifiers};
 use crate::ir::{Value, Words};
 use crate::syntax::{Kind, Operand, Type};
 
 impl<'a> Lowering<'a> {
-    /// For a `.sync` instruction, waits for the lanes in the last operand. Returns the other
-    /// operands, and the mask of the lanes that take part.
-    fn converge(
+    /// Splits off the last operand of a `.sync` instruction: the mask of the lanes that take part.
+    fn members(
         &mut self,
         modifiers: &mut Modifiers<'a>,
         operands: &'a [Operand<'a>],
-    ) -> Lowered<(&'a [Operand<'a>], Words)> {
+    ) -> Lowered<(&'a [Operand<'a>], Option<Words>)> {
         match operands {
             [rest @ .., lanes] if modifiers.take("sync") => {
-                let lanes = self.read(lanes, Type::U32)?;
-                self.effect(Opcode::WarpSync, 0, &[lanes]);
-                Ok((rest, lanes))
+                Ok((rest, Some(self.read(lanes, Type::U32)?)))
             }
-            _ => Ok((operands, Value::TRUE.into())),
+            _ => Ok((operands, None)),
+        }
+    }
+
+    /// The mask of those of `lanes` in which `vote` is true. With `None`, the active lanes vote.
+    fn ballot(&mut self, lanes: Option<Words>, vote: Words) -> Words {
+        match lanes {
+            Some(lanes) => {
+                self.modified(Opcode::WarpSync, Exchange::Ballot.encode(), &[lanes, vote])
+            }
+            None => self.op(Opcode::Ballot, &[vote]),
         }
     }
 
@@ -32,7 +39,11 @@ impl<'a> Lowering<'a> {
         operands: &'a [Operand<'a>],
     ) -> Lowered {
         if modifiers.take("warp") {
-            return self.converge(modifiers, operands).map(drop);
+            let ([], Some(lanes)) = self.members(modifiers, operands)? else {
+                return unsupported();
+            };
+            self.effect(Opcode::WarpSync, Exchange::Nothing.encode(), &[lanes]);
+            return Ok(());
         }
         modifiers.ignore(&["sync", "aligned", "cta", "red", "u32", "pred"]);
         let reduction = modifiers.one_of(&["popc", "and", "or"]);
@@ -77,12 +88,23 @@ impl<'a> Lowering<'a> {
                 .filter_map(Shuffle::decode)
                 .find(|mode| mode.name() == name)
         });
-        let (Some(mode), ([d, sources @ ..], _)) = (mode, self.converge(modifiers, operands)?)
+        let (Some(mode), ([d, sources @ ..], lanes)) = (mode, self.members(modifiers, operands)?)
         else {
             return unsupported();
         };
         let sources = self.sources(sources, [Type::new(Kind::Bits, 32); 3])?;
-        let value = self.modified(Opcode::Shuffle, mode as u8, &sources);
+        let value = match lanes {
+            Some(lanes) => {
+                let [value, lane, bounds] = sources;
+                let operands = [lanes, value, [lane[0], bounds[0]].into()];
+                self.modified(
+                    Opcode::WarpSync,
+                    Exchange::Shuffle(mode).encode(),
+                    &operands,
+                )
+            }
+            None => self.modified(Opcode::Shuffle, mode as u8, &sources),
+        };
         let Operand::Both(both) = d else {
             return self.write(d, value);
         };
@@ -100,26 +122,26 @@ impl<'a> Lowering<'a> {
     ) -> Lowered {
         modifiers.ignore(&["b32", "pred"]);
         let mode = modifiers.one_of(&["ballot", "any", "all", "uni"]);
-        let (operands, lanes) = self.converge(modifiers, operands)?;
+        let (operands, lanes) = self.members(modifiers, operands)?;
         let (d, vote) = match (name, mode, operands) {
             ("activemask", None, [d]) => (d, Value::TRUE.into()),
             ("vote", Some(_), [d, vote]) => (d, self.read(vote, Type::PREDICATE)?),
             _ => return unsupported(),
         };
         let opposite = self.not(vote);
-        let [ayes, noes] = [vote, opposite].map(|vote| {
-            let ballot = self.op(Opcode::Ballot, &[vote]);
-            self.bitwise(Opcode::And, ballot, lanes)
-        });
-        let result = match mode {
-            Some("any") => self.compare(Compare::NE, Kind::Bits, ayes, 0.into()),
-            Some("all") => self.compare(Compare::EQ, Kind::Bits, noes, 0.into()),
+        let (relation, tally) = match mode {
+            Some("any") => (Compare::NE, self.ballot(lanes, vote)),
+            Some("all") => (Compare::EQ, self.ballot(lanes, opposite)),
             Some("uni") => {
-                let fewer = self.extreme(false, Kind::Unsigned, ayes, noes);
-                self.compare(Compare::EQ, Kind::Bits, fewer, 0.into())
+                let [ayes, noes] = [vote, opposite].map(|vote| self.ballot(lanes, vote));
+                (Compare::EQ, self.extreme(false, Kind::Unsigned, ayes, noes))
             }
-            _ => ayes,
+            _ => {
+                let ayes = self.ballot(lanes, vote);
+                return self.write(d, ayes);
+            }
         };
+        let result = self.compare(relation, Kind::Bits, tally, 0.into());
         self.write(d, result)
     }
 }

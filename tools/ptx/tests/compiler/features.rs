@@ -134,6 +134,42 @@ fn elementary_functions_are_within_a_few_ulp() {
 }
 
 #[test]
+fn log2f_of_each_power_of_two_is_exact() {
+    let bundle = compile(&wrap(
+        "mov.u32 %r0, %tid.x; mad.wide.u32 %d0, %r0, 4, %out; ld.f32 %r0, [%d0];
+         lg2.approx.f32 %r0, %r0; st.f32 [%d0], %r0;",
+    ));
+    let exponents: Vec<f32> = (-149i16..128).map(f32::from).collect();
+    let powers: Vec<f32> = exponents.iter().map(|n| n.exp2()).collect();
+    let mut device = Device::new(Mode::fastest());
+    let data = device.upload(&powers);
+    device.launch(&bundle, "k", Geometry::linear(1, 277), &[data], &[]);
+    assert_eq!(device.read::<f32>(data, 277), exponents);
+}
+
+#[test]
+fn opencl_computes_on_halves_in_every_space() {
+    // 1 to 8, and twice that.
+    let halves = [
+        0x3c00u16, 0x4000, 0x4200, 0x4400, 0x4500, 0x4600, 0x4700, 0x4800,
+    ];
+    let doubled = halves.map(|half| half + 0x400);
+    for level in ["-O0", "-O2"] {
+        let bundle = compile(&clang("halves.cl", &[level]));
+        for (name, threads, untouched) in
+            [("add", 8, 0..0), ("threes", 1, 6..8), ("padded", 1, 3..4)]
+        {
+            let mut device = Device::new(Mode::fastest());
+            let pointers = [device.upload(&halves), device.upload(&halves)];
+            device.launch(&bundle, name, Geometry::linear(1, threads), &pointers, &[]);
+            let mut expected = doubled;
+            expected[untouched.clone()].copy_from_slice(&halves[untouched]);
+            assert_eq!(device.read::<u16>(pointers[0], 8), expected, "{name}");
+        }
+    }
+}
+
+#[test]
 fn opencl_with_an_offset_and_a_local_argument() {
     for level in ["-O0", "-O2"] {
         let bundle = compile(&clang("range.cl", &[level]));

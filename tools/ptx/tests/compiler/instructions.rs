@@ -49,6 +49,46 @@ const CASES: &[(&str, u64)] = &[
     ("cvt.rni.f32.f32 %r0, 2.5", 0x4000_0000),
     ("cvt.rz.f32.u32 %r0, 0xffffffff", 0x4f7f_ffff),
     ("cvt.rzi.s32.f32 %r0, 0f7fc00000", 0),
+    ("cvt.rzi.s32.f64 %r0, 0d7ff8000000000000", 1 << 31),
+    ("cvt.rni.u32.f64 %r0, 0dfff0000000000001", 1 << 31),
+    ("cvt.rzi.s16.f64 %r0, 0d7ff8000000000000", 0xffff_8000),
+    ("cvt.rzi.u8.f64 %r0, 0d7ff8000000000000", 0x80),
+    ("cvt.rzi.s64.f32 %d0, 0f7fc00000", 1 << 63),
+    ("cvt.rpi.u64.f64 %d0, 0d7ff8000000000000", 1 << 63),
+    ("mov.b16 %h0, 0x7e00; cvt.rzi.u64.f16 %d0, %h0", 1 << 63),
+    ("cvt.rzi.s32.f64 %r0, 0d7ff0000000000000", 0x7fff_ffff),
+    ("lg2.approx.f32 %r0, 8192.0", 0x4150_0000),
+    ("rcp.approx.ftz.f64 %d0, 3.0", 0x3fd5_5555 << 32),
+    ("rcp.approx.ftz.f64 %d0, 0d40000000ffffffff", 0x3fe << 52),
+    ("rcp.approx.ftz.f64 %d0, 0d800fffff00000000", 0xfff << 52),
+    ("rcp.approx.ftz.f64 %d0, 0d7fe0000000000000", 0),
+    (
+        "rcp.approx.ftz.f64 %d0, 0d7ff8000000000000",
+        0x7fff_ffff << 32,
+    ),
+    ("rsqrt.approx.ftz.f64 %d0, 9.0", 0x3fd5_5555 << 32),
+    ("rsqrt.approx.ftz.f64 %d0, 0d000fffff00000000", 0x7ff << 52),
+    ("rsqrt.approx.ftz.f64 %d0, -1.0", 0x7fff_ffff << 32),
+    ("rcp.rn.f64 %d0, 3.0", 0x3fd5_5555_5555_5555),
+    // A sum of `f32` flushes subnormal numbers, except in shared memory.
+    (
+        "st.u32 [%out], 1; red.global.add.f32 [%out], 0f00800000; ld.u32 %r0, [%out]",
+        0x80_0000,
+    ),
+    (
+        "st.u32 [%out], 0x800000; red.add.f32 [%out], 0f80800001; ld.u32 %r0, [%out]",
+        1 << 31,
+    ),
+    ("st.u32 [%out], 1; atom.add.f32 %r0, [%out], 0f00000001", 1),
+    (
+        "st.u64 [%out], 1; red.add.f64 [%out], 0d0000000000000001; ld.u64 %d0, [%out]",
+        2,
+    ),
+    (
+        ".shared .b32 s; st.shared.u32 [s], 1; cvta.shared.u64 %d2, s; \
+         red.add.f32 [%d2], 0f00000001; ld.shared.u32 %r0, [s]",
+        2,
+    ),
     ("cvt.rn.f16.f32 %h0, 0.1; cvt.f32.f16 %r0, %h0", 0x3dcc_c000),
     ("cvt.sat.f32.f32 %r0, 0f7fc00000", 0),
     ("add.ftz.f32 %r0, 0f00000001, 0f00000001", 0),
@@ -104,6 +144,45 @@ fn each_gives_what_ptx_defines() {
             assert!(found == *expected, "{text} gave {found:#x} with {simd:?}");
         }
     }
+}
+
+/// What a kernel leaves in `%r0`, in a module that also has `variables`.
+fn result_of(variables: &str, body: &str) -> u32 {
+    let mut device = Device::new(Mode::fastest());
+    let bundle = compile(&(wrap(&format!("{body}; st.u32 [%out], %r0;")) + variables));
+    let out = device.upload(&[0u32]);
+    device.launch(&bundle, "k", Geometry::linear(1, 40), &[out], &[]);
+    device.read::<u32>(out, 1)[0]
+}
+
+#[test]
+fn local_and_constant_addresses_may_have_32_bits() {
+    let constants = ".const .u32 first = 1; .const .u32 v[2] = {5, 7};";
+    let locals =
+        ".local .u32 first, v[2]; st.local.u32 [v+4], 7;".replace(", v", "; .local .u32 v");
+    for (space, variables, setup) in [("const", constants, ""), ("local", "", &locals)] {
+        for access in [
+            "mov.u32 %r1, v; ld.SPACE.u32 %r0, [%r1+4]",
+            "mov.u32 %r1, v; sub.u32 %r1, %r1, 64; ld.SPACE.u32 %r0, [%r1+68]",
+            "mov.u32 %r1, v; cvt.u64.u32 %d0, %r1; ld.SPACE.u32 %r0, [%d0+4]",
+            "mov.u32 %r1, v; cvt.u64.u32 %d0, %r1; cvta.SPACE.u64 %d0, %d0; ld.u32 %r0, [%d0+4]",
+            "cvta.SPACE.u64 %d0, v; cvta.to.SPACE.u64 %d0, %d0; cvt.u32.u64 %r1, %d0; \
+             ld.SPACE.u32 %r0, [%r1+4]",
+        ] {
+            let body = setup.to_owned() + &access.replace("SPACE", space);
+            assert_eq!(result_of(variables, &body), 7, "{body}");
+        }
+    }
+    let store = ".local .u32 v; mov.u32 %r1, v; st.local.u32 [%r1], 9; ld.local.u32 %r0, [v]";
+    assert_eq!(result_of("", store), 9);
+}
+
+#[test]
+fn external_shared_arrays_start_together_at_their_largest_alignment() {
+    let arrays =
+        ".shared .b8 own[4]; .extern .shared .b8 a[]; .extern .shared .align 1024 .b8 b[];";
+    let body = "mov.u32 %r0, own; mov.u32 %r0, a; mov.u32 %r1, b; add.u32 %r0, %r0, %r1";
+    assert_eq!(result_of(arrays, body), 2 * 1024);
 }
 
 #[test]

@@ -69,6 +69,18 @@ fn refusals_name_the_line_and_the_instruction() {
 }
 
 #[test]
+fn a_shared_argument_that_a_launch_would_misalign_is_refused() {
+    let module =
+        |align| wrap("") + &format!(".entry f(.param .u64 .ptr .shared .align {align} p) {{}}");
+    assert!(Bundle::compile(&module(128), None).is_ok());
+    let refusal = Bundle::compile(&module(256), None).unwrap_err();
+    assert!(
+        refusal.reason.contains("aligned to at most 128"),
+        "{refusal}"
+    );
+}
+
+#[test]
 fn calls_that_expand_without_bound_are_refused() {
     let calls = |to| format!("call f{to}; call f{to};");
     let functions: String = (0..40)

@@ -9,6 +9,7 @@ use vnpu_hw::isa::{
 };
 use vnpu_hw::regs::EngineIndex;
 use vnpu_hw::slot::{Cause, Outcome, Report, Slot, SAVE_AREA_SIZE};
+use vnpu_hw::warp::SAVE_OFFSET;
 use vnpu_math::Simd;
 use vnpu_ptx::{Argument, Geometry};
 use vnpu_sim::{encode, Sim};
@@ -215,7 +216,7 @@ fn random_bytes_as_code_or_saved_state_never_panic() {
         let mut slot = sim.slot(&encode(&[endless.into()]));
         assert_eq!(run_briefly(&mut sim, slot).outcome, Outcome::Stopped as u32);
         for _ in 0..20 {
-            let at = slot.save_area + SAVE_AREA_SIZE as u64 + 4 * rng.u64(..128);
+            let at = slot.save_area + SAVE_OFFSET as u64 + 4 * rng.u64(..128);
             let at = vnpu_hw::address::Location::System(vnpu_hw::address::BusAddress(at));
             let word = rng.u32(..) >> rng.u32(..32);
             if rng.u8(..4) == 0 {
