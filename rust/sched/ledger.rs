@@ -282,6 +282,12 @@ where
             .spend(entry.priority, fresh, entry.owed, self.quantum);
         if let Some(context) = self.contexts.get_mut(entry.context) {
             context.length = context.length.max(context.progress.saturating_add(time));
+            let turn = time.min(self.quantum);
+            self.levels[context.priority].clients.observe(fresh, turn);
+            if let Some(client) = self.clients.get_mut(context.client) {
+                let siblings = &mut client.accounts[context.priority].waiting;
+                siblings.observe(fresh, turn);
+            }
         }
         if uncontested {
             self.advance(entry.context);

@@ -206,16 +206,17 @@ where
         Some(())
     }
 
-    /// Whether `rival` precedes `runner`, leaving aside what its follower has paid ahead.
+    /// Whether `rival` has as good a claim as `runner`, leaving aside what the runner's follower has
+    /// paid ahead. A tie goes to the rival, or two equals could each run two quanta at a time.
     fn outclaims(&mut self, rival: u32, runner: Entry, follower: Option<Entry>) -> bool {
         let Some(mut follower) = follower else {
-            return self.ledger.precedes(rival, runner.context);
+            return !self.ledger.precedes(runner.context, rival);
         };
         let paid = follower.paid;
         self.ledger.charge(&mut follower, 0);
-        let precedes = self.ledger.precedes(rival, runner.context);
+        let stays = self.ledger.precedes(runner.context, rival);
         self.ledger.charge(&mut follower, paid);
-        precedes
+        !stays
     }
 
     /// Clears the engines of lowest rank, one for each waiting context that outranks them.

@@ -15,6 +15,12 @@ pub(crate) const NIL: u32 = u32::MAX;
 /// was served last. So tiny jobs run in bursts, which cost the same however long the queue is.
 pub(crate) const ROUND: u64 = 1 << 17;
 
+/// The engine time over which a queue averages the length of a turn, about 8 ms.
+const WINDOW: u64 = 1 << 23;
+
+/// The most credit that a member comes back with, in turns.
+const CREDIT_TURNS: u64 = 4;
+
 /// What a queue keeps in each member.
 #[derive(Clone, Copy)]
 pub(crate) struct Node {
@@ -56,6 +62,9 @@ pub(crate) struct Queue {
     /// The usage that service has reached. It only grows, and members join near it, so that
     /// nobody saves up time by staying away.
     floor: u64,
+    /// How long members have lately run at a time. The average is weighted by engine time, so a few
+    /// long turns count for as much as the many short ones that fit in them.
+    turn: u64,
 }
 
 impl Default for Queue {
@@ -63,6 +72,7 @@ impl Default for Queue {
         Self {
             root: NIL,
             floor: 0,
+            turn: 0,
         }
     }
 }
@@ -94,15 +104,28 @@ impl Queue {
         self.floor = self.floor.max(usage.min(least));
     }
 
-    /// Adds a member that has been away. It keeps all of a debt, and up to a quantum of credit.
+    /// Notes that a member has run for `fresh` more, in a turn that has now lasted `length`.
+    #[inline]
+    pub(crate) fn observe(&mut self, fresh: u64, length: u64) {
+        let weight = fresh.min(WINDOW);
+        let old = self.turn.saturating_mul(WINDOW.saturating_sub(weight));
+        self.turn = old.saturating_add(length.saturating_mul(weight)) / WINDOW;
+    }
+
+    /// Adds a member that has been away. It keeps all of a debt, and a few turns of credit.
     ///
-    /// A newcomer starts in debt, or a stream of newcomers would hold the floor still for ever.
-    /// The debt does not grow with a long quantum, which may be shortened before it is paid.
+    /// A newcomer starts a turn in debt, or a stream of newcomers would hold the floor still for
+    /// ever. Debt and credit go by the turn because any fixed time is thousands of jobs if they are
+    /// short enough, and whoever is behind waits while each of the others runs that many. The debt
+    /// does not grow with a long quantum, which may be shortened before it is paid.
     pub(crate) fn join(&mut self, nodes: &mut (impl Nodes + ?Sized), id: u32, quantum: u64) {
         if let Some(node) = nodes.node(id) {
+            let turn = self.turn.max(ROUND);
+            let debt = turn.min(quantum.min(DEFAULT_QUANTUM) / 4);
+            let credit = turn.saturating_mul(CREDIT_TURNS).min(quantum);
             node.usage = match node.usage {
-                0 => self.floor.saturating_add(quantum.min(DEFAULT_QUANTUM) / 4),
-                usage => usage.max(self.floor.saturating_sub(quantum)),
+                0 => self.floor.saturating_add(debt),
+                usage => usage.max(self.floor.saturating_sub(credit)),
             };
         }
         self.insert(nodes, id);

@@ -15,6 +15,12 @@ use crate::{
 /// The least that a job costs, so that empty jobs cannot hold an engine for free.
 const MIN_CHARGE: u64 = 1_000;
 
+/// The longest turnaround that is believed. A longer one means that the machine was paused.
+const MAX_TURNAROUND: u64 = 1_000_000;
+
+/// About how many jobs the turnaround is averaged over.
+const TURNAROUND_JOBS: u64 = 32;
+
 /// The most that one report can charge, about 18 minutes. The time comes from the device.
 const MAX_CHARGE: u64 = 1 << 40;
 
@@ -27,6 +33,10 @@ pub struct Scheduler<C, X> {
     pub(crate) ledger: Ledger<C, X>,
     pub(crate) engines: Engines,
     pub(crate) stops: Stops,
+    /// How much longer a short job holds an engine than the engine reports: the doorbell, the
+    /// interrupt and the caller's own work. No job is charged less. It is one average for all
+    /// clients, so that none pays for a delay that happened to strike its job.
+    turnaround: u64,
 }
 
 pub(crate) struct Engines {
@@ -64,6 +74,7 @@ where
                 count: engines.min(MAX_ENGINES),
             },
             stops,
+            turnaround: 0,
         }
     }
 
@@ -187,9 +198,15 @@ where
     ) -> Option<ContextId> {
         let engine = self.engines.get_mut().get_mut(engine)?;
         let uncontested = engine.runner().is_some() && engine.guest().is_none();
+        let held = now.saturating_sub(engine.started);
         let mut entry = engine.pop(now)?;
+        if outcome == Outcome::Finished && used < MAX_TURNAROUND {
+            let latest = held.saturating_sub(used).min(MAX_TURNAROUND);
+            let earlier = self.turnaround.saturating_mul(TURNAROUND_JOBS - 1);
+            self.turnaround = earlier.saturating_add(latest) / TURNAROUND_JOBS;
+        }
         let used = match outcome {
-            Outcome::Finished => used.clamp(MIN_CHARGE, MAX_CHARGE),
+            Outcome::Finished => used.max(self.turnaround).clamp(MIN_CHARGE, MAX_CHARGE),
             Outcome::Again => used.min(MAX_CHARGE),
         };
         self.ledger.settle(&mut entry, used, uncontested);

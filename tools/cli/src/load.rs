@@ -8,6 +8,7 @@ mod mix;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::{PoisonError, RwLock};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -132,10 +133,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
         clients.push(client.with_context(|| format!("client {name:?}"))?);
     }
 
-    let (start, length) = (Instant::now(), mix.length());
+    // The clients wait for this lock, so that none has the device to itself while threads are made.
+    let start = RwLock::new(Instant::now());
+    let run = |client| {
+        let start = *start.read().unwrap_or_else(PoisonError::into_inner);
+        measure(client, start, mix.length())
+    };
     let rows = thread::scope(|scope| {
-        let spawn = |client| (client, scope.spawn(move || measure(client, start, length)));
+        let mut start = start.write().unwrap_or_else(PoisonError::into_inner);
+        let spawn = |client| (client, scope.spawn(move || run(client)));
         let threads: Vec<_> = clients.iter().map(spawn).collect();
+        *start = Instant::now();
+        drop(start);
         let rows = threads.into_iter().map(|(client, thread)| {
             let row = thread
                 .join()

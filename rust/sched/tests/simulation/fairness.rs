@@ -7,7 +7,7 @@ use vnpu_sched::{Priority, DEFAULT_QUANTUM, MAX_QUANTUM};
 use crate::{
     chip::Preempt,
     measure,
-    world::{Load, World},
+    world::{Load, World, INTERRUPT},
     MS, SECOND, US,
 };
 
@@ -76,6 +76,59 @@ fn a_thousand_clients_take_turns() {
         world.start(Load::busy((1 + client % 7) * MS));
     }
     assert!(jain(&measure(&mut world, 30 * SECOND)) > 0.995);
+}
+
+/// Starts `clients` alike, one after another, and gives the fewest and the most jobs that any then
+/// finishes in a time that has room for at least 30 each. With `alone`, each first has the engine to
+/// itself, as when the CPU is too busy to keep it fed.
+fn crowd(clients: u64, load: &Load, interrupt: u64, alone: bool) -> (usize, usize) {
+    let mut world = World::new(0, 1, Preempt::Tile);
+    world.interrupt = interrupt;
+    let cost = interrupt + load.length.end();
+    for _ in 0..clients {
+        let context = world.start(load.clone());
+        world.run(2 * cost);
+        world.hold(context, alone);
+    }
+    for context in 0..world.contexts.len() {
+        world.hold(context, false);
+        world.contexts[context].latencies.clear();
+    }
+    world.run(30 * clients * cost);
+    let jobs = world.contexts.iter().map(|context| context.latencies.len());
+    (jobs.clone().min().unwrap(), jobs.max().unwrap())
+}
+
+#[test]
+fn a_crowd_of_short_jobs_shares_evenly() {
+    for clients in [48, 200] {
+        for length in [1, 5 * US, 100 * US] {
+            for (interrupt, depth) in [(INTERRUPT, 2), (500 * US, 1), (3 * MS, 2)] {
+                for alone in [false, true] {
+                    let load = Load {
+                        depth,
+                        ..Load::busy(length)
+                    };
+                    let (least, most) = crowd(clients, &load, interrupt, alone);
+                    let case = format!("{clients} x {length} ns, {interrupt} ns, {depth}, {alone}");
+                    println!("{case}: {least} to {most} jobs");
+                    assert!(least > 0 && most < 2 * least, "{case}: {least} to {most}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn empty_jobs_pay_for_the_time_that_they_hold_the_engine() {
+    for interrupt in [INTERRUPT, 500 * US] {
+        let mut world = World::new(0, 1, Preempt::Tile);
+        world.interrupt = interrupt;
+        let long = world.start(Load::busy(5 * MS));
+        world.start(Load::busy(1));
+        let share = measure(&mut world, 5 * SECOND)[long];
+        assert!((0.4..0.6).contains(&share), "{interrupt} ns: {share}");
+    }
 }
 
 #[test]
@@ -147,25 +200,31 @@ fn engines_that_a_client_could_not_use_are_not_owed_to_it() {
 
 #[test]
 fn a_stream_of_new_clients_does_not_starve_an_old_one() {
-    let mut world = World::new(0, 1, Preempt::Tile);
-    let old = world.start(Load::busy(MS));
-    world.run(SECOND);
-    let before = world.contexts[old].used;
-    let mut newcomers = Vec::new();
-    for _ in 0..20_000 {
-        newcomers.retain(|&new: &usize| world.contexts[new].latencies.is_empty());
-        if newcomers.len() < 3 {
-            let new = world.start(Load {
-                depth: 1,
-                ..Load::busy(5 * MS)
-            });
-            world.contexts[new].load.depth = 0;
-            newcomers.push(new);
+    for (length, beside_empty_jobs) in [(5 * MS, false), (5 * MS, true), (200 * US, false)] {
+        let mut world = World::new(0, 1, Preempt::Tile);
+        let old = world.start(Load::busy(MS));
+        if beside_empty_jobs {
+            world.start(Load::busy(1));
         }
-        world.run(100 * US);
+        world.run(SECOND);
+        let before = world.contexts[old].used;
+        let mut newcomers = Vec::new();
+        for _ in 0..400 * 50 {
+            newcomers.retain(|&new: &usize| world.contexts[new].latencies.is_empty());
+            if newcomers.len() < 3 {
+                let new = world.start(Load {
+                    depth: 1,
+                    ..Load::busy(length)
+                });
+                world.contexts[new].load.depth = 0;
+                newcomers.push(new);
+            }
+            world.run(length / 50);
+        }
+        let fair = 400 * length / (4 + u64::from(beside_empty_jobs));
+        let used = world.contexts[old].used - before;
+        assert!(used > fair / 2, "{used} ns of {fair}, beside {length} ns");
     }
-    // One of four clients would have 500 ms.
-    assert!(world.contexts[old].used - before > 250 * MS);
 }
 
 #[test]

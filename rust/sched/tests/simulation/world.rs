@@ -19,7 +19,7 @@ use crate::{
     US,
 };
 
-/// From an entry leaving its slot to the driver hearing of it.
+/// From an entry leaving its slot to the driver hearing of it, on a fast machine.
 pub const INTERRUPT: u64 = 60 * US;
 
 /// What a program submits to one context.
@@ -97,6 +97,8 @@ pub struct World {
     pub now: u64,
     pub rng: Rng,
     pub events: u64,
+    /// How long an interrupt takes. It is in no report, so a job costs more than its engine says.
+    pub interrupt: u64,
     pub contexts: Vec<Context>,
     /// The contexts that have not been removed.
     pub open: Vec<usize>,
@@ -121,6 +123,7 @@ impl World {
             now: 0,
             rng: Rng::with_seed(seed),
             events: 0,
+            interrupt: INTERRUPT,
             contexts: Vec::new(),
             open: Vec::new(),
             preempt,
@@ -237,9 +240,12 @@ impl World {
             self.now = now;
             self.events += 1;
             if let Some((_, engine)) = leave.filter(|&(at, _)| at == now) {
+                // An interrupt that is on its way serves for this entry too.
+                if self.engines[engine].reports.is_empty() {
+                    let interrupt = Event::Interrupt { engine };
+                    self.agenda.push(Reverse((now + self.interrupt, interrupt)));
+                }
                 self.engines[engine].leave(now);
-                let interrupt = Event::Interrupt { engine };
-                self.agenda.push(Reverse((now + INTERRUPT, interrupt)));
                 continue;
             }
             if event == Some(now) {
