@@ -104,7 +104,8 @@ static const struct {
 
 	SIZE(ring_entry, 16), AT(ring_entry, commands, 0), AT(ring_entry, size, 8),
 
-	SIZE(doorbell, 80), AT(doorbell, put, 0), AT(doorbell, waiters, 8), AT(doorbell, pad, 16),
+	SIZE(doorbell, 80), AT(doorbell, put, 0), AT(doorbell, waiters, 8),
+	AT(doorbell, wake_at, 16), AT(doorbell, pad, 24),
 	AT(doorbell, get, 64), AT(doorbell, asleep, 72),
 
 	SIZE(user_queue_create, 40), AT(user_queue_create, vm, 0), AT(user_queue_create, engine, 4),

@@ -810,7 +810,8 @@ struct drm_vnpu_ring_entry {
  * barrier, and load @asleep. If that is set, clear it and call DRM_IOCTL_VNPU_USER_QUEUE_WAKE.
  *
  * To wait without spinning: add one to @waiters, call DRM_IOCTL_VNPU_WAIT on @get or on any value
- * that the commands write, and take the one away again.
+ * that the commands write, and take the one away again. A process that knows which entry it waits
+ * for sets @wake_at first.
  */
 struct drm_vnpu_doorbell {
 	/**
@@ -818,10 +819,16 @@ struct drm_vnpu_doorbell {
 	 * ahead of @get fails the queue.
 	 */
 	__u64 put;
-	/** @waiters: While this is not zero, the chip interrupts after each entry. */
+	/** @waiters: While this is not zero, the chip interrupts for entries that complete. */
 	__u64 waiters;
+	/**
+	 * @wake_at: The least value of @get that a waiter needs, or zero. The chip does not interrupt
+	 * before it. It does so at once when @get reaches it or the ring runs empty, and for other
+	 * entries within 2 ms.
+	 */
+	__u64 wake_at;
 	/** @pad: Unused. It keeps the two sides in different cache lines. */
-	__u64 pad[6];
+	__u64 pad[5];
 	/** @get: How many entries are complete, with their results visible. The chip writes it. */
 	__u64 get;
 	/** @asleep: The chip sets this when it no longer looks at @put. The PCI device never does. */

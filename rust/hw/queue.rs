@@ -17,6 +17,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 pub const MAX_QUEUES: usize = 64;
 /// The most entries in a ring.
 pub const MAX_RING_ENTRIES: u32 = 1 << 20;
+/// The least time between an engine's interrupts for entries that nobody has named in
+/// [`DoorbellPage::wake_at`], in nanoseconds. It bounds what one waiter costs the CPU.
+pub const INTERRUPT_PERIOD: u64 = 2_000_000;
 
 /// One element of a ring, in the queue's VM. It runs as a job does: the engine's cache is emptied
 /// before it, and flushed after.
@@ -35,10 +38,13 @@ pub struct RingEntry {
 pub struct DoorbellPage {
     /// The doorbell: the process stores how many entries it has ever put in the ring.
     pub put: u64,
-    /// While the process keeps this above zero, each entry that completes interrupts.
+    /// While the process keeps this above zero, entries that complete interrupt.
     pub waiters: u64,
+    /// No entry interrupts before `get` reaches this. The one that makes it so, and one that empties
+    /// the ring, interrupt at once. Any others share an interrupt in each [`INTERRUPT_PERIOD`].
+    pub wake_at: u64,
     /// Keeps the two sides' words in different cache lines.
-    pub reserved: [u64; 6],
+    pub reserved: [u64; 5],
     /// The chip stores how many entries are complete, with their results visible.
     pub get: u64,
     /// The chip stores 1 when it has stopped looking at `put`. The process reads this after storing

@@ -20,7 +20,7 @@ use vnpu_hw::{
     address::{BusAddress, Location, PAGE_SIZE},
     queue::{
         members, record_offset, DoorbellPage, Progress, QueueState, Record, RingEntry, Table,
-        MAX_QUEUES,
+        INTERRUPT_PERIOD, MAX_QUEUES,
     },
     slot::{Cause, Injection, Outcome, Slot},
 };
@@ -76,6 +76,7 @@ pub(super) struct Doorbell(Location);
 impl Doorbell {
     const PUT: u64 = offset_of!(DoorbellPage, put) as u64;
     const WAITERS: u64 = offset_of!(DoorbellPage, waiters) as u64;
+    const WAKE_AT: u64 = offset_of!(DoorbellPage, wake_at) as u64;
     const GET: u64 = offset_of!(DoorbellPage, get) as u64;
     const ASLEEP: u64 = offset_of!(DoorbellPage, asleep) as u64;
 
@@ -127,6 +128,10 @@ pub(super) struct RunList<'a> {
     retry_at: u64,
     /// When a queue last left the engine.
     vacated: u64,
+    /// When waiters are next told of complete entries, if there is one that they have not heard of.
+    announce_at: Option<u64>,
+    /// When they were last told.
+    announced: u64,
 }
 
 impl<'a> RunList<'a> {
@@ -141,6 +146,8 @@ impl<'a> RunList<'a> {
             scan_at: 0,
             retry_at: 0,
             vacated: 0,
+            announce_at: None,
+            announced: 0,
         }
     }
 
@@ -152,7 +159,7 @@ impl<'a> RunList<'a> {
     /// Forgets the entry, whether it has ended or is lost.
     #[inline]
     pub(super) fn clear(&mut self) {
-        (self.members, self.guest) = (0, None);
+        (self.members, self.guest, self.announce_at) = (0, None, None);
     }
 
     pub(super) fn begin(
@@ -234,12 +241,28 @@ impl<'a> RunList<'a> {
         Ok(())
     }
 
-    /// A queue's wait, cut short for the next look at the others and at its own time.
+    /// Interrupts, if waiters are due to hear of complete entries.
+    fn announce(&mut self, host: &impl Host) -> Result<(), Stray> {
+        let Some(due) = self.announce_at else {
+            return Ok(());
+        };
+        let now = host.now();
+        if now >= due {
+            (self.announce_at, self.announced) = (None, now);
+            self.write_progress(&mut host.memory(), now)?;
+            host.interrupt();
+        }
+        Ok(())
+    }
+
+    /// A queue's wait, cut short for the next look at the others and at its own time, and for an
+    /// interrupt that has been put off.
     fn shorten(&self, wait: Wait) -> Wait {
         let limit = match self.members.count_ones() {
             1 => self.scan_at.saturating_add(LONE_PERIOD),
             _ => self.scan_at,
         };
+        let limit = limit.min(self.announce_at.unwrap_or(limit));
         Wait::Until(match wait {
             Wait::Until(time) => time.min(limit),
             _ => limit,
@@ -270,6 +293,7 @@ impl Engine<'_> {
             self.dismiss(host, QueueState::Ready, None)?;
             return self.end_list(host, Outcome::Stopped);
         }
+        self.list.announce(host)?;
         if now >= self.list.scan_at || self.list.guest.is_none() {
             self.list.scan(&mut host.memory(), now)?;
             let chooser = self.list.chooser.as_mut();
@@ -372,11 +396,8 @@ impl Engine<'_> {
             }
         }
         if self.list.guest.is_some() && self.job.is_done() {
-            let awaited = self.complete_entry(&mut host.memory())?;
-            if awaited {
-                self.list.write_progress(&mut host.memory(), host.now())?;
-                host.interrupt();
-            }
+            self.complete_entry(&mut host.memory())?;
+            self.list.announce(host)?;
         }
         Ok(None)
     }
@@ -402,8 +423,8 @@ impl Engine<'_> {
         Ok(Some(entry))
     }
 
-    /// Makes the guest's ring entry complete, and says whether anyone waits to hear of it.
-    fn complete_entry(&mut self, memory: &mut impl Memory) -> Result<bool, Trap> {
+    /// Makes the guest's ring entry complete, and decides when waiters hear of it.
+    fn complete_entry(&mut self, memory: &mut impl Memory) -> Result<(), Trap> {
         self.port.flush(memory)?;
         if core::mem::take(&mut self.lost_data) {
             return Err(Stray.into());
@@ -414,7 +435,16 @@ impl Engine<'_> {
         progress.completed = progress.completed.wrapping_add(1);
         let doorbell = Doorbell::at(guest.record.setup.doorbell);
         doorbell.publish(memory, Doorbell::GET, guest.get)?;
-        Ok(doorbell.load(memory, Doorbell::WAITERS)? != 0)
+        if doorbell.load(memory, Doorbell::WAITERS)? == 0 {
+            return Ok(());
+        }
+        let wake_at = doorbell.load(memory, Doorbell::WAKE_AT)?;
+        if guest.get == wake_at || guest.get == doorbell.load(memory, Doorbell::PUT)? {
+            self.list.announce_at = Some(0);
+        } else if guest.get > wake_at {
+            self.list.announce_at = Some(self.list.announced.saturating_add(INTERRUPT_PERIOD));
+        }
+        Ok(())
     }
 
     /// Takes the guest off the engine, if there is one, and leaves its record in `state`.

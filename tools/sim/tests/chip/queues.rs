@@ -2,11 +2,13 @@
 
 //! Run lists: rings, the order that the chip runs them in by itself, and records that make no sense.
 
-use std::mem::offset_of;
+use std::{cell::RefCell, mem::offset_of, rc::Rc, time::Instant};
 use vnpu_hw::{
     address::{BusAddress, Location, PAGE_SIZE},
-    command::{Command, Delay, Timestamp},
-    queue::{record_offset, DoorbellPage, QueueState, Record, RingEntry, Setup, Table},
+    command::{Command, Delay, Nop, Timestamp},
+    queue::{
+        record_offset, DoorbellPage, QueueState, Record, RingEntry, Setup, Table, INTERRUPT_PERIOD,
+    },
     regs::{self, EngineIndex},
     settings::Settings,
     slot::{Cause, Outcome, Slot, SAVE_AREA_SIZE},
@@ -125,6 +127,63 @@ fn an_empty_ring_ends_the_entry_and_asks_to_be_woken() {
     let record = rig.record(5);
     assert_eq!(record.state, QueueState::Idle as u64);
     assert!(record.progress.used >= SECOND);
+}
+
+/// Runs entries of these lengths for a waiter, and gives `get` as it was at each interrupt.
+fn interrupts_for(lengths: &[u64], wake_at: u64) -> Vec<u64> {
+    let mut rig = Rig::new(false);
+    rig.add(0, 0, 1, &[Nop {}.into()]);
+    let mut ring = Vec::new();
+    for &nanoseconds in lengths {
+        let bytes = encode(&[Delay { nanoseconds }.into()]);
+        ring.push(RingEntry {
+            commands: rig.sim.upload(&bytes),
+            size: bytes.len() as u64,
+        });
+    }
+    let mut record = rig.record(0);
+    record.setup.slot.commands = rig.sim.upload(&ring);
+    record.setup.slot.size = ring.len() as u64;
+    rig.set_record(0, &record);
+    let doorbell = DoorbellPage {
+        put: ring.len() as u64,
+        waiters: 1,
+        wake_at,
+        ..DoorbellPage::default()
+    };
+    let at = Location::System(BusAddress(record.setup.doorbell));
+    rig.sim.board.ram().write(at, doorbell.as_bytes()).unwrap();
+
+    let seen = Rc::new(RefCell::new(Vec::new()));
+    let notes = seen.clone();
+    rig.sim.on_tile(move |board| {
+        let get = at.offset(offset_of!(DoorbellPage, get) as u64);
+        let get = board.ram().load(get).unwrap();
+        (notes.borrow_mut()).resize(board.interrupts.get() as usize, get);
+    });
+    assert_eq!(rig.run(1), DONE);
+    seen.take()
+}
+
+#[test]
+fn a_waiter_that_names_its_entry_hears_of_none_before() {
+    assert_eq!(interrupts_for(&[20_000; 1000], 1000)[0], 1000);
+    assert_eq!(interrupts_for(&[20_000; 1000], 600)[0], 600);
+}
+
+#[test]
+fn other_entries_share_their_interrupts() {
+    // The chip's clock is the real one, plus the delays that are skipped.
+    let start = Instant::now();
+    let seen = interrupts_for(&[20_000; 1000], 0);
+    let most = (1000 * 20_000 + start.elapsed().as_nanos() as u64) / INTERRUPT_PERIOD + 3;
+    assert!(
+        seen.len() as u64 <= most && seen.contains(&1000),
+        "{seen:?}"
+    );
+
+    // An interrupt that is put off does not wait for the end of the next entry.
+    assert!(interrupts_for(&[0, 0, SECOND], 0).contains(&2));
 }
 
 #[test]
