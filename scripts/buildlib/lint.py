@@ -24,7 +24,8 @@ LICENCES = {
 
 # Files that are generated, are licences themselves, or have no place for a comment.
 UNMARKED = re.compile(
-    r"^(Cargo\.lock|LICENSES/.*|selftests/(config|settings)|.*\.(json|png|vnpu|clbin))$"
+    r"^(Cargo\.lock|LICENSES/.*|selftests/(config|settings)|tools/cli/tests/stored/.*"
+    r"|.*\.(json|png|vnpu|clbin))$"
 )
 
 # The routines of `core` that panic.

@@ -118,6 +118,21 @@ mod tests {
     }
 
     #[test]
+    fn a_mix_of_0_1_opens() {
+        let mix = Mix::parse(include_str!("../../tests/stored/0.1/mix.toml")).unwrap();
+        assert_eq!(mix.length(), Duration::from_millis(10));
+        let (names, kinds): (Vec<_>, Vec<_>) = mix.clients().unzip();
+        assert_eq!(names, ["camera 1", "camera 2", "streaming"]);
+        let sizes = |kind: &Kind| [kind.matmul, kind.commands, kind.memory_mb, kind.fault_mb];
+        let describe = |kind: &Kind| (kind.priority, kind.rate, sizes(kind));
+        assert_eq!(
+            describe(kinds[1]),
+            (Priority::High, Some(12.5), [16, 3, 1, 0])
+        );
+        assert_eq!(describe(kinds[2]), (Priority::Low, Some(1.0), [8, 1, 0, 2]));
+    }
+
+    #[test]
     fn a_mistake_is_named() {
         let cases = [
             ("rate = nan", "rate is NaN"),
