@@ -9,13 +9,14 @@ mod access;
 mod import;
 
 use std::collections::hash_map::Entry;
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, Weak};
 
 use rustix::io::Errno;
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::device::lock;
+use crate::fork::PrivateFile;
 use crate::mapping::{Mapping, READ_WRITE};
 use crate::vm::{Binding, ONE_CLIENT};
 use crate::{sys, Device, Error, Result, Vm};
@@ -41,10 +42,19 @@ pub struct BufferOptions {
 
 /// Memory at a fixed device address, which is unbound when the last clone is dropped.
 ///
-/// A job that still uses it then fails. [`RecordOptions::keep`](crate::RecordOptions::keep) ties
-/// buffers to a command list.
+/// A [`CommandList`](crate::CommandList) holds a clone of each buffer that it names.
 #[derive(Clone, Debug)]
 pub struct Buffer(Arc<Inner>);
+
+/// Refers to a buffer without keeping it alive.
+#[derive(Debug)]
+pub(crate) struct WeakBuffer(Weak<Inner>);
+
+impl WeakBuffer {
+    pub fn upgrade(&self) -> Option<Buffer> {
+        self.0.upgrade().map(Buffer)
+    }
+}
 
 /// The fields drop in order: the addresses are free for reuse only after they are unbound.
 #[derive(Debug)]
@@ -57,7 +67,7 @@ struct Inner {
     size: usize,
     shareable: bool,
     /// For a foreign buffer, the dma-buf whose exporter is told of the CPU's accesses.
-    dma_buf: Option<OwnedFd>,
+    dma_buf: Option<PrivateFile>,
     /// Held while the library copies, so that threads never race on the bytes.
     copying: Mutex<()>,
 }
@@ -86,6 +96,7 @@ impl Handle {
     /// Takes the handle that `open` makes. No handle is closed meanwhile, since an import can
     /// return one that is already open.
     fn open(device: &Device, open: impl FnOnce() -> Result<u32>) -> Result<Self> {
+        device.check_process()?;
         let mut handles = lock(&device.0.handles);
         let number = open()?;
         *handles.entry(number).or_default() += 1;
@@ -175,11 +186,11 @@ impl Vm {
         })?;
         let memory = Mapping::file(device.as_fd(), create.mmap_offset, size, READ_WRITE)?;
         let (range, view) = self.view_of(memory)?;
-        Ok(Buffer(Arc::new(Inner {
+        Ok(Buffer::new(Inner {
             size,
             shareable: options.shareable,
             ..Inner::bind(self, handle, range, view, 0)?
-        })))
+        }))
     }
 
     /// Whether `buffer` was made from this VM.
@@ -198,6 +209,13 @@ impl Vm {
 }
 
 impl Buffer {
+    fn new(inner: Inner) -> Self {
+        let inner = Arc::new(inner);
+        let (binding, weak) = (&inner.binding, WeakBuffer(Arc::downgrade(&inner)));
+        binding.space.register(binding, weak);
+        Self(inner)
+    }
+
     /// The device address of the first byte, which is a multiple of 4 KiB.
     pub fn address(&self) -> u64 {
         self.0.binding.address
@@ -206,6 +224,10 @@ impl Buffer {
     /// The size in bytes.
     pub fn size(&self) -> usize {
         self.0.size
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        &self.0.handle.device
     }
 
     pub(crate) fn handle(&self) -> u32 {
@@ -246,6 +268,7 @@ impl Buffer {
 
 impl Handle {
     fn query(&self) -> Result<sys::drm_vnpu_buffer_query> {
+        self.device.check_process()?;
         let query = sys::drm_vnpu_buffer_query {
             handle: self.number,
             ..Default::default()

@@ -3,20 +3,24 @@
 //! The kernel's context behind a queue: submits its jobs, waits for them, and learns why one failed.
 
 use std::collections::VecDeque;
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use drm_ffi::syncobj;
 use rustix::io::Errno;
 
 use crate::device::lock;
+use crate::fence::Fence;
+use crate::launch::LocalMemory;
 use crate::ring::Ring;
 use crate::sys::{self, drm_vnpu_array, drm_vnpu_dependency, drm_vnpu_job, drm_vnpu_sync};
-use crate::{profile, Cause, CommandList, Device, Error, Failure, QueueOptions, Result, Vm};
+use crate::{profile, Cause, CommandList, Device, Error, Event, Failure, Preempt};
+use crate::{QueueOptions, Result, Vm};
 
 /// A queue that is never waited on asks which jobs have ended each time it holds this many more
 /// lists.
 const COLLECT_EVERY: usize = 32;
+/// It asks with each new list while the oldest keeps a buffer this large, which the program may
+/// have released.
+const LARGE_BUFFER: usize = 1 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Context {
@@ -24,8 +28,7 @@ pub(crate) struct Context {
     pub handle: u32,
     /// For a user queue. Its sequence numbers count the entries.
     pub ring: Option<Ring>,
-    /// A syncobj whose points are the sequence numbers of events. A faulting VM has no fences.
-    timeline: Option<u32>,
+    pub local: LocalMemory,
     jobs_per_submit: usize,
     /// The last job's sequence number. The lock keeps the jobs of one submission together.
     submitted: Mutex<u64>,
@@ -38,6 +41,8 @@ struct Progress {
     succeeded: u64,
     /// The lists that may be running, each with its last job.
     running: VecDeque<(u64, CommandList)>,
+    /// The fence of the latest submission.
+    fence: Option<Arc<Fence>>,
 }
 
 /// What a submission waits for before its first job, and signals after its last.
@@ -85,11 +90,11 @@ impl Context {
             None => device.call(create).map(|created| created.context),
         };
         let handle = created.map_err(|errno| Error::driver("create a queue", errno, &meanings))?;
-        let mut context = Self {
+        Ok(Self {
             vm: vm.clone(),
             handle,
             ring,
-            timeline: None,
+            local: LocalMemory::default(),
             jobs_per_submit: if profile::is_on() {
                 1
             } else {
@@ -97,13 +102,7 @@ impl Context {
             },
             submitted: Mutex::default(),
             progress: Mutex::default(),
-        };
-        if !vm.space.faulting {
-            let timeline = syncobj::create(device.as_fd(), false);
-            let timeline = timeline.map_err(|error| Error::drm("create a queue", error, &[]))?;
-            context.timeline = Some(timeline.handle);
-        }
-        Ok(context)
+        })
     }
 
     pub fn device(&self) -> &Device {
@@ -115,10 +114,14 @@ impl Context {
     }
 
     /// Submits the jobs of `lists`, or an empty one if there are no lists. Returns the last job's
-    /// sequence number.
-    pub fn submit(&self, lists: &[&CommandList], mut order: Order) -> Result<u64> {
+    /// sequence number, and in a resident VM its fence.
+    pub fn submit(
+        &self,
+        lists: &[&CommandList],
+        mut order: Order,
+    ) -> Result<(u64, Option<Arc<Fence>>)> {
         if let Some(ring) = &self.ring {
-            return self.push(ring, lists, &order);
+            return Ok((self.push(ring, lists, &order)?, None));
         }
         let job = |commands: std::ops::Range<u64>| drm_vnpu_job {
             context: self.handle,
@@ -131,17 +134,12 @@ impl Context {
             jobs.push(job(0..0));
         }
 
+        let fence = (!self.vm.space.faulting).then(|| Fence::new(self.device()));
+        let fence = fence.transpose()?.map(Arc::new);
+        order.signals.extend(fence.as_deref().map(Fence::signal));
+
         let mut submitted = lock(&self.submitted);
         let last = *submitted + jobs.len() as u64;
-        order
-            .signals
-            .extend(self.timeline.map(|handle| drm_vnpu_sync {
-                kind: sys::DRM_VNPU_SYNC_TIMELINE,
-                flags: sys::DRM_VNPU_SYNC_SIGNAL,
-                handle,
-                point: last,
-                pad: 0,
-            }));
         match &mut jobs[..] {
             [_, .., last] => last.syncs = drm_vnpu_array::new(&mut order.signals),
             _ => order.waits.append(&mut order.signals),
@@ -164,11 +162,13 @@ impl Context {
         if *submitted > before {
             self.hold(lists, *submitted);
         }
-        let meanings = [(Errno::ACCESS, "the VM mirrors another process")];
         match result {
-            Ok(()) => Ok(last),
+            Ok(()) => {
+                lock(&self.progress).fence.clone_from(&fence);
+                Ok((last, fence))
+            }
             Err(Errno::CANCELED) => Err(self.failure()),
-            Err(errno) => Err(Error::driver("submit work", errno, &meanings)),
+            Err(errno) => Err(Error::driver("submit work", errno, &[])),
         }
     }
 
@@ -210,7 +210,10 @@ impl Context {
                 _ => progress.running.push_back((seqno, list.clone())),
             }
         }
-        let collect = progress.running.len() / COLLECT_EVERY > before / COLLECT_EVERY;
+        let after = progress.running.len();
+        let kept = progress.running.front().map_or(&[][..], |it| it.1.kept());
+        let collect = after / COLLECT_EVERY > before / COLLECT_EVERY
+            || (1..after).contains(&before) && kept.iter().any(|it| it.size() >= LARGE_BUFFER);
         drop(progress);
         if let Some(ring) = self.ring.as_ref() {
             return self.note_success(ring.get());
@@ -237,6 +240,7 @@ impl Context {
 
     /// Waits until job `seqno` has succeeded, or returns false at the deadline.
     pub fn wait(&self, seqno: u64, deadline_ns: i64) -> Result<bool> {
+        self.device().check_process()?;
         if self.has_succeeded(seqno) {
             return Ok(true);
         }
@@ -263,6 +267,7 @@ impl Context {
     }
 
     pub fn query(&self) -> Result<sys::drm_vnpu_context_query> {
+        self.device().check_process()?;
         let query = sys::drm_vnpu_context_query {
             context: self.handle,
             ..Default::default()
@@ -290,22 +295,6 @@ impl Context {
             command: lists.find_map(|(_, list)| list.command_at(status.command)),
         }))
     }
-
-    /// A sync_file that signals when job `seqno`, the last of a submission, has ended.
-    pub fn sync_file(&self, seqno: u64) -> Result<OwnedFd> {
-        let reason = "work in a faulting VM has no fence, so it has no sync_file";
-        let timeline = self.timeline.ok_or_else(|| Error::Invalid(reason.into()))?;
-        let file = self.device().as_fd();
-        let exported = syncobj::create(file, false).and_then(|binary| {
-            let exported = syncobj::transfer(file, timeline, binary.handle, seqno, 0)
-                .and_then(|_| syncobj::handle_to_fd(file, binary.handle, true));
-            _ = syncobj::destroy(file, binary.handle);
-            exported
-        });
-        let exported = exported.map_err(|error| Error::drm("export an event", error, &[]))?;
-        // SAFETY: The ioctl made this descriptor, and nothing else knows of it.
-        Ok(unsafe { OwnedFd::from_raw_fd(exported.fd) })
-    }
 }
 
 impl Drop for Context {
@@ -314,15 +303,22 @@ impl Drop for Context {
         if device.is_inherited() {
             return;
         }
-        // These fail only once the device is gone, and closing the file then frees both.
+        // It fails only once the device is gone, and closing the file then frees the context.
         let context = self.handle;
         _ = device.call(sys::drm_vnpu_context_destroy { context, pad: 0 });
-        if let Some(timeline) = self.timeline {
-            _ = syncobj::destroy(device.as_fd(), timeline);
-        }
+
         // A cancelled job takes a moment to stop, and must not find another list's commands.
-        for (_, list) in &lock(&self.progress).running {
+        let progress = lock(&self.progress);
+        for (_, list) in &progress.running {
             list.never_reuse();
+        }
+        // Nor may it find another buffer where its own was. An unbind waits for the end of a tile,
+        // so only a job that cannot stop there can.
+        if !progress.running.is_empty() && device.properties().preempt != Preempt::Tile {
+            let file = progress.fence.as_deref().map(Fence::sync_file);
+            if let Some(Ok(job)) = file.map(|file| Event::from_sync_file(file?)) {
+                self.vm.space.note_stopping(job);
+            }
         }
     }
 }

@@ -7,10 +7,11 @@ use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::{fmt, io, process};
+use std::{fmt, io};
 
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::fork::PrivateFile;
 use crate::sys::{self, Argument};
 use crate::{Error, Node, Result, Vm};
 
@@ -94,13 +95,13 @@ pub struct Device(pub(crate) Arc<Opened>);
 
 #[derive(Debug)]
 pub(crate) struct Opened {
-    file: File,
+    file: PrivateFile,
     path: PathBuf,
     properties: Properties,
-    /// The process that opened it.
-    owner: u32,
     /// How many buffers use each GEM handle: importing a dma-buf twice gives one handle.
     pub handles: Mutex<HashMap<u32, usize>>,
+    /// Syncobjs that no [`Fence`](crate::fence::Fence) uses.
+    pub spare_syncobjs: Mutex<Vec<u32>>,
     /// What `speed` measured.
     pub slowdown: OnceLock<u64>,
 }
@@ -110,8 +111,8 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn open_node(path: &Path) -> Result<File, String> {
-    let opened = File::options().read(true).write(true).open(path);
+fn open_node(path: &Path) -> Result<PrivateFile, String> {
+    let opened = PrivateFile::new(|| File::options().read(true).write(true).open(path));
     let file = opened.map_err(|error| match error.kind() {
         io::ErrorKind::PermissionDenied => {
             "permission denied; join the group that owns it, which is usually render".into()
@@ -128,7 +129,10 @@ fn open_node(path: &Path) -> Result<File, String> {
     }
 }
 
-fn query<T: FromBytes + IntoBytes>(file: &File, kind: u32) -> Result<T> {
+fn query<T: FromBytes + IntoBytes>(file: &PrivateFile, kind: u32) -> Result<T> {
+    if !file.owner.is_current() {
+        return Err(Error::Inherited);
+    }
     let mut answer = T::new_zeroed();
     let mut query = sys::drm_vnpu_query {
         r#type: kind,
@@ -158,8 +162,8 @@ impl Device {
             properties: query::<sys::drm_vnpu_device>(&file, sys::DRM_VNPU_QUERY_DEVICE)?.into(),
             file,
             path,
-            owner: process::id(),
             handles: Mutex::default(),
+            spare_syncobjs: Mutex::default(),
             slowdown: OnceLock::new(),
         })))
     }
@@ -224,9 +228,22 @@ impl Device {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// Whether this is a forked child. It shares the file, and must not destroy its parent's objects.
+    /// Whether this is a forked child, which must neither use nor destroy its parent's objects.
     pub(crate) fn is_inherited(&self) -> bool {
-        process::id() != self.0.owner
+        !self.0.file.owner.is_current()
+    }
+
+    /// Fails in a forked child. Call it before taking a lock or touching a mapping.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        match self.is_inherited() {
+            true => Err(Error::Inherited),
+            false => Ok(()),
+        }
+    }
+
+    /// Fails if the device is gone, by a query that has no room for an answer.
+    pub(crate) fn check_present(&self) -> Result<()> {
+        query(&self.0.file, sys::DRM_VNPU_QUERY_DEVICE)
     }
 
     /// Makes an ioctl whose argument holds no pointer.

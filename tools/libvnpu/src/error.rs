@@ -52,6 +52,9 @@ pub enum Error {
     /// The driver takes no more work through this opening of the device.
     #[error("this client is shut out for hanging the device too often; open the device again")]
     ShutOut,
+    /// The object was made before a `fork()`, and this is the child.
+    #[error("a forked child cannot use its parent's objects; open the device again in the child")]
+    Inherited,
     /// The process may pin no more memory.
     #[error(
         "cannot pin {size} bytes: the process would exceed its RLIMIT_MEMLOCK of {limit} bytes; \
@@ -79,7 +82,7 @@ impl Error {
     /// Whether this opening of the device is of no more use.
     pub fn is_device_lost(&self) -> bool {
         match self {
-            Self::Gone | Self::Wedged | Self::ShutOut => true,
+            Self::Gone | Self::Wedged | Self::ShutOut | Self::Inherited => true,
             Self::Failed(failure) => matches!(failure.cause, Cause::Wedged | Cause::Unplugged),
             _ => false,
         }

@@ -11,7 +11,7 @@ use rustix::event::{poll, PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
 use rustix::time::{clock_gettime, ClockId};
 
-use crate::{context::Context, sys, Error, Result};
+use crate::{context::Context, fence::Fence, sys, Error, Result};
 
 const SECOND: i64 = 1_000_000_000;
 
@@ -24,7 +24,8 @@ pub struct Event(Source);
 
 #[derive(Clone, Debug)]
 enum Source {
-    Job(Arc<Context>, u64),
+    /// The last job of a submission, and its fence unless the VM is a faulting one.
+    Job(Arc<Context>, u64, Option<Arc<Fence>>),
     SyncFile(Arc<OwnedFd>),
 }
 
@@ -57,10 +58,13 @@ impl Event {
         Ok(Self(Source::SyncFile(Arc::new(file))))
     }
 
-    /// Makes a sync_file that signals with the event. It orders work, but may not show a failure.
+    /// Makes a sync_file that signals with the event, and has an error if the work failed.
     pub fn sync_file(&self) -> Result<OwnedFd> {
         match &self.0 {
-            Source::Job(context, seqno) => context.sync_file(*seqno),
+            Source::Job(_, _, Some(fence)) => fence.sync_file(),
+            Source::Job(_, _, None) => Err(Error::Invalid(
+                "work in a faulting VM has no fence, so it has no sync_file".into(),
+            )),
             Source::SyncFile(file) => file
                 .try_clone()
                 .map_err(|e| Error::os("export an event", e)),
@@ -85,18 +89,18 @@ impl Event {
 
     fn wait_until(&self, deadline_ns: i64) -> Result<bool> {
         match &self.0 {
-            Source::Job(context, seqno) => context.wait(*seqno, deadline_ns),
+            Source::Job(context, seqno, _) => context.wait(*seqno, deadline_ns),
             Source::SyncFile(file) => wait_for_file(file, deadline_ns),
         }
     }
 
-    pub(crate) fn of_job(context: Arc<Context>, seqno: u64) -> Self {
-        Self(Source::Job(context, seqno))
+    pub(crate) fn of_job(context: Arc<Context>, seqno: u64, fence: Option<Arc<Fence>>) -> Self {
+        Self(Source::Job(context, seqno, fence))
     }
 
     pub(crate) fn job(&self) -> Option<(&Arc<Context>, u64)> {
         match &self.0 {
-            Source::Job(context, seqno) => Some((context, *seqno)),
+            Source::Job(context, seqno, _) => Some((context, *seqno)),
             Source::SyncFile(_) => None,
         }
     }

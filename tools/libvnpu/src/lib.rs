@@ -4,7 +4,7 @@
 //!
 //! A [`Device`] makes [`Vm`]s. A VM holds [`Buffer`]s and [`CommandList`]s, and has [`Queue`]s that
 //! run the lists. Each submission gives an [`Event`]. All of these are cheap to clone, can be shared
-//! between threads, and keep alive what they were made from.
+//! between threads, and keep alive what they were made from. A forked child can only drop them.
 //!
 //! ```no_run
 //! use libvnpu::{command::Fill, Device};
@@ -22,12 +22,17 @@ mod context;
 mod device;
 mod error;
 mod event;
+mod fence;
+mod fork;
+mod launch;
 mod list;
 mod mapping;
 mod matrix;
 mod module;
+mod names;
 mod node;
 mod plan;
+mod pool;
 pub mod profile;
 mod queue;
 mod ring;
@@ -40,6 +45,7 @@ pub use buffer::{Buffer, BufferOptions, Placement};
 pub use device::{Device, Preempt, Properties};
 pub use error::{Cause, Error, Failure, Result};
 pub use event::Event;
+pub use fork::Process;
 pub use list::{CommandList, RecordOptions};
 pub use matrix::matmul;
 pub use module::{Argument, Module};

@@ -2,13 +2,14 @@
 
 //! Commands in device memory, ready to run any number of times.
 
+use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use crate::command::{self, Command, Launch};
+use crate::command::{self, Command};
+use crate::launch::{LocalMemory, Template};
 use crate::plan::{plan, Budget, Plan};
-use crate::{device::lock, speed, Buffer, Error, Result, Vm};
+use crate::{names, pool::Room, speed, Buffer, Error, Result, Vm};
 
 /// A job is planned to take the timeout divided by this, since a shared host's speed varies.
 const MARGIN: u64 = 8;
@@ -16,61 +17,63 @@ const MARGIN: u64 = 8;
 /// How [`Vm::record_with`] makes a list.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RecordOptions<'a> {
-    /// Buffers that the list keeps alive. A queue keeps a list alive while it runs.
+    /// Buffers to keep alive besides those that the commands name, such as one that a kernel reaches
+    /// through a pointer in memory.
     pub keep: &'a [&'a Buffer],
     /// Do not cut the work into jobs, even if it will time out.
     pub whole: bool,
 }
 
 /// Commands that can be submitted to any queue of their VM, any number of times, also at once.
+///
+/// A list keeps alive the buffers that its commands name, and a queue keeps a list alive while it
+/// runs.
 #[derive(Clone, Debug)]
 pub struct CommandList(Arc<Recorded>);
 
 #[derive(Debug)]
-struct Recorded {
+pub(crate) struct Recorded {
     vm: Vm,
-    memory: Buffer,
+    room: Room,
     jobs: Vec<Range<usize>>,
     /// The first command that a copy engine cannot run.
     computes: Option<&'static str>,
-    /// Whether `memory` may go to another list afterwards.
-    reusable: AtomicBool,
-    _kept: Vec<Buffer>,
+    kept: Vec<Buffer>,
+    /// For a launch that needs local memory. Only copies of such a list are run.
+    template: Option<Box<Template>>,
 }
 
-/// Small buffers that held lists before, so that recording a short list makes no new buffer.
-#[derive(Debug, Default)]
-pub(crate) struct Pool(Mutex<Vec<Buffer>>);
-
-impl Pool {
-    const BUFFER_SIZE: usize = 4 << 10;
-    const CAPACITY: usize = 64;
-
-    fn take(&self, vm: &Vm, size: usize) -> Result<Buffer> {
-        if size > Self::BUFFER_SIZE {
-            return vm.buffer(size);
-        }
-        let spare = lock(&self.0).pop();
-        spare.map_or_else(|| vm.buffer(Self::BUFFER_SIZE), Ok)
+impl Recorded {
+    /// Writes `plan` to device memory.
+    pub fn new(
+        vm: &Vm,
+        plan: &Plan,
+        computes: Option<&'static str>,
+        kept: Vec<Buffer>,
+    ) -> Result<Self> {
+        let room = vm.pool.take(vm, plan.bytes.len())?;
+        room.write(0, &plan.bytes)?;
+        Ok(Self {
+            vm: vm.clone(),
+            room,
+            jobs: plan.jobs.clone(),
+            computes,
+            kept,
+            template: None,
+        })
     }
 
-    fn give(&self, buffer: &Buffer) {
-        let mut spare = lock(&self.0);
-        if buffer.size() == Self::BUFFER_SIZE && spare.len() < Self::CAPACITY {
-            spare.push(buffer.clone());
-        }
+    pub fn room(&self) -> &Room {
+        &self.room
     }
-}
 
-impl Drop for Recorded {
-    fn drop(&mut self) {
-        if *self.reusable.get_mut() {
-            self.vm.pool.give(&self.memory);
-        }
+    pub fn finish(self, template: Option<Template>) -> CommandList {
+        let template = template.map(Box::new);
+        CommandList(Arc::new(Self { template, ..self }))
     }
 }
 
-fn check(commands: &[Command]) -> Result<()> {
+pub(crate) fn check(commands: &[Command]) -> Result<()> {
     commands
         .iter()
         .enumerate()
@@ -95,11 +98,28 @@ impl Vm {
         commands: &[Command],
         options: RecordOptions<'_>,
     ) -> Result<CommandList> {
+        let mut kept = self.named_by(commands.iter().copied())?;
+        kept.extend(options.keep.iter().copied().cloned());
+        self.record_keeping(commands, options.whole, kept)
+    }
+
+    /// Records `commands` as [`Vm::record`] does, but keeps no buffer alive. The list acts on
+    /// whatever is at its addresses when it runs. It is for a cache of lists that is keyed by those.
+    pub fn record_by_address(&self, commands: &[Command]) -> Result<CommandList> {
+        self.record_keeping(commands, false, Vec::new())
+    }
+
+    fn record_keeping(
+        &self,
+        commands: &[Command],
+        whole: bool,
+        kept: Vec<Buffer>,
+    ) -> Result<CommandList> {
         check(commands)?;
         let computes = commands.iter().find(|c| !c.runs_on_copy_engine());
         let limits = self.device().limits()?;
         let mut budget = Budget {
-            nanoseconds: if options.whole || self.space.faulting {
+            nanoseconds: if whole || self.space.faulting {
                 u64::MAX
             } else {
                 u64::from(limits.timeout_ms) * 1_000_000 / MARGIN
@@ -112,7 +132,7 @@ impl Vm {
             budget.slowdown = speed::slowdown(self)?;
         }
         let plan = plan(commands, budget, self.device().properties().coherent);
-        self.store(plan, computes.map(Command::name), options.keep)
+        Ok(Recorded::new(self, &plan, computes.map(Command::name), kept)?.finish(None))
     }
 
     /// Records encoded commands as one job, unchecked and unchanged.
@@ -125,62 +145,39 @@ impl Vm {
             bytes: bytes.into(),
             jobs: std::iter::once(0..bytes.len()).collect(),
         };
-        self.store(plan, None, &[])
+        let commands = command::decode_all(bytes).filter_map(|(_, command)| command.ok());
+        Ok(Recorded::new(self, &plan, None, self.named_by(commands)?)?.finish(None))
     }
 
-    /// Records a launch between other commands as one job. The list's own memory holds the argument
-    /// bank, after them.
-    pub(crate) fn record_launch(
-        &self,
-        launch: Launch,
-        [before, after]: [&[Command]; 2],
-        bank: &[u8],
-        keep: &[&Buffer],
-    ) -> Result<CommandList> {
-        let command = Command::from(launch);
-        let commands = [before, &[command], after].concat();
-        let coherent = self.device().properties().coherent;
-        let plan_of = |commands| plan(commands, Budget::UNLIMITED, coherent);
-        check(&commands)?;
-        let mut plan = plan_of(&commands);
-        let bank_offset = plan.bytes.len();
-        let offset = plan_of(before).bytes.len();
-        plan.bytes.extend(bank);
-        let list = self.store(plan, Some(command.name()), keep)?;
-        let command = Command::from(Launch {
-            arguments: list.0.memory.address() + bank_offset as u64,
-            ..launch
-        });
-        let memory = &list.0.memory;
-        memory.write(offset, command.encode(&mut [0; command::MAX_SIZE]))?;
-        Ok(list)
-    }
-
-    fn store(
-        &self,
-        plan: Plan,
-        computes: Option<&'static str>,
-        keep: &[&Buffer],
-    ) -> Result<CommandList> {
-        let memory = self.pool.take(self, plan.bytes.len())?;
-        memory.write(0, &plan.bytes)?;
-        Ok(CommandList(Arc::new(Recorded {
-            vm: self.clone(),
-            memory,
-            jobs: plan.jobs,
-            computes,
-            reusable: AtomicBool::new(true),
-            _kept: keep.iter().copied().cloned().collect(),
-        })))
+    /// The buffers that `commands` name.
+    fn named_by(&self, commands: impl Iterator<Item = Command>) -> Result<Vec<Buffer>> {
+        self.device().check_process()?;
+        let mut addresses = Vec::new();
+        commands.for_each(|command| names::collect(&command, &mut addresses));
+        Ok(self.space.buffers_at(addresses))
     }
 }
 
 impl CommandList {
-    /// The device addresses of each job's commands.
+    /// The device addresses of each job's commands, for use with [`sys`](crate::sys). A launch that
+    /// is submitted that way has local memory of its own, so it must not run twice at once.
     pub fn jobs(&self) -> impl ExactSizeIterator<Item = Range<u64>> + '_ {
-        let start = self.0.memory.address();
+        let apart = self.0.template.as_ref().and_then(|it| it.apart(self));
+        let start = apart.unwrap_or(self).0.room.address();
         let addresses = move |job: &Range<usize>| start + job.start as u64..start + job.end as u64;
         self.0.jobs.iter().map(addresses)
+    }
+
+    /// What a queue that has this local memory runs for the list.
+    pub(crate) fn with_local(&self, memory: &LocalMemory) -> Result<Cow<'_, Self>> {
+        match &self.0.template {
+            Some(template) => template.copy(self, memory).map(Cow::Owned),
+            None => Ok(Cow::Borrowed(self)),
+        }
+    }
+
+    pub(crate) fn kept(&self) -> &[Buffer] {
+        &self.0.kept
     }
 
     pub(crate) fn vm(&self) -> &Vm {
@@ -196,16 +193,15 @@ impl CommandList {
     }
 
     pub(crate) fn never_reuse(&self) {
-        self.0.reusable.store(false, Ordering::Relaxed);
+        self.0.room.never_reuse();
     }
 
     /// The command at a device address, if it is in this list and valid.
     pub(crate) fn command_at(&self, address: u64) -> Option<Command> {
         let job = self.jobs().find(|job| job.contains(&address))?;
         let mut bytes = vec![0; command::MAX_SIZE.min((job.end - address) as usize)];
-        let memory = &self.0.memory;
-        memory
-            .read((address - memory.address()) as usize, &mut bytes)
+        let room = &self.0.room;
+        room.read((address - room.address()) as usize, &mut bytes)
             .ok()?;
         Command::decode(&bytes).ok()
     }

@@ -8,7 +8,7 @@ use std::ptr;
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-use crate::{Error, Result};
+use crate::{fork, Error, Process, Result};
 
 pub(crate) const PAGE: usize = 4 << 10;
 const LARGE_PAGE: usize = 2 << 20;
@@ -19,6 +19,8 @@ pub(crate) const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE)
 pub(crate) struct Mapping {
     start: *mut u8,
     size: usize,
+    /// In a forked child the range may be vacant, or have been given to something else.
+    owner: Process,
 }
 
 // SAFETY: A mapping belongs to the whole process, and its methods do not touch the memory.
@@ -47,18 +49,24 @@ impl Mapping {
         let part = |offset, size| Self {
             start: base.wrapping_add(offset),
             size,
+            owner: Process::current(),
         };
         drop((part(0, before), part(before + size, padded - before - size)));
         Ok(part(before, size))
     }
 
-    /// Maps part of a file, shared.
+    /// Maps part of a file, shared, but not with a forked child.
     pub fn file(file: BorrowedFd<'_>, offset: u64, size: usize, access: ProtFlags) -> Result<Self> {
         let range = Self::reserve(size)?;
         let flags = MapFlags::SHARED | MapFlags::FIXED;
-        // SAFETY: This replaces only the reservation just made.
-        unsafe { mm::mmap(range.start.cast(), range.size, access, flags, file, offset) }
-            .map_err(|errno| error(size, errno))?;
+        let _no_fork = fork::hold_off();
+        // SAFETY: This replaces only the reservation just made. The library touches no mapping that
+        // belongs to another process.
+        unsafe {
+            mm::mmap(range.start.cast(), range.size, access, flags, file, offset)
+                .and_then(|start| mm::madvise(start, range.size, Advice::LinuxDontFork))
+        }
+        .map_err(|errno| error(size, errno))?;
         Ok(range)
     }
 
@@ -85,7 +93,7 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        if self.size != 0 {
+        if self.size != 0 && self.owner.is_current() {
             // SAFETY: The range is this value's own, and no reference points into it.
             _ = unsafe { mm::munmap(self.start.cast(), self.size) };
         }

@@ -65,6 +65,7 @@ impl Vm {
     /// Makes a module of `bundle`. Each kernel is loaded when it is first launched, and compiled
     /// then if the bundle has no native code that fits the chip and the block.
     pub fn load(&self, bundle: Bundle) -> Result<Module> {
+        self.device().check_process()?;
         let size = bundle.data_bytes() as usize;
         let variables = (size > 0).then(|| self.buffer(size)).transpose()?;
         if let Some(buffer) = &variables {
@@ -85,8 +86,7 @@ impl Module {
     /// Records a launch of the kernel `name`, for a queue that was made with
     /// [`kernels`](crate::QueueOptions::kernels).
     ///
-    /// The list owns the local memory of the kernel's threads, so if the kernel has any, the list
-    /// must not run on two queues at once.
+    /// The list keeps alive each buffer that an argument points into.
     pub fn record(
         &self,
         name: &str,
@@ -106,8 +106,8 @@ impl Module {
         arguments: &[Argument<'_>],
     ) -> Result<CommandList> {
         let Inner { vm, variables, .. } = &*self.0;
+        vm.device().check_process()?;
         let loaded = self.load(name, geometry.threads())?;
-        let mut keep = vec![&loaded.code];
         let mut addresses = vec![0; arguments.len()];
         let mut passed = Vec::new();
         for (index, (argument, address)) in arguments.iter().zip(&mut addresses).enumerate() {
@@ -115,7 +115,6 @@ impl Module {
                 Argument::Bytes(bytes) => vnpu_ptx::Argument::Bytes(bytes),
                 Argument::Shared(bytes) => vnpu_ptx::Argument::Shared(bytes),
                 Argument::Buffer(buffer) if vm.owns(buffer) => {
-                    keep.push(buffer);
                     *address = buffer.address();
                     vnpu_ptx::Argument::Bytes(address.as_bytes())
                 }
@@ -128,17 +127,13 @@ impl Module {
         let (launch, bank) = loaded.kernel.launch(geometry, &passed)?;
 
         let local_bytes = loaded.kernel.local_bytes as usize * launch.threads() as usize;
-        let local = (local_bytes > 0)
-            .then(|| vm.buffer(local_bytes))
-            .transpose()?;
-        keep.extend(local.iter().chain(variables));
         let launch = Launch {
             code: loaded.code.address(),
             data: variables.as_ref().map_or(0, Buffer::address),
-            local: local.as_ref().map_or(0, Buffer::address),
             ..launch
         };
-        vm.record_launch(launch, around, &bank, &keep)
+        addresses.push(geometry.log);
+        vm.record_launch(launch, around, &bank, local_bytes, addresses)
     }
 
     /// The buffer that holds all the module's variables, if it has any.

@@ -93,11 +93,15 @@ impl Queue {
     /// Submits `lists` in one call, as [`Queue::submit_after`] does. With no lists, the event just
     /// marks this place in the queue.
     pub fn submit_all(&self, lists: &[&CommandList], events: &[&Event]) -> Result<Event> {
+        self.vm().device().check_process()?;
         lists.iter().try_for_each(|list| self.check(list))?;
         let mut order = Order::default();
         let mut sync_files = Vec::new();
         for event in events {
             match event.job() {
+                Some((context, _)) if context.device().is_inherited() => {
+                    return Err(Error::Inherited);
+                }
                 Some((context, seqno)) if context.has_succeeded(seqno) => {}
                 Some((context, _)) if Arc::ptr_eq(context, &self.context) => {}
                 Some((context, _)) if context.ring.is_some() => return Err(no_events()),
@@ -123,7 +127,11 @@ impl Queue {
                 handle: file.as_raw_fd() as u32,
                 ..Default::default()
             }));
-        self.start(lists, order)
+        let lists = lists
+            .iter()
+            .map(|list| list.with_local(&self.context.local));
+        let lists = lists.collect::<Result<Vec<_>>>()?;
+        self.start(&Vec::from_iter(lists.iter().map(|list| &**list)), order)
     }
 
     /// Records `commands`, runs them, and waits for them.
@@ -134,6 +142,7 @@ impl Queue {
     /// Adds one to `eventfd` when the work submitted so far has ended, for programs that poll. The
     /// event then tells how it went. Unlike a sync_file, this also works in a faulting VM.
     pub fn notify(&self, eventfd: impl AsFd) -> Result<Event> {
+        self.vm().device().check_process()?;
         let mut order = Order::default();
         order.signals.push(sys::drm_vnpu_sync {
             kind: sys::DRM_VNPU_SYNC_EVENTFD,
@@ -146,6 +155,7 @@ impl Queue {
 
     /// Waits for all the work submitted so far.
     pub fn finish(&self) -> Result<()> {
+        self.vm().device().check_process()?;
         self.context
             .wait(self.context.submitted(), i64::MAX)
             .map(drop)
@@ -189,7 +199,7 @@ impl Queue {
     }
 
     fn start(&self, lists: &[&CommandList], order: Order) -> Result<Event> {
-        let seqno = self.context.submit(lists, order)?;
-        Ok(Event::of_job(self.context.clone(), seqno))
+        let (seqno, fence) = self.context.submit(lists, order)?;
+        Ok(Event::of_job(self.context.clone(), seqno, fence))
     }
 }

@@ -5,12 +5,14 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::Mutex;
 
 use rustix::io::Errno;
 use vnpu_hw::address::PAGE_SIZE;
 use vnpu_hw::queue::{DoorbellPage, RingEntry};
+use zerocopy::IntoBytes;
 
-use crate::{sys, Buffer, Device, Result, Vm};
+use crate::{device::lock, sys, Buffer, Device, Result, Vm};
 
 /// Enough that a burst of launches does not have to wait for room.
 const ENTRIES: u64 = 1 << 14;
@@ -29,6 +31,8 @@ macro_rules! word {
 pub(crate) struct Ring {
     entries: Buffer,
     doorbell: Buffer,
+    /// For each thread that sleeps in the driver, how many entries it waits for.
+    awaited: Mutex<Vec<u64>>,
 }
 
 /// A user queue's ring and doorbell at one moment.
@@ -75,6 +79,7 @@ impl Ring {
         Ok(Self {
             entries: vm.buffer(ENTRIES as usize * size_of::<RingEntry>())?,
             doorbell: vm.buffer(PAGE_SIZE as usize)?,
+            awaited: Mutex::default(),
         })
     }
 
@@ -99,7 +104,8 @@ impl Ring {
 
     fn word(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: The offset is of a word in the page, which stays mapped as long as `self`, and
-        // which this process and the chip access only atomically.
+        // which this process and the chip access only atomically. A forked child, which has no such
+        // mapping, is refused before it gets here.
         unsafe { AtomicU64::from_ptr(self.doorbell.memory().add(offset).cast()) }
     }
 
@@ -109,6 +115,7 @@ impl Ring {
     }
 
     pub fn state(&self) -> Result<RingState> {
+        self.doorbell.device().check_process()?;
         let put = word!(self, put).load(SeqCst);
         let mut newest = [RingEntry::default()];
         self.entries
@@ -133,7 +140,7 @@ impl Ring {
             commands: commands.start,
             size: commands.end - commands.start,
         };
-        self.entries.write(offset_of_entry(index), &[entry])?;
+        (self.entries).store(offset_of_entry(index), entry.as_bytes())?;
         word!(self, put).store(index + 1, SeqCst);
         let asleep = word!(self, asleep);
         Ok(asleep.load(SeqCst) != 0 && asleep.swap(0, SeqCst) != 0)
@@ -149,10 +156,25 @@ impl Ring {
             std::hint::spin_loop();
         }
         wait.pointer = word!(self, get).as_ptr() as u64;
-        word!(self, waiters).fetch_add(1, SeqCst);
+        let count = wait.value;
+        self.change_awaited(|awaited| awaited.push(count));
         // SAFETY: The pointer is to a word of the doorbell page, which the driver only reads.
         let result = unsafe { sys::ioctl(device, &mut wait) };
-        word!(self, waiters).fetch_sub(1, SeqCst);
+        self.change_awaited(|awaited| {
+            if let Some(own) = awaited.iter().position(|&other| other == count) {
+                awaited.swap_remove(own);
+            }
+        });
         result
+    }
+
+    /// Changes who sleeps, and tells the chip which entry the first of them needs.
+    fn change_awaited(&self, change: impl FnOnce(&mut Vec<u64>)) {
+        let mut awaited = lock(&self.awaited);
+        change(&mut awaited);
+        if let Some(&first) = awaited.iter().min() {
+            word!(self, wake_at).store(first, SeqCst);
+        }
+        word!(self, waiters).store(awaited.len() as u64, SeqCst);
     }
 }

@@ -135,6 +135,7 @@ impl Transfers {
     }
 
     fn locate(&self, (buffer, offset): (&Buffer, usize), size: usize) -> Result<u64> {
+        self.queue.vm().device().check_process()?;
         if !self.queue.vm().owns(buffer) {
             let reason = "the buffer belongs to another VM; export it and import it in this one";
             return Err(Error::Invalid(reason.into()));

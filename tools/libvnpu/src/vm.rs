@@ -2,11 +2,13 @@
 
 //! A device address space, and the binding of buffers in it.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use rustix::io::Errno;
 
-use crate::{list::Pool, sys, Device, Error, Result};
+use crate::buffer::WeakBuffer;
+use crate::{device::lock, pool::Pool, sys, Buffer, Device, Error, Event, Result};
 
 /// What a chip with no MMU says to a second client.
 pub(crate) const ONE_CLIENT: (Errno, &str) = (
@@ -28,10 +30,15 @@ pub(crate) struct Space {
     pub device: Device,
     pub handle: u32,
     pub faulting: bool,
+    /// Each buffer and the end of its range, by its address.
+    buffers: Mutex<BTreeMap<u64, (u64, WeakBuffer)>>,
+    /// Jobs that were cancelled but may run on, and use the addresses of buffers that are gone.
+    stopping: Mutex<Vec<Event>>,
 }
 
 impl Vm {
     pub(crate) fn new(device: &Device, flags: u32) -> Result<Self> {
+        device.check_process()?;
         let unsupported = "a faulting VM needs a chip with preempt=tile and mmu=device";
         let meanings = [ONE_CLIENT, (Errno::OPNOTSUPP, unsupported)];
         let created = device
@@ -42,6 +49,8 @@ impl Vm {
                 device: device.clone(),
                 handle: created.vm,
                 faulting: flags & sys::DRM_VNPU_VM_FAULTING != 0,
+                buffers: Mutex::default(),
+                stopping: Mutex::default(),
             }),
             pool: Arc::default(),
         })
@@ -59,6 +68,36 @@ impl Vm {
 }
 
 impl Space {
+    /// Lets [`Space::buffers_at`] find `buffer`, which has `binding`.
+    pub fn register(&self, binding: &Binding, buffer: WeakBuffer) {
+        lock(&self.buffers).insert(binding.address, (binding.address + binding.size, buffer));
+    }
+
+    /// The buffers that hold any of `addresses`, each once.
+    pub fn buffers_at(&self, mut addresses: Vec<u64>) -> Vec<Buffer> {
+        addresses.sort_unstable();
+        let (mut found, mut covered) = (Vec::new(), 0);
+        let buffers = lock(&self.buffers);
+        for address in addresses {
+            if address < covered {
+                continue;
+            }
+            let nearest = buffers.range(..=address).next_back();
+            if let Some((_, (end, buffer))) = nearest.filter(|(_, (end, _))| address < *end) {
+                found.extend(buffer.upgrade());
+                covered = *end;
+            }
+        }
+        found
+    }
+
+    /// Has new buffers wait for the end of a cancelled job, since they may get addresses that it uses.
+    pub fn note_stopping(&self, job: Event) {
+        let mut stopping = lock(&self.stopping);
+        stopping.retain(|other| matches!(other.is_done(), Ok(false)));
+        stopping.push(job);
+    }
+
     /// Applies `op`, and returns the address that it took effect at.
     fn apply(&self, op: sys::drm_vnpu_bind_op) -> Result<u64, Errno> {
         let mut ops = [op];
@@ -100,6 +139,8 @@ impl Binding {
         size: u64,
         flags: u32,
     ) -> Result<Self> {
+        // Their outcome is of no interest, and the lock keeps other new buffers waiting too.
+        (lock(&space.stopping).drain(..)).for_each(|job| _ = job.wait());
         let has_mmu = space.device.properties().mmu_levels != 0;
         let address = space
             .apply(sys::drm_vnpu_bind_op {
@@ -122,6 +163,7 @@ impl Binding {
 impl Drop for Binding {
     fn drop(&mut self) {
         if !self.space.device.is_inherited() {
+            lock(&self.space.buffers).remove(&self.address);
             // If this fails, the next binding at the address or the end of the VM frees the buffer.
             _ = self.space.apply(sys::drm_vnpu_bind_op {
                 kind: sys::DRM_VNPU_BIND_UNMAP,

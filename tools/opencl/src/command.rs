@@ -5,7 +5,7 @@
 //! A command goes to the device as soon as each event that it waits for is complete, or is itself a
 //! job on that device. Those jobs become its dependencies, so the host is not asked again. Otherwise
 //! it is held here, among the followers of the event in its way. So the driver never sees a user
-//! event, and no fence waits for one.
+//! event, and no fence waits for one. It may then have to wait for a place in a [`Quota`].
 //!
 //! One thread at a time owns a command, and no thread holds two events' locks.
 
@@ -17,7 +17,9 @@ use opencl_sys::*;
 use crate::event::Event;
 use crate::now;
 use crate::object::Ref;
+use crate::printing::Printer;
 use crate::queue::Queue;
+use crate::quota::Quota;
 use crate::work::Work;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,6 +45,15 @@ pub struct Command {
     pub dependencies: Vec<libvnpu::Event>,
     /// When the last of the complete ones ended.
     earliest: u64,
+    /// In how many of its [`quotas`] it has a place, or is waiting for one.
+    places: usize,
+}
+
+/// The quotas in which a command needs a place to go to the device. All commands take them in this
+/// order, so one that holds the last is with the device, and will give all of them back.
+fn quotas<'a>(queue: &'a Queue, work: &Work) -> impl Iterator<Item = &'a Quota> + use<'a> {
+    let log = work.printer.as_ref().map(|_| &queue.logs.quota);
+    [&queue.member().jobs].into_iter().chain(log)
 }
 
 /// Takes commands as far as they go, and then those that this frees. A loop, as chains can be long.
@@ -70,6 +81,7 @@ impl Command {
             passed: 0,
             dependencies: Vec::new(),
             earliest: 0,
+            places: 0,
         }
     }
 
@@ -107,26 +119,59 @@ impl Command {
         if self.stage == Stage::Done {
             self.conclude(ready)
         } else if self.work.list.is_some() || !self.dependencies.is_empty() {
-            let queue = self.queue.clone();
-            match queue.lanes.submit(self) {
-                Ok(news) => news.tell(ready),
-                Err((command, error)) => command.fail(error, ready),
-            }
+            self.submit(ready)
         } else {
             self.run_on_cpu(ready)
         }
     }
 
+    fn submit(mut self, ready: &mut VecDeque<Self>) {
+        let queue = self.queue.clone();
+        for quota in quotas(&queue, &self.work).skip(self.places) {
+            self.places += 1;
+            match quota.take(self) {
+                Some(command) => self = command,
+                None => return,
+            }
+        }
+        if let Some(printer) = &mut self.work.printer {
+            match printer.begin(queue.vm(), &queue.logs) {
+                Ok(list) => self.work.list = Some((Engine::Compute, list)),
+                Err(error) => return self.fail(error, ready),
+            }
+        }
+        match queue.lanes.submit(self) {
+            Ok(news) => news.tell(ready),
+            Err((command, error)) => command.fail(error, ready),
+        }
+    }
+
+    /// Passes its places in the quotas on to the commands that wait for them.
+    fn leave_quotas(&mut self, ready: &mut VecDeque<Self>) {
+        self.work.printer.iter_mut().for_each(Printer::abandon);
+        let held = quotas(&self.queue, &self.work).take(std::mem::take(&mut self.places));
+        ready.extend(held.filter_map(Quota::give_back));
+    }
+
+    /// What is left to do between the end of the work and that of the event.
+    fn finish_work(&mut self) -> libvnpu::Result<()> {
+        if let Some(printer) = &mut self.work.printer {
+            printer.finish(&self.queue.logs)?;
+        }
+        (self.work.shown.iter()).try_for_each(|buffer| buffer.sync_for_cpu(0, 0))
+    }
+
     fn run_on_cpu(mut self, ready: &mut VecDeque<Self>) {
         let started = now();
-        match self.work.on_cpu.take().map_or(Ok(()), |task| task()) {
+        let done = self.work.on_cpu.take().map_or(Ok(()), |task| task());
+        match done.and_then(|()| self.finish_work()) {
             Ok(()) => self.end(Ok([started, now()]), ready),
             Err(error) => self.fail(error, ready),
         }
     }
 
     fn conclude(mut self, ready: &mut VecDeque<Self>) {
-        let finished = self.work.afterwards.take().map_or(Ok(()), |task| task());
+        let finished = self.finish_work();
         // A marker takes no time, and comes as early as it can.
         let stamps = self.work.stamps.as_ref();
         match finished.and_then(|()| stamps.map_or(Ok([0; 2]), |stamps| stamps.read())) {
@@ -162,10 +207,13 @@ impl Command {
                 return advance_all(ready);
             }
         };
+        let mut ready = VecDeque::new();
         if self.stage == Stage::Cancelled {
             self.event.state().job = None;
+            self.leave_quotas(&mut ready);
         }
-        advance_all([self].into());
+        ready.push_front(self);
+        advance_all(ready);
     }
 
     fn fail(self, error: Error, ready: &mut VecDeque<Self>) {
@@ -174,7 +222,8 @@ impl Command {
     }
 
     /// Ends the event, with the times at which the work started and ended, or with an error.
-    pub fn end(self, outcome: Result<[u64; 2], cl_int>, ready: &mut VecDeque<Self>) {
+    pub fn end(mut self, outcome: Result<[u64; 2], cl_int>, ready: &mut VecDeque<Self>) {
+        self.leave_quotas(ready);
         let Self {
             event,
             queue,

@@ -15,6 +15,7 @@ use opencl_sys::*;
 
 use crate::device::Device;
 use crate::object::{self, Destructors, Handle, Kind, Ref};
+use crate::quota::Quota;
 use crate::{lock, require, Result};
 
 /// The program's function that hears why something failed.
@@ -33,6 +34,8 @@ pub struct Context {
 pub struct Member {
     pub device: Ref<Device>,
     pub vm: Vm,
+    /// Keeps its queues within the kernel driver's limit on unfinished jobs.
+    pub jobs: Quota,
 }
 
 impl Kind for Context {
@@ -47,7 +50,9 @@ fn join(device: Ref<Device>) -> libvnpu::Result<Member> {
         true => unsafe { opened.sva_vm() },
         false => opened.vm(),
     }?;
-    Ok(Member { device, vm })
+    // The margin is for long copies, which are cut into several jobs.
+    let jobs = Quota::new((opened.limits()?.queued_jobs / 16).max(1) as usize);
+    Ok(Member { device, vm, jobs })
 }
 
 impl Context {

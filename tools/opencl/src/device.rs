@@ -20,6 +20,7 @@ pub struct Platform {
 
 impl Kind for Platform {
     const INVALID: cl_int = CL_INVALID_PLATFORM;
+    const IS_INHERITABLE: bool = true;
 }
 
 pub static PLATFORM: LazyLock<Ref<Platform>> = LazyLock::new(|| {
@@ -67,6 +68,7 @@ pub struct Device {
 
 impl Kind for Device {
     const INVALID: cl_int = CL_INVALID_DEVICE;
+    const IS_INHERITABLE: bool = true;
 }
 
 impl Device {

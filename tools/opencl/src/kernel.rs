@@ -3,21 +3,23 @@
 //! Kernel objects: their arguments, and the work of a launch.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 use std::sync::{Arc, Mutex, Weak};
 
-use libvnpu::{Buffer, Engine, Geometry, Module};
+use libvnpu::command::Command;
+use libvnpu::{Engine, Geometry};
 use opencl_sys::*;
 use vnpu_hw::launch::{MAX_SHARED_BYTES, MAX_THREADS};
-use vnpu_ptx::opencl::{printf, Signature};
+use vnpu_ptx::opencl::Signature;
 use vnpu_ptx::DEFAULT_THREADS;
 use zerocopy::IntoBytes;
 
 use crate::memory::{Memory, ALIGNMENT};
 use crate::object::{Kind, Object, Ref};
+use crate::printing::Printer;
 use crate::program::{Loaded, Program};
 use crate::queue::Queue;
-use crate::work::{Task, Work};
+use crate::stamps::{self, Stamps};
+use crate::work::Work;
 use crate::{lock, require, Result};
 
 pub struct Kernel {
@@ -46,6 +48,20 @@ pub enum Argument {
     Local(usize),
 }
 
+impl Argument {
+    /// What a launch passes for it, once a buffer has been replaced by its address.
+    fn passed(&self) -> Option<libvnpu::Argument<'_>> {
+        match self {
+            Self::Bytes(bytes) => Some(libvnpu::Argument::Bytes(bytes)),
+            // Hardware sets local memory aside in such units, and programs overrun into them.
+            Self::Local(bytes) => Some(libvnpu::Argument::Shared(
+                bytes.next_multiple_of(ALIGNMENT) as u32,
+            )),
+            Self::Buffer(_) => None,
+        }
+    }
+}
+
 /// An index space, as a program gives it. Unused dimensions have a size of 1.
 pub struct Range {
     pub dimensions: u32,
@@ -64,28 +80,6 @@ fn choose_group(size: [usize; 3]) -> [usize; 3] {
         room /= chosen;
         chosen
     })
-}
-
-/// Writes what a launch has printed to the standard output, after what the program has.
-fn print_log(module: &Module, log: &Buffer) -> libvnpu::Result<()> {
-    let mut taken = [0u32];
-    log.read(0, &mut taken)?;
-    let mut records = vec![0u8; (taken[0] as usize).min(log.size() - printf::LOG_HEADER)];
-    let Some(variables) = module.variables().filter(|_| !records.is_empty()) else {
-        return Ok(());
-    };
-    log.read(printf::LOG_HEADER, &mut records)?;
-    let (address, bytes) = (variables.address(), &variables.to_vec()?);
-    let text = printf::format(&records, printf::Variables { address, bytes });
-    extern "C" {
-        static stdout: *mut libc::FILE;
-    }
-    // SAFETY: The C library's own stream, which it locks.
-    unsafe { libc::fflush(stdout) };
-    let mut output = io::stdout().lock();
-    // A closed output is no failure of the kernel's.
-    _ = output.write_all(&text).and_then(|()| output.flush());
-    Ok(())
 }
 
 impl Kernel {
@@ -191,44 +185,36 @@ impl Kernel {
             .ok_or(CL_INVALID_PROGRAM_EXECUTABLE)?;
         let arguments: Option<Vec<_>> = lock(&self.arguments).iter().cloned().collect();
         let mut arguments = arguments.ok_or(CL_INVALID_KERNEL_ARGS)?;
-        let mut geometry = self.geometry(range)?;
+        let geometry = self.geometry(range)?;
         require(
             self.local_bytes() <= MAX_SHARED_BYTES.into(),
             CL_OUT_OF_RESOURCES,
         )?;
 
         let mut keep = Vec::new();
-        let mut passed = Vec::new();
         for argument in &mut arguments {
             if let Argument::Buffer(memory) = argument {
                 let memory = memory.upgrade().ok_or(CL_INVALID_KERNEL_ARGS)?;
                 *argument = Argument::Bytes(memory.address(queue.place).as_bytes().into());
                 keep.push(memory);
             }
-            passed.extend(match argument {
-                Argument::Bytes(bytes) => Some(libvnpu::Argument::Bytes(bytes)),
-                // Hardware sets local memory aside in such units, and programs overrun into them.
-                Argument::Local(bytes) => Some(libvnpu::Argument::Shared(
-                    bytes.next_multiple_of(ALIGNMENT) as u32,
-                )),
-                Argument::Buffer(_) => None,
-            });
         }
+        let (module, name) = (loaded.module.clone(), self.signature.name.clone());
+        let record = move |around: [&[Command]; 2], log| {
+            let passed: Vec<_> = arguments.iter().filter_map(Argument::passed).collect();
+            module.record_between(around, &name, &Geometry { log, ..geometry }, &passed)
+        };
 
-        let log = loaded
-            .prints
-            .then(|| queue.vm().buffer(printf::LOG_BYTES))
-            .transpose();
-        let log = log.map_err(queue.context.because(CL_OUT_OF_RESOURCES))?;
-        geometry.log = log.as_ref().map_or(0, Buffer::address);
-        let module = loaded.module.clone();
-        let work = Work::on_device(queue, Engine::Compute, |around| {
-            module.record_between(around, &self.signature.name, &geometry, &passed)
-        })?;
-        let afterwards = log.map(|log| -> Task { Box::new(move || print_log(&module, &log)) });
+        // A launch that may print is recorded again once it has a log. This checks it now.
+        let work = Work::on_device(queue, Engine::Compute, |around| record(around, 0))?;
+        let printer = loaded.prints.then(|| {
+            let stamps = work.stamps.as_ref().map(Stamps::commands);
+            let record = move |log| record(stamps::around(&stamps), log);
+            Printer::new(loaded.module.clone(), Box::new(record))
+        });
         Ok(Work {
             keep,
-            afterwards,
+            printer,
             ..work
         })
     }

@@ -14,6 +14,7 @@ use crate::context::{Context, Member};
 use crate::event::{Event, News};
 use crate::lane::Lanes;
 use crate::object::{Kind, Ref};
+use crate::printing::Logs;
 use crate::stamps::{self, Stamps};
 use crate::work::Work;
 use crate::{lock, require, Result};
@@ -33,6 +34,7 @@ pub struct Queue {
     /// The properties as the program listed them.
     pub listed: Vec<cl_queue_properties>,
     pub lanes: Lanes,
+    pub logs: Logs,
     stamps: Option<Arc<stamps::Pool>>,
     /// Locked before any event.
     order: Mutex<Order>,
@@ -85,6 +87,7 @@ impl Queue {
             properties,
             listed,
             lanes: Lanes::new(width),
+            logs: Logs::default(),
             stamps,
             order: Mutex::default(),
         })

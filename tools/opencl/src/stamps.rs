@@ -73,6 +73,11 @@ impl Stamps {
     }
 }
 
+/// What goes before and after a command's own, given its [`Stamps::commands`] if it has any.
+pub fn around(stamps: &Option<[Command; 2]>) -> [&[Command]; 2] {
+    [0, 1].map(|end| stamps.as_ref().map_or(&[][..], |both| &both[end..=end]))
+}
+
 impl Drop for Stamps {
     fn drop(&mut self) {
         lock(&self.pool.free).push((self.buffer.clone(), self.at));

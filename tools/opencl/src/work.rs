@@ -3,13 +3,14 @@
 //! What a command does, apart from when: a list for an engine, or something for the CPU, or nothing.
 
 use libvnpu::command::Command;
-use libvnpu::{CommandList, Engine};
+use libvnpu::{Buffer, CommandList, Engine};
 use opencl_sys::*;
 
 use crate::memory::Memory;
 use crate::object::Ref;
+use crate::printing::Printer;
 use crate::queue::Queue;
-use crate::stamps::Stamps;
+use crate::stamps::{self, Stamps};
 use crate::transfer::{Space, Transfer};
 use crate::Result;
 
@@ -23,8 +24,11 @@ pub struct Work {
     pub list: Option<(Engine, CommandList)>,
     /// Done if there is no list, or if the list meets memory that the chip cannot mirror.
     pub on_cpu: Option<Task>,
-    /// Done once the list has run, before the event ends.
-    pub afterwards: Option<Task>,
+    /// For a map that gives a buffer's own pages: the buffer. Its event ends well only if those
+    /// still hold the contents, which they do not once the device is gone.
+    pub shown: Option<Buffer>,
+    /// For a launch that may print.
+    pub printer: Option<Printer>,
     /// Where the list leaves its times.
     pub stamps: Option<Stamps>,
     /// The buffers that it uses, which live until it has ended.
@@ -42,10 +46,8 @@ impl Work {
         let failed = || queue.context.because(CL_OUT_OF_RESOURCES);
         let stamps = queue.stamps().map_err(failed())?;
         let around = stamps.as_ref().map(Stamps::commands);
-        let [before, after] =
-            [0, 1].map(|end| around.as_ref().map_or(&[][..], |both| &both[end..=end]));
         Ok(Self {
-            list: Some((engine, record([before, after]).map_err(failed())?)),
+            list: Some((engine, record(stamps::around(&around)).map_err(failed())?)),
             stamps,
             ..Self::default()
         })

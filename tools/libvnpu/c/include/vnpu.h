@@ -4,7 +4,8 @@
  *
  * A device makes VMs. A VM holds buffers and command lists, and has queues that run the lists. Each
  * submission gives an event. An object keeps alive what it was made from, so objects can be released
- * in any order. Any thread may use any object that has not been released.
+ * in any order. Any thread may use any object that has not been released. A forked child can only
+ * release its parent's objects, and has none of their mappings or files.
  *
  * A function that returns int returns VNPU_OK, or a negative enum vnpu_status with its outputs
  * unset. No function takes over a file descriptor, and those it makes have O_CLOEXEC.
@@ -38,7 +39,7 @@ enum vnpu_status {
 	VNPU_NO_DEVICE = -2,
 	/* A job failed. Its queue takes no more work, but a new queue does. */
 	VNPU_JOB_FAILED = -3,
-	/* The device is gone or wedged, or has shut this client out. Open it again. */
+	/* The device is gone, wedged or the parent's, or has shut this client out. Open it again. */
 	VNPU_DEVICE_LOST = -4,
 	/* The kernel refused for another reason, which vnpu_error_errno() gives. */
 	VNPU_REFUSED = -5,
@@ -99,7 +100,7 @@ int vnpu_buffer_export(const struct vnpu_buffer *buffer, int *dma_buf);
 /* What commands name it by, and its size; zero for NULL. */
 uint64_t vnpu_buffer_address(const struct vnpu_buffer *buffer);
 size_t vnpu_buffer_size(const struct vnpu_buffer *buffer);
-/* These three include the sync calls, and wait for no job. */
+/* These three include the sync calls, and wait for no job. All fail once the device is gone. */
 int vnpu_buffer_write(const struct vnpu_buffer *buffer, size_t offset, const void *data,
 		      size_t size);
 int vnpu_buffer_read(const struct vnpu_buffer *buffer, size_t offset, void *data, size_t size);
@@ -109,7 +110,7 @@ int vnpu_buffer_read_file(const struct vnpu_buffer *buffer, size_t offset, int f
 void *vnpu_buffer_pointer(const struct vnpu_buffer *buffer);
 int vnpu_buffer_sync_for_cpu(const struct vnpu_buffer *buffer, size_t offset, size_t size);
 int vnpu_buffer_sync_for_device(const struct vnpu_buffer *buffer, size_t offset, size_t size);
-/* A job that still uses the buffer fails. */
+/* The buffer lives on while a list names it, but not for a pointer to it that is in memory. */
 void vnpu_buffer_release(struct vnpu_buffer *buffer);
 
 enum vnpu_list_flags {
@@ -119,7 +120,7 @@ enum vnpu_list_flags {
 
 /*
  * Checks and copies `size` bytes of the structs of vnpu_commands.h, back to back. The list can run
- * on any queue of the VM, any number of times.
+ * on any queue of the VM, any number of times, and keeps alive the buffers that it names.
  */
 int vnpu_list_record(const struct vnpu_vm *vm, const void *commands, size_t size, uint32_t flags,
 		     struct vnpu_list **list);
@@ -149,8 +150,8 @@ struct vnpu_argument {
 int vnpu_module_load(const struct vnpu_vm *vm, const void *image, size_t size,
 		     struct vnpu_module **module);
 /*
- * Records a launch, for a queue with VNPU_QUEUE_KERNELS. The list owns the threads' local memory,
- * so if the kernel has any, the list must not run on two queues at once.
+ * Records a launch, for a queue with VNPU_QUEUE_KERNELS. The list keeps alive each buffer that an
+ * argument points into.
  */
 int vnpu_module_record(const struct vnpu_module *module, const char *name,
 		       const struct vnpu_geometry *geometry, const struct vnpu_argument *arguments,
@@ -204,6 +205,7 @@ void vnpu_queue_release(struct vnpu_queue *queue);
 /* Signals do not end the wait. A timeout of zero polls. */
 int vnpu_event_wait(const struct vnpu_event *event, uint64_t timeout_ns);
 int vnpu_event_import(int sync_file, struct vnpu_event **event);
+/* The sync_file has an error if the work failed. */
 int vnpu_event_export(const struct vnpu_event *event, int *sync_file);
 void vnpu_event_release(struct vnpu_event *event);
 

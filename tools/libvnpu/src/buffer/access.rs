@@ -22,9 +22,14 @@ enum Towards {
 impl Buffer {
     /// Copies `data` to `offset`, and makes it visible to jobs that are submitted later.
     pub fn write<T: IntoBytes + Immutable>(&self, offset: usize, data: &[T]) -> Result<()> {
-        let bytes = data.as_bytes();
-        self.access(offset, bytes.len(), Towards::Device, |view| {
-            // SAFETY: `access` gives that many writable bytes, to which no reference points.
+        self.store(offset, data.as_bytes())?;
+        self.device().check_present()
+    }
+
+    /// Does [`Buffer::write`] with no system call, and so succeeds even if the device is gone.
+    pub(crate) fn store(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.reach(offset, bytes.len(), Towards::Device, |view| {
+            // SAFETY: `reach` gives that many writable bytes, to which no reference points.
             unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), view, bytes.len()) };
             Ok(())
         })
@@ -76,6 +81,7 @@ impl Buffer {
     pub fn as_ptr(&self) -> *mut u8 {
         match self.0.view {
             View::Hidden => ptr::null_mut(),
+            _ if self.device().is_inherited() => ptr::null_mut(),
             _ => self.0.range.start(),
         }
     }
@@ -90,8 +96,8 @@ impl Buffer {
         self.access(offset, size, Towards::Device, |_| Ok(()))
     }
 
-    /// Calls `action` with the view of `size` bytes at `offset`, and syncs them on the proper side
-    /// of it. They are readable, and writable if they go towards the device.
+    /// Does [`Buffer::reach`], and fails if the device is gone. The kernel has then put a dummy page
+    /// behind the mapping. It may do so during the access, so the check comes afterwards.
     fn access(
         &self,
         offset: usize,
@@ -99,6 +105,20 @@ impl Buffer {
         towards: Towards,
         action: impl FnOnce(*mut u8) -> Result<()>,
     ) -> Result<()> {
+        self.reach(offset, size, towards, action)?;
+        self.device().check_present()
+    }
+
+    /// Calls `action` with the view of `size` bytes at `offset`, and syncs them on the proper side
+    /// of it. They are readable, and writable if they go towards the device.
+    fn reach(
+        &self,
+        offset: usize,
+        size: usize,
+        towards: Towards,
+        action: impl FnOnce(*mut u8) -> Result<()>,
+    ) -> Result<()> {
+        self.device().check_process()?;
         self.address_of(offset, size)?;
         let refuse = |reason: &str| Err(Error::Invalid(reason.into()));
         let memory = match &self.0.view {

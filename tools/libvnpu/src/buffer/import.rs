@@ -4,7 +4,6 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
-use std::sync::Arc;
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
@@ -12,6 +11,7 @@ use rustix::mm::ProtFlags;
 use rustix::process::{getrlimit, Resource};
 
 use super::{Buffer, Handle, Inner, View};
+use crate::fork::PrivateFile;
 use crate::mapping::{Mapping, PAGE, READ_WRITE};
 use crate::{sys, Error, Result, Vm};
 
@@ -29,7 +29,7 @@ impl Vm {
         let handle = unsafe { self.pin_pages(memory.start(), memory.size(), false) }?;
         let (range, view) = self.view_of(memory)?;
         let inner = Inner::bind(self, handle, range, view, 0)?;
-        Ok(Buffer(Arc::new(Inner { size, ..inner })))
+        Ok(Buffer::new(Inner { size, ..inner }))
     }
 
     /// Makes a read-only buffer of a whole file's pages, with no copy. They count against
@@ -48,7 +48,7 @@ impl Vm {
             View::ReadOnly,
             sys::DRM_VNPU_BIND_READ_ONLY,
         )?;
-        Ok(Buffer(Arc::new(Inner { size, ..inner })))
+        Ok(Buffer::new(Inner { size, ..inner }))
     }
 
     /// Makes a buffer of the caller's own pages, which count against `RLIMIT_MEMLOCK`. The CPU
@@ -74,7 +74,7 @@ impl Vm {
             0
         };
         let inner = Inner::bind(self, handle, range, View::Hidden, flags)?;
-        Ok(Buffer(Arc::new(Inner { size, ..inner })))
+        Ok(Buffer::new(Inner { size, ..inner }))
     }
 
     /// # Safety
@@ -128,12 +128,12 @@ impl Vm {
             Ok(memory) => self.view_of(memory)?,
             Err(_) => (Mapping::reserve(size)?, View::Hidden),
         };
-        let dma_buf = dma_buf.try_clone_to_owned();
-        Ok(Buffer(Arc::new(Inner {
+        let dma_buf = PrivateFile::new(|| dma_buf.try_clone_to_owned().map(File::from));
+        Ok(Buffer::new(Inner {
             shareable: true,
             dma_buf: Some(dma_buf.map_err(|e| Error::os("keep a dma-buf open", e))?),
             ..Inner::bind(self, handle, range, view, 0)?
-        })))
+        }))
     }
 }
 
@@ -145,6 +145,7 @@ impl Buffer {
             return Err(Error::Invalid(reason.into()));
         }
         let Handle { device, number } = &self.0.handle;
+        device.check_process()?;
         let flags = (OFlags::CLOEXEC | OFlags::RDWR).bits();
         let exported = drm_ffi::gem::handle_to_fd(device.as_fd(), *number, flags)
             .map_err(|error| Error::drm("export a buffer", error, &[NEEDS_MMU]))?;

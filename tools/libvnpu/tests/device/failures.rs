@@ -6,7 +6,7 @@ use std::fs;
 
 use anyhow::Result;
 use libvnpu::command::{Delay, Nop};
-use libvnpu::{Cause, Error, Node, RecordOptions};
+use libvnpu::{Cause, Error, Event, Node, RecordOptions};
 
 use crate::support::*;
 
@@ -28,7 +28,7 @@ fn a_fault_names_its_address_and_command_and_ends_only_its_queue() -> Result<()>
     let vm = open()?;
     let (queue, buffer, freed) = (vm.queue()?, vm.buffer(8)?, vm.buffer(8)?);
     let (address, stray) = (freed.address(), copy(&buffer, &freed));
-    let list = vm.record(&[Nop {}.into(), stray])?;
+    let list = vm.record_by_address(&[Nop {}.into(), stray])?;
     let before = queue.submit(&list)?;
     before.wait()?;
     drop(freed);
@@ -65,6 +65,25 @@ fn a_failure_passes_to_the_work_that_depends_on_it() -> Result<()> {
         (failure(bad.wait()).cause, word(&buffer)),
         (Cause::BadCommand, 0)
     );
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn a_sync_file_shows_a_failure_whenever_it_is_made() -> Result<()> {
+    let vm = open()?;
+    let (queue, gate) = (vm.queue()?, Gate::new(&vm)?);
+    let (wait, broken) = (vm.record(&[gate.wait()])?, vm.record_raw(&[0xff; 8])?);
+    let events = [&wait, &broken, &wait].map(|list| queue.submit(list).unwrap());
+    let export = |event: &Event| Event::from_sync_file(event.sync_file().unwrap()).unwrap();
+    let early = events.each_ref().map(export);
+    gate.open()?;
+    failure(queue.finish());
+    for [good, bad, cancelled] in [early, events.each_ref().map(export)] {
+        good.wait()?;
+        assert_refused(bad.wait(), "sync_file failed: Invalid argument");
+        assert_refused(cancelled.wait(), "sync_file failed: Operation canceled");
+    }
     Ok(())
 }
 
@@ -124,11 +143,24 @@ fn a_device_that_goes_away_is_reported_as_lost() -> Result<()> {
     let vm = open()?;
     let (queue, gate) = (vm.queue()?, Gate::new(&vm)?);
     let stuck = queue.submit(&vm.record(&[gate.wait()])?)?;
+    let buffers = [vm.buffer(8)?, vm.allocate(8, LOCAL)?];
+    let transfers = vm.transfers()?;
     rebind(move || {
         assert!(stuck.wait().unwrap_err().is_device_lost() && vm.device().is_lost());
         assert_refused(vm.buffer(8), "the device is gone");
-        // The mapping stays usable.
-        gate.open().unwrap();
+        for buffer in buffers {
+            let accesses = [
+                buffer.read(0, &mut [0u8]),
+                buffer.sync_for_cpu(0, 8),
+                buffer.write(0, &[0u8]),
+                buffer.sync_for_device(0, 8),
+                transfers.download(&buffer, 0, &mut [0u8], &[]),
+            ];
+            for access in accesses {
+                assert_refused(access, "the device is gone");
+            }
+        }
+        drop(gate);
         drop(queue);
     })?;
     open()?.queue()?.run(&[])?;

@@ -5,6 +5,8 @@
 use libvnpu::command::Fill;
 use libvnpu::{Argument, Bundle, Cause, Device, Error, Geometry, Module, Queue, QueueOptions, Vm};
 
+use crate::support::{mappings, word, Gate};
+
 const PTX: &str = "
 .version 7.0 .target sm_70 .address_size 64
 .global .u32 step = 3;
@@ -35,6 +37,13 @@ again:
     @%p shfl.sync.bfly.b32 %r2, %r1, 1, 31, -1;
     @!%p shfl.sync.bfly.b32 %r2, %r1, 1, 31, -1;
     st.f32 [%d], %r2;
+}
+
+// Adds one to *total, by way of local memory.
+.entry bump(.param .u64 total) {
+    .reg .b32 %r; .reg .b64 %d; .local .b32 own[64];
+    ld.param.u64 %d, [total];
+    st.local.u32 [own], 1; ld.local.u32 %r, [own]; red.add.u32 [%d], %r;
 }
 
 .entry stray() { .reg .b32 %r; ld.shared.u32 %r, [64]; }
@@ -92,6 +101,66 @@ fn lanes_meet_across_branches_on_the_device_too() {
     queue.submit(&list.unwrap()).unwrap().wait().unwrap();
     let expected: Vec<_> = (0..32u8).map(|lane| f32::from(lane ^ 1)).collect();
     assert_eq!(out.to_vec::<f32>().unwrap(), expected);
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn a_launch_with_local_memory_runs_on_two_queues_at_once() {
+    let vm = Device::open_default().unwrap().faulting_vm().unwrap();
+    let ((module, first), (_, second)) = (set_up(&vm), set_up(&vm));
+    let (gate, out) = (vm.buffer(16).unwrap(), vm.buffer(4 * 32).unwrap());
+    let arguments = [Argument::Buffer(&gate), Argument::Buffer(&out)];
+    let list = module
+        .record("count", &Geometry::linear(1, 32), &arguments)
+        .unwrap();
+    let events = [&first, &second].map(|queue| queue.submit(&list).unwrap());
+    // Each has then counted between two turns of the other, page faults aside.
+    for queue in [&first, &second] {
+        while queue.status().unwrap().preemptions < 8 {
+            let moment = std::time::Duration::from_millis(1);
+            assert!(!events[0].wait_for(moment).unwrap());
+        }
+    }
+    gate.write(0, &[1u32]).unwrap();
+    events.iter().for_each(|event| event.wait().unwrap());
+    assert_eq!(out.to_vec::<u32>().unwrap(), [3; 32]);
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn queued_launches_share_their_mappings() {
+    const LAUNCHES: u64 = 500;
+    let vm = Device::open_default().unwrap().faulting_vm().unwrap();
+    let (module, queue) = set_up(&vm);
+    let (gate, total) = (Gate::new(&vm).unwrap(), vm.buffer(8).unwrap());
+    drop(queue.submit(&vm.record(&[gate.wait()]).unwrap()).unwrap());
+    let before = mappings();
+    for _ in 0..LAUNCHES {
+        let list = module.record("bump", &Geometry::linear(1, 1), &[(&total).into()]);
+        drop(queue.submit(&list.unwrap()).unwrap());
+    }
+    assert!(mappings() < before + 25, "{before} to {}", mappings());
+    gate.open().unwrap();
+    queue.finish().unwrap();
+    assert_eq!(word(&total), LAUNCHES);
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn a_launch_keeps_a_buffer_that_it_is_given_the_address_of() {
+    let vm = Device::open_default().unwrap().vm().unwrap();
+    let (module, queue) = set_up(&vm);
+    let first = vm.buffer(8).unwrap();
+    let address = first.address() + 4;
+    let list = module.record(
+        "bump",
+        &Geometry::linear(1, 1),
+        &[Argument::value(&address)],
+    );
+    drop(first);
+    let second = vm.buffer(8).unwrap();
+    queue.submit(&list.unwrap()).unwrap().wait().unwrap();
+    assert_eq!(word(&second), 0);
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 //! The library on a real device. These run one at a time, as root, in a guest with two devices.
 
+mod child;
 mod failures;
+mod forks;
 mod kernels;
 mod memory;
 mod queues;

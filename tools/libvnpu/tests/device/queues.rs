@@ -3,10 +3,11 @@
 //! Lists, queues and events.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::{fs, mem, ptr, thread, time::Duration};
+use std::{mem, ptr, thread, time::Duration};
 
 use anyhow::Result;
 use libvnpu::command::{Binary, BinaryOp, Command, Delay, MatMul, Nop, Tensor, Type};
+use libvnpu::command::{WriteValue, MAX_SIZE};
 use libvnpu::{Buffer, Device, Event, Priority, QueueOptions, RecordOptions};
 
 use crate::support::*;
@@ -115,22 +116,18 @@ fn a_queue_keeps_its_lists_and_their_buffers_only_while_they_run() -> Result<()>
 fn a_queue_that_is_never_waited_on_lets_go_of_its_lists() -> Result<()> {
     let vm = open()?;
     let queue = vm.queue()?;
-    let mappings = || {
-        fs::read_to_string("/proc/self/maps")
-            .unwrap()
-            .lines()
-            .count()
-    };
     let before = mappings();
-    for _ in 0..300 {
-        let seqno = queue
-            .submit(&vm.record(&[Nop {}.into()])?)
-            .and_then(|_| queue.status())?;
-        while queue.status()?.ended < seqno.submitted {
-            thread::yield_now();
+    for (size, lists, most_held) in [(1 << 20, 20, 10), (8, 300, 100)] {
+        for _ in 0..lists {
+            let seqno = queue
+                .submit(&vm.record(&[fill(&vm.buffer(size)?, 1)])?)
+                .and_then(|_| queue.status())?;
+            while queue.status()?.ended < seqno.submitted {
+                thread::yield_now();
+            }
         }
+        assert!(mappings() < before + most_held);
     }
-    assert!(mappings() < before + 100);
     Ok(())
 }
 
@@ -236,20 +233,47 @@ fn one_command_longer_than_the_timeout_is_not_timed_out() -> Result<()> {
 
 #[test]
 #[ignore = "needs a device"]
-fn a_forked_child_leaves_its_parents_objects_alone() -> Result<()> {
+fn a_list_keeps_the_buffers_that_it_names() -> Result<()> {
+    const SIZE: usize = 1 << 20;
     let vm = open()?;
-    let (queue, buffer) = (vm.queue()?, vm.buffer(8)?);
-    // SAFETY: The child only drops the library's objects, whose locks no thread holds, and exits.
-    unsafe {
-        let child = libc::fork();
-        if child == 0 {
-            drop((vm, queue, buffer));
-            libc::_exit(0);
-        }
-        assert_eq!(libc::waitpid(child, ptr::null_mut(), 0), child);
+    let (queue, result) = (vm.queue()?, vm.buffer(8)?);
+    let used = || vm.device().memory().unwrap().system.used;
+    for raw in [false, true] {
+        let (before, first) = (used(), vm.buffer(SIZE)?);
+        let commands = [fill(&first, 7), increment(&first), copy(&result, &first)];
+        let encode = |command: &Command| command.encode(&mut [0; MAX_SIZE]).to_vec();
+        let list = match raw {
+            false => vm.record(&commands)?,
+            true => vm.record_raw(&commands.each_ref().map(encode).concat())?,
+        };
+        drop(first);
+        let second = vm.buffer(SIZE)?;
+        queue.submit(&list)?.wait()?;
+        assert_eq!((word(&second), word(&result)), (0, 8));
+        drop((list, second));
+        assert!(used() < before + SIZE as u64 / 2);
     }
-    queue.run(&[fill(&buffer, 4)])?;
-    assert_eq!((word(&buffer), buffer.placement()?.is_some()), (4, true));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn a_cancelled_job_that_runs_on_reaches_no_new_buffer() -> Result<()> {
+    let _chip = chip_with(&["preempt=packet"])?;
+    let vm = open()?;
+    let (queue, started, first) = (vm.queue()?, vm.buffer(8)?, vm.buffer(8)?);
+    let start = WriteValue {
+        address: started.address(),
+        value: 1,
+    };
+    let nanoseconds = 300_000_000;
+    let list = vm.record(&[start.into(), Delay { nanoseconds }.into(), fill(&first, 7)])?;
+    drop(queue.submit(&list)?);
+    await_word(&started);
+    drop((queue, list, first));
+    let others = [vm.buffer(8)?, vm.buffer(8)?];
+    vm.queue()?.run(&[])?;
+    assert_eq!(others.each_ref().map(word), [0; 2]);
     Ok(())
 }
 

@@ -70,6 +70,12 @@ pub fn await_word(buffer: &Buffer) {
     }
 }
 
+/// How many mappings the process has.
+pub fn mappings() -> usize {
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    maps.lines().count()
+}
+
 /// Holds a job at a known place.
 pub struct Gate(Buffer);
 

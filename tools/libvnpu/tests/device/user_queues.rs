@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use libvnpu::command::{CopyBytes, Fill, WaitValue, WriteValue};
+use libvnpu::command::{CopyBytes, Delay, Fill, WaitValue, WriteValue};
 use libvnpu::{Bundle, Cause, Device, Engine, Error, Geometry, Queue, QueueOptions, Vm};
 
 const COUNT: &str = ".version 7.0 .target sm_70 .address_size 64 .global .u32 total; \
@@ -120,6 +120,24 @@ fn semaphores_order_queues_and_a_full_ring_waits_for_room() {
     waiter.finish().unwrap();
     assert_eq!(words.to_vec::<u64>().unwrap(), [1, 7, 7]);
     assert_eq!(waiter.ring().unwrap().get, MORE_THAN_A_RING + 1);
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn a_wait_is_not_interrupted_for_the_entries_before_its_own() {
+    let vm = faulting_vm();
+    let (queue, gate) = (user_queue(&vm), crate::support::Gate::new(&vm).unwrap());
+    let nanoseconds = 20_000;
+    let [wait, brief] = [gate.wait(), Delay { nanoseconds }.into()].map(|c| vm.record(&[c]));
+    let mut lists = vec![wait.as_ref().unwrap()];
+    lists.resize(5000, brief.as_ref().unwrap());
+    let last = queue.submit_all(&lists, &[]).unwrap();
+    let interrupts = || vm.device().statistics().unwrap().interrupts;
+    let before = interrupts();
+    gate.open().unwrap();
+    last.wait().unwrap();
+    let taken = interrupts() - before;
+    assert!(taken < 25, "{taken} interrupts");
 }
 
 #[test]

@@ -107,7 +107,7 @@ impl Device for Npu {
     }
 
     fn record(&self, commands: &[Command]) -> Result<CommandList> {
-        self.watch(self.vm.record(commands))
+        self.watch(self.vm.record_by_address(commands))
     }
 
     fn submit(&self, queue: &Queue, list: &CommandList) -> Result<Event> {

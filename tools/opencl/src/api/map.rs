@@ -50,7 +50,8 @@ entries! {
             // SAFETY: The copy keeps the buffer alive, and so its shadow or the memory that it uses.
             unsafe { call.copy(CL_COMMAND_MAP_BUFFER, transfer, blocking) }?;
         } else {
-            call.start(CL_COMMAND_MAP_BUFFER, Work::default(), blocking)?;
+            let work = Work { shown: memory.buffer().cloned(), ..Work::default() };
+            call.start(CL_COMMAND_MAP_BUFFER, work, blocking)?;
         }
         lock(&memory.maps).push(map);
         Ok(ptr::with_exposed_provenance_mut(map.address))

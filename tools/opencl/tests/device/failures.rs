@@ -4,6 +4,7 @@
 
 use std::process::Command;
 
+use crate::child::succeeds_in_child;
 use crate::support::*;
 
 const STORE: &str = "kernel void k(global uint *x) { x[get_global_id(0)] += 1; }";
@@ -68,4 +69,57 @@ fn after_a_reset_a_new_context_works() {
         [hung, dependent].map(outcome),
         [CL_OUT_OF_RESOURCES, DEPENDED]
     );
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn an_injected_hang_times_out() {
+    let inject = |arguments: &[&str]| {
+        let status = Command::new("vnpu").arg("inject").args(arguments).status();
+        assert!(status.unwrap().success());
+    };
+    let limits = libvnpu::Device::open_default().unwrap().limits().unwrap();
+    inject(&["hang", "--timeout-ms", "500"]);
+    // In a child, which can be ended if the hang is not.
+    let succeeded = succeeds_in_child(|| {
+        let bench = Bench::new();
+        let (kernel, buffer) = (bench.kernel(STORE), bench.buffer(&[0u32]));
+        bench.launch(bench.queue, kernel, &[buffer], 1, &[]);
+        assert_eq!(cl!(clFinish(bench.queue)), CL_OUT_OF_RESOURCES);
+        let report = REPORTS.lock().unwrap().pop().unwrap();
+        assert!(report.contains("timed out"), "{report}");
+    });
+    inject(&["--clear", "--timeout-ms", &limits.timeout_ms.to_string()]);
+    assert!(succeeded);
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn a_forked_child_is_refused_its_parents_queue_and_can_make_its_own() {
+    let bench = Bench::new();
+    let (kernel, buffer) = (bench.kernel(STORE), bench.buffer(&[0u32]));
+    assert_eq!(
+        outcome(bench.launch(bench.queue, kernel, &[buffer], 1, &[])),
+        CL_COMPLETE
+    );
+    let gate = bench.user_event();
+    let pending = bench.launch(bench.new_queue(0, 0), kernel, &[buffer], 1, &[gate]);
+
+    assert!(succeeds_in_child(|| {
+        let launched = enqueue!(
+            clEnqueueNDRangeKernel(bench.queue, kernel, 1, null(), &1, null()),
+            &[]
+        );
+        assert_eq!(cl!(clFinish(bench.queue)), CL_INVALID_COMMAND_QUEUE);
+        assert_eq!(launched, Err(CL_INVALID_COMMAND_QUEUE));
+        assert_eq!(cl!(clWaitForEvents(1, &pending)), CL_INVALID_EVENT);
+        ok!(clReleaseMemObject(buffer));
+        ok!(clReleaseCommandQueue(bench.queue));
+        let own = Bench::new();
+        assert_eq!(own.apply(own.kernel(STORE), &[4u32], 1), [5]);
+    }));
+
+    ok!(clSetUserEventStatus(gate, CL_COMPLETE));
+    assert_eq!(outcome(pending), CL_COMPLETE);
+    assert_eq!(bench.read::<u32>(buffer), [2]);
 }

@@ -6,6 +6,8 @@
 mod support;
 
 mod buffers;
+#[path = "../../../libvnpu/tests/device/child.rs"]
+mod child;
 mod errors;
 mod events;
 mod failures;

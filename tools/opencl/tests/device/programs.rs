@@ -229,11 +229,26 @@ fn offsets_local_arguments_doubles_and_wide_atomics_work_together() {
     assert_eq!(bench.read::<u64>(sums), [total, 31 << 40 | 2, 96]);
 }
 
+/// Runs `body` in another process as the test `name`, and there returns nothing. Here it returns
+/// that process's standard output.
+fn output_of(name: &str, body: impl FnOnce()) -> Option<String> {
+    const CHILD: &str = "VNPU_TEST_PRINTS";
+    if env::var_os(CHILD).is_some() {
+        body();
+        return None;
+    }
+    let mut child = Command::new(env::current_exe().unwrap());
+    let child = child.args(["--ignored", name]).env(CHILD, "1");
+    let child = child.output().unwrap();
+    let printed = String::from_utf8(child.stdout).unwrap();
+    assert!(child.status.success(), "{printed}");
+    Some(printed)
+}
+
 #[test]
 #[ignore = "needs a device"]
 fn printf_reaches_the_standard_output() {
-    const CHILD: &str = "VNPU_TEST_PRINTS";
-    if env::var_os(CHILD).is_some() {
+    let Some(printed) = output_of("printf_reaches", || {
         let bench = Bench::new();
         let kernel = bench.kernel(
             r#"kernel void k(global int *x) {
@@ -242,19 +257,45 @@ fn printf_reaches_the_standard_output() {
                               'a' + i, 1ul << 40, (char3)(1, -2, i), (float2)(i, 2), 257, (long2)(-3));
             }"#,
         );
-        return assert_eq!(bench.apply(kernel, &[9, 9], 2), [0, 0]);
-    }
-    let mut child = Command::new(env::current_exe().unwrap());
-    let child = child
-        .args(["--ignored", "printf_reaches"])
-        .env(CHILD, "1")
-        .output()
-        .unwrap();
-    let printed = String::from_utf8(child.stdout).unwrap();
+        assert_eq!(bench.apply(kernel, &[9, 9], 2), [0, 0]);
+    }) else {
+        return;
+    };
     let expected = "<0| 1.50|text|a|0x10000000000|1,-2,0|%|0.0,2.0|1|-3,-3>\
                     <-1| 1.50|text|b|0x10000000000|1,-2,1|%|1.0,2.0|1|-3,-3>";
-    assert!(
-        child.status.success() && printed.contains(expected),
-        "{printed:?}"
-    );
+    assert!(printed.contains(expected), "{printed:?}");
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn queued_launches_that_print_hold_little_memory() {
+    const LAUNCHES: u32 = 100;
+    let Some(printed) = output_of("queued_launches_that_print", || {
+        let bench = Bench::new();
+        let device = libvnpu::Device::open_default().unwrap();
+        let used = || device.memory().unwrap().system.used;
+        let kernel = bench.kernel(r#"kernel void k(global int *x) { printf("<%d>", x[0]++); }"#);
+        let (gate, count, before) = (bench.user_event(), bench.buffer(&[0u32]), used());
+        for _ in 0..LAUNCHES {
+            bench.launch(bench.queue, kernel, &[count], 1, &[gate]);
+        }
+        assert!(used() < before + (8 << 20));
+        ok!(clSetUserEventStatus(gate, CL_COMPLETE));
+        assert!(used() < before + (8 << 20));
+        ok!(clFinish(bench.queue));
+
+        // Launches that fail, and those that are cancelled behind them, give their logs back.
+        let queue = bench.new_queue(0, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+        let gate = bench.user_event();
+        let events = [[null_mut(), bench.buffer(&[0u32])]; 8]
+            .map(|pair| pair.map(|buffer| bench.launch(queue, kernel, &[buffer], 1, &[gate])));
+        ok!(clSetUserEventStatus(gate, CL_COMPLETE));
+        let outcomes = events.map(|pair| pair.map(outcome));
+        assert_eq!(outcomes, [[CL_OUT_OF_RESOURCES, CL_COMPLETE]; 8]);
+    }) else {
+        return;
+    };
+    let expected: String = (0..LAUNCHES).map(|count| format!("<{count}>")).collect();
+    assert!(printed.contains(&expected), "{printed:?}");
+    assert_eq!(printed.matches('<').count(), LAUNCHES as usize + 8);
 }
