@@ -160,7 +160,7 @@ impl View<'_> {
             Location::System(BusAddress(address)) => {
                 let map = self.map(address, writes)?;
                 (
-                    &*map.file,
+                    map.file.as_deref()?,
                     map.offset_of(address),
                     map.addresses.end - address,
                 )

@@ -6,10 +6,12 @@
 //! reaches guest memory directly, within the DMA maps that QEMU has sent.
 
 mod config;
+mod dead;
 mod host;
 mod maps;
 pub mod protocol;
 mod server;
 mod shared;
 
+pub use dead::serve_dead;
 pub use server::serve;

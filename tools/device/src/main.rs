@@ -6,8 +6,9 @@ use anyhow::{Context, Result};
 use clap::{error::ErrorKind, ArgGroup, CommandFactory, Parser};
 use rustix::event::{poll, PollFd, PollFlags};
 use rustix::io::retry_on_intr;
+use rustix::net::sockopt::socket_acceptconn;
 use rustix::process::{getppid, pidfd_open, set_parent_process_death_signal, PidfdFlags, Signal};
-use std::os::fd::{FromRawFd, RawFd};
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
@@ -19,7 +20,8 @@ const EXAMPLE: &str = r#"Example:
   vnpu-device --socket /tmp/npu.sock compute_engines=2 &
   qemu-system-x86_64 -machine q35,memory-backend=ram \
     -object memory-backend-memfd,id=ram,size=2G,share=on \
-    -device '{"driver":"vfio-user-pci","socket":{"type":"unix","path":"/tmp/npu.sock"}}' ..."#;
+    -device '{"driver":"vfio-user-pci","x-msg-timeout":2147483647,
+              "socket":{"type":"unix","path":"/tmp/npu.sock"}}' ..."#;
 
 /// The vnpu chip as a PCI device for QEMU. It serves one guest, and exits when QEMU or its own
 /// parent does.
@@ -30,9 +32,13 @@ struct Args {
     #[arg(long, value_name = "PATH", group = "listener")]
     socket: Option<PathBuf>,
 
-    /// Listen on the inherited Unix socket N
+    /// Listen on the inherited Unix socket N, or serve it if it is connected already
     #[arg(long, value_name = "N", group = "listener", value_parser = clap::value_parser!(RawFd).range(0..))]
     fd: Option<RawFd>,
+
+    /// Answer as a dead device, on the connection of a vnpu-device that has died
+    #[arg(long, conflicts_with_all = ["socket", "settings"])]
+    dead: bool,
 
     /// Settings of the chip, such as local_mb=256 or preempt=command
     #[arg(value_name = "KEY=VALUE")]
@@ -86,18 +92,18 @@ fn listen(path: &Path) -> Result<UnixListener> {
     UnixListener::bind(path).with_context(|| format!("cannot listen on {}", path.display()))
 }
 
-fn inherit(fd: RawFd) -> Result<UnixListener> {
+fn inherit(fd: RawFd) -> Result<OwnedFd> {
     fs::symlink_metadata(format!("/proc/self/fd/{fd}"))
         .with_context(|| format!("descriptor {fd} is not open"))?;
     // SAFETY: It is open, and the process has opened nothing itself that could own it.
-    Ok(unsafe { UnixListener::from_raw_fd(fd) })
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
 fn connect(args: &Args) -> Result<UnixStream> {
     static SOCKET: Mutex<Option<PathBuf>> = Mutex::new(None);
 
-    let listener = match (&args.socket, args.fd) {
-        (Some(path), _) => listen(path)?,
+    let socket = match (&args.socket, args.fd) {
+        (Some(path), _) => listen(path)?.into(),
         (None, fd) => inherit(fd.context("give --socket or --fd")?)?,
     };
     SOCKET
@@ -108,7 +114,10 @@ fn connect(args: &Args) -> Result<UnixStream> {
     if args.socket.is_some() {
         println!("ready");
     }
-    let accepted = listener.accept();
+    if !socket_acceptconn(&socket).context("the descriptor is no socket")? {
+        return Ok(socket.into());
+    }
+    let accepted = UnixListener::from(socket).accept();
     remove(&SOCKET);
     Ok(accepted.context("cannot accept a connection")?.0)
 }
@@ -125,7 +134,11 @@ fn main() -> ExitCode {
         process::abort();
     }));
 
-    match connect(&args).and_then(|socket| vnpu_device::serve(&socket, settings)) {
+    let served = connect(&args).and_then(|socket| match args.dead {
+        true => vnpu_device::serve_dead(&socket),
+        false => vnpu_device::serve(&socket, settings),
+    });
+    match served {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("vnpu-device: {error:#}");

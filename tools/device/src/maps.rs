@@ -11,16 +11,17 @@ use rustix::io::{Errno, Result};
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 /// Bounds the memory that a guest can make the table take: 16 GiB in single pages.
-const MAX_MAPS: usize = 1 << 22;
+pub const MAX_MAPS: usize = 1 << 22;
 
 /// A range of bus addresses that leads to a range of one file.
 #[derive(Clone)]
 pub struct Map {
     pub addresses: Range<u64>,
-    pub file: Arc<Shared>,
+    /// `None` for memory that the client has not shared, which the device cannot reach.
+    pub file: Option<Arc<Shared>>,
     /// Where `addresses.start` is in the file.
     pub offset: u64,
     pub readable: bool,
@@ -45,12 +46,15 @@ impl Maps {
         map.addresses.contains(&address).then_some(map)
     }
 
-    /// Adds `map`, in place of whatever it overlaps.
+    /// Adds `map`, unless it overlaps another.
     pub fn insert(&mut self, map: Map) -> Result<()> {
+        let last = self.0.range(..map.addresses.end).next_back();
+        if last.is_some_and(|(_, last)| last.addresses.end > map.addresses.start) {
+            return Err(Errno::EXIST);
+        }
         if self.0.len() >= MAX_MAPS {
             return Err(Errno::NOSPC);
         }
-        self.remove(map.addresses.clone());
         self.0.insert(map.addresses.start, map);
         Ok(())
     }
@@ -82,9 +86,10 @@ impl Maps {
     }
 }
 
-/// The files that maps lead to, each mapped into the process once, however many maps it has.
+/// The files that maps lead to, each mapped into the process once, however many maps it has, and
+/// unmapped with the last of them.
 #[derive(Default)]
-pub struct Files(HashMap<(u64, u64), Arc<Shared>>);
+pub struct Files(HashMap<(u64, u64), Weak<Shared>>);
 
 impl Files {
     /// The mapping of `file`, which must have at least `len` bytes and allow the access.
@@ -96,15 +101,14 @@ impl Files {
         }
         let key = (status.st_dev, status.st_ino);
         let serves =
-            |known: &&Arc<Shared>| known.len() as u64 >= len && (known.is_writable() || !writable);
-        if let Some(known) = self.0.get(&key).filter(serves) {
-            return Ok(known.clone());
+            |known: &Arc<Shared>| known.len() as u64 >= len && (known.is_writable() || !writable);
+        if let Some(known) = self.0.get(&key).and_then(Weak::upgrade).filter(serves) {
+            return Ok(known);
         }
-        // A file outlasts its last map until another comes: an IOMMU often leaves RAM with none.
-        self.0.retain(|_, known| Arc::strong_count(known) > 1);
+        self.0.retain(|_, known| known.strong_count() > 0);
         let writable = writable || fcntl_getfl(file)?.contains(OFlags::RDWR);
         let shared = Arc::new(Shared::map(file, size as usize, writable)?);
-        self.0.insert(key, shared.clone());
+        self.0.insert(key, Arc::downgrade(&shared));
         Ok(shared)
     }
 }
@@ -116,7 +120,6 @@ mod tests {
     #[test]
     fn random_changes_match_a_flat_table() {
         const SPACE: u64 = 64;
-        let file = Arc::new(Shared::create("test", 4096).unwrap().0);
         let mut maps = Maps::default();
         let mut flat = [None; SPACE as usize];
         let mut state = 1u64;
@@ -128,20 +131,26 @@ mod tests {
             let start = below(SPACE);
             let addresses = start..start + 1 + below((SPACE - start).min(12));
             let offset = (below(3) > 0).then(|| below(1000));
-            for address in addresses.clone() {
-                flat[address as usize] = offset.map(|offset| offset + address - start);
-            }
-            match offset {
-                Some(offset) => maps
-                    .insert(Map {
-                        addresses,
-                        file: file.clone(),
-                        offset,
-                        readable: true,
-                        writable: true,
-                    })
-                    .unwrap(),
-                None => maps.remove(addresses),
+            let entries = &mut flat[addresses.start as usize..addresses.end as usize];
+            if let Some(offset) = offset {
+                let inserted = maps.insert(Map {
+                    addresses,
+                    file: None,
+                    offset,
+                    readable: true,
+                    writable: true,
+                });
+                if entries.iter().any(Option::is_some) {
+                    assert_eq!(inserted, Err(Errno::EXIST));
+                } else {
+                    inserted.unwrap();
+                    for (entry, offset) in entries.iter_mut().zip(offset..) {
+                        *entry = Some(offset);
+                    }
+                }
+            } else {
+                maps.remove(addresses);
+                entries.fill(None);
             }
             for address in 0..SPACE {
                 let found = maps.find(address).map(|map| map.offset_of(address));

@@ -6,10 +6,9 @@
 
 use rustix::io::{retry_on_intr, Errno};
 use rustix::net::{
-    recvmsg, sendmsg, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
+    recv, recvmsg, sendmsg, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
-use std::collections::VecDeque;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -52,11 +51,11 @@ pub mod region {
     pub const COUNT: u32 = 9;
 }
 
-/// The most data in one read or write of a region.
-pub const MAX_TRANSFER: usize = 4096;
+/// The most data in one read or write of a region: what a client assumes unless it is told.
+pub const MAX_TRANSFER: usize = 1 << 20;
 /// The most descriptors in one message.
 pub const MAX_FDS: usize = 8;
-const MAX_MESSAGE: usize = 2 * MAX_TRANSFER;
+const MAX_MESSAGE: usize = size_of::<Header>() + size_of::<RegionAccess>() + MAX_TRANSFER;
 
 macro_rules! messages {
     ($($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {$(
@@ -182,6 +181,8 @@ messages! {
 }
 
 impl Header {
+    /// The bits that hold the type of the message, which is zero for a request.
+    pub const TYPE: u32 = 0xf;
     /// The message answers a request.
     pub const REPLY: u32 = 0x1;
     /// The request wants no answer.
@@ -195,6 +196,10 @@ impl DmaMap {
     pub const READ: u32 = 1;
     /// The device may write.
     pub const WRITE: u32 = 2;
+    /// The device is to map the file, as it also does if no mode of access is given.
+    pub const MMAP: u32 = 4;
+    /// The device is to use `pread` and `pwrite` on the file.
+    pub const FILE_IO: u32 = 8;
 }
 
 impl DmaUnmap {
@@ -226,8 +231,10 @@ impl IrqInfo {
 }
 
 impl SetIrqs {
-    /// With a count of zero, turns the interrupt off.
-    pub const DISABLE: u32 = 0x21;
+    /// Raises the interrupt. With a count of zero, turns it off instead.
+    pub const TRIGGER: u32 = 0x21;
+    /// Raises the interrupt if the byte that follows is not zero.
+    pub const TRIGGER_IF: u32 = 0x22;
     /// Sets the eventfds that come with the message, or clears them if none do.
     pub const ASSIGN: u32 = 0x24;
 }
@@ -242,16 +249,15 @@ pub struct Message<'a> {
     pub fds: Vec<OwnedFd>,
 }
 
-/// Cuts a socket's stream into messages, with one system call for each at most.
+/// Cuts a socket's stream into messages.
+///
+/// A message that arrived whole stays in the socket until the next is asked for. So if the process
+/// dies before it has replied, another holder of the socket finds the request, and can answer it.
 pub struct Receiver<'a> {
     socket: &'a UnixStream,
-    buffer: Box<[u8]>,
-    /// `buffer[start..end]` is received and not yet returned.
-    start: usize,
-    end: usize,
-    /// Each with the value of `end` after it came. The kernel ends a read at the data that carries
-    /// descriptors, so they belong to the message that holds the byte before that.
-    fds: VecDeque<(usize, OwnedFd)>,
+    buffer: Vec<u8>,
+    /// How many bytes at the head of the socket have been used already.
+    used: usize,
 }
 
 impl<'a> Receiver<'a> {
@@ -259,67 +265,124 @@ impl<'a> Receiver<'a> {
     pub fn new(socket: &'a UnixStream) -> Self {
         Self {
             socket,
-            buffer: vec![0; MAX_MESSAGE].into(),
-            start: 0,
-            end: 0,
-            fds: VecDeque::new(),
+            // Room for all of QEMU's messages. A longer one makes it grow.
+            buffer: vec![0; 512],
+            used: 0,
         }
     }
 
     /// Waits for the next message. `None` once the peer has gone.
     pub fn receive(&mut self) -> io::Result<Option<Message<'_>>> {
+        let (mut filled, mut fds) = (0, Vec::new());
         loop {
-            if let Ok((header, _)) = Header::read_from_prefix(&self.buffer[self.start..self.end]) {
-                let size = header.size as usize;
-                if !(size_of::<Header>()..=MAX_MESSAGE).contains(&size) {
-                    return Err(invalid(format!("a message claims a size of {size} bytes")));
-                }
-                let body = self.start + size_of::<Header>()..self.start + size;
-                if body.end <= self.end {
-                    self.start = body.end;
-                    let count = self.fds.partition_point(|(end, _)| *end <= body.end);
-                    return Ok(Some(Message {
-                        header,
-                        fds: self.fds.drain(..count).map(|(_, fd)| fd).collect(),
-                        body: &self.buffer[body],
-                    }));
-                }
-            }
-            if !self.fill()? {
+            self.discard_used()?;
+            let (count, arrived) = self.peek(filled)?;
+            if count == 0 {
                 return Ok(None);
             }
+            let end = filled + count;
+            let header = Header::read_from_prefix(&self.buffer[..end]).ok();
+            let size = header.map_or(size_of::<Header>(), |(header, _)| header.size as usize);
+            if !(size_of::<Header>()..=MAX_MESSAGE).contains(&size) {
+                return Err(invalid(format!("a message claims a size of {size} bytes")));
+            }
+            // The kernel ends a read at the data that carries descriptors, so they belong to the
+            // message that holds its last byte.
+            if end <= size {
+                fds.extend(arrived);
+            }
+            if fds.len() > MAX_FDS {
+                return Err(invalid("a message has too many descriptors".into()));
+            }
+            self.used = end.min(size) - filled;
+            if let Some((header, _)) = header.filter(|_| size <= end) {
+                let body = &self.buffer[size_of::<Header>()..size];
+                return Ok(Some(Message { header, body, fds }));
+            }
+            filled = end;
+            self.buffer.resize(size.max(self.buffer.len()), 0);
         }
     }
 
-    /// Receives more bytes, unless the peer has gone.
-    fn fill(&mut self) -> io::Result<bool> {
-        self.buffer.copy_within(self.start..self.end, 0);
-        for (end, _) in &mut self.fds {
-            *end -= self.start;
-        }
-        self.end -= self.start;
-        self.start = 0;
-
+    /// Waits for bytes, and copies them into the buffer from `start` on. None come if the peer has gone.
+    fn peek(&mut self, start: usize) -> io::Result<(usize, Vec<OwnedFd>)> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let mut data = [IoSliceMut::new(&mut self.buffer[self.end..])];
-        let flags = RecvFlags::CMSG_CLOEXEC;
+        let mut data = [IoSliceMut::new(&mut self.buffer[start..])];
+        let flags = RecvFlags::PEEK | RecvFlags::CMSG_CLOEXEC;
         let count = match retry_on_intr(|| recvmsg(self.socket, &mut data, &mut control, flags)) {
             Ok(received) => received.bytes,
             Err(Errno::CONNRESET) => 0,
             Err(error) => return Err(error.into()),
         };
-        self.end += count;
+        let mut arrived = Vec::new();
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(fds) = message {
-                self.fds.extend(fds.map(|fd| (self.end, fd)));
+                arrived.extend(fds);
             }
         }
-        if self.fds.len() > 2 * MAX_FDS {
-            return Err(invalid("a message has too many descriptors".into()));
-        }
-        Ok(count > 0)
+        Ok((count, arrived))
     }
+
+    fn discard_used(&mut self) -> io::Result<()> {
+        let mut bin = [0; 512];
+        while self.used > 0 {
+            let part = self.used.min(bin.len());
+            match retry_on_intr(|| recv(self.socket, &mut bin[..part], RecvFlags::empty())) {
+                Ok((0, _)) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok((count, _)) => self.used -= count,
+                // The peer has gone. That is reported once, and what it sent can still be read.
+                Err(Errno::CONNRESET) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Receiver<'_> {
+    fn drop(&mut self) {
+        // If the socket is broken, its next reader finds that out.
+        let _ = self.discard_used();
+    }
+}
+
+/// Replies to each request until the client goes. `handle` fills in the body of the reply, and
+/// returns the descriptor that goes with it.
+pub(crate) fn answer<'fd>(
+    socket: &UnixStream,
+    mut handle: impl FnMut(Message<'_>, &mut Vec<u8>) -> Result<Option<BorrowedFd<'fd>>, Errno>,
+) -> io::Result<()> {
+    let (mut receiver, mut reply) = (Receiver::new(socket), Vec::new());
+    while let Some(request) = receiver.receive()? {
+        let mut header = request.header;
+        if header.flags & Header::TYPE != 0 {
+            return Err(invalid(
+                "the client sent a message that is no request".into(),
+            ));
+        }
+        reply.clear();
+        let result = handle(request, &mut reply);
+        if header.flags & Header::NO_REPLY != 0 {
+            continue;
+        }
+        let sent = match result {
+            Ok(fd) => {
+                (header.flags, header.error) = (Header::REPLY, 0);
+                send(socket, header, &reply, fd)
+            }
+            Err(errno) => {
+                header.flags = Header::REPLY | Header::ERROR;
+                header.error = errno.raw_os_error() as u32;
+                send(socket, header, &[], None)
+            }
+        };
+        match sent {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
+            sent => sent?,
+        }
+    }
+    Ok(())
 }
 
 fn invalid(what: String) -> io::Error {

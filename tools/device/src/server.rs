@@ -4,21 +4,21 @@
 
 use crate::config::{self, Config, Effect};
 use crate::host::Process;
-use crate::maps::{Files, Map};
+use crate::maps::{Files, Map, MAX_MAPS};
 use crate::protocol::{
-    self, command, region, DeviceInfo, DmaMap, DmaUnmap, Header, IrqInfo, Message, Receiver,
-    RegionAccess, RegionInfo, SetIrqs, Version, MAX_FDS, MAX_TRANSFER,
+    self, command, region, DeviceInfo, DmaMap, DmaUnmap, IrqInfo, Message, RegionAccess,
+    RegionInfo, SetIrqs, Version, MAX_FDS, MAX_TRANSFER,
 };
 use crate::shared::Shared;
 use anyhow::Context;
 use rustix::io::{Errno, Result};
-use std::io::ErrorKind;
+use serde_json::{json, Value};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::panic::resume_unwind;
 use std::thread;
 use vnpu_hw::{regs, settings::Settings};
-use vnpu_model::Chip;
+use vnpu_model::{Chip, Host};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Runs a chip with `settings` for the client on `socket`, until the client goes.
@@ -43,7 +43,6 @@ pub fn serve(socket: &UnixStream, settings: Settings) -> anyhow::Result<()> {
             local_file: local_file.as_ref().map(AsFd::as_fd),
             config: Config::new(regs::SIZE as u64, local_bar),
             files: Files::default(),
-            reply: Vec::new(),
         };
         let mut engines = Vec::new();
         for index in 0..settings.engines() {
@@ -55,7 +54,7 @@ pub fn serve(socket: &UnixStream, settings: Settings) -> anyhow::Result<()> {
                 .context("cannot start an engine's thread")?;
             engines.push(engine);
         }
-        let ended = function.answer(socket);
+        let ended = protocol::answer(socket, |request, reply| function.handle(request, reply));
         drop(function);
         // The scope would wait only for the closures, and leave the threads to exit later.
         for engine in engines {
@@ -71,8 +70,6 @@ struct Function<'a> {
     local_file: Option<BorrowedFd<'a>>,
     config: Config,
     files: Files,
-    /// The body of the reply being made.
-    reply: Vec<u8>,
 }
 
 impl Drop for Function<'_> {
@@ -85,55 +82,73 @@ fn parse<T: FromBytes>(body: &[u8]) -> Result<(T, &[u8])> {
     T::read_from_prefix(body).map_err(|_| Errno::INVAL)
 }
 
-impl<'a> Function<'a> {
-    fn answer(&mut self, socket: &UnixStream) -> std::io::Result<()> {
-        let mut receiver = Receiver::new(socket);
-        while let Some(request) = receiver.receive()? {
-            let mut header = request.header;
-            self.reply.clear();
-            let result = self.handle(request);
-            if header.flags & Header::NO_REPLY != 0 {
-                continue;
-            }
-            let sent = match result {
-                Ok(fd) => {
-                    (header.flags, header.error) = (Header::REPLY, 0);
-                    protocol::send(socket, header, &self.reply, fd)
-                }
-                Err(errno) => {
-                    header.flags = Header::REPLY | Header::ERROR;
-                    header.error = errno.raw_os_error() as u32;
-                    protocol::send(socket, header, &[], None)
-                }
-            };
-            match sent {
-                Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
-                sent => sent?,
-            }
-        }
-        Ok(())
-    }
+fn put(reply: &mut Vec<u8>, value: impl IntoBytes + Immutable) {
+    reply.extend_from_slice(value.as_bytes());
+}
 
-    /// Fills `self.reply`, and returns the descriptor that goes with it.
-    fn handle(&mut self, request: Message<'_>) -> Result<Option<BorrowedFd<'a>>> {
+/// Answers the client's version, and those of the capabilities that it proposes which the device has.
+fn negotiate(body: &[u8], reply: &mut Vec<u8>) -> Result<()> {
+    let (client, text) = parse::<Version>(body)?;
+    if client.major != 0 {
+        return Err(Errno::NOTSUP);
+    }
+    let offer: Value = match text {
+        [] | [0] => Value::Null,
+        [text @ .., 0] => serde_json::from_slice(text).map_err(|_| Errno::INVAL)?,
+        _ => return Err(Errno::INVAL),
+    };
+    let mut agreed = json!({});
+    // QEMU refuses a server whose limit on maps is above its own, though it sends more than that.
+    for (name, limit) in [
+        ("max_msg_fds", MAX_FDS),
+        ("max_data_xfer_size", MAX_TRANSFER),
+        ("max_dma_maps", MAX_MAPS),
+    ] {
+        if let Some(proposed) = offer["capabilities"].get(name) {
+            agreed[name] = proposed
+                .as_u64()
+                .ok_or(Errno::INVAL)?
+                .min(limit as u64)
+                .into();
+        }
+    }
+    put(reply, Version::default());
+    reply.extend(format!("{}\0", json!({ "capabilities": agreed })).bytes());
+    Ok(())
+}
+
+impl<'a> Function<'a> {
+    /// Fills `reply`, and returns the descriptor that goes with it.
+    fn handle(
+        &mut self,
+        request: Message<'_>,
+        reply: &mut Vec<u8>,
+    ) -> Result<Option<BorrowedFd<'a>>> {
         let Message { header, body, fds } = request;
         let fd = fds.into_iter().next();
         match header.command {
-            command::VERSION => self.version(parse(body)?.0)?,
+            command::VERSION => negotiate(body, reply)?,
             command::DMA_MAP => self.map(parse(body)?.0, fd)?,
-            command::DMA_UNMAP => self.unmap(parse(body)?.0)?,
-            command::DEVICE_INFO => self.put(DeviceInfo {
-                argsz: size_of::<DeviceInfo>() as u32,
-                flags: DeviceInfo::PCI | DeviceInfo::RESET,
-                regions: region::COUNT,
-                irqs: IrqInfo::KINDS,
-            }),
-            command::REGION_INFO => return self.region_info(parse(body)?.0),
-            command::IRQ_INFO => self.irq_info(parse(body)?.0)?,
-            command::SET_IRQS => self.set_irqs(parse(body)?.0, fd)?,
-            command::REGION_READ => self.read(parse(body)?.0)?,
+            command::DMA_UNMAP => put(reply, self.unmap(parse(body)?.0)?),
+            command::DEVICE_INFO => put(
+                reply,
+                DeviceInfo {
+                    argsz: size_of::<DeviceInfo>() as u32,
+                    flags: DeviceInfo::PCI | DeviceInfo::RESET,
+                    regions: region::COUNT,
+                    irqs: IrqInfo::KINDS,
+                },
+            ),
+            command::REGION_INFO => return self.region_info(parse(body)?.0, reply),
+            command::IRQ_INFO => put(reply, Self::irq_info(parse(body)?.0)?),
+            command::SET_IRQS => {
+                parse(body).and_then(|(request, data)| self.set_irqs(request, data, fd))?
+            }
+            command::REGION_READ => self.read(parse(body)?.0, reply)?,
             command::REGION_WRITE => {
-                parse(body).and_then(|(access, data)| self.write(access, data))?
+                let (access, data) = parse(body)?;
+                self.write(access, data)?;
+                put(reply, access);
             }
             command::RESET => {
                 self.config.reset();
@@ -142,21 +157,6 @@ impl<'a> Function<'a> {
             _ => return Err(Errno::NOTSUP),
         }
         Ok(None)
-    }
-
-    fn put(&mut self, value: impl IntoBytes + Immutable) {
-        self.reply.extend_from_slice(value.as_bytes());
-    }
-
-    fn version(&mut self, client: Version) -> Result<()> {
-        if client.major != 0 {
-            return Err(Errno::NOTSUP);
-        }
-        self.put(Version::default());
-        let limits = format!(r#""max_msg_fds":{MAX_FDS},"max_data_xfer_size":{MAX_TRANSFER}"#);
-        self.reply
-            .extend(format!("{{\"capabilities\":{{{limits}}}}}\0").bytes());
-        Ok(())
     }
 
     fn map(&mut self, request: DmaMap, file: Option<OwnedFd>) -> Result<()> {
@@ -168,35 +168,38 @@ impl<'a> Function<'a> {
             .offset
             .checked_add(request.size)
             .ok_or(Errno::INVAL)?;
-        if request.size == 0 || request.flags & !(DmaMap::READ | DmaMap::WRITE) != 0 {
+        if request.size == 0 {
             return Err(Errno::INVAL);
         }
-        let addresses = request.address..end;
-        let Some(file) = file else {
-            // QEMU maps its ROMs like this and stops if that fails. They stay out of reach.
-            self.host.bus_mut().maps.remove(addresses);
-            return Ok(());
-        };
         let writable = request.flags & DmaMap::WRITE != 0;
-        let map = Map {
-            addresses,
-            file: self.files.get(file.as_fd(), file_end, writable)?,
+        let file = match (request.flags & !(DmaMap::READ | DmaMap::WRITE), file) {
+            (0 | DmaMap::MMAP, Some(file)) => {
+                Some(self.files.get(file.as_fd(), file_end, writable)?)
+            }
+            // QEMU maps its ROMs like this and stops if that fails. They stay out of reach.
+            (0, None) => None,
+            (DmaMap::FILE_IO, Some(_)) => return Err(Errno::NOTSUP),
+            _ => return Err(Errno::INVAL),
+        };
+        self.host.bus_mut().maps.insert(Map {
+            addresses: request.address..end,
+            file,
             offset: request.offset,
             readable: request.flags & DmaMap::READ != 0,
             writable,
-        };
-        self.host.bus_mut().maps.insert(map)
+        })
     }
 
-    fn unmap(&mut self, request: DmaUnmap) -> Result<()> {
+    /// Takes any range. The specification asks for exactly that of a map, but behind an IOMMU QEMU
+    /// also sends ranges that hold several maps, or none.
+    fn unmap(&mut self, request: DmaUnmap) -> Result<DmaUnmap> {
         let addresses = match request.flags {
             0 => request.address..request.address.saturating_add(request.size),
             DmaUnmap::ALL => 0..u64::MAX,
             _ => return Err(Errno::INVAL),
         };
         self.host.bus_mut().maps.remove(addresses);
-        self.put(request);
-        Ok(())
+        Ok(request)
     }
 
     fn region_size(&self, index: u32) -> Result<u64> {
@@ -209,53 +212,64 @@ impl<'a> Function<'a> {
         }
     }
 
-    fn region_info(&mut self, request: RegionInfo) -> Result<Option<BorrowedFd<'a>>> {
+    fn region_info(
+        &mut self,
+        request: RegionInfo,
+        reply: &mut Vec<u8>,
+    ) -> Result<Option<BorrowedFd<'a>>> {
         let size = self.region_size(request.index)?;
         let file = self.local_file.filter(|_| request.index == region::LOCAL);
-        self.put(RegionInfo {
-            argsz: size_of::<RegionInfo>() as u32,
-            flags: match (size, file) {
-                (0, _) => 0,
-                (_, None) => RegionInfo::READ_WRITE,
-                (_, Some(_)) => RegionInfo::READ_WRITE | RegionInfo::MMAP,
+        put(
+            reply,
+            RegionInfo {
+                argsz: size_of::<RegionInfo>() as u32,
+                flags: match (size, file) {
+                    (0, _) => 0,
+                    (_, None) => RegionInfo::READ_WRITE,
+                    (_, Some(_)) => RegionInfo::READ_WRITE | RegionInfo::MMAP,
+                },
+                index: request.index,
+                size,
+                ..RegionInfo::default()
             },
-            index: request.index,
-            size,
-            ..RegionInfo::default()
-        });
+        );
         Ok(file)
     }
 
-    fn irq_info(&mut self, request: IrqInfo) -> Result<()> {
+    fn irq_info(request: IrqInfo) -> Result<IrqInfo> {
         if request.index >= IrqInfo::KINDS {
             return Err(Errno::INVAL);
         }
-        self.put(IrqInfo {
+        Ok(IrqInfo {
             argsz: size_of::<IrqInfo>() as u32,
             flags: IrqInfo::EVENTFD,
             index: request.index,
             count: u32::from(request.index == IrqInfo::MSI),
-        });
-        Ok(())
+        })
     }
 
-    fn set_irqs(&mut self, request: SetIrqs, eventfd: Option<OwnedFd>) -> Result<()> {
+    fn set_irqs(&mut self, request: SetIrqs, data: &[u8], eventfd: Option<OwnedFd>) -> Result<()> {
         match (request.index, request.flags, request.start, request.count) {
             (IrqInfo::MSI, SetIrqs::ASSIGN, 0, 1) => self.host.bus_mut().vector = eventfd,
-            (IrqInfo::MSI, SetIrqs::DISABLE, _, 0) => self.host.bus_mut().vector = None,
-            (..IrqInfo::KINDS, SetIrqs::DISABLE, _, 0) => {}
+            (IrqInfo::MSI, SetIrqs::TRIGGER, 0, 0) => self.host.bus_mut().vector = None,
+            (..IrqInfo::KINDS, SetIrqs::TRIGGER, 0, 0) => {}
+            (IrqInfo::MSI, SetIrqs::TRIGGER, 0, 1) => self.host.interrupt(),
+            (IrqInfo::MSI, SetIrqs::TRIGGER_IF, 0, 1) => {
+                if parse::<u8>(data)?.0 != 0 {
+                    self.host.interrupt();
+                }
+            }
             _ => return Err(Errno::INVAL),
         }
         Ok(())
     }
 
-    /// Checks that `access` is inside its region, and starts the reply.
-    fn begin(&mut self, access: RegionAccess) -> Result<()> {
+    /// Checks that `access` is inside its region.
+    fn check(&self, access: RegionAccess) -> Result<()> {
         let room = self.region_size(access.region)?.checked_sub(access.offset);
         if access.count as usize > MAX_TRANSFER || room < Some(access.count.into()) {
             return Err(Errno::INVAL);
         }
-        self.put(access);
         Ok(())
     }
 
@@ -271,16 +285,16 @@ impl<'a> Function<'a> {
         self.host.local().filter(|_| reaches)
     }
 
-    fn read(&mut self, access: RegionAccess) -> Result<()> {
-        self.begin(access)?;
+    fn read(&mut self, access: RegionAccess, reply: &mut Vec<u8>) -> Result<()> {
+        self.check(access)?;
+        put(reply, access);
         if let Some(offset) = self.register(access) {
-            self.put(self.chip.read(self.host, offset).to_le_bytes());
+            put(reply, self.chip.read(self.host, offset).to_le_bytes());
             return Ok(());
         }
         let local = self.local(access);
-        self.reply
-            .resize(size_of::<RegionAccess>() + access.count as usize, 0xff);
-        let data = &mut self.reply[size_of::<RegionAccess>()..];
+        reply.resize(size_of::<RegionAccess>() + access.count as usize, 0xff);
+        let data = &mut reply[size_of::<RegionAccess>()..];
         if access.region == region::CONFIG {
             self.config.read(access.offset as usize, data);
         } else if let Some(local) = local {
@@ -293,7 +307,7 @@ impl<'a> Function<'a> {
         if data.len() != access.count as usize {
             return Err(Errno::INVAL);
         }
-        self.begin(access)?;
+        self.check(access)?;
         if let Some(offset) = self.register(access) {
             self.chip
                 .write(self.host, offset, u32::from_le_bytes(parse(data)?.0));

@@ -115,11 +115,11 @@ impl Guest {
         if reply.header.flags != Header::REPLY {
             return false;
         }
+        drop(receiver);
         let before = self.open_blocks();
         if command == command::DMA_MAP {
             let map: DmaMap = take(&mut body).unwrap();
             let addresses = map.address..map.address + map.size;
-            self.unmap(addresses.clone());
             if kind == Step::WITH_RAM && map.flags & DmaMap::WRITE != 0 {
                 self.writable.push((addresses, map.offset));
             }

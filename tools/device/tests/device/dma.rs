@@ -3,7 +3,10 @@
 //! The device reaches the memory that it was given, in the way that it was allowed, and no other.
 
 use crate::client::*;
+use rustix::fs::{memfd_create, MemfdFlags};
 use rustix::io::Errno;
+use std::fs::{self, File};
+use std::os::fd::AsFd;
 use std::time::Duration;
 use vnpu_device::protocol::{command, DmaMap, DmaUnmap};
 use vnpu_hw::regs::{self, engine};
@@ -151,9 +154,83 @@ fn maps_that_do_not_fit_are_refused() {
         (PAGE.wrapping_neg(), DATA, 2 * PAGE, READ_WRITE),
         (TARGET, DATA, 0, READ_WRITE),
         (TARGET, DATA, PAGE, 1 << 31),
+        (TARGET, DATA, PAGE, DmaMap::MMAP | DmaMap::FILE_IO),
     ] {
         assert_eq!(client.map(address, offset, size, flags), Err(Errno::INVAL));
     }
+}
+
+fn request(address: u64, flags: u32) -> DmaMap {
+    DmaMap {
+        flags,
+        address,
+        size: PAGE,
+        ..DmaMap::default()
+    }
+}
+
+#[test]
+fn a_map_over_another_is_refused_and_changes_nothing() {
+    let mut client = with_source();
+    for (address, size) in [(SOURCE, PAGE), (SOURCE - PAGE, 3 * PAGE), (SOURCE + 8, 8)] {
+        let mapped = client.map(address, DATA + PAGE, size, READ_WRITE);
+        assert_eq!(mapped, Err(Errno::EXIST));
+    }
+    let without_file = |address| {
+        let map = request(address, DmaMap::READ);
+        client.call(command::DMA_MAP, map.as_bytes(), None).err()
+    };
+    assert_eq!(without_file(SOURCE), Some(Errno::EXIST));
+    assert_eq!(without_file(TARGET), None);
+    assert_eq!(
+        client.map(TARGET, DATA, PAGE, READ_WRITE),
+        Err(Errno::EXIST)
+    );
+
+    client.unmap(TARGET, PAGE);
+    client.map(TARGET, DATA + PAGE, PAGE, READ_WRITE).unwrap();
+    assert_eq!(
+        client.copy(system(TARGET), system(SOURCE), PAGE),
+        Outcome::Done
+    );
+    assert!(client.holds(DATA + PAGE, PAGE, 7));
+}
+
+#[test]
+fn a_mode_of_access_needs_a_file() {
+    let client = Client::start();
+    for (mode, with_file) in [
+        (DmaMap::FILE_IO, Err(Errno::NOTSUP)),
+        (DmaMap::MMAP, Ok(())),
+    ] {
+        let map = request(TARGET, READ_WRITE | mode);
+        let refusal = client.call(command::DMA_MAP, map.as_bytes(), None).err();
+        assert_eq!(refusal, Some(Errno::INVAL));
+        assert_eq!(client.map(TARGET, DATA, PAGE, map.flags), with_file);
+    }
+}
+
+#[test]
+fn a_file_is_released_with_its_last_map() {
+    const NAME: &str = "released-with-its-last-map";
+    let is_mapped = || {
+        fs::read_to_string("/proc/self/maps")
+            .unwrap()
+            .contains(NAME)
+    };
+    let client = Client::start();
+    let file = File::from(memfd_create(NAME, MemfdFlags::CLOEXEC).unwrap());
+    file.set_len(PAGE).unwrap();
+    for address in [SOURCE, TARGET] {
+        let map = request(address, READ_WRITE);
+        client
+            .call(command::DMA_MAP, map.as_bytes(), Some(file.as_fd()))
+            .unwrap();
+    }
+    client.unmap(SOURCE, PAGE);
+    assert!(is_mapped());
+    client.unmap(TARGET, PAGE);
+    assert!(!is_mapped());
 }
 
 #[test]

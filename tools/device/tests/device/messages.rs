@@ -4,10 +4,14 @@
 
 use crate::client::*;
 use rustix::io::Errno;
+use serde_json::{json, Value};
 use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
-use vnpu_device::protocol::{self, command, region, DmaMap, Header, RegionAccess, Version};
+use std::time::Duration;
+use vnpu_device::protocol::{
+    self, command, region, DmaMap, Header, IrqInfo, Receiver, RegionAccess, SetIrqs, Version,
+};
 use vnpu_hw::address::Location;
 use vnpu_hw::regs;
 use vnpu_hw::slot::Outcome;
@@ -26,6 +30,71 @@ fn the_version_is_negotiated() {
     let reply = offer(0).unwrap().body;
     assert!(reply.starts_with(b"\0\0\0\0{\"capabilities\":{") && reply.ends_with(b"}}\0"));
     assert_eq!(offer(1).err(), Some(Errno::NOTSUP));
+}
+
+#[test]
+fn the_capabilities_are_among_those_proposed_and_no_higher() {
+    let client = Client::connect(SETTINGS);
+    let agree = |offer: &str| {
+        let body = [Version::default().as_bytes(), offer.as_bytes(), b"\0"].concat();
+        let reply = client.call(command::VERSION, &body, None)?.body;
+        let text = &reply[size_of::<Version>()..reply.len() - 1];
+        Ok(serde_json::from_slice::<Value>(text).unwrap()["capabilities"].take())
+    };
+    assert_eq!(
+        agree(r#"{"capabilities":{"max_msg_fds":16,"max_dma_maps":65535,"write_multiple":true}}"#),
+        Ok(json!({ "max_msg_fds": 8, "max_dma_maps": 65535 }))
+    );
+    assert_eq!(
+        agree(r#"{"capabilities":{"max_dma_maps":1000000000}}"#),
+        Ok(json!({ "max_dma_maps": 1 << 22 }))
+    );
+    assert_eq!(agree("{}"), Ok(json!({})));
+    for broken in ["{", r#"{"capabilities":{"max_dma_maps":"many"}}"#] {
+        assert_eq!(agree(broken), Err(Errno::INVAL));
+    }
+}
+
+#[test]
+fn a_transfer_may_have_the_default_size() {
+    let client = Client::start();
+    let data: Vec<u8> = (0..1 << 20).map(|index| (index % 251) as u8).collect();
+    client.write(region::LOCAL, PAGE, &data).unwrap();
+    assert!(client.read(region::LOCAL, PAGE, 1 << 20).unwrap() == data);
+}
+
+#[test]
+fn the_client_can_raise_the_interrupt() {
+    let client = Client::start();
+    for (flags, data, raised) in [
+        (SetIrqs::TRIGGER, &[][..], true),
+        (SetIrqs::TRIGGER_IF, &[0], false),
+        (SetIrqs::TRIGGER_IF, &[1], true),
+    ] {
+        let request = SetIrqs {
+            flags,
+            index: IrqInfo::MSI,
+            count: 1,
+            ..SetIrqs::default()
+        };
+        let body = [request.as_bytes(), data].concat();
+        client.call(command::SET_IRQS, &body, None).unwrap();
+        assert_eq!(client.interrupted(Duration::ZERO), raised);
+    }
+}
+
+#[test]
+fn a_reply_is_not_taken_for_a_request() {
+    let client = Client::start();
+    let header = Header {
+        command: command::RESET,
+        flags: Header::REPLY,
+        ..Header::default()
+    };
+    protocol::send(&client.socket, header, &[], None).unwrap();
+    assert!(Receiver::new(&client.socket).receive().unwrap().is_none());
+    let error = client.server.join().unwrap().unwrap_err();
+    assert!(format!("{error:#}").contains("no request"), "{error:#}");
 }
 
 #[test]
