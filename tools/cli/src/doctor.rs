@@ -2,15 +2,19 @@
 
 //! `vnpu doctor`: finds what is wrong on a host or in a guest, and says how to mend it.
 
-use std::io::{self, Write};
-use std::path::Path;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 use anyhow::Result;
 use libvnpu::{Device, Node};
+use rustix::fs::OFlags;
 use rustix::process::{getrlimit, Resource};
 use serde::Serialize;
+use vnpu_hw::regs::{PCI_DEVICE, PCI_VENDOR};
 use vnpu_ptx::opencl::Compiler;
 
 use crate::path::Part;
@@ -77,7 +81,84 @@ fn has(capability: u32) -> bool {
 
 /// Whether this machine has, or is meant to have, devices of its own.
 pub fn has_driver() -> bool {
-    Path::new("/sys/module/vnpu").exists() || env::var_os("VNPU_MODULE").is_some()
+    is_loaded() || env::var_os("VNPU_MODULE").is_some()
+}
+
+fn is_loaded() -> bool {
+    Path::new("/sys/module/vnpu").exists()
+}
+
+fn last_part(path: &Path) -> String {
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
+}
+
+/// The sysfs folders of the chips, on either bus, that have no driver.
+fn unbound_chips() -> Vec<PathBuf> {
+    let on = |bus: &str| {
+        let entries = fs::read_dir(format!("/sys/bus/{bus}/devices"));
+        entries
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+    };
+    let has = |folder: &Path, file: &str, id: u16| {
+        fs::read_to_string(folder.join(file)).is_ok_and(|text| text.trim() == format!("{id:#06x}"))
+    };
+    let pci = on("pci")
+        .filter(|folder| has(folder, "vendor", PCI_VENDOR) && has(folder, "device", PCI_DEVICE));
+    let soft = on("platform").filter(|folder| last_part(folder).starts_with("vnpu."));
+    let mut chips: Vec<_> = pci
+        .chain(soft)
+        .filter(|folder| !folder.join("driver").exists())
+        .collect();
+    chips.sort();
+    chips
+}
+
+/// What the driver has logged about a device, if the user may read the kernel's log.
+fn logged_about(name: &str) -> io::Result<Vec<String>> {
+    let mut log = File::options()
+        .read(true)
+        .custom_flags(OFlags::NONBLOCK.bits() as i32)
+        .open("/dev/kmsg")?;
+    let (prefix, mut lines) = (format!(";vnpu {name}: "), Vec::new());
+    // Each read gives one record, and the one after the last fails.
+    let mut record = [0; 8192];
+    while let Ok(length @ 1..) = log.read(&mut record) {
+        let record = String::from_utf8_lossy(&record[..length]);
+        let message = record
+            .lines()
+            .next()
+            .and_then(|line| line.split_once(&prefix));
+        lines.extend(message.map(|(_, text)| text.to_owned()));
+    }
+    Ok(lines)
+}
+
+/// Why a chip has no driver, and what to do about it.
+fn why_unbound(chip: &Path) -> String {
+    if !is_loaded() {
+        return "present, but the module is not loaded".into();
+    }
+    let name = last_part(chip);
+    let logged = logged_about(&name);
+    let why = match logged.as_deref() {
+        // The driver core's line comes last, and has only the error's number.
+        Ok([earlier @ .., last]) if last.starts_with("probe with driver") => {
+            let cause = earlier
+                .last()
+                .filter(|line| !line.starts_with("probe with driver"));
+            cause.map_or(last.clone(), |cause| format!("{cause}; {last}"))
+        }
+        Ok(_) => "the kernel's log shows no failed probe".into(),
+        Err(_) => "run `dmesg` as root to see why".into(),
+    };
+    let bus = last_part(&fs::read_link(chip.join("subsystem")).unwrap_or_default());
+    format!("present, but not bound to the driver ({why}); bind it with `echo {name} > /sys/bus/{bus}/drivers/vnpu/bind`")
 }
 
 fn guests() -> Outcome {
@@ -93,7 +174,7 @@ fn compiler() -> Outcome {
 }
 
 fn module() -> Outcome {
-    if !Path::new("/sys/module/vnpu").exists() {
+    if !is_loaded() {
         return Err("not loaded; run `vnpu vm-control reload`".into());
     }
     Node::find(None).map_err(|error| error.to_string())?;
@@ -167,11 +248,16 @@ fn onnx_runtime() -> Outcome {
 
 fn examine() -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
-    if has_driver() {
+    let unbound = unbound_chips();
+    if has_driver() || !unbound.is_empty() {
         findings.push(Finding::new("module", Verdict::Problem, module()));
         for node in libvnpu::nodes()? {
             let name = format!("accel{}", node.index);
             findings.push(Finding::new(name, Verdict::Problem, device(&node)));
+        }
+        for chip in unbound {
+            let outcome = Err(why_unbound(&chip));
+            findings.push(Finding::new(last_part(&chip), Verdict::Problem, outcome));
         }
         findings.extend([
             Finding::new("memlock", Verdict::Note, memory_lock()),
@@ -203,7 +289,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 Verdict::Note => "note",
                 Verdict::Problem => "PROBLEM",
             };
-            writeln!(out, "{verdict:9}{check:13}{text}")?;
+            writeln!(out, "{verdict:9}{check:12} {text}")?;
         }
     }
     let sick = findings
