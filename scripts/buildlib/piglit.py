@@ -83,7 +83,7 @@ def compare(patterns: Sequence[str]) -> bool:
     """Runs the chosen tests, or all, on both. PoCL's results are kept in the cache."""
     chosen, logs = _chosen(patterns or "*"), TARGET / "piglit"
     shutil.rmtree(logs, ignore_errors=True)
-    guest = ["--strict", "--timeout", "14400", "--"]
+    guest = ["--strict", "--private-tmp", "--timeout", "14400", "--"]
     ours = _run("piglit on vnpu", chosen, logs, lambda command: tools.vm([*guest, *command]))
     tried = {name: chosen[name] for name in chosen if ours[name] != "skip"}
     theirs = _run("piglit on PoCL", tried, opencl.root().parent / "results", opencl.with_pocl)

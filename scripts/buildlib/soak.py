@@ -36,7 +36,7 @@ PARTS = [*STRESS, *COUNTED]
 
 def _guest(options: str, seconds: int, settings: Sequence[str], program: str) -> list[str | Path]:
     limit = str(seconds + int(suites.SECONDS))
-    arguments = [*suites.DEBUG.split(), *options.split(), "--timeout", limit]
+    arguments = [*suites.DEBUG.split(), *options.split(), "--private-tmp", "--timeout", limit]
     path = suites.install_selftests() / "vnpu" / program
     return list(tools.vm([*arguments, "--", "env", *settings, path]))
 

@@ -23,7 +23,8 @@ SCALE_TESTS = ["scale_test", "growth_test"]
 
 def guest(options: str, prepare: Prepare) -> Prepare:
     """Runs a command in a guest whose kernel must stay silent."""
-    return lambda: tools.vm([*options.split(), "--strict", "--timeout", SECONDS, "--", *prepare()])
+    common = ["--strict", "--private-tmp", "--timeout", SECONDS]
+    return lambda: tools.vm([*options.split(), *common, "--", *prepare()])
 
 
 @functools.cache
@@ -127,14 +128,14 @@ def kunit() -> Command:
     return ["sh", "-c", "cat /sys/kernel/debug/kunit/*/results"]
 
 
-def python_tests(path: str) -> Prepare:
-    """The pytest files at a path."""
+def python_tests(*paths: str) -> Prepare:
+    """The pytest files at some paths."""
 
     def prepare() -> Command:
         tools.build()
         python = venv.runtime() / "python"
         options = ["--verbose", "-p", "no:cacheprovider"]
-        return ["env", f"VNPU_PYTHON={python}", python, "-m", "pytest", *options, path]
+        return ["env", f"VNPU_PYTHON={python}", python, "-m", "pytest", *options, *paths]
 
     return prepare
 
@@ -157,12 +158,12 @@ def onnx_guest_tests(chosen: str = "") -> Prepare:
     return prepare
 
 
-def booting(path: str) -> Prepare:
-    """Python tests that boot stock guests of their own."""
+def booting(*names: str) -> Prepare:
+    """The launcher's Python tests of these names, which boot stock guests of their own."""
 
     def prepare() -> Command:
         tools.prepare_guest("stock")
-        return python_tests(path)()
+        return python_tests(*(f"tools/guest/tests/test_{name}.py" for name in names))()
 
     return prepare
 
@@ -176,8 +177,8 @@ LEAK_TESTS = direct_selftests("sync_test", "bind_test", "no_memory_test", "prime
 SUITES = {
     "cargo": Suite(libtest, cargo_tests, alone=True),
     "scripts": Suite(pytest, python_tests("scripts/tests")),
-    "vm": Suite(pytest, booting("tools/guest/tests/test_vm.py"), alone=True),
-    "make": Suite(pytest, booting("tools/guest/tests/test_make.py"), alone=True),
+    "vm": Suite(pytest, booting("devices", "files", "vm"), alone=True),
+    "make": Suite(pytest, booting("make"), alone=True),
     "kunit": Suite(ktap, guest("--kernel debug --backend soft", kunit)),
     "selftests-soft": Suite(ktap, guest(f"{DEBUG} --backend soft", most_selftests)),
     "selftests-pci": Suite(ktap, guest(f"{DEBUG} --backend pci --iommu", most_selftests)),

@@ -127,7 +127,7 @@ fn run_in_guest(options: &str, group: &[&Benchmark]) -> Result<Vec<Outcome>> {
     let program = env::current_exe()?;
     let mut guest = Command::new(program.with_file_name("vnpu"));
     guest
-        .args(["vm", "--timeout", "1200"])
+        .args(["vm", "--private-tmp", "--timeout", "1200"])
         .args(options.split(' '));
     guest.arg("--").arg(program).arg("--in-guest");
     json_lines(guest.args(group.iter().map(|benchmark| benchmark.0)))

@@ -131,7 +131,15 @@ pub fn kernels() -> Result<Vec<Figure>> {
     let loader = "OPENCL_DYLIB_PATH=libOpenCL.so.1";
 
     let mut ours = Command::new(program.with_file_name("vnpu"));
-    ours.args(["vm", "--timeout", "600", "--", "env", loader]);
+    ours.args([
+        "vm",
+        "--private-tmp",
+        "--timeout",
+        "600",
+        "--",
+        "env",
+        loader,
+    ]);
     ours.arg(libraries.join("ld-linux-x86-64.so.2"))
         .arg("--library-path")
         .arg(&libraries)

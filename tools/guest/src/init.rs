@@ -4,7 +4,9 @@
 //! what it left behind.
 
 mod command;
+mod files;
 mod system;
+mod write_back;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -14,10 +16,12 @@ use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
 
+use crate::folders::Folders;
 use crate::settings::Chips;
 use crate::wire::{Kind, Sender, BOOTED, COMMAND_PORT, LOG_END};
 use crate::{module, opencl};
 use command::Request;
+use files::Files;
 
 /// Run as a guest's first process; `vnpu vm` does this
 #[derive(clap::Args)]
@@ -34,6 +38,8 @@ pub struct Args {
     /// The back end, the number of chips and their settings
     #[arg(long)]
     chips: Chips,
+    #[command(flatten)]
+    folders: Folders,
     /// Leave the module unloaded
     #[arg(long)]
     no_module: bool,
@@ -57,9 +63,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     system::mount_all()?;
     let port = system::open_ports(COMMAND_PORT)?;
     let sender = Sender::new(port.try_clone()?);
-    let outcome = serve(&args, port, &sender);
-    rustix::fs::sync();
-    match outcome {
+    match serve(&args, port, &sender) {
         Ok(()) => sender.send(Kind::Finished, &[])?,
         Err(error) => sender.send(Kind::Failed, format!("{error:#}").as_bytes())?,
     }
@@ -75,8 +79,10 @@ fn serve(args: &Args, port: File, sender: &Sender) -> Result<()> {
     let mut request = Request::read(&port)?;
     system::install_programs(args)?;
     opencl::start_in_guest().context("cannot set up OpenCL")?;
-    system::open_cache(&mut request.command)?;
-    system::enter(&request.directory)?;
+    system::name_host().context("cannot add the guest's name to /etc/hosts")?;
+    let files = Files::open(&args.folders, &mut request.command)?;
+    std::env::set_current_dir(&request.directory)
+        .with_context(|| format!("cannot enter {}", request.directory.display()))?;
     module::load_dependencies()?;
 
     fs::write("/dev/kmsg", format!("<4>{BOOTED}\n"))?;
@@ -89,7 +95,13 @@ fn serve(args: &Args, port: File, sender: &Sender) -> Result<()> {
 
     sender.send(Kind::Started, &[])?;
     let status = request.run(port, sender)?;
-    sender.send(Kind::Exited, &[status])?;
+    if let Some(status) = status {
+        sender.send(Kind::Exited, &[status])?;
+    }
+    sender.send(Kind::Saved, files.save().join("\n").as_bytes())?;
+    if status.is_none() {
+        return Ok(());
+    }
 
     if args.unload {
         module::unload()?;

@@ -9,6 +9,8 @@ mod device;
 mod initramfs;
 mod kernel_log;
 mod kit;
+mod privileges;
+mod pulse;
 mod qemu;
 mod session;
 mod streams;
@@ -17,15 +19,17 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::value_parser;
 use rustix::io::{fcntl_setfd, Errno, FdFlags};
 use rustix::process::{self, Signal};
 
+use crate::folders;
 use crate::settings::{Backend, Chips, Setting};
 
 /// The exit status when the command ran out of time, as for timeout(1).
@@ -34,8 +38,9 @@ const TIMED_OUT: u8 = 124;
 const GUEST_FAILED: u8 = 125;
 
 const AFTER_HELP: &str = "\
-The guest sees the host's files read-only and the working directory writable. The exit status is
-the command's, or 124 on a timeout, or 125 if the guest failed or its kernel reported a fault.
+The guest sees the host's files read-only and the working directory writable. What the command
+leaves in /tmp and /var/tmp is on the host afterwards. The exit status is the command's, or 124 on
+a timeout, or 125 if the guest failed or its kernel reported a fault.
 
 Example:
   vnpu vm --set coherent=0 -- pytest";
@@ -68,6 +73,12 @@ pub struct Args {
     /// Stop the guest if the command takes longer; the boot does not count
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
+    /// Let the guest write to this folder too
+    #[arg(long, value_name = "DIR", value_parser = PathBufValueParser::new().try_map(folders::writable))]
+    write: Vec<PathBuf>,
+    /// Throw away what the command changes in /tmp and /var/tmp
+    #[arg(long)]
+    private_tmp: bool,
     /// Do not load the module; $VNPU_MODULE is its path
     #[arg(long)]
     no_module: bool,
@@ -171,7 +182,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         session::run(&args)
     });
     Ok(ExitCode::from(status.unwrap_or_else(|error| {
-        eprintln!("vnpu: {error:#}");
+        streams::say(format_args!("vnpu: {error:#}"));
         GUEST_FAILED
     })))
 }
@@ -228,13 +239,18 @@ impl Bound {
             .map(Self)
             .with_context(|| format!("cannot start {program}"))
     }
+
+    /// Kills the child, and waits until it is gone.
+    fn end(&mut self) {
+        // These fail only for a child that is gone already.
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
 }
 
 impl Drop for Bound {
     fn drop(&mut self) {
-        // These fail only for a child that is gone already.
-        _ = self.0.kill();
-        _ = self.0.wait();
+        self.end();
     }
 }
 

@@ -11,6 +11,7 @@ pub mod control;
 pub mod init;
 pub mod launcher;
 
+mod folders;
 mod module;
 mod opencl;
 mod settings;

@@ -15,8 +15,6 @@ pub(crate) const COMMAND_PORT: &str = "vnpu.command";
 pub(crate) const CONTROL_PORT: &str = "vnpu.control";
 /// The port on which the host compiles OpenCL C for the guest.
 pub(crate) const COMPILER_PORT: &str = "vnpu.compiler";
-/// The 9p export of the working directory.
-pub(crate) const WORK_TAG: &str = "work";
 /// Init writes this to the kernel's log where the boot ends and the module's story begins.
 pub(crate) const BOOTED: &str = "vnpu-init: booted";
 /// Init's last words in the kernel's log. Once they arrive, so has every earlier line.
@@ -58,9 +56,17 @@ kinds! {
     Output,
     /// To the host: standard error.
     Error,
+    /// To the guest: send the command the signal with this number.
+    Signal,
+    /// To the guest: kill the command, and save its files without waiting for it to end.
+    Stop,
+    /// To the host: init has heard that.
+    Stopping,
     /// To the host: the command ended with this status, and all its output has been sent.
     Exited,
-    /// To the host: the checks after the command have passed, and files are written back.
+    /// To the host: the command's files are on the host, but for those that these lines tell of.
+    Saved,
+    /// To the host: the checks after the command have passed.
     Finished,
     /// Either way: why the run, or a control request, has failed.
     Failed,

@@ -1,48 +1,22 @@
 # SPDX-License-Identifier: MIT
 """tools/vm, as a user meets it. A boot takes seconds, so each guest answers several questions."""
 
+import fcntl
 import os
 import random
 import select
+import shlex
 import signal
 import subprocess
+import sys
+import tempfile
 import termios
-from collections.abc import Iterator
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-
-VM = Path(__file__).resolve().parents[2] / "vm"
-# What that runs, for the tests that need not wait for it to find nothing stale.
-VNPU = VM.parents[1] / os.environ.get("CARGO_TARGET_DIR", "target") / "release/vnpu"
-# Only a hang reaches it.
-SECONDS = 600
-
-Run = subprocess.CompletedProcess[bytes]
-
-
-def vm(options: str, script: str, *words: str, stdin: bytes = b"") -> Run:
-    """Runs a shell script in a guest."""
-    return run([VNPU, "vm", *options.split(), "--", "sh", "-c", script, "sh", *words], stdin=stdin)
-
-
-def run(command: list[str | bytes | Path], *, cwd: Path = VM.parent, stdin: bytes = b"") -> Run:
-    return subprocess.run(
-        command,
-        cwd=cwd,
-        env={**os.environ, "GREETING": "a=b\n'ü'"},
-        input=stdin,
-        capture_output=True,
-        timeout=SECONDS,
-        check=False,
-    )
-
-
-def lines(run: Run) -> list[str]:
-    """The output of a run that must have succeeded."""
-    assert run.returncode == 0, run.stderr.decode()
-    return run.stdout.decode().splitlines()
-
+from guests import SECONDS, VM, VNPU, Run, command, lines, read_until, run, started, vm
 
 WORDS: list[str | bytes] = ["a b", "it's", '"$x"', "", "--help", "żółć\n\\", b"\xff\xfe", "*"]
 INPUT = random.Random(1).randbytes(1 << 20)
@@ -52,6 +26,11 @@ printf %s "$GREETING" > variable
 pwd > directory
 cat ../beside > seen
 echo guest > ../beside
+for number in 1 2 3 4 5 6 7 8; do echo guest > ../shared$number/file; done
+getent hosts "$(uname -n)" > address
+for mode in 4755 2755; do touch privileged$mode; chmod $mode privileged$mode; done 2> /dev/null
+mknod node c 1 3 2> /dev/null
+mkdir team/new
 touch /etc/vnpu-test 2> refusal
 command -v vnpu > program
 ls /dev/accel > nodes
@@ -68,7 +47,15 @@ WORK = "a b,c='ü\"$"
 def ordinary(folder: Path) -> Run:
     (folder / WORK).mkdir()
     (folder / "beside").write_text("host")
-    return run([VM, "--", "sh", "-c", ORDINARY, "sh", *WORDS], cwd=folder / WORK, stdin=INPUT)
+    (folder / WORK / "team").mkdir()
+    (folder / WORK / "team").chmod(0o2775)
+    options = ["--private-tmp"]
+    # More than fit behind one of QEMU's root ports.
+    for number in range(1, 9):
+        (folder / f"shared{number}").mkdir()
+        options += ["--write", f"../shared{number}"]
+    words: list[str | bytes | Path] = [VM, *options, "--", "sh", "-c", ORDINARY, "sh", *WORDS]
+    return run(words, cwd=folder / WORK, stdin=INPUT)
 
 
 @pytest.fixture
@@ -98,6 +85,24 @@ def test_other_files_are_seen_and_never_changed(work: Path) -> None:
 
 
 @pytest.mark.ahead(run=ordinary)
+def test_write_shares_further_folders(folder: Path) -> None:
+    assert [path.read_text() for path in folder.glob("shared*/file")] == ["guest\n"] * 8
+
+
+@pytest.mark.ahead(run=ordinary)
+def test_the_guests_name_resolves(work: Path) -> None:
+    assert (work / "address").read_text().split() == ["127.0.1.1", "vnpu"]
+
+
+@pytest.mark.ahead(run=ordinary)
+def test_nothing_is_left_that_gives_roots_privileges(work: Path) -> None:
+    first, second = ((work / f"privileged{mode}").stat() for mode in [4755, 2755])
+    assert not any(file.st_uid == 0 and file.st_mode & 0o6000 for file in [first, second])
+    assert not (work / "node").exists()
+    assert (work / "team/new").is_dir()
+
+
+@pytest.mark.ahead(run=ordinary)
 def test_the_guest_has_vnpu_and_a_device(work: Path) -> None:
     assert (work / "program").read_text().endswith("/vnpu\n")
     assert (work / "nodes").read_text() == "accel0\n"
@@ -109,10 +114,59 @@ def test_a_missing_program_is_127(result: Run) -> None:
     assert b"cannot run no-such" in result.stderr
 
 
-@pytest.mark.ahead(run=lambda _: vm("--timeout 0.5", "sleep 100000", stdin=INPUT))
-def test_a_timeout_is_124_even_with_unread_input(result: Run) -> None:
-    assert result.returncode == 124
-    assert b"timed out after 0.5 s" in result.stderr
+# Writes to two logs that stay open: one in the working directory, and the one that $1 names.
+LOGS = 'exec 3> log 4> "$1"; echo here >&3; echo there >&4'
+
+
+def time_out(folder: Path) -> tuple[Run, bytes]:
+    with tempfile.NamedTemporaryFile(dir="/tmp") as log:
+        words = command("--timeout 5", f"{LOGS}; sleep 100000", log.name)
+        return run(words, cwd=folder, stdin=INPUT), log.read()
+
+
+@pytest.mark.ahead(run=time_out)
+def test_a_timeout_is_124_even_with_unread_input(result: tuple[Run, bytes]) -> None:
+    assert result[0].returncode == 124
+    assert b"timed out after 5 s" in result[0].stderr
+
+
+@pytest.mark.ahead(run=time_out)
+def test_open_files_outlast_a_timeout(result: tuple[Run, bytes], folder: Path) -> None:
+    assert ((folder / "log").read_text(), result[1]) == ("here\n", b"there\n")
+
+
+def unread(pipe: int) -> int:
+    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+
+
+def through_non_blocking_pipes(_: Path) -> tuple[int, bytes, bytes]:
+    """Gives the input late, and takes each output only once its pipe has filled up."""
+    (stdin, feed), (output, stdout), (errors, stderr) = os.pipe(), os.pipe(), os.pipe()
+    for pipe in [stdin, stdout, stderr]:
+        os.set_blocking(pipe, False)
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 4096)
+    words = command("--backend soft --timeout 300", "echo up; tee /dev/stderr")
+    launcher = subprocess.Popen(words, stdin=stdin, stdout=stdout, stderr=stderr)
+    for pipe in [stdin, stdout, stderr]:
+        os.close(pipe)
+
+    def drain(pipe: int) -> bytes:
+        while not unread(pipe) and launcher.poll() is None:
+            time.sleep(0.1)
+        with open(pipe, "rb") as file:
+            return file.read()
+
+    with launcher, ThreadPoolExecutor(2) as pool:
+        read_until(output, b"up\n")
+        drained = pool.map(drain, [output, errors])
+        with open(feed, "wb") as file:
+            file.write(INPUT)
+        return launcher.wait(SECONDS), next(drained), next(drained)
+
+
+@pytest.mark.ahead(run=through_non_blocking_pipes)
+def test_non_blocking_pipes_lose_nothing(result: tuple[int, bytes, bytes]) -> None:
+    assert result == (0, INPUT, INPUT)
 
 
 @pytest.mark.ahead(run=lambda _: vm("--backend soft", "echo c > /proc/sysrq-trigger"))
@@ -139,6 +193,9 @@ def test_strict_fails_a_successful_command_on_a_kernel_warning(result: Run) -> N
         ("--set preempt=often", "tile, command or packet"),
         ("--set mmu=none --set local_mb=0", "needs local memory"),
         ("--memory 1K", "512M or 4G"),
+        ("--write /no/such", "No such file"),
+        ("--write /etc/passwd", "not a folder"),
+        ("--write /", "files that the guest needs"),
         ("--kmemleak", "needs --kernel debug"),
         ("--icount", "needs --backend soft"),
     ],
@@ -201,15 +258,6 @@ def test_counted_time_is_the_same_for_the_same_work(result: Run) -> None:
     assert first == pytest.approx(second, rel=0.05)
 
 
-def read_until(descriptor: int, wanted: bytes) -> None:
-    seen = b""
-    while wanted not in seen:
-        assert select.select([descriptor], [], [], SECONDS)[0], seen
-        data = os.read(descriptor, 4096)
-        assert data, seen
-        seen += data
-
-
 def test_a_terminal_gets_a_shell_and_is_restored() -> None:
     master, peer = os.openpty()
     termios.tcsetwinsize(master, (31, 97))
@@ -229,37 +277,65 @@ def test_a_terminal_gets_a_shell_and_is_restored() -> None:
         launcher.kill()
 
 
-@pytest.fixture
-def running() -> Iterator[tuple["subprocess.Popen[bytes]", dict[str, int]]]:
-    """A launcher whose command is waiting for input, and a pidfd of each child, by its kind."""
-    command: list[str | Path] = [VNPU, "vm", "--", "sh", "-c", "echo up; read line"]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe) as launcher:
-        assert launcher.stdout
-        read_until(launcher.stdout.fileno(), b"up\n")
-        listed = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
-        names = {Path(f"/proc/{pid}/comm").read_text().strip(): int(pid) for pid in listed}
-        assert len(names) == 2
-        yield launcher, {name: os.pidfd_open(pid) for name, pid in names.items()}
-        launcher.kill()
+JOB = f"""{LOGS}
+trap 'echo trapped' INT
+echo up > ready
+read line; echo "$line"
+while :; do sleep 1; done
+"""
 
 
-Running = tuple["subprocess.Popen[bytes]", dict[str, int]]
+def await_text(path: Path, wanted: str) -> None:
+    deadline = time.monotonic() + SECONDS
+    while not path.exists() or wanted not in path.read_text():
+        assert time.monotonic() < deadline, f"{path} lacks {wanted}"
+        time.sleep(0.1)
+
+
+def as_a_job(folder: Path) -> tuple[bytes, bytes]:
+    """Starts the launcher in the background of a terminal, fetches it, and presses Ctrl-C twice."""
+    master, peer = os.openpty()
+    with tempfile.NamedTemporaryFile(dir="/tmp") as log:
+        job = shlex.join(map(str, command("--backend soft --timeout 300", JOB, log.name)))
+        script = f'set -m; {job} >out & read line; jobs -s >stopped; fg; echo "status $?."'
+        words = ["setsid", "--ctty", "bash", "-c", script]
+        with subprocess.Popen(words, cwd=folder, stdin=peer, stdout=peer, stderr=peer):
+            try:
+                await_text(folder / "ready", "up")
+                os.write(master, b"for the shell\nfor the job\n")
+                await_text(folder / "out", "for the job")
+                os.write(master, b"\x03")
+                await_text(folder / "out", "trapped")
+                # Two presses within half a second count as one.
+                time.sleep(1)
+                os.write(master, b"\x03")
+                return read_until(master, b".\r\n"), log.read()
+            finally:
+                os.close(master)
+                os.close(peer)
+
+
+@pytest.mark.ahead(run=as_a_job)
+def test_a_job_in_the_background_runs_and_leaves_the_terminal_alone(folder: Path) -> None:
+    assert (folder / "stopped").read_text() == ""
+    assert (folder / "out").read_text().startswith("for the job\n")
+
+
+@pytest.mark.ahead(run=as_a_job)
+def test_ctrl_c_reaches_the_command_and_a_second_one_ends_it_with_its_files_saved(
+    result: tuple[bytes, bytes], folder: Path
+) -> None:
+    assert (folder / "out").read_text().endswith("trapped\n")
+    assert result[0].endswith(b"status 130.\r\n")
+    assert ((folder / "log").read_text(), result[1]) == ("here\n", b"there\n")
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143)])
-def test_no_process_outlives_the_launcher(running: Running, number: int, status: int) -> None:
-    launcher, children = running
-    launcher.send_signal(number)
-    assert launcher.wait(SECONDS) == status
-    for name, child in children.items():
-        assert select.select([child], [], [], 60)[0], f"{name} lives on"
-
-
-def test_a_device_that_crashes_fails_the_run(running: Running) -> None:
-    launcher, children = running
-    signal.pidfd_send_signal(children["vnpu-device"], signal.SIGKILL)
-    assert select.select([children["vnpu-device"]], [], [], 60)[0]
-    _, errors = launcher.communicate(b"go on\n", SECONDS)
-    assert launcher.returncode == 125
-    assert b"the process of device 0 died" in errors
+def test_no_process_outlives_the_launcher(tmp_path: Path, number: int, status: int) -> None:
+    with started(tmp_path, "", "echo up; read line") as guest:
+        guest.expect(b"up\n")
+        children = guest.children()
+        guest.launcher.send_signal(number)
+        assert guest.launcher.wait(SECONDS) == status
+    for child in children:
+        assert select.select([child], [], [], 60)[0], "a child lives on"

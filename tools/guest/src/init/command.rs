@@ -9,9 +9,10 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::{bail, Context, Result};
 use rustix::io::Errno;
@@ -20,6 +21,17 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{tcsetwinsize, Winsize};
 
 use crate::wire::{read_some, Frame, Kind, Sender, CHUNK};
+
+/// How long killed processes get to die, and their last output to leave. Some hang for good.
+const DYING: Duration = Duration::from_secs(2);
+
+/// What ends the wait for the command.
+enum End {
+    /// Every process is gone, and all output is sent.
+    Exited(Result<u8>),
+    /// The launcher has given up on it.
+    Stop,
+}
 
 /// The command, as the launcher describes it.
 pub(super) struct Request {
@@ -62,7 +74,8 @@ impl Request {
     }
 
     /// Runs the command, ends whatever it left running, and returns its status as a shell would.
-    pub(super) fn run(mut self, port: File, sender: &Sender) -> Result<u8> {
+    /// There is none if the launcher stopped it.
+    pub(super) fn run(mut self, port: File, sender: &Sender) -> Result<Option<u8>> {
         let terminal = match self.terminal {
             Some(size) => Some(attach_terminal(&mut self.command, size)?),
             None => {
@@ -80,11 +93,8 @@ impl Request {
                 let program = self.command.get_program().to_string_lossy();
                 let message = format!("vnpu: cannot run {program}: {error}\n");
                 sender.send(Kind::Error, message.as_bytes())?;
-                return Ok(if error.kind() == ErrorKind::NotFound {
-                    127
-                } else {
-                    126
-                });
+                let is_missing = error.kind() == ErrorKind::NotFound;
+                return Ok(Some(if is_missing { 127 } else { 126 }));
             }
         };
         // It holds the terminal's other side, which would keep the output from ever ending.
@@ -110,13 +120,26 @@ impl Request {
                 .take()
                 .map(|pipe| carry_output(pipe.into(), Kind::Error, sender)),
         );
-        carry_input(port, input.context("no standard input")?, terminal, sender);
-
-        let status = reap_until_end(&child)?;
-        for output in outputs {
-            output.join().ok().context("cannot carry the output")??;
+        let (pid, (end, ended)) = (Pid::from_child(&child), mpsc::channel());
+        let input = carry_input(input.context("no standard input")?, sender);
+        obey(port, pid, input, terminal, end.clone(), sender.clone());
+        thread::spawn(move || {
+            let status = reap_until_end(pid).and_then(|status| {
+                for output in outputs {
+                    output.join().ok().context("cannot carry the output")??;
+                }
+                Ok(status)
+            });
+            end.send(End::Exited(status))
+        });
+        match ended.recv()? {
+            End::Exited(status) => status.map(Some),
+            End::Stop => {
+                kill_all();
+                _ = ended.recv_timeout(DYING);
+                Ok(None)
+            }
         }
-        Ok(status)
     }
 }
 
@@ -154,19 +177,43 @@ fn carry_output(stream: OwnedFd, kind: Kind, sender: &Sender) -> JoinHandle<io::
     })
 }
 
-/// Feeds the command's input and resizes its terminal. Both threads end with the guest.
-fn carry_input(port: File, input: OwnedFd, terminal: Option<OwnedFd>, sender: &Sender) {
-    let (arrived, chunks) = mpsc::channel();
+/// Acts on the launcher's frames, in a thread that ends with the guest. `command` leads a process group.
+fn obey(
+    port: File,
+    command: Pid,
+    input: mpsc::Sender<Vec<u8>>,
+    terminal: Option<OwnedFd>,
+    end: mpsc::Sender<End>,
+    sender: Sender,
+) {
     thread::spawn(move || {
         while let Ok(frame) = Frame::read(&port) {
-            // Either fails only once the command has stopped listening.
-            match (frame.kind, &terminal, frame.window()) {
-                (Kind::Window, Some(master), Some(size)) => _ = tcsetwinsize(master, size),
-                (Kind::Input, ..) => _ = arrived.send(frame.data),
+            // Each fails only once the command has stopped listening, or has ended.
+            match (frame.kind, &frame.data[..]) {
+                (Kind::Input, _) => _ = input.send(frame.data),
+                (Kind::Window, _) => {
+                    if let (Some(master), Some(size)) = (&terminal, frame.window()) {
+                        _ = tcsetwinsize(master, size);
+                    }
+                }
+                (Kind::Signal, &[number]) => {
+                    if let Some(signal) = Signal::from_named_raw(number.into()) {
+                        _ = process::kill_process_group(command, signal);
+                    }
+                }
+                (Kind::Stop, _) => {
+                    _ = end.send(End::Stop);
+                    _ = sender.send(Kind::Stopping, &[]);
+                }
                 _ => {}
             }
         }
     });
+}
+
+/// Feeds the command's input. It asks the launcher for each chunk, and takes it from the channel.
+fn carry_input(input: OwnedFd, sender: &Sender) -> mpsc::Sender<Vec<u8>> {
+    let (arrived, chunks) = mpsc::channel();
     let (mut input, sender) = (File::from(input), sender.clone());
     thread::spawn(move || {
         while sender.send(Kind::WantInput, &[]).is_ok() {
@@ -176,19 +223,24 @@ fn carry_input(port: File, input: OwnedFd, terminal: Option<OwnedFd>, sender: &S
             }
         }
     });
+    arrived
+}
+
+/// To kill(2), the group of process 1 means every process but the caller. This is the guest's
+/// process 1, so they are all the command's. There may be none.
+fn kill_all() {
+    _ = process::kill_process_group(Pid::INIT, Signal::KILL);
 }
 
 /// Reaps orphans until the command ends, then kills and reaps every other process.
-fn reap_until_end(child: &Child) -> Result<u8> {
+fn reap_until_end(command: Pid) -> Result<u8> {
     let mut status = None;
     loop {
         match process::wait(WaitOptions::empty()) {
-            Ok(Some((pid, ended))) if pid == Pid::from_child(child) && status.is_none() => {
+            Ok(Some((pid, ended))) if pid == command && status.is_none() => {
                 let by_signal = ended.terminating_signal().map(|signal| 128 + signal);
                 status = ended.exit_status().or(by_signal).map(|status| status as u8);
-                // To kill(2), the group of process 1 means every process but the caller. This is
-                // the guest's process 1, so they are all the command's. There may be none.
-                _ = process::kill_process_group(Pid::INIT, Signal::KILL);
+                kill_all();
             }
             Ok(_) | Err(Errno::INTR) => {}
             Err(Errno::CHILD) => return status.context("the command vanished"),

@@ -7,7 +7,6 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{symlink, PermissionsExt};
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result};
 use rustix::mount::MountFlags;
@@ -15,9 +14,14 @@ use rustix::mount::MountFlags;
 use super::Args;
 use crate::launcher::{loader_words, shell_line};
 use crate::module::RUN;
-use crate::wire::{COMMAND_PORT, COMPILER_PORT, CONTROL_PORT, WORK_TAG};
+use crate::wire::{COMMAND_PORT, COMPILER_PORT, CONTROL_PORT};
 
-fn mount(source: &str, target: impl AsRef<Path>, kind: &str, options: &str) -> Result<()> {
+pub(super) fn mount(
+    source: &str,
+    target: impl AsRef<Path>,
+    kind: &str,
+    options: &str,
+) -> Result<()> {
     let (target, options) = (target.as_ref(), CString::new(options)?);
     fs::create_dir_all(target)
         .and_then(|()| {
@@ -32,7 +36,26 @@ fn mount(source: &str, target: impl AsRef<Path>, kind: &str, options: &str) -> R
         .with_context(|| format!("cannot mount {kind} on {}", target.display()))
 }
 
-/// Mounts the kernel's file systems, and the places where programs expect to write.
+/// What the guest may remember of one of the host's folders.
+pub(super) enum Caching {
+    /// Only names and attributes, so that a write that fails on the host fails in the guest.
+    Names,
+    /// Only the contents of files, so that the guest sees what is edited on the host.
+    Contents,
+}
+
+/// Mounts the folder that QEMU exports as `tag`.
+pub(super) fn mount_export(tag: &str, target: &Path, caching: Caching) -> Result<()> {
+    let cache = match caching {
+        // CACHE_META, which has no name as an option.
+        Caching::Names => "2",
+        Caching::Contents => "mmap",
+    };
+    let options = format!("trans=virtio,version=9p2000.L,msize=512000,cache={cache},access=client");
+    mount(tag, target, "9p", &options)
+}
+
+/// Mounts the kernel's file systems.
 pub(super) fn mount_all() -> Result<()> {
     for (target, kind, options) in [
         ("/proc", "proc", ""),
@@ -54,42 +77,29 @@ pub(super) fn mount_all() -> Result<()> {
             format!("/dev/{name}"),
         )?;
     }
-
-    let folders = ["/tmp", "/var/tmp"].into_iter();
-    folders
-        .filter(|path| Path::new(path).is_dir())
-        .try_for_each(overlay)
+    Ok(fs::create_dir(RUN)?)
 }
 
-/// Makes a folder writable. The host's files show through, and what is written stays in the guest.
-fn overlay(folder: &str) -> Result<()> {
-    let layer = format!("{RUN}/overlay{folder}");
-    fs::create_dir_all(format!("{layer}/upper"))?;
-    fs::create_dir_all(format!("{layer}/work"))?;
-    fs::set_permissions(format!("{layer}/upper"), Permissions::from_mode(0o1777))?;
-    let options = format!("lowerdir={folder},upperdir={layer}/upper,workdir={layer}/work");
-    mount("overlay", folder, "overlay", &options)
-}
-
-/// Gives `command` a cache folder that it can write to, without which pyopencl, for one, fails.
-pub(super) fn open_cache(command: &mut Command) -> Result<()> {
-    let variable = |wanted: &str| {
-        let (_, value) = command.get_envs().find(|(name, _)| *name == wanted)?;
-        Some(value?.to_str()?.to_owned()).filter(|path| path.starts_with('/'))
+/// Makes the guest's own name resolve, which the host's /etc/hosts does not know.
+pub(super) fn name_host() -> Result<()> {
+    const HOSTS: &str = "/etc/hosts";
+    // The root is read-only, so a file that the host lacks cannot be added.
+    let Ok(theirs) = fs::read(HOSTS) else {
+        return Ok(());
     };
-    let folder = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")? + "/.cache"));
-    let is_open = folder.is_some_and(|folder| {
-        let is_temporary = ["/tmp", "/var/tmp"]
-            .iter()
-            .any(|top| Path::new(&folder).starts_with(top));
-        is_temporary || overlay(&folder).is_ok()
-    });
-    if !is_open {
-        let folder = format!("{RUN}/cache");
-        mount("tmpfs", &folder, "tmpfs", "mode=1777")?;
-        command.env("XDG_CACHE_HOME", folder);
-    }
-    Ok(())
+    let system = rustix::system::uname();
+    let ours = format!("{RUN}/hosts");
+    fs::write(
+        &ours,
+        [
+            &theirs,
+            &b"\n127.0.1.1 "[..],
+            system.nodename().to_bytes(),
+            b"\n",
+        ]
+        .concat(),
+    )?;
+    Ok(rustix::mount::mount_bind(ours, HOSTS)?)
 }
 
 /// Links the ports into `RUN` under their names, and opens one.
@@ -148,16 +158,4 @@ pub(super) fn install_programs(args: &Args) -> Result<()> {
         bin.join("modprobe").as_os_str().as_bytes(),
     )?;
     Ok(())
-}
-
-/// Mounts the host's working directory, writable, at its own path, and goes there.
-pub(super) fn enter(directory: &Path) -> Result<()> {
-    // A mount on the root would not be seen, and the root is to stay read-only.
-    if directory.parent().is_some() {
-        // Only file contents are cached, so that the guest sees what is edited on the host.
-        let options = "trans=virtio,version=9p2000.L,msize=512000,cache=mmap,access=client";
-        mount(WORK_TAG, directory, "9p", options)?;
-    }
-    std::env::set_current_dir(directory)
-        .with_context(|| format!("cannot enter {}", directory.display()))
 }

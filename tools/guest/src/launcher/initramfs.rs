@@ -3,7 +3,7 @@
 //! The guest's first file system: just enough to mount the host's root and run `vnpu vm-init`.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -13,6 +13,7 @@ use rustix::fs::{memfd_create, MemfdFlags};
 
 use super::kit::Kit;
 use super::{shell_line, Args};
+use crate::folders::Folders;
 
 /// The 9p export of the host's root.
 pub(super) const ROOT_TAG: &str = "root";
@@ -27,7 +28,7 @@ const BOOT_MODULES: [&str; 5] = [
 ];
 
 /// Builds the archive in a memory file.
-pub(super) fn build(args: &Args, kit: &Kit) -> Result<File> {
+pub(super) fn build(args: &Args, kit: &Kit, folders: &Folders) -> Result<File> {
     let mut archive = Archive::default();
     let mut script = b"#!/busybox sh\nset -e\n".to_vec();
     archive.add(
@@ -51,6 +52,8 @@ pub(super) fn build(args: &Args, kit: &Kit) -> Result<File> {
     ] {
         init.extend([option.as_ref(), value]);
     }
+    let folders = folders.arguments();
+    init.extend(folders.iter().map(OsString::as_os_str));
     for (flag, wanted) in [
         ("--no-module", args.no_module),
         ("--settle", args.icount),

@@ -17,8 +17,14 @@ const REPORTS: &[&str] = &[
     "rust_kernel: panicked",
     "UBSAN:",
     "DMA-API:",
-    "INFO: task ",
     "INFO: trying to register non-static key",
+];
+
+/// The same for the kernel's watchdogs, which also fire when the host holds the machine up.
+const STALLS: &[&str] = &[
+    "BUG: soft lockup",
+    "BUG: workqueue lockup",
+    "INFO: task ",
     "detected stall",
     "expedited stalls",
 ];
@@ -48,6 +54,9 @@ const RECENT_LINES: usize = 40;
 pub(super) struct KernelLog {
     strict: bool,
     booted: bool,
+    paused: bool,
+    /// Whether a watchdog has fired in this pause. Its report has many lines, all of them warnings.
+    stalled: bool,
     expected: Vec<String>,
     recent: VecDeque<String>,
     fault: Option<String>,
@@ -60,6 +69,12 @@ impl KernelLog {
             strict,
             ..Self::default()
         }
+    }
+
+    /// Says whether the next lines come during a pause of the machine, or just after one.
+    pub(super) fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+        self.stalled &= paused;
     }
 
     /// Takes a console line, and returns it without its priority.
@@ -84,10 +99,15 @@ impl KernelLog {
         line
     }
 
-    fn is_fault(&self, priority: u8, line: &str) -> bool {
+    fn is_fault(&mut self, priority: u8, line: &str) -> bool {
         let holds = |texts: &[&str]| texts.iter().any(|text| line.contains(text));
+        if holds(STALLS) {
+            self.stalled = self.paused;
+            return !self.paused;
+        }
         let expected = || self.expected.iter().any(|text| line.contains(text));
-        let noise = self.strict && self.booted && priority <= WARNING && !expected();
+        let noise =
+            self.strict && self.booted && priority <= WARNING && !self.stalled && !expected();
         !holds(HARMLESS) && (holds(REPORTS) || noise)
     }
 
@@ -134,6 +154,25 @@ mod tests {
             ];
             assert_eq!(fault(false, &lines), Some(format!("[2.0] {text}")));
         }
+    }
+
+    #[test]
+    fn a_pause_excuses_a_stall_and_its_trace_but_nothing_else() {
+        let stall = "<0>[30.0] watchdog: BUG: soft lockup - CPU#0 stuck for 26s!";
+        let (trace, report) = ("<4>[30.1] Call Trace:", "<4>[30.2] WARNING: mm/slub.c:1");
+        let fails = |lines: &[(bool, &str)]| {
+            let mut log = KernelLog::new(true);
+            log.take(BOOTED);
+            for &(paused, line) in lines {
+                log.set_paused(paused);
+                log.take(line);
+            }
+            log.fault().is_some()
+        };
+        assert!(!fails(&[(true, stall), (true, trace)]));
+        assert!(fails(&[(false, stall)]) && fails(&[(true, trace)]));
+        assert!(fails(&[(true, stall), (true, report)]));
+        assert!(fails(&[(true, stall), (false, trace)]));
     }
 
     #[test]

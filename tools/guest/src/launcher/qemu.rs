@@ -11,14 +11,15 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{bail, Result};
+use anyhow::{bail, ensure, Result};
 use rustix::fs::{memfd_create, MemfdFlags};
 
-use super::device::{port_id, Socket};
+use super::device::{port_id, Device};
 use super::initramfs::{self, ROOT_TAG};
 use super::kit::Kit;
-use super::{loader_words, Args, Bound};
-use crate::wire::{COMMAND_PORT, COMPILER_PORT, CONTROL_PORT, WORK_TAG};
+use super::{loader_words, privileges, Args, Bound};
+use crate::folders::{Export, Folders};
+use crate::wire::{COMMAND_PORT, COMPILER_PORT, CONTROL_PORT};
 use crate::FIRST_SLOT;
 
 /// A running QEMU, and the launcher's ends of its sockets.
@@ -33,19 +34,19 @@ pub(super) struct Qemu {
 }
 
 impl Qemu {
-    /// Boots a guest that exports `directory` and has a device for each socket.
+    /// Boots a guest that may write to `folders`, and has `devices`.
     pub(super) fn start(
         args: &Args,
         kit: &Kit,
-        directory: &Path,
-        devices: &[Socket],
+        folders: &Folders,
+        devices: &[Device],
     ) -> Result<Self> {
         let mut qemu = program(kit);
         for firmware in ["usr/share/qemu", "usr/share/seabios"] {
             qemu.arg("-L").arg(kit.toolchain.join(firmware));
         }
         add_machine(&mut qemu, args)?;
-        add_host_devices(&mut qemu, directory);
+        add_host_devices(&mut qemu, folders)?;
         for (index, device) in (0..).zip(devices) {
             // The windows leave room for a later device with more local memory.
             let (id, slot) = (port_id(index), FIRST_SLOT + index);
@@ -54,7 +55,7 @@ impl Qemu {
             qemu.args(["-device", &port, "-device", &device.description.to_string()]);
         }
 
-        let initramfs = initramfs::build(args, kit)?;
+        let initramfs = initramfs::build(args, kit, folders)?;
         qemu.arg("-kernel").arg(kit.kernel.join("vmlinuz"));
         qemu.args([
             "-initrd",
@@ -86,6 +87,7 @@ impl Qemu {
             .map(AsFd::as_fd)
             .chain([initramfs.as_fd()])
             .collect();
+        privileges::reduce(&mut qemu);
         let _process = Bound::spawn(qemu, &inherited)?;
         Ok(Self {
             monitor,
@@ -98,12 +100,15 @@ impl Qemu {
         })
     }
 
-    /// What QEMU has printed, which matters only if it failed.
-    pub(super) fn messages(&mut self) -> Result<String> {
+    /// The last lines that QEMU has printed, which matter only if it failed.
+    pub(super) fn messages(&mut self) -> Result<Vec<String>> {
+        const SHOWN: usize = 40;
         let mut bytes = Vec::new();
         self.messages.rewind()?;
         self.messages.read_to_end(&mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        let text = String::from_utf8_lossy(&bytes);
+        let older = text.lines().count().saturating_sub(SHOWN);
+        Ok(text.lines().skip(older).map(str::to_owned).collect())
     }
 }
 
@@ -180,30 +185,39 @@ fn add_machine(qemu: &mut Command, args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// Adds the two file systems and the three ports.
-fn add_host_devices(qemu: &mut Command, directory: &Path) {
+/// Adds the file systems and the three ports.
+fn add_host_devices(qemu: &mut Command, folders: &Folders) -> Result<()> {
+    const FIRST_PORT: usize = 2;
+    const FUNCTIONS: usize = 8;
     // 9p cannot resume. As PCI Express functions that keep their state in D3hot, these devices are
     // left alone by a system suspend.
-    let function = |number: u8| {
-        format!("bus=host,addr=0.{number},multifunction=on,x-pcie-pm-no-soft-reset=on")
+    let function = |number: usize| {
+        let (port, number) = (FIRST_PORT + number / FUNCTIONS, number % FUNCTIONS);
+        format!("bus=host{port},addr=0.{number},multifunction=on,x-pcie-pm-no-soft-reset=on")
     };
-    qemu.args([
-        "-device",
-        "pcie-root-port,id=host,addr=2,chassis=2,io-reserve=0,hotplug=off",
-    ]);
-    for (number, tag, path, access) in [
-        (2, ROOT_TAG, Path::new("/"), "on"),
-        (
-            1,
-            WORK_TAG,
-            directory,
-            if directory.parent().is_some() {
-                "off"
-            } else {
-                "on"
-            },
-        ),
-    ] {
+    let root = Export {
+        tag: ROOT_TAG.into(),
+        path: Path::new("/"),
+    };
+    let writable = folders
+        .shared()
+        .chain(folders.saved())
+        .map(|export| (export, "off"));
+    let exports: Vec<_> = [(root, "on")].into_iter().chain(writable).collect();
+    let last_port = FIRST_PORT + exports.len() / FUNCTIONS;
+    ensure!(
+        last_port < FIRST_SLOT.into(),
+        "there are too many folders for --write; name one that holds several of them"
+    );
+    for port in FIRST_PORT..=last_port {
+        let place = format!("id=host{port},addr={port:x},chassis={port}");
+        qemu.args([
+            "-device",
+            &format!("pcie-root-port,{place},io-reserve=0,hotplug=off"),
+        ]);
+    }
+    // Function 0 is the serial ports'.
+    for (index, (Export { tag, path }, access)) in exports.into_iter().enumerate().rev() {
         let options =
             format!("local,id={tag},security_model=none,multidevs=remap,readonly={access},path=");
         let mut export = OsString::from(options);
@@ -213,7 +227,7 @@ fn add_host_devices(qemu: &mut Command, directory: &Path) {
             "-device",
             &format!(
                 "virtio-9p-pci,fsdev={tag},mount_tag={tag},{}",
-                function(number)
+                function(index + 1)
             ),
         ]);
     }
@@ -231,6 +245,7 @@ fn add_host_devices(qemu: &mut Command, directory: &Path) {
             &format!("virtserialport,chardev={socket},name={name}"),
         ]);
     }
+    Ok(())
 }
 
 fn escape_commas(path: &Path) -> OsString {

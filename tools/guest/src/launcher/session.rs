@@ -12,22 +12,30 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{anyhow, bail, ensure, Context, Result};
+use anyhow::{bail, ensure, Context, Result};
 use serde_json::{json, Value};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGWINCH};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGWINCH};
 use signal_hook::iterator::Signals;
 
-use super::device::{self, Device, Socket};
+use super::device::{self, Device};
 use super::kernel_log::KernelLog;
 use super::kit::Kit;
+use super::pulse::{self, Pulse};
 use super::qemu::Qemu;
-use super::streams::{self, RawMode};
+use super::streams::{self, say, RawMode};
 use super::{Args, GUEST_FAILED, TIMED_OUT};
+use crate::folders::Folders;
 use crate::settings::Chips;
 use crate::wire::{Frame, Kind, Sender, LOG_END};
 
 /// For the boot, and for what follows the command. Far above what a busy host needs.
 const PATIENCE: Duration = Duration::from_secs(600);
+/// For a command to end after a signal.
+const GRACE: Duration = Duration::from_secs(30);
+/// For a guest whose command is to be stopped to show that it still works.
+const SIGN_OF_LIFE: Duration = Duration::from_secs(30);
+/// Signals this close together count as one: timeout(1), for one, sends each twice.
+const ECHO: Duration = Duration::from_millis(500);
 
 /// Something that the main thread must hear of.
 pub(super) enum Event {
@@ -39,6 +47,8 @@ pub(super) enum Event {
     Console(String),
     /// A reply or an event from QEMU.
     Monitor(Value),
+    /// QEMU has connected to the device with this index.
+    Connected(u8, io::Result<UnixStream>),
     Signal(i32),
     /// The command's output cannot be written.
     OutputFailed(io::Error),
@@ -66,18 +76,12 @@ impl std::fmt::Display for Stop {
 
 impl std::error::Error for Stop {}
 
-/// What is in a PCI slot.
-enum Slot {
-    Empty,
-    Live(Device),
-    /// QEMU still has the device, but its process was killed.
-    Dead,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Booting,
     Running,
+    /// The launcher has given up on the command, and waits only for its files.
+    Stopping,
     Exited(u8),
     Finished(u8),
 }
@@ -89,15 +93,20 @@ struct Session<'a> {
     chips: Chips,
     // Before `slots`, so that it is killed first and does not see its devices die.
     qemu: Qemu,
-    slots: Vec<Slot>,
-    /// The sockets of the first devices, until QEMU has connected to them.
-    sockets: Vec<Socket>,
+    slots: Vec<Option<Device>>,
     sender: Sender,
+    post: mpsc::Sender<Event>,
     events: Receiver<Event>,
     /// How many of the console and the command's port are still open.
     open: u8,
     phase: Phase,
     deadline: Option<Instant>,
+    /// The latest signal that asked the run to end, and when it came.
+    interrupt: Option<(i32, Instant)>,
+    /// Once the guest has saved the command's files, whether it could save them all.
+    saved: Option<bool>,
+    /// From the start of the command on.
+    pulse: Option<Pulse>,
     log: KernelLog,
     log_ended: bool,
     /// Whether the kernel's log goes to the user.
@@ -116,7 +125,19 @@ pub(super) fn run(args: &Args) -> Result<u8> {
     if let Some(line) = session.log.fault() {
         bail!("the guest's kernel reported: {line}");
     }
+    ensure!(
+        session.saved != Some(false),
+        "some of the command's files are lost"
+    );
     Ok(status)
+}
+
+/// Whether the launcher was started with a signal ignored, as SIGHUP is by nohup(1).
+fn is_ignored(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let digits = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let set = digits.and_then(|digits| u64::from_str_radix(digits.trim(), 16).ok());
+    set.is_some_and(|set| set >> (signal - 1) & 1 == 1)
 }
 
 impl<'a> Session<'a> {
@@ -124,7 +145,10 @@ impl<'a> Session<'a> {
         let kit = Kit::find(args.kernel)?;
         let directory = std::env::current_dir().context("cannot find the working directory")?;
         let (post, events) = mpsc::channel();
-        let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM, SIGWINCH])?;
+        let mut signals = Signals::new([SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGWINCH])?;
+        if !is_ignored(SIGHUP) {
+            signals.add_signal(SIGHUP)?;
+        }
         forward(
             &post,
             move || signals.forever().next().map(Event::Signal),
@@ -132,13 +156,11 @@ impl<'a> Session<'a> {
         );
 
         let chips = args.chips();
-        let (mut slots, mut sockets) = (Vec::new(), Vec::new());
-        for index in 0..chips.pci_count() {
-            let (device, socket) = Device::start(&kit, &chips, index)?;
-            slots.push(Slot::Live(device));
-            sockets.push(socket);
-        }
-        let qemu = Qemu::start(args, &kit, &directory, &sockets)?;
+        let devices = (0..chips.pci_count())
+            .map(|index| Device::listen(&kit, &chips, index, post.clone()))
+            .collect::<Result<Vec<_>>>()?;
+        let folders = Folders::choose(&directory, &args.write, args.private_tmp)?;
+        let qemu = Qemu::start(args, &kit, &folders, &devices)?;
 
         let sender = Sender::new(qemu.command.try_clone()?);
         streams::carry(qemu.command.try_clone()?, sender.clone(), post.clone())?;
@@ -164,13 +186,16 @@ impl<'a> Session<'a> {
             directory,
             chips,
             qemu,
-            slots,
-            sockets,
+            slots: devices.into_iter().map(Some).collect(),
             sender,
+            post,
             events,
             open: 2,
             phase: Phase::Booting,
             deadline: Some(Instant::now() + PATIENCE),
+            interrupt: None,
+            saved: None,
+            pulse: None,
             log: KernelLog::new(args.strict),
             log_ended: false,
             showing_log: args.verbose,
@@ -182,7 +207,6 @@ impl<'a> Session<'a> {
     /// Serves the guest to its end, and returns the command's status.
     fn serve(&mut self) -> Result<u8> {
         self.execute("qmp_capabilities", json!({}))?;
-        self.sockets.clear();
         loop {
             self.step()?;
             while let Some(request) = self.request.take() {
@@ -196,40 +220,96 @@ impl<'a> Session<'a> {
 
     /// Shows why the run ended early, and gives the exit status.
     fn explain(&mut self, stop: anyhow::Error) -> Result<u8> {
-        Ok(match (stop.downcast_ref(), self.phase) {
-            (Some(&Stop::Signal(signal)), _) => 128 + signal as u8,
-            (Some(Stop::Deadline), phase) => {
+        let phase = self.phase;
+        if phase == Phase::Running {
+            self.phase = Phase::Stopping;
+        }
+        Ok(match stop.downcast_ref() {
+            Some(&Stop::Signal(signal)) => {
+                self.save_files();
+                128 + signal as u8
+            }
+            Some(Stop::Deadline) => {
                 self.show_blocked_tasks();
+                self.save_files();
                 let limit = self
                     .args
                     .timeout
                     .filter(|_| phase == Phase::Running)
                     .ok_or(stop)?;
-                eprintln!(
+                say(format_args!(
                     "vnpu: the command timed out after {} s",
                     limit.as_secs_f64()
-                );
+                ));
                 TIMED_OUT
             }
             _ => {
                 // The lines that explain it may still be on their way.
                 self.listen(Duration::from_secs(1));
                 self.show_log();
-                eprint!("{}", self.qemu.messages()?);
-                eprintln!("vnpu: {stop:#}");
+                self.qemu.messages()?.into_iter().for_each(say);
+                self.save_files();
+                say(format_args!("vnpu: {stop:#}"));
                 GUEST_FAILED
             }
         })
     }
 
-    /// Handles one event. Returns a message of the monitor, for a caller that awaits one.
-    fn step(&mut self) -> Result<Option<Value>> {
-        let event = match self.deadline {
-            Some(deadline) => (deadline.checked_duration_since(Instant::now()))
-                .and_then(|left| self.events.recv_timeout(left).ok()),
-            None => self.events.recv().ok(),
+    /// Has the guest kill the command and save its files, if it has not saved them yet.
+    fn save_files(&mut self) {
+        if self.phase == Phase::Booting || self.saved.is_some() {
+            return;
+        }
+        self.deadline = Some(Instant::now() + SIGN_OF_LIFE);
+        let mut wait = || {
+            ensure!(self.open > 0, "the guest has stopped");
+            self.sender.send(Kind::Stop, &[])?;
+            while self.saved.is_none() {
+                self.step()?;
+            }
+            Ok(())
         };
-        match event.ok_or(Stop::Deadline)? {
+        if let Err(error) = wait() {
+            say(format_args!(
+                "vnpu: the command's files may not all be on the host: {error:#}"
+            ));
+        }
+    }
+
+    /// Handles one event, if one comes soon. Returns a message of the monitor, for a caller that
+    /// awaits one.
+    fn step(&mut self) -> Result<Option<Value>> {
+        let now = Instant::now();
+        let left = match self
+            .deadline
+            .map(|deadline| deadline.checked_duration_since(now))
+        {
+            None => Duration::MAX,
+            Some(Some(left)) => left,
+            Some(None) => bail!(match (self.phase, self.interrupt) {
+                (Phase::Running, Some((signal, _))) => Stop::Signal(signal),
+                _ => Stop::Deadline,
+            }),
+        };
+        if self
+            .pulse
+            .as_mut()
+            .is_some_and(|pulse| pulse.take_turn(now))
+        {
+            self.post(json!({ "execute": "query-status", "id": "pulse" }));
+        }
+        // A job that started in the background may have come to the foreground.
+        if self.phase == Phase::Running && self.raw_mode.is_none() {
+            self.raw_mode = RawMode::enter()?;
+        }
+        match self.events.recv_timeout(left.min(pulse::PERIOD)) {
+            Ok(event) => self.handle(event),
+            Err(_) => Ok(None),
+        }
+    }
+
+    fn handle(&mut self, event: Event) -> Result<Option<Value>> {
+        match event {
             Event::Guest(frame) => self.hear(&frame)?,
             Event::Control(frame) => self.request = Some(frame),
             Event::Console(line) => self.note(&line),
@@ -237,9 +317,20 @@ impl<'a> Session<'a> {
                 // Nobody else is there to press a key.
                 self.post(json!({ "execute": "system_wakeup" }));
             }
+            Event::Monitor(message) if message["id"] == "pulse" => {
+                if let Some(pulse) = &mut self.pulse {
+                    pulse.hear(Instant::now());
+                }
+            }
             Event::Monitor(message) => return Ok(Some(message)),
+            Event::Connected(index, connection) => {
+                if let Some(device) = &mut self.slots[usize::from(index)] {
+                    device.start(connection.context("cannot accept QEMU's connection")?)?;
+                }
+            }
+            Event::Signal(SIGCHLD) => self.devices().try_for_each(Device::watch)?,
             Event::Signal(SIGWINCH) => streams::send_window(&self.sender)?,
-            Event::Signal(signal) => bail!(Stop::Signal(signal)),
+            Event::Signal(signal) => self.interrupt(signal)?,
             Event::OutputFailed(error) if error.kind() == ErrorKind::BrokenPipe => {
                 bail!(Stop::Signal(SIGPIPE));
             }
@@ -252,6 +343,20 @@ impl<'a> Session<'a> {
         Ok(None)
     }
 
+    /// Passes the first signal on to the command. Any later one ends the run.
+    fn interrupt(&mut self, signal: i32) -> Result<()> {
+        let now = Instant::now();
+        match self.interrupt.replace((signal, now)) {
+            Some((_, earlier)) if now - earlier < ECHO => {}
+            None if self.phase == Phase::Running => {
+                self.sender.send(Kind::Signal, &[signal as u8])?;
+                self.deadline = self.deadline.into_iter().chain([now + GRACE]).min();
+            }
+            _ => bail!(Stop::Signal(signal)),
+        }
+        Ok(())
+    }
+
     fn hear(&mut self, frame: &Frame) -> Result<()> {
         match (self.phase, frame.kind, &frame.data[..]) {
             (Phase::Booting, Kind::Hello, _) => {
@@ -260,13 +365,21 @@ impl<'a> Session<'a> {
             (Phase::Booting, Kind::Started, _) => {
                 self.phase = Phase::Running;
                 self.deadline = self.args.timeout.map(|limit| Instant::now() + limit);
-                self.raw_mode = streams::interactive().then(RawMode::enter).transpose()?;
+                self.pulse = Some(Pulse::new(Instant::now()));
             }
             (Phase::Running, Kind::Exited, &[status]) => {
                 self.phase = Phase::Exited(status);
                 self.deadline = Some(Instant::now() + PATIENCE);
                 self.raw_mode = None;
-                (0..self.slots.len()).try_for_each(|index| self.check_device(index))?;
+                self.devices().try_for_each(Device::check)?;
+            }
+            (_, Kind::Stopping, _) => self.deadline = Some(Instant::now() + PATIENCE),
+            (Phase::Stopping, Kind::Exited | Kind::Finished, _) => {}
+            (Phase::Stopping | Phase::Exited(_), Kind::Saved, failures) => {
+                self.saved = Some(failures.is_empty());
+                for line in frame.text().lines().take(20) {
+                    say(format_args!("vnpu: {line}"));
+                }
             }
             (Phase::Exited(status), Kind::Finished, _) => self.phase = Phase::Finished(status),
             (_, Kind::Failed, _) => bail!("{}", frame.text()),
@@ -281,6 +394,9 @@ impl<'a> Session<'a> {
             self.log_ended = true;
             return;
         }
+        let pulse = self.pulse.as_ref();
+        self.log
+            .set_paused(pulse.is_some_and(|pulse| pulse.was_paused(Instant::now())));
         let line = self.log.take(line);
         if self.showing_log {
             self.show(line);
@@ -299,17 +415,17 @@ impl<'a> Session<'a> {
     }
 
     fn show(&self, line: &str) {
-        eprintln!("{line}{}", if self.raw_mode.is_some() { "\r" } else { "" });
+        let end = if self.raw_mode.is_some() { "\r" } else { "" };
+        say(format_args!("{line}{end}"));
     }
 
-    /// Takes console lines until there is a pause, or for a few pauses' time.
+    /// Handles events until there is a pause, or for a few pauses' time.
     fn listen(&mut self, pause: Duration) {
         let end = Instant::now() + 10 * pause;
         while self.open > 0 && Instant::now() < end {
             match self.events.recv_timeout(pause) {
-                Ok(Event::Console(line)) => self.note(&line),
-                Ok(Event::Closed) => self.open -= 1,
-                Ok(_) => {}
+                // The run is ending already, for a reason that the user is being told.
+                Ok(event) => _ = self.handle(event),
                 Err(_) => return,
             }
         }
@@ -360,11 +476,11 @@ impl<'a> Session<'a> {
         let refusal = match (request.kind, self.slots.get(usize::from(index))) {
             (Kind::Replace, _) => self.replace(request.text().parse()?).map(|()| None)?,
             (_, None) => Some(format!("there is no PCI device {index}")),
-            (Kind::Plug, Some(Slot::Empty)) => self.plug(index).map(|()| None)?,
+            (Kind::Plug, Some(None)) => self.plug(index).map(|()| None)?,
             (Kind::Plug, Some(_)) => Some(format!("device {index} is plugged in; unplug it first")),
-            (_, Some(Slot::Empty)) => Some(format!("device {index} is unplugged")),
+            (_, Some(None)) => Some(format!("device {index} is unplugged")),
             (Kind::Unplug, Some(_)) => self.unplug(index).map(|()| None)?,
-            (Kind::Kill, Some(_)) => self.stop_device(index, Slot::Dead).map(|()| None)?,
+            (Kind::Kill, Some(_)) => self.kill(index).map(|()| None)?,
             (kind, _) => bail!("unexpected {kind:?} from the guest"),
         };
         let sender = Sender::new(self.qemu.control.try_clone()?);
@@ -375,9 +491,10 @@ impl<'a> Session<'a> {
     }
 
     fn plug(&mut self, index: u8) -> Result<()> {
-        let (device, socket) = Device::start(&self.kit, &self.chips, index)?;
-        self.slots[usize::from(index)] = Slot::Live(device);
-        self.execute("device_add", socket.description.clone())
+        let device = Device::listen(&self.kit, &self.chips, index, self.post.clone())?;
+        let description = device.description.clone();
+        self.slots[usize::from(index)] = Some(device);
+        self.execute("device_add", description)
     }
 
     fn unplug(&mut self, index: u8) -> Result<()> {
@@ -391,7 +508,8 @@ impl<'a> Session<'a> {
         if let Some(reason) = outcome["error"]["desc"].as_str() {
             bail!("QEMU refused to unplug device {index}: {reason}");
         }
-        self.stop_device(index, Slot::Empty)
+        let device = self.slots[usize::from(index)].take();
+        device.map_or(Ok(()), |mut device| device.check())
     }
 
     fn replace(&mut self, chips: Chips) -> Result<()> {
@@ -399,28 +517,20 @@ impl<'a> Session<'a> {
         // No unplug may follow a plug that the guest is still handling: each ACPI event makes it act
         // on every pending request, and a second ejection would hit the next device in that slot.
         for index in 0..self.chips.pci_count() {
-            if !matches!(self.slots[usize::from(index)], Slot::Empty) {
+            if self.slots[usize::from(index)].is_some() {
                 self.unplug(index)?;
             }
         }
         (0..self.chips.pci_count()).try_for_each(|index| self.plug(index))
     }
 
-    fn stop_device(&mut self, index: u8, next: Slot) -> Result<()> {
-        self.check_device(index.into())?;
-        self.slots[usize::from(index)] = next;
-        Ok(())
+    fn kill(&mut self, index: u8) -> Result<()> {
+        let device = self.slots[usize::from(index)].as_mut();
+        device.map_or(Ok(()), |device| device.check().and_then(|()| device.kill()))
     }
 
-    /// Fails if a device's process died without being asked to.
-    fn check_device(&mut self, index: usize) -> Result<()> {
-        let crash = match &mut self.slots[index] {
-            Slot::Live(device) => device.crash(),
-            _ => None,
-        };
-        crash.map_or(Ok(()), |status| {
-            Err(anyhow!("the process of device {index} died: {status}"))
-        })
+    fn devices(&mut self) -> impl Iterator<Item = &mut Device> {
+        self.slots.iter_mut().flatten()
     }
 }
 

@@ -5,17 +5,22 @@
 use std::collections::HashMap;
 use std::env;
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, stderr, stdin, stdout, IsTerminal, Write};
+use std::io::{self, stderr, stdin, stdout, ErrorKind, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
-use rustix::termios::{tcgetattr, tcgetwinsize, tcsetattr, OptionalActions, Termios};
+use rustix::event::{poll, PollFd, PollFlags};
+use rustix::io::retry_on_intr;
+use rustix::process::getpgrp;
+use rustix::termios::{tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr, OptionalActions, Termios};
 
 use super::kit::Kit;
 use super::session::Event;
@@ -26,6 +31,60 @@ use crate::wire::{read_some, Frame, Kind, Sender, CHUNK};
 /// Whether the command gets a terminal, which would merge and alter redirected streams.
 pub(super) fn interactive() -> bool {
     stdin().is_terminal() && stdout().is_terminal() && stderr().is_terminal()
+}
+
+/// Whether standard input is a terminal that another job has. To read it or to set its modes would
+/// stop the launcher.
+fn in_background() -> bool {
+    tcgetpgrp(stdin()).is_ok_and(|group| group != getpgrp())
+}
+
+/// A standard stream that waits even if another of its holders has made it non-blocking.
+struct Blocking<T>(T);
+
+impl<T: AsFd> Blocking<T> {
+    fn wait(&self, ready: PollFlags) -> io::Result<()> {
+        retry_on_intr(|| poll(&mut [PollFd::new(&self.0, ready)], None))?;
+        Ok(())
+    }
+}
+
+impl Read for Blocking<File> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            // Not in read(2): the job may be sent to the background while it waits.
+            self.wait(PollFlags::IN)?;
+            if in_background() {
+                // No signal announces that a running job has come to the foreground.
+                thread::sleep(Duration::from_millis(100));
+                continue;
+            }
+            match self.0.read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                result => return result,
+            }
+        }
+    }
+}
+
+impl<T: AsFd + Write> Write for Blocking<T> {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        loop {
+            match self.0.write(data) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.wait(PollFlags::OUT)?,
+                result => return result,
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// Prints a line on standard error. If that is closed, there is nobody left to tell.
+pub(super) fn say(line: impl Display) {
+    _ = Blocking(stderr()).write_all(format!("{line}\n").as_bytes());
 }
 
 /// Tells the guest the size of the user's terminal, if the command has one.
@@ -87,26 +146,30 @@ fn environment(args: &Args, kit: &Kit) -> HashMap<OsString, OsString> {
 /// Carries the command's streams, and makes events of the port's other frames and of its end.
 pub(super) fn carry(port: UnixStream, sender: Sender, events: mpsc::Sender<Event>) -> Result<()> {
     // Unbuffered, so that no more input is taken than the guest asked for, and output keeps its order.
-    let input = File::from(stdin().as_fd().try_clone_to_owned()?);
-    let mut output = File::from(stdout().as_fd().try_clone_to_owned()?);
+    let mut input = Blocking(File::from(stdin().as_fd().try_clone_to_owned()?));
+    let mut output = Blocking(File::from(stdout().as_fd().try_clone_to_owned()?));
 
     let (want, wanted) = mpsc::channel();
     thread::spawn(move || {
         let mut buffer = vec![0; CHUNK];
         wanted
             .iter()
-            .try_for_each(|()| sender.send(Kind::Input, read_some(&input, &mut buffer)))
+            .try_for_each(|()| sender.send(Kind::Input, read_some(&mut input, &mut buffer)))
     });
     thread::spawn(move || {
+        let mut has_failed = false;
         while let Ok(frame) = Frame::read(&port) {
             let written: io::Result<()> = match frame.kind {
+                // The run is ending, and the frames that tell how it ends come after these.
+                Kind::Output | Kind::Error if has_failed => Ok(()),
                 Kind::Output => output.write_all(&frame.data),
-                Kind::Error => stderr().write_all(&frame.data),
+                Kind::Error => Blocking(stderr()).write_all(&frame.data),
                 Kind::WantInput => want.send(()).or(Ok(())),
                 _ => events.send(Event::Guest(frame)).or(Ok(())),
             };
             if let Err(error) = written {
-                return events.send(Event::OutputFailed(error));
+                has_failed = true;
+                events.send(Event::OutputFailed(error))?;
             }
         }
         events.send(Event::Closed)
@@ -118,18 +181,25 @@ pub(super) fn carry(port: UnixStream, sender: Sender, events: mpsc::Sender<Event
 pub(super) struct RawMode(Termios);
 
 impl RawMode {
-    pub(super) fn enter() -> Result<Self> {
+    /// `None` unless the command has a terminal, and the launcher is in the foreground.
+    pub(super) fn enter() -> Result<Option<Self>> {
+        if !interactive() || in_background() {
+            return Ok(None);
+        }
         let saved = tcgetattr(stdin())?;
         let mut raw = saved.clone();
         raw.make_raw();
         tcsetattr(stdin(), OptionalActions::Drain, &raw)?;
-        Ok(Self(saved))
+        Ok(Some(Self(saved)))
     }
 }
 
 impl Drop for RawMode {
     fn drop(&mut self) {
-        // It fails only if the terminal is gone.
-        _ = tcsetattr(stdin(), OptionalActions::Drain, &self.0);
+        // A shell that has taken the terminal back has set its own modes.
+        if !in_background() {
+            // It fails only if the terminal is gone.
+            _ = tcsetattr(stdin(), OptionalActions::Drain, &self.0);
+        }
     }
 }
