@@ -57,7 +57,7 @@ fn tensor_commands(ty: Type) -> Vec<Command> {
         indices: Tensor::strided(DATA + 4 * 8192, Type::I32, [0, 0, 3, 1, 0, 0]),
         stride: 1,
         extent: 4,
-        report: DATA + 8,
+        report: DATA + 5 * 8192,
     };
     let function = UnaryOp::Abs.into();
     vec![
