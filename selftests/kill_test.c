@@ -2,13 +2,15 @@
 /* SIGKILL ends a process wherever it waits in the driver. */
 
 #include <kselftest_harness.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <pthread.h>
 
 #include "lib/memory.h"
 
-#define CGROUP "vnpu_kill_test"
+static bool sleeps_in(pid_t child, const char *state, const char *function)
+{
+	return strstr(read_text("/proc/%d/stat", child), state) &&
+	       strstr(read_text("/proc/%d/stack", child), function);
+}
 
 static bool can_be_killed(pid_t child)
 {
@@ -16,37 +18,22 @@ static bool can_be_killed(pid_t child)
 	return eventually(waitpid(child, NULL, WNOHANG) == child);
 }
 
-FIXTURE(cpu_fault) {};
-
-FIXTURE_SETUP(cpu_fault)
+/*
+ * A copy to user memory, such as read() makes, can fault with SIGKILL already pending. nanosleep()
+ * does so every time: when a signal ends it, it writes back the time that was left.
+ */
+TEST(in_a_copy_to_a_buffer_that_has_no_pages)
 {
-}
+	int fd = open_device();
+	struct buffer buffer = create_buffer(fd, MIB, 0, 0);
+	pid_t child;
 
-FIXTURE_TEARDOWN_PARENT(cpu_fault)
-{
-	remove_cgroup(CGROUP);
-}
-
-/* memory.high holds the child up while the fault allocates the buffer's pages. */
-TEST_F(cpu_fault, in_a_read_into_an_absent_buffer)
-{
-	const char *events = "/sys/fs/cgroup/" CGROUP "/memory.events";
-	pid_t child = spawn();
-
-	if (!child) {
-		const char *folder = enter_cgroup(CGROUP);
-		int fd = open_device(), file = open("/proc/self/exe", O_RDONLY);
-		struct buffer buffer = create_buffer(fd, 32 * MIB, 0, 0);
-		char high[PATH_MAX];
-
-		purge(fd, buffer.handle);
-		MUST(try_advise(fd, buffer.handle, DRM_VNPU_ADVICE_NEEDED) == 0);
-		snprintf(high, sizeof(high), "%s/memory.high", folder);
-		MUST(write_text(high, "4M") == 0);
-		_exit(read(file, buffer.cpu, PAGE));
-	}
-	ASSERT_TRUE(eventually(!access(events, F_OK) &&
-			       number_after(read_text("%s", events), "high") > 0));
+	purge(fd, buffer.handle);
+	ASSERT_EQ(0, try_advise(fd, buffer.handle, DRM_VNPU_ADVICE_NEEDED));
+	child = spawn();
+	if (!child)
+		_exit(nanosleep(&(struct timespec){ .tv_sec = 1000 }, buffer.cpu));
+	ASSERT_TRUE(eventually(sleeps_in(child, ") S ", "nanosleep")));
 	EXPECT_TRUE(can_be_killed(child));
 }
 
@@ -71,7 +58,7 @@ FIXTURE_TEARDOWN(stuck)
 
 static void *submit_syncs(void *fixture)
 {
-	FIXTURE_DATA(stuck) *self = fixture;
+	FIXTURE_DATA(stuck) * self = fixture;
 	struct drm_vnpu_job job = { self->client.context, .syncs = ARRAY_OF(self->page, 1) };
 
 	return (void *)(intptr_t)try_submit(self->client.fd, &job, 1);
@@ -79,7 +66,7 @@ static void *submit_syncs(void *fixture)
 
 static void *bind_syncs(void *fixture)
 {
-	FIXTURE_DATA(stuck) *self = fixture;
+	FIXTURE_DATA(stuck) * self = fixture;
 	struct drm_vnpu_bind_op op = sparse_op(FAR, PAGE);
 	struct drm_vnpu_vm_bind args = {
 		self->client.vm, DRM_VNPU_BIND_ASYNC, ARRAY_OF(&op, 1), ARRAY_OF(self->page, 1),
@@ -101,8 +88,7 @@ static pid_t spawn_waiter(FIXTURE_DATA(stuck) * self, void *(*call)(void *))
 
 	if (!child)
 		_exit(!!call(self));
-	MUST(eventually(strstr(read_text("/proc/%d/stat", child), ") D ") &&
-			strstr(read_text("/proc/%d/stack", child), "drm_ioctl")));
+	MUST(eventually(sleeps_in(child, ") D ", "drm_ioctl")));
 	return child;
 }
 
