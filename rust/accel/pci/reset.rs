@@ -1,6 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Tells a driver when someone else resets its function, as a write to `reset` in sysfs does.
+//!
+//! # Examples
+//!
+//! The registration of a PCI driver that has hooks for both power management and resets:
+//!
+//! ```
+//! use accel::{pci::WithReset, pm::WithPower};
+//! use kernel::{driver, pci};
+//!
+//! type Registration<D> = driver::Registration<WithReset<WithPower<pci::Adapter<D>>>>;
+//! ```
 
 use crate::{bindings, pm};
 use kernel::{
