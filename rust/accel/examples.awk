@@ -30,7 +30,7 @@ BEGIN {
 		gsub(/^.*rust\/accel\/|\.rs$/, "", name)
 		gsub(/\//, "_", name)
 		print "mod " name "_line_" FNR " {"
-		print "use kernel::prelude::*;"
+		print "#[allow(unused_imports)] use kernel::prelude::*;"
 	}
 	next
 }
