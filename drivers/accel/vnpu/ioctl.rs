@@ -6,14 +6,16 @@
 //! that it needs, and then *commits*, which cannot fail. So an ioctl that returns an error has left
 //! no trace, and can be restarted after a signal.
 
+mod buffer;
 mod context;
 mod query;
 mod submit;
-pub(crate) mod sync;
-pub(crate) mod user;
+mod sync;
+mod user;
 mod user_queue;
+mod vm;
 
-use crate::{device::Npu, memory};
+use crate::device::Npu;
 use accel::drm;
 use vnpu_uapi::*;
 
@@ -22,18 +24,18 @@ type File = drm::File<Npu>;
 pub(crate) const TABLE: &[drm::ioctl::Ioctl<Npu>] = accel::ioctls! {
     Npu;
     DRM_IOCTL_VNPU_QUERY(drm_vnpu_query) => query::query,
-    DRM_IOCTL_VNPU_BUFFER_CREATE(drm_vnpu_buffer_create) => memory::buffer_create,
-    DRM_IOCTL_VNPU_VM_CREATE(drm_vnpu_vm_create) => memory::vm_create,
-    DRM_IOCTL_VNPU_VM_DESTROY(drm_vnpu_vm_destroy) => memory::vm_destroy,
-    DRM_IOCTL_VNPU_VM_BIND(drm_vnpu_vm_bind) => memory::vm_bind,
+    DRM_IOCTL_VNPU_BUFFER_CREATE(drm_vnpu_buffer_create) => buffer::create,
+    DRM_IOCTL_VNPU_VM_CREATE(drm_vnpu_vm_create) => vm::create,
+    DRM_IOCTL_VNPU_VM_DESTROY(drm_vnpu_vm_destroy) => vm::destroy,
+    DRM_IOCTL_VNPU_VM_BIND(drm_vnpu_vm_bind) => vm::bind,
     DRM_IOCTL_VNPU_CONTEXT_CREATE(drm_vnpu_context_create) => context::create,
     DRM_IOCTL_VNPU_CONTEXT_DESTROY(drm_vnpu_context_destroy) => context::destroy,
     DRM_IOCTL_VNPU_CONTEXT_QUERY(drm_vnpu_context_query) => context::query,
     DRM_IOCTL_VNPU_SUBMIT(drm_vnpu_submit) => submit::submit,
     DRM_IOCTL_VNPU_WAIT(drm_vnpu_wait) => context::wait,
-    DRM_IOCTL_VNPU_BUFFER_PIN(drm_vnpu_buffer_pin) => memory::buffer_pin,
-    DRM_IOCTL_VNPU_BUFFER_QUERY(drm_vnpu_buffer_query) => memory::buffer_query,
-    DRM_IOCTL_VNPU_BUFFER_ADVISE(drm_vnpu_buffer_advise) => memory::buffer_advise,
+    DRM_IOCTL_VNPU_BUFFER_PIN(drm_vnpu_buffer_pin) => buffer::pin,
+    DRM_IOCTL_VNPU_BUFFER_QUERY(drm_vnpu_buffer_query) => buffer::query,
+    DRM_IOCTL_VNPU_BUFFER_ADVISE(drm_vnpu_buffer_advise) => buffer::advise,
     DRM_IOCTL_VNPU_USER_QUEUE_CREATE(drm_vnpu_user_queue_create) => user_queue::create,
     DRM_IOCTL_VNPU_USER_QUEUE_WAKE(drm_vnpu_user_queue_wake) => user_queue::wake,
 };

@@ -56,6 +56,7 @@
 //!
 //! # The rest
 //!
+//! A [`lease`] is the fence that a submit adds. [`backup`] saves local memory for a hibernation.
 //! [`allowance`] decides which local buffers a memory cgroup pays for. [`window`] manages a chip
 //! that has no MMU. [`page`] provides the pages that user queues share with the chip. [`usage`] and
 //! [`show`] report to fdinfo and debugfs.
@@ -84,14 +85,14 @@ mod window;
 
 pub(crate) use self::{
     backup::Backup,
-    bind::vm_bind,
-    buffer::{buffer_advise, buffer_create, buffer_pin, buffer_query, BufferCount, BufferData},
+    bind::{bind_now, CheckedOp, Content, QueuedBind},
+    buffer::{advise_buffer, allocate_buffer, pin_buffer, Buffer, BufferCount, BufferData},
     fault_worker::FaultWorker,
     lease::Lease,
     page::PinnedPage,
     show::{show_page_tables, show_vms},
     usage::usage,
-    vm::{vm_create, vm_destroy, Vm, Vms},
+    vm::{Vm, Vms, ADDRESSES},
 };
 
 use crate::device::Npu;
@@ -129,7 +130,7 @@ pub(crate) const BIND_QUEUES: u32 = 4;
 type Device = drm::Device<Npu>;
 type File = drm::File<Npu>;
 
-fn has_mmu(dev: &Device) -> bool {
+pub(crate) fn has_mmu(dev: &Device) -> bool {
     dev.settings.mmu == Mmu::Device
 }
 

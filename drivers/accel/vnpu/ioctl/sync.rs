@@ -14,7 +14,7 @@ use kernel::{prelude::*, sync::aref::ARef};
 use vnpu_uapi::*;
 
 /// The most syncs in one ioctl.
-pub(crate) const MAX_SYNCS: u32 = 4096;
+pub(super) const MAX_SYNCS: u32 = 4096;
 
 /// Where a fence goes once the ioctl can no longer fail.
 enum Destination {
@@ -25,21 +25,21 @@ enum Destination {
 
 /// What one job keeps of its syncs.
 #[derive(Default)]
-pub(crate) struct JobSyncs {
-    pub(crate) waits: Waits,
+pub(super) struct JobSyncs {
+    pub(super) waits: Waits,
     /// To be signalled when the job ends.
-    pub(crate) eventfds: KVVec<Eventfd>,
+    pub(super) eventfds: KVVec<Eventfd>,
 }
 
 /// The signals of the jobs prepared so far. Dropping it leaves no trace of them.
-pub(crate) struct Syncs<'a> {
+pub(super) struct Syncs<'a> {
     file: &'a File,
     signals: KVVec<(Destination, ARef<Fence>)>,
     syncs_left: u32,
 }
 
 impl<'a> Syncs<'a> {
-    pub(crate) fn new(file: &'a File) -> Self {
+    pub(super) fn new(file: &'a File) -> Self {
         Self {
             file,
             signals: KVVec::new(),
@@ -48,7 +48,7 @@ impl<'a> Syncs<'a> {
     }
 
     /// Takes the syncs of the next job, whose own fence is `fence`. This touches user memory.
-    pub(crate) fn add(
+    pub(super) fn add(
         &mut self,
         array: &drm_vnpu_array,
         fence: Option<&Fence>,
@@ -148,7 +148,7 @@ impl<'a> Syncs<'a> {
     }
 
     /// Hands out the jobs' fences.
-    pub(crate) fn publish(self) {
+    pub(super) fn publish(self) {
         for (destination, fence) in self.signals {
             match destination {
                 Destination::Binary(syncobj) => syncobj.replace(&fence),

@@ -11,13 +11,13 @@ use kernel::{
 use vnpu_uapi::drm_vnpu_array;
 
 /// `len` bytes at an address that user space gave.
-pub(crate) fn slice(address: u64, len: usize) -> UserSlice {
+pub(super) fn slice(address: u64, len: usize) -> UserSlice {
     UserSlice::new(UserPtr::from_addr(address as usize), len)
 }
 
 /// Copies in, one by one, the elements of an array that may have `most`.
 #[inline]
-pub(crate) fn elements<T: FromBytes>(
+pub(super) fn elements<T: FromBytes>(
     array: &drm_vnpu_array,
     most: u32,
 ) -> Result<impl ExactSizeIterator<Item = Result<T>>> {
@@ -41,7 +41,7 @@ pub(crate) fn elements<T: FromBytes>(
 }
 
 /// Copies in an array of at most `most` elements.
-pub(crate) fn read_array<T: FromBytes>(array: &drm_vnpu_array, most: u32) -> Result<KVVec<T>> {
+pub(super) fn read_array<T: FromBytes>(array: &drm_vnpu_array, most: u32) -> Result<KVVec<T>> {
     let elements = elements(array, most)?;
     let mut all = KVVec::with_capacity(elements.len(), GFP_KERNEL_ACCOUNT)?;
     for element in elements {
@@ -64,13 +64,13 @@ fn expect_zeros(reader: &mut UserSliceReader, mut len: usize) -> Result {
 }
 
 /// Writes `elements` back into the array that they were read from.
-pub(crate) fn write_array<T: AsBytes + Copy>(array: &drm_vnpu_array, elements: &[T]) -> Result {
+pub(super) fn write_array<T: AsBytes + Copy>(array: &drm_vnpu_array, elements: &[T]) -> Result {
     let mut elements = elements.iter().enumerate();
     elements.try_for_each(|(index, &element)| write_field(array, index, 0, element))
 }
 
 /// Writes the field at `offset` of element `index`, in an array that has been read.
-pub(crate) fn write_field<T: AsBytes>(
+pub(super) fn write_field<T: AsBytes>(
     array: &drm_vnpu_array,
     index: usize,
     offset: usize,

@@ -7,89 +7,75 @@
 //! of memory half way.
 
 use super::{
+    bind_queue::Enqueuer,
     buffer::{Buffer, BufferKind},
     residency::{self, Effort},
     space::{self, PinnedTables},
     store::Store,
     tables::{MapTo, Runs},
-    vm::{self, GpuVm, Reservations, ADDRESSES, READ_ONLY},
-    File, BIND_QUEUES, MAX_BIND_OPS, MAX_BUFFER_SIZE, MAX_MAPPINGS, MAX_QUEUED_BIND_OPS,
+    vm::{self, GpuVm, Reservations, Vm, READ_ONLY},
+    MAX_MAPPINGS, MAX_QUEUED_BIND_OPS,
 };
-use crate::ioctl::{sync::Syncs, user};
 use accel::{
     dma::Access,
-    fence::Fence,
+    fence::{DriverFence, Fence},
     gpuvm::{Change, Guard},
-    job_queue::Job,
+    job_queue::{Job, Waits},
 };
 use core::ops::Range;
 use kernel::{
     prelude::*,
     sync::{aref::ARef, atomic::Relaxed, Arc},
 };
-use vnpu_hw::address::PAGE_SIZE;
-use vnpu_uapi::{self as uapi, drm_vnpu_bind_op};
 
 /// What an operation binds in its range.
-enum Content {
+pub(crate) enum Content {
     Nothing,
     Sparse,
     Buffer {
         buffer: ARef<Buffer>,
         offset: u64,
-        flags: u8,
+        writable: bool,
     },
 }
 
 /// An operation that has passed every check.
-struct CheckedOp {
+pub(crate) struct CheckedOp {
     range: Range<u64>,
     content: Content,
 }
 
 impl CheckedOp {
-    fn new(file: &File, vm: &GpuVm, op: &drm_vnpu_bind_op) -> Result<Self> {
-        let end = op.address.checked_add(op.size).ok_or(EINVAL)?;
-        let aligned = (op.address | op.size | op.offset) % PAGE_SIZE == 0;
-        if op.pad != 0 || op.size == 0 || !aligned || end > ADDRESSES.end {
-            return Err(EINVAL);
+    /// Checks that `content` can be bound in `range` of `vm`, which is whole pages of [`ADDRESSES`].
+    ///
+    /// [`ADDRESSES`]: vm::ADDRESSES
+    pub(crate) fn new(vm: &Vm, range: Range<u64>, content: Content) -> Result<Self> {
+        if let Content::Buffer {
+            buffer,
+            offset,
+            writable,
+        } = &content
+        {
+            let end = offset
+                .checked_add(range.end.abs_diff(range.start))
+                .ok_or(EINVAL)?;
+            if end > buffer.size() as u64 || !vm.inner.accepts(buffer) {
+                return Err(EINVAL);
+            }
+            if *writable && matches!(buffer.kind, BufferKind::Pinned(Access::ReadOnly)) {
+                return Err(EACCES);
+            }
         }
-        let bare = op.flags == 0 && op.buffer == 0 && op.offset == 0;
-        let content = match op.kind {
-            uapi::DRM_VNPU_BIND_UNMAP if bare => Content::Nothing,
-            uapi::DRM_VNPU_BIND_SPARSE if bare && op.size <= MAX_BUFFER_SIZE => Content::Sparse,
-            uapi::DRM_VNPU_BIND_MAP => Self::buffer(file, vm, op)?,
-            _ => return Err(EINVAL),
-        };
-        let mut this = Self {
-            range: op.address..end,
-            content,
-        };
-        if !super::has_mmu(vm.device()) {
+        let mut this = Self { range, content };
+        if !super::has_mmu(vm.inner.device()) {
             this.move_into_window()?;
         }
         Ok(this)
     }
 
-    fn buffer(file: &File, vm: &GpuVm, op: &drm_vnpu_bind_op) -> Result<Content> {
-        let flags = match op.flags {
-            0 => 0,
-            uapi::DRM_VNPU_BIND_READ_ONLY => READ_ONLY,
-            _ => return Err(EINVAL),
-        };
-        let buffer = Buffer::lookup(file, op.buffer)?;
-        let end = op.offset.checked_add(op.size).ok_or(EINVAL)?;
-        if end > buffer.size() as u64 || !vm.accepts(&buffer) {
-            return Err(EINVAL);
-        }
-        if matches!(buffer.kind, BufferKind::Pinned(Access::ReadOnly)) && flags & READ_ONLY == 0 {
-            return Err(EACCES);
-        }
-        Ok(Content::Buffer {
-            buffer,
-            offset: op.offset,
-            flags,
-        })
+    /// Where the range starts.
+    pub(crate) fn address(&self) -> u64 {
+        self.range.start
     }
 
     /// For a chip with no MMU: sets the range to where the buffer is in local memory, which is the
@@ -97,7 +83,10 @@ impl CheckedOp {
     fn move_into_window(&mut self) -> Result {
         match &self.content {
             Content::Nothing => Ok(()),
-            Content::Sparse | Content::Buffer { flags: 1.., .. } => Err(EOPNOTSUPP),
+            Content::Sparse
+            | Content::Buffer {
+                writable: false, ..
+            } => Err(EOPNOTSUPP),
             Content::Buffer { .. } if self.range.start != 0 => Err(EINVAL),
             Content::Buffer { buffer, offset, .. } => {
                 let store = residency::present(&mut buffer.lock()?.locked())?;
@@ -110,7 +99,7 @@ impl CheckedOp {
         }
     }
 
-    fn bytes_mapped(&self) -> u64 {
+    pub(crate) fn bytes_mapped(&self) -> u64 {
         match self.content {
             Content::Nothing => 0,
             Content::Sparse | Content::Buffer { .. } => self.range.end.abs_diff(self.range.start),
@@ -231,8 +220,9 @@ impl Bind {
             &Content::Buffer {
                 ref buffer,
                 offset,
-                flags,
+                writable,
             } => {
+                let flags = if writable { 0 } else { READ_ONLY };
                 let store = if self.vm.faulting || !super::has_mmu(self.vm.device()) {
                     None
                 } else if self.queued > 0 {
@@ -244,7 +234,7 @@ impl Bind {
                     buffer: buffer.clone(),
                     store,
                     offset,
-                    writable: flags & READ_ONLY == 0,
+                    writable,
                 });
                 let link = Some(locks.link(buffer)?);
                 (fill, Change::map(range.clone(), link, offset, flags)?)
@@ -314,58 +304,50 @@ fn prepare<'a>(
     Ok(locks)
 }
 
-/// `DRM_IOCTL_VNPU_VM_BIND`.
-pub(crate) fn vm_bind(file: &File, args: &mut uapi::drm_vnpu_vm_bind) -> Result {
-    let queued = match args.flags {
-        0 if args.syncs.count == 0 => false,
-        uapi::DRM_VNPU_BIND_ASYNC => true,
-        _ => return Err(EINVAL),
-    };
-    if args.pad != 0 || args.queue >= BIND_QUEUES {
-        return Err(EINVAL);
-    }
-    let (vm, queue) = (file.vms.get(args.vm)?, args.queue as usize);
-    vm.check_caller()?;
+/// Applies `ops` to `vm`, after the binds that are in its queue `queue` now.
+pub(crate) fn bind_now(vm: &Vm, queue: usize, ops: &[CheckedOp]) -> Result {
+    let mut bind = Bind::new(&vm.inner, ops.len())?;
+    vm.queues.drain(queue)?;
+    let _locks = prepare(&vm.inner, &mut bind, ops, false)?;
+    bind.apply()
+}
 
-    let mut ops = user::read_array::<drm_vnpu_bind_op>(&args.ops, MAX_BIND_OPS)?;
-    let mut checked = KVVec::with_capacity(ops.len(), GFP_KERNEL_ACCOUNT)?;
-    for raw in &mut ops {
-        let op = CheckedOp::new(file, &vm.inner, raw)?;
-        raw.address = op.range.start;
-        checked.push(op, GFP_KERNEL_ACCOUNT)?;
-    }
-    // Applying a bind holds the VM's lock, which reclaim may be waiting for. Bound that time.
-    let sizes = checked.iter().map(CheckedOp::bytes_mapped);
-    if sizes.fold(0, u64::saturating_add) > MAX_BUFFER_SIZE {
-        return Err(E2BIG);
-    }
-    if !super::has_mmu(file.device()) {
-        user::write_array(&args.ops, &ops)?;
+/// A bind that has its place in a queue, and its fence. Dropping it cancels the fence.
+pub(crate) struct QueuedBind<'a> {
+    vm: &'a GpuVm,
+    fence: DriverFence,
+    enqueuer: Enqueuer<'a>,
+}
+
+impl<'a> QueuedBind<'a> {
+    pub(crate) fn new(vm: &'a Vm, queue: usize) -> Result<Self> {
+        let (enqueuer, fence) = vm.queues.next(queue, &vm.inner.device().status)?;
+        let vm = &vm.inner;
+        Ok(Self {
+            vm,
+            fence,
+            enqueuer,
+        })
     }
 
-    let mut bind = Bind::new(&vm.inner, checked.len())?;
-    if !queued {
-        vm.queues.drain(queue)?;
-        let _locks = prepare(&vm.inner, &mut bind, &checked, false)?;
-        return bind.apply();
+    pub(crate) fn fence(&self) -> &Fence {
+        self.fence.fence()
     }
 
-    let (enqueuer, fence) = vm.queues.next(queue, &file.device().status)?;
-    let published: ARef<Fence> = fence.fence().into();
-    let mut syncs = Syncs::new(file);
-    let found = syncs.add(&args.syncs, Some(&published))?;
-    if !found.eventfds.is_empty() {
-        return Err(EINVAL);
+    /// Prepares `ops`, and queues them behind `waits`. If that succeeds, `publish` is called to hand
+    /// the fence out, before the VM's next bind can be queued.
+    pub(crate) fn commit(self, ops: &[CheckedOp], waits: Waits, publish: impl FnOnce()) -> Result {
+        let fence = ARef::from(self.fence());
+        let mut job = Job::new(Bind::new(self.vm, ops.len())?, waits, Some(self.fence))?;
+        let mut locks = prepare(self.vm, &mut job.data, ops, true)?;
+        // The bind will map the stores that the buffers have now, so they must not move until then.
+        locks.add_fence(&fence);
+        let cancelled = self.enqueuer.push(job);
+        drop(locks);
+        if cancelled.is_some() {
+            return Err(ENOENT);
+        }
+        publish();
+        Ok(())
     }
-    let mut job = Job::new(bind, found.waits, Some(fence))?;
-    let mut locks = prepare(&vm.inner, &mut job.data, &checked, true)?;
-    // The bind will map the stores that the buffers have now, so they must not move until then.
-    locks.add_fence(&published);
-    let cancelled = enqueuer.push(job);
-    drop(locks);
-    if cancelled.is_some() {
-        return Err(ENOENT);
-    }
-    syncs.publish();
-    Ok(())
 }

@@ -201,7 +201,7 @@ pub(super) struct Enqueuer<'a> {
 }
 
 impl Enqueuer<'_> {
-    /// BindQueues `job`. If the VM has been closed meanwhile, this cancels the job and hands it
+    /// Queues `job`. If the VM has been closed meanwhile, this cancels the job and hands it
     /// back, for the caller to drop once it holds no reservation lock.
     #[must_use]
     pub(super) fn push(&self, job: Item<Job<Bind>>) -> Option<Item<Job<Bind>>> {

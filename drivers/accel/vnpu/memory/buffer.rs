@@ -9,7 +9,7 @@ use super::{
     usage::BufferStats,
     vm::{Vm, VmData},
     window::WindowClaim,
-    Device, File, MAX_BUFFERS, MAX_BUFFER_SIZE,
+    Device, File, MAX_BUFFERS,
 };
 use crate::{chip::Pass, device::Npu};
 use accel::{
@@ -19,21 +19,21 @@ use accel::{
     pinned::Pinned,
 };
 use kernel::{
-    page::{page_align, PAGE_SHIFT},
+    page::PAGE_SHIFT,
     prelude::*,
     sync::{
+        aref::ARef,
         atomic::{Atomic, Relaxed},
         Arc,
     },
 };
-use vnpu_uapi as uapi;
 
-pub(super) type Buffer = gem::Object<BufferData>;
+pub(crate) type Buffer = gem::Object<BufferData>;
 
 /// Whose memory a buffer is, and so whether it can move.
 pub(super) enum BufferKind {
     /// Memory that the driver allocates, and may move. With `local`, the owner asked for local
-    /// memory, and gets it when there is allocation.
+    /// memory, and gets it when there is room.
     Movable { local: bool },
     /// A fixed part of the window of a chip with no MMU.
     Window { _claim: WindowClaim },
@@ -66,6 +66,11 @@ impl BufferData {
             exemption,
             purged: Atomic::new(false),
         })
+    }
+
+    /// Where the buffer is now, as an `enum drm_vnpu_place`.
+    pub(crate) fn place(&self) -> u32 {
+        self.stats.place()
     }
 
     /// Whether the creator's cgroup pays for the buffer's pages.
@@ -159,27 +164,15 @@ impl gem::DriverObject for BufferData {
     }
 }
 
-fn checked_size(size: u64) -> Result<usize> {
-    if size == 0 || size > MAX_BUFFER_SIZE {
-        return Err(EINVAL);
-    }
-    page_align(size as usize).ok_or(EINVAL)
-}
-
-/// The VM that a new buffer is to be private to, if any.
-fn owner(file: &File, handle: u32) -> Result<Option<Arc<Vm>>> {
-    (handle != 0).then(|| file.vms.get(handle)).transpose()
-}
-
-/// Makes a buffer, gives it its memory, and returns its new handle and its mmap offset.
-fn publish(
-    file: &File,
-    vm: Option<Arc<Vm>>,
+/// Makes a buffer and gives it its memory. With `owner`, it can be bound only in that VM.
+fn new_buffer(
+    dev: &Device,
+    owner: Option<&Vm>,
     size: usize,
     kind: BufferKind,
     residency: Residency,
-) -> Result<(u32, u64)> {
-    let data = BufferData::new(file.device(), size, kind)?;
+) -> Result<ARef<Buffer>> {
+    let data = BufferData::new(dev, size, kind)?;
     let payer = match data.kind {
         BufferKind::Pinned(_) => None,
         _ if data.is_charged() => Some(Cgroup::current()),
@@ -188,87 +181,59 @@ fn publish(
     let config = gem::Config {
         size,
         shmem: payer,
-        private_to: vm.as_ref().map(|vm| &*vm.inner),
+        private_to: owner.map(|vm| &*vm.inner),
     };
-    let buffer = Buffer::new(file.device(), config, data, residency)?;
+    let buffer = Buffer::new(dev, config, data, residency)?;
     residency::populate(&mut buffer.lock()?.locked())?;
-    Ok((
-        buffer.create_handle(file)?,
-        buffer.mmap_offset().unwrap_or(0),
-    ))
+    Ok(buffer)
 }
 
-/// `DRM_IOCTL_VNPU_BUFFER_CREATE`.
-pub(crate) fn buffer_create(file: &File, args: &mut uapi::drm_vnpu_buffer_create) -> Result {
-    if args.flags & !uapi::DRM_VNPU_BUFFER_LOCAL != 0 || args.pad != 0 {
-        return Err(EINVAL);
-    }
-    let (size, vm) = (checked_size(args.size)?, owner(file, args.vm)?);
+/// Makes a buffer of zeros for `file`. With `local`, it prefers local memory.
+pub(crate) fn allocate_buffer(
+    file: &File,
+    owner: Option<&Vm>,
+    size: usize,
+    local: bool,
+) -> Result<ARef<Buffer>> {
     let dev = file.device();
-    dev.status.check()?;
     file.buffers.check()?;
-    let (kind, residency) = if super::has_mmu(dev) {
-        let local = args.flags & uapi::DRM_VNPU_BUFFER_LOCAL != 0;
-        (BufferKind::Movable { local }, Residency::default())
-    } else {
-        let claim = WindowClaim::new(dev, file.vms.client, false)?;
-        let store = Store::Local(claim.allocate(size as u64)?);
-        (
-            BufferKind::Window { _claim: claim },
-            Residency::fixed(store)?,
-        )
-    };
-    (args.handle, args.mmap_offset) = publish(file, vm, size, kind, residency)?;
-    args.size = size as u64;
-    Ok(())
+    if super::has_mmu(dev) {
+        let kind = BufferKind::Movable { local };
+        return new_buffer(dev, owner, size, kind, Residency::default());
+    }
+    let claim = WindowClaim::new(dev, file.vms.client, false)?;
+    let residency = Residency::fixed(Store::Local(claim.allocate(size as u64)?))?;
+    new_buffer(
+        dev,
+        owner,
+        size,
+        BufferKind::Window { _claim: claim },
+        residency,
+    )
 }
 
-/// `DRM_IOCTL_VNPU_BUFFER_PIN`.
-pub(crate) fn buffer_pin(file: &File, args: &mut uapi::drm_vnpu_buffer_pin) -> Result {
-    let access = match args.flags {
-        0 => Access::ReadWrite,
-        uapi::DRM_VNPU_PIN_READ_ONLY => Access::ReadOnly,
-        _ => return Err(EINVAL),
-    };
-    let size = checked_size(args.size)?;
-    if args.pad != 0 || size as u64 != args.size {
-        return Err(EINVAL);
-    }
-    let (dev, vm) = (file.device(), owner(file, args.vm)?);
-    if !super::has_mmu(dev) {
-        return Err(EOPNOTSUPP);
-    }
-    dev.status.check()?;
+/// Makes a buffer for `file` out of the current process's pages at `address`.
+pub(crate) fn pin_buffer(
+    file: &File,
+    owner: Option<&Vm>,
+    address: usize,
+    size: usize,
+    access: Access,
+) -> Result<ARef<Buffer>> {
+    let dev = file.device();
     file.buffers.check()?;
-    let pinned = Pinned::new(&dev.memory.pins, args.pointer as usize, size, access)?;
+    let pinned = Pinned::new(&dev.memory.pins, address, size, access)?;
     let residency = Residency::fixed(Store::Pinned(dev.bus.dma().map(pinned)?))?;
-    (args.handle, _) = publish(file, vm, size, BufferKind::Pinned(access), residency)?;
-    Ok(())
+    new_buffer(dev, owner, size, BufferKind::Pinned(access), residency)
 }
 
-/// `DRM_IOCTL_VNPU_BUFFER_QUERY`.
-pub(crate) fn buffer_query(file: &File, args: &mut uapi::drm_vnpu_buffer_query) -> Result {
-    let buffer = Buffer::lookup(file, args.handle)?;
-    args.place = buffer.stats.place();
-    args.size = buffer.size() as u64;
-    args.mmap_offset = buffer.mmap_offset().unwrap_or(0);
-    Ok(())
-}
-
-/// `DRM_IOCTL_VNPU_BUFFER_ADVISE`.
-pub(crate) fn buffer_advise(file: &File, args: &mut uapi::drm_vnpu_buffer_advise) -> Result {
-    let purgeable = match (args.advice, args.pad) {
-        (uapi::DRM_VNPU_ADVICE_NEEDED, 0) => false,
-        (uapi::DRM_VNPU_ADVICE_PURGEABLE, 0) => true,
-        _ => return Err(EINVAL),
-    };
-    let buffer = Buffer::lookup(file, args.handle)?;
+/// Sets whether the contents of a buffer may be thrown away, and returns whether it still has them.
+pub(crate) fn advise_buffer(buffer: &Buffer, purgeable: bool) -> Result<bool> {
     let mut guard = buffer.lock()?;
     match buffer.kind {
         BufferKind::Movable { .. } if !buffer.is_exported() => {}
         BufferKind::Window { .. } => return Err(EOPNOTSUPP),
         _ => return Err(EINVAL),
     }
-    args.retained = residency::set_purgeable(&mut guard.locked(), purgeable).into();
-    Ok(())
+    Ok(residency::set_purgeable(&mut guard.locked(), purgeable))
 }

@@ -8,12 +8,13 @@
 //! only when it has a place under two [`Limit`]s: its client's, which protects the other clients,
 //! and its user's, which holds however many files that user opens or has closed.
 
+use crate::invariant;
 use accel::{
     fifo::{Fifo, Item},
     work::{Class, ModuleRef, Worker},
 };
 use kernel::{
-    new_mutex, new_spinlock, pr_warn_once,
+    new_mutex, new_spinlock,
     prelude::*,
     sync::{Arc, Mutex, SpinLock},
     task::Kuid,
@@ -161,8 +162,7 @@ impl Shared {
         let Stage::Started(mut ticket) = core::mem::replace(&mut progress.stage, Stage::Waiting)
         else {
             // Only `start` queues a worker. At worst this context's faults are served no more.
-            pr_warn_once!("a fault worker ran without its ticket\n");
-            return;
+            return invariant::broken("a fault worker that runs has its ticket");
         };
         if progress.wanted {
             drop(progress);

@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The fence in a resident VM's reservation that keeps its memory in place until the jobs of one
-//! submit have all ended.
+//! Leases: the fence that keeps a resident VM's memory in place until all the jobs of one submit
+//! have ended.
 //!
-//! If they are of one context, the last job's own fence can do that. But adding a fence to a
-//! reservation looks at one for each timeline that is in it, and a VM may have thousands of busy
-//! contexts. So only one context at a time may use its own fences. All other submits get a lease.
-//! A VM's leases are one timeline, and a lease ends only after the one before it.
+//! Adding a fence to a reservation takes time for each timeline that is already in it, and a VM may
+//! have thousands of busy contexts. So a submit does not add its jobs' own fences. It adds one lease,
+//! and all of a VM's leases are one timeline. For that, a lease ends only after the one before it.
+//!
+//! A lease costs two allocations, which the commonest submit can do without. If all its jobs are of
+//! one context, the last job's own fence will do. Only one context of a VM at a time may take that
+//! short cut, so that the reservation stays small: see [`Leases::admits`].
 
 use accel::fence::{DriverFence, Fence, FenceContext, Names};
 use kernel::{
@@ -21,7 +24,7 @@ use kernel::{
 
 struct Held {
     fence: DriverFence,
-    /// The unfinished jobs, and one for the lease before.
+    /// How many of its jobs have not ended, plus one until the lease before it has.
     holders: usize,
     next: Option<Arc<Lease>>,
 }
@@ -58,7 +61,7 @@ impl Lease {
             return None;
         }
         let Held { fence, next, .. } = guard.take()?;
-        // Under the lock, or the next lease could find this one ended, and signal first.
+        // Signal under the lock. Otherwise the next lease could find this one ended, and signal first.
         fence.signal(Ok(()));
         next
     }
@@ -88,8 +91,8 @@ impl Leases {
         })
     }
 
-    /// Whether a fence of `timeline` may be used in place of a lease. That right goes to whoever
-    /// finds the VM idle.
+    /// Whether a fence of `timeline` may be used in place of a lease. The right to do so
+    /// passes to any context that submits while the VM is idle.
     pub(crate) fn admits(&self, timeline: &FenceContext, is_idle: impl FnOnce() -> bool) -> bool {
         let admitted = self.favourite.load(Relaxed) == timeline.id() || is_idle();
         if admitted {

@@ -19,7 +19,6 @@ mod tests;
 
 use core::ops::Range;
 use kernel::{
-    pr_warn_once,
     prelude::*,
     sync::atomic::{Atomic, Relaxed, Release},
 };
@@ -451,7 +450,7 @@ impl<P: TablePage> PageTables<P> {
             done = step.range.end;
         }
         if done < range.end && !matches!(to, MapTo::Nothing) {
-            pr_warn_once!("a mapping lacks a page table or memory, and was cut short\n");
+            crate::invariant::broken("a mapping has all its page tables and its memory");
         }
         // This is all the work of `MapTo::Nothing`. After that warning, it keeps the rest of the
         // range from showing what was there before.

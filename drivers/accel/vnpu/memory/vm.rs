@@ -22,14 +22,10 @@ use kernel::{
     prelude::*,
     sync::{aref::ARef, atomic::Atomic, Arc, Mutex, SetOnce},
 };
-use vnpu_hw::{
-    address::{BusAddress, DeviceAddress, ADDRESS_BITS, PAGE_SIZE},
-    settings::Preempt,
-};
-use vnpu_uapi as uapi;
+use vnpu_hw::address::{BusAddress, DeviceAddress, ADDRESS_BITS, PAGE_SIZE};
 
 /// Every device address.
-pub(super) const ADDRESSES: Range<u64> = 0..1 << ADDRESS_BITS;
+pub(crate) const ADDRESSES: Range<u64> = 0..1 << ADDRESS_BITS;
 /// In a mapping's flags: the chip may not write through it.
 pub(super) const READ_ONLY: u8 = 1 << 0;
 
@@ -88,7 +84,8 @@ pub(crate) struct Vm {
 }
 
 impl Vm {
-    fn new(file: &File, faulting: bool, sva: bool) -> Result<Arc<Self>> {
+    /// Makes an empty VM for `file`. With `sva`, a faulting VM also mirrors the current process.
+    pub(crate) fn new(file: &File, faulting: bool, sva: bool) -> Result<Arc<Self>> {
         let dev = file.device();
         let claim = (!super::has_mmu(dev)).then(|| WindowClaim::new(dev, file.vms.client, true));
         let claim = claim.transpose()?;
@@ -229,6 +226,17 @@ impl Vms {
     pub(crate) fn get(&self, handle: u32) -> Result<Arc<Vm>> {
         self.handles.get(handle)
     }
+
+    /// Gives a new VM its handle.
+    pub(crate) fn insert(&self, vm: Arc<Vm>) -> Result<u32> {
+        self.handles.insert(vm)
+    }
+
+    /// Takes a VM's handle away, and empties it. Contexts keep what is left for as long as they live.
+    pub(crate) fn close(&self, handle: u32) -> Result {
+        self.handles.remove(handle)?.close();
+        Ok(())
+    }
 }
 
 #[pinned_drop]
@@ -236,31 +244,4 @@ impl PinnedDrop for Vms {
     fn drop(self: Pin<&mut Self>) {
         self.handles.drain(|vm| vm.close());
     }
-}
-
-/// `DRM_IOCTL_VNPU_VM_CREATE`.
-pub(crate) fn vm_create(file: &File, args: &mut uapi::drm_vnpu_vm_create) -> Result {
-    const FAULTING_SVA: u32 = uapi::DRM_VNPU_VM_FAULTING | uapi::DRM_VNPU_VM_SVA;
-    let (faulting, sva) = match args.flags {
-        0 => (false, false),
-        uapi::DRM_VNPU_VM_FAULTING => (true, false),
-        FAULTING_SVA => (true, true),
-        _ => return Err(EINVAL),
-    };
-    let dev = file.device();
-    if faulting && !(super::has_mmu(dev) && dev.settings.preempt == Preempt::Tile) {
-        return Err(EOPNOTSUPP);
-    }
-    dev.status.check()?;
-    args.vm = file.vms.handles.insert(Vm::new(file, faulting, sva)?)?;
-    Ok(())
-}
-
-/// `DRM_IOCTL_VNPU_VM_DESTROY`.
-pub(crate) fn vm_destroy(file: &File, args: &mut uapi::drm_vnpu_vm_destroy) -> Result {
-    if args.pad != 0 {
-        return Err(EINVAL);
-    }
-    file.vms.handles.remove(args.vm)?.close();
-    Ok(())
 }
