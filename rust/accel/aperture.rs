@@ -27,13 +27,15 @@
 use crate::{bindings, dma::copy_shared};
 use core::ptr::NonNull;
 use kernel::{
+    device::{Bound, Device},
+    devres::Devres,
     page::{PAGE_MASK, PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
 };
 
 enum Backing {
-    /// A BAR, from this page frame on.
-    Io(usize),
+    /// A BAR, from page frame `first` on. Once `bound` is revoked, it may be another device's.
+    Io { first: usize, bound: Devres<()> },
     /// An allocation from `vzalloc()`.
     Ram(NonNull<u8>),
 }
@@ -58,12 +60,15 @@ impl Aperture {
     ///
     /// # Safety
     ///
-    /// The range must be a device's memory, with no effect on the kernel when it is written.
-    pub unsafe fn from_io(start: usize, len: usize) -> Self {
-        Self {
-            backing: Backing::Io(start >> PAGE_SHIFT),
-            len: len & PAGE_MASK,
-        }
+    /// While `dev` is bound, the range must be its memory, with no effect on the kernel when it is
+    /// read or written.
+    pub unsafe fn from_io(dev: &Device<Bound>, start: usize, len: usize) -> Result<Self> {
+        let backing = Backing::Io {
+            first: start >> PAGE_SHIFT,
+            bound: Devres::new(dev, ())?,
+        };
+        let len = len & PAGE_MASK;
+        Ok(Self { backing, len })
     }
 
     /// Zeroed system memory that stands in for the local memory of a software device.
@@ -88,13 +93,13 @@ impl Aperture {
     /// Whether this is I/O memory, which is mapped write-combined and is out of reach while the
     /// device sleeps.
     pub fn is_io(&self) -> bool {
-        matches!(self.backing, Backing::Io(_))
+        matches!(self.backing, Backing::Io { .. })
     }
 
     /// The kernel address of an aperture made by [`Aperture::from_ram`].
     pub fn ram(&self) -> Option<NonNull<u8>> {
         match self.backing {
-            Backing::Io(_) => None,
+            Backing::Io { .. } => None,
             Backing::Ram(start) => Some(start),
         }
     }
@@ -114,23 +119,26 @@ impl Aperture {
     }
 
     /// Calls `access` with a kernel address at which the `len` bytes from `offset` are mapped.
+    /// `access` must not sleep. Fails with `ENODEV` if the device has been unbound.
     fn with_mapped(&self, offset: usize, len: usize, access: impl FnOnce(*mut u8)) -> Result {
         if len == 0 || offset.checked_add(len).is_none_or(|end| end > self.len) {
             return Err(EINVAL);
         }
-        match self.backing {
+        match &self.backing {
             Backing::Ram(start) => access(start.as_ptr().wrapping_add(offset)),
-            Backing::Io(first) => {
+            Backing::Io { first, bound } => {
                 let start = (first << PAGE_SHIFT).wrapping_add(offset) as u64;
-                // SAFETY: The range is inside the aperture, which `from_io`'s caller vouched for.
+                // SAFETY: This only makes a mapping. It is used below only while the device is bound,
+                // for which time `from_io`'s caller has vouched for the range.
                 let mapped =
                     unsafe { bindings::memremap(start, len, bindings::MEMREMAP_WC as c_ulong) };
                 if mapped.is_null() {
                     return Err(ENOMEM);
                 }
-                access(mapped.cast());
+                let accessed = bound.try_access_with(|()| access(mapped.cast()));
                 // SAFETY: It was mapped above, and is not used again.
                 unsafe { bindings::memunmap(mapped) };
+                accessed.ok_or(ENODEV)?;
             }
         }
         Ok(())
@@ -139,7 +147,7 @@ impl Aperture {
     /// The page frame that holds byte `offset`. It may stay mapped only as long as `self` lives.
     pub fn pfn(&self, offset: usize) -> Option<usize> {
         (offset < self.len).then(|| match self.backing {
-            Backing::Io(first) => first.saturating_add(offset >> PAGE_SHIFT),
+            Backing::Io { first, .. } => first.saturating_add(offset >> PAGE_SHIFT),
             // SAFETY: `offset` is inside the allocation.
             Backing::Ram(start) => unsafe {
                 bindings::vmalloc_to_pfn(start.as_ptr().add(offset).cast())

@@ -15,6 +15,8 @@
 //! fn probe(pdev: &pci::Device<Core<'_>>) -> Result<(Arc<Domain>, BusMaster, Arc<Line>)> {
 //!     let dma = accel::pci::enable(pdev, DmaMask::new::<64>())?;
 //!     let master = BusMaster::new(pdev)?;
+//!     // Reset the device here.
+//!     master.start();
 //!     Ok((dma, master, accel::pci::request_msi(pdev, c"mine")?))
 //! }
 //! ```
@@ -85,10 +87,9 @@ pub fn aperture(
         ))?;
         to_result(bindings::devm_arch_io_reserve_memtype_wc(dev, start, len))?;
     }
-    // SAFETY: The range is the function's own BAR.
-    Ok(Some(unsafe {
-        Aperture::from_io(start.try_into()?, len.try_into()?)
-    }))
+    let (start, len) = (start.try_into()?, len.try_into()?);
+    // SAFETY: The range is the function's own BAR, which it has claimed for this binding.
+    unsafe { Aperture::from_io(pdev.as_ref(), start, len) }.map(Some)
 }
 
 /// Raises a [`Line`] from the interrupt's thread.
@@ -134,6 +135,11 @@ pub fn request_msi(pdev: &pci::Device<Bound>, name: &'static CStr) -> Result<Arc
 struct Mastering(ARef<pci::Device>);
 
 impl Mastering {
+    fn start(&self) {
+        // SAFETY: The function is valid. This does not sleep.
+        unsafe { bindings::pci_set_master(raw(&self.0)) };
+    }
+
     fn stop(&self) {
         // SAFETY: The function is valid. This does not sleep.
         unsafe { bindings::pci_clear_master(raw(&self.0)) };
@@ -150,11 +156,17 @@ impl Drop for Mastering {
 pub struct BusMaster(Devres<Mastering>);
 
 impl BusMaster {
-    /// Turns bus mastering on. Call this after [`enable`], so that an unbind turns it off again
-    /// before it removes the DMA mappings.
+    /// Takes charge of bus mastering, and turns it off. Call this after [`enable`], so that an
+    /// unbind turns it off before it removes the DMA mappings.
     pub fn new(pdev: &pci::Device<Core<'_>>) -> Result<Self> {
-        pdev.set_master();
-        Ok(Self(Devres::new(pdev.as_ref(), Mastering(pdev.into()))?))
+        let mastering = Mastering(pdev.into());
+        mastering.stop();
+        Ok(Self(Devres::new(pdev.as_ref(), mastering)?))
+    }
+
+    /// Turns bus mastering on. Reset the device first, so that it has no stale address to use.
+    pub fn start(&self) {
+        self.0.try_access_with(Mastering::start);
     }
 
     /// Turns bus mastering off before the unbind, to cut off a device that cannot be stopped.

@@ -28,6 +28,13 @@ pub fn may_raise_priority() -> bool {
     unsafe { bindings::capable(bindings::CAP_SYS_NICE as i32) }
 }
 
+/// The user to whom the caller's resources count. In a user namespace that an ordinary user has
+/// made, that is this user, whatever subordinate id the caller runs as.
+pub fn responsible_user() -> u32 {
+    // SAFETY: This only reads the caller's credentials.
+    unsafe { bindings::current_outermost_uid() }
+}
+
 /// Whether the caller has a fatal signal pending.
 pub fn is_killed() -> bool {
     // SAFETY: This only reads the caller's signals.

@@ -38,6 +38,9 @@ pub(crate) trait Bus: Send + Sync {
     /// What keeps the chip awake.
     fn power(&self) -> &Arc<pm::Runtime>;
 
+    /// Lets the chip reach system memory. The driver calls this once, after its first reset.
+    fn start_dma(&self);
+
     /// Takes system memory away from the chip for the rest of this binding, and waits for the
     /// access in progress. This needs no help from the chip.
     fn stop_dma(&self);

@@ -274,6 +274,10 @@ impl<T: Copy> Chip<T> {
 
     /// Whether every engine has acted on `invalidation`.
     pub(crate) fn is_invalidated(&mut self, now: Time, invalidation: Invalidation) -> bool {
+        // The caller may be occupying the very workqueue on which `watch` would be called.
+        if let Mode::Resetting { deadline } = self.mode {
+            self.poll_chip_reset(now, deadline);
+        }
         let last = self.last_invalidation;
         if last.resets != invalidation.resets {
             return true;

@@ -24,13 +24,13 @@
 //! | [`Rings`]    | The user queues, whose work the driver never sees                       |
 //! | [`Recovery`] | The watchdogs, and who is to blame for a hang                           |
 //!
-//! No part holds a reference to another. [`State`] owns them all, and lends a part those above it
-//! in the table where it needs them.
+//! No part holds a reference to another. [`State`] owns them all, and passes a part whichever of
+//! the earlier parts it needs, as arguments.
 //!
 //! Each event (a submit, an interrupt, a fence that signals, the alarm) goes through
 //! [`Scheduler::update`]. The event only records what has happened. Then [`State::dispatch`] draws
-//! all the consequences, in the same thread and always in the same order. So a job passes through no
-//! worker on its way in or out, and no event needs to know what it sets off.
+//! all the consequences, in the same thread and always in the same order. So no event needs to know
+//! what it sets off, and a job passes through no worker unless it waits for a fence or for a page.
 //!
 //! A lock for each queue or engine was rejected. Dependencies, priority inheritance and resets all
 //! cut across them, and the mutex is held for only a few thousand instructions at a time.
@@ -159,8 +159,8 @@ impl Scheduler {
         Arc::pin_init(scheduler, GFP_KERNEL)
     }
 
-    /// Lets `event` record what has happened, and then acts on it. `event` must return whatever
-    /// is to be dropped.
+    /// Lets `event` record what has happened, and then acts on it. `event` runs under the mutex,
+    /// so it must return, and not drop, anything that may hold a VM.
     fn update<R>(&self, event: impl FnOnce(&mut State) -> R) -> R {
         let _section = Signalling::begin();
         let mut state = self.state.lock();
@@ -194,7 +194,8 @@ impl Scheduler {
         }
     }
 
-    /// Sleeps until `test` has an answer. The watchdogs bound the time that this takes.
+    /// Sleeps until `test` has an answer. The watchdogs bound the time that this takes, except that
+    /// paging also waits for the end of a suspend.
     fn wait<R>(&self, mut test: impl FnMut(&mut State) -> Option<R>) -> R {
         let mut state = self.state.lock();
         loop {
@@ -316,8 +317,9 @@ struct Workers {
     alarm: Alarm,
     /// Calls [`Scheduler::reap`].
     reaper: Arc<Worker>,
-    /// Tells user space of a recovery. That allocates, so it must come after the fences.
-    reporter: Arc<Worker>,
+    /// Tells user space of a recovery. That allocates, so it must come after the fences. It is set
+    /// only when the chip has started, since a probe that fails has no node to report through.
+    reporter: Option<Arc<Worker>>,
 }
 
 /// All that is under the scheduler's mutex.
@@ -377,8 +379,8 @@ impl State {
             if self.queues.has_closed_queues() {
                 Worker::queue(&workers.reaper);
             }
-            if recovered {
-                Worker::queue(&workers.reporter);
+            if let Some(reporter) = workers.reporter.as_ref().filter(|_| recovered) {
+                Worker::queue(reporter);
             }
         }
     }

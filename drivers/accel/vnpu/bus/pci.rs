@@ -57,6 +57,10 @@ impl Bus for PciBus {
         &self.power
     }
 
+    fn start_dma(&self) {
+        self.master.start();
+    }
+
     fn stop_dma(&self) {
         self.master.stop();
     }

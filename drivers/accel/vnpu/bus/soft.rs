@@ -37,6 +37,9 @@ impl Bus for SoftBus {
         &self.power
     }
 
+    /// A soft chip is new at each probe, so it can be trusted with memory from the start.
+    fn start_dma(&self) {}
+
     fn stop_dma(&self) {
         self.chip.stop_dma();
     }

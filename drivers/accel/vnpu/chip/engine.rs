@@ -344,7 +344,7 @@ impl<T: Copy> Engine<T> {
             used: claimed.min(now.since(entry.queued_at)),
             charged: claimed.min(now.steady_since(entry.queued_at)),
         };
-        // Drop any stall that the entry leaves behind. A later entry will get the same number.
+        // Consume any stall of this entry, or it would match a later one when the numbers wrap.
         self.take_stall();
         self.since = now;
         self.entries[0] = self.entries[1].take();

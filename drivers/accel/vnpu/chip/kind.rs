@@ -26,10 +26,11 @@ impl Kind {
 
     /// The indices of the chip's engines of this kind.
     pub(crate) fn engines(self, settings: &Settings) -> Range<u8> {
-        match self {
-            Self::Compute => 0..settings.compute_engines,
-            Self::Copy => settings.compute_engines..settings.paging_engine().0,
-        }
+        let (first, count) = match self {
+            Self::Compute => (0, settings.compute_engines),
+            Self::Copy => (settings.compute_engines, settings.copy_engines),
+        };
+        first..first.saturating_add(count)
     }
 }
 

@@ -13,7 +13,8 @@
 //!                            try_power_off
 //! ```
 //!
-//! Any mode leads to `Gone` when the chip stops answering or the driver is unbound.
+//! A paging engine that hangs also leads to `Draining`. Any mode leads to `Wedged` if an invalidation
+//! is not acknowledged, and to `Gone` when the chip stops answering or the driver is unbound.
 //!
 //! The only way to `Running` is through a reset. The driver never relies on what a loss of power
 //! has done to the chip, because an aborted suspend leaves the power on.
@@ -163,9 +164,9 @@ impl<T: Copy> Chip<T> {
     pub(crate) fn remove(&mut self, now: Time) {
         self.goal = Goal::Remove;
         match self.mode {
-            // Cutting off a busy chip would be safe, but would show up as stray DMA.
-            Mode::Running | Mode::Draining { .. } => self.reset_chip(now),
-            Mode::Off | Mode::Wedged => self.give_up(Mode::Gone),
+            // Leave no address of this binding's memory in the chip, for it is about to be freed.
+            Mode::Running | Mode::Draining { .. } | Mode::Wedged => self.reset_chip(now),
+            Mode::Off => self.give_up(Mode::Gone),
             Mode::Resetting { .. } | Mode::Gone => {}
         }
     }
@@ -277,7 +278,7 @@ impl<T: Copy> Chip<T> {
         self.set_mode(Mode::Resetting { deadline });
     }
 
-    fn poll_chip_reset(&mut self, now: Time, deadline: Deadline) {
+    pub(super) fn poll_chip_reset(&mut self, now: Time, deadline: Deadline) {
         match self.reset_status(now, Unit::Chip, deadline) {
             ResetStatus::Busy => {}
             _ if self.goal == Goal::Remove => self.give_up(Mode::Gone),

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The ioctls that create, query and advise on a buffer. DRM's own close, map and share one.
+//! The ioctls that create, query and advise on a buffer. Closing, mapping and sharing one are DRM's
+//! own calls.
 
 use super::File;
 use crate::memory::{self, Buffer, Vm, MAX_BUFFER_SIZE};

@@ -2,8 +2,9 @@
 
 //! The submit ioctl, which queues a batch of jobs on one or more contexts of one VM.
 //!
-//! The batch is first prepared, which may fail and shows nobody anything, and then committed, which
-//! cannot fail.
+//! The batch is first prepared, which shows nobody anything, and then committed. The last step that
+//! can fail is to make the memory resident. A failed submit may have written sequence numbers back
+//! to user space, but they mean nothing.
 
 use super::{sync::Syncs, user, File};
 use crate::{

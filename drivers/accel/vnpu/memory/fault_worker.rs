@@ -17,7 +17,6 @@ use kernel::{
     new_mutex, new_spinlock,
     prelude::*,
     sync::{Arc, Mutex, SpinLock},
-    task::Kuid,
 };
 
 /// The most faults of one client that are served at once.
@@ -93,7 +92,7 @@ pub(super) struct FaultLimits {
 #[pin_data]
 pub(super) struct UserLimits {
     #[pin]
-    users: Mutex<KVVec<(Kuid, Arc<Limit>)>>,
+    users: Mutex<KVVec<(u32, Arc<Limit>)>>,
 }
 
 impl UserLimits {
@@ -106,7 +105,7 @@ impl UserLimits {
     /// Makes the limits for a new client of the calling user.
     pub(super) fn for_new_client(&self) -> Result<FaultLimits> {
         let (client, fresh) = (Limit::new(PER_CLIENT)?, Limit::new(PER_USER)?);
-        let uid = current!().uid();
+        let uid = accel::task::responsible_user();
         let mut users = self.users.lock();
         let user = match users.iter().find(|(user, _)| *user == uid) {
             Some((_, limit)) => limit.clone(),
@@ -175,7 +174,7 @@ impl Shared {
     }
 }
 
-/// BindQueues the worker of a ticket that has both of its places.
+/// Queues the worker of a ticket that has both of its places.
 fn start(ticket: Ticket) {
     if let Some(wanted) = &*ticket {
         let (worker, shared) = (wanted.worker.clone(), wanted.shared.clone());
@@ -221,7 +220,7 @@ impl FaultWorker {
 
     /// Has the handler start once more after this call. This neither allocates nor sleeps.
     pub(crate) fn queue(&self) {
-        // The module cannot be unloaded while a file is open, so no job is left to serve if it is.
+        // This fails only during an unload, when no file is open and no job is left.
         let Some(_module) = ModuleRef::try_get::<crate::LocalModule>() else {
             return;
         };

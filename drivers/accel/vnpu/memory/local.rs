@@ -82,11 +82,9 @@ impl Heap {
         // The allocator cannot list its blocks. So take all that is free, and see what is left.
         let mut gaps = RBTree::new();
         gaps.try_create_and_insert(self.size(), 0, GFP_KERNEL)?;
-        if self.free() > 0 {
-            for extent in &self.allocate(self.free())?.extents {
-                let len = extent.offsets.end.abs_diff(extent.offsets.start);
-                gaps.try_create_and_insert(extent.address, len, GFP_KERNEL)?;
-            }
+        for extent in self.allocate_rest()?.iter().flat_map(|rest| &rest.extents) {
+            let len = extent.offsets.end.abs_diff(extent.offsets.start);
+            gaps.try_create_and_insert(extent.address, len, GFP_KERNEL)?;
         }
         let (mut used, mut start) = (KVVec::new(), 0);
         for (&gap, &len) in &gaps {
@@ -96,6 +94,18 @@ impl Heap {
             start = gap.saturating_add(len);
         }
         Ok(used)
+    }
+
+    /// Allocates all that is free, if anything is.
+    fn allocate_rest(&self) -> Result<Option<Allocation>> {
+        loop {
+            let free = self.free();
+            match (free > 0).then(|| self.allocate(free)).transpose() {
+                // Another thread has taken some in between.
+                Err(ENOSPC) if self.free() != free => {}
+                result => return result,
+            }
+        }
     }
 
     fn take(

@@ -452,8 +452,7 @@ impl<P: TablePage> PageTables<P> {
         if done < range.end && !matches!(to, MapTo::Nothing) {
             crate::invariant::broken("a mapping has all its page tables and its memory");
         }
-        // This is all the work of `MapTo::Nothing`. After that warning, it keeps the rest of the
-        // range from showing what was there before.
+        // Clear what was not written: all of it for `Nothing`, or the rest after a failure.
         self.root.clear(done..range.end, &mut self.pending);
     }
 

@@ -11,7 +11,7 @@ use kernel::{prelude::*, sync::Arc};
 const MIN_SLEEP: Span = Span::from_micros(100);
 
 /// Ringing too early does no harm, since each dispatch says again when it is needed. So the timer
-/// is only ever moved forward, which spares most jobs the cost of programming it.
+/// is only ever set earlier, never later, which spares most jobs the cost of programming it.
 pub(super) struct Alarm {
     timer: accel::alarm::Alarm,
     due: Deadline,

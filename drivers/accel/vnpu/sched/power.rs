@@ -47,12 +47,18 @@ impl Scheduler {
         let workers = Workers {
             alarm: Alarm::new(watcher)?,
             reaper: Worker::new(Class::Background, move || own.reap())?,
-            reporter,
+            reporter: None,
         };
         this.state.lock().workers = Some(workers);
         this.bus.interrupt().connect(this.clone());
         this.resume();
-        this.status.check()
+        this.status.check()?;
+        // Only now has the chip forgotten the addresses that an earlier driver or kernel gave it.
+        this.bus.start_dma();
+        if let Some(workers) = &mut this.state.lock().workers {
+            workers.reporter = Some(reporter);
+        }
+        Ok(())
     }
 
     /// Stops the chip for good, and ends every job.

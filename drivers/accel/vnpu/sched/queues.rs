@@ -279,7 +279,7 @@ impl Queues {
         }
     }
 
-    /// Has a page fault that the chip reported served. With `park`, the job has left its engine,
+    /// Hands a page fault to the queue's worker. With `park`, the job has left its engine,
     /// and stays off it meanwhile.
     pub(super) fn fault(&mut self, id: QueueId, fault: Failure, park: bool) {
         let Some(queue) = self.update(id) else {

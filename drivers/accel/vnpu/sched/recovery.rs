@@ -70,7 +70,12 @@ impl Deadlines {
     /// The first that has not been reached.
     #[inline]
     fn next(&self, now: Time) -> Deadline {
-        let all = [self.timeout, self.unstarted, self.preempt].into_iter();
+        let &Self {
+            timeout,
+            unstarted,
+            preempt,
+        } = self;
+        let all = [timeout, unstarted, preempt].into_iter();
         (all.filter(|&deadline| !now.has_reached(deadline))).fold(Deadline::NEVER, Ord::min)
     }
 }
@@ -216,7 +221,8 @@ impl Recovery {
 
         let cause = match hang.trigger {
             Trigger::Timeout => Cause::Timeout,
-            _ => Cause::Unresponsive,
+            Trigger::Unresponsive => Cause::Unresponsive,
+            Trigger::Paging | Trigger::Invalidation => Cause::DeviceError,
         };
         queue.ban_as_hung(Failure::at(cause, hang.command));
         if queue.account().count_hang(tuning.hang_limit) {
