@@ -51,10 +51,10 @@ FIXTURE_SETUP(sleep)
 
 FIXTURE_TEARDOWN(sleep) {}
 
-static void go_to_sleep(const FIXTURE_VARIANT(sleep) *variant)
+static void go_to_sleep(const char *state, const char *stage)
 {
-	MUST(write_text("/sys/power/pm_test", "%s", variant->stage) == 0);
-	MUST(write_text("/sys/power/state", "%s", variant->state) == 0);
+	MUST(write_text("/sys/power/pm_test", "%s", stage) == 0);
+	MUST(write_text("/sys/power/state", "%s", state) == 0);
 }
 
 TEST_F_TIMEOUT(sleep, a_busy_chip_goes_on_where_it_stopped, 600)
@@ -73,7 +73,7 @@ TEST_F_TIMEOUT(sleep, a_busy_chip_goes_on_where_it_stopped, 600)
 	ASSERT_TRUE(queue_works(&other, &queue));
 	held = hold_mid_tally(client, client->context, self->tally);
 
-	go_to_sleep(variant);
+	go_to_sleep(variant->state, variant->stage);
 
 	EXPECT_TRUE(tally_is(self->tally, 5));
 	EXPECT_EQ(1, release(held));
@@ -91,7 +91,7 @@ TEST_F_TIMEOUT(sleep, a_sleeping_chip_keeps_its_memory_and_sleeps_again, 600)
 	ASSERT_EQ(0, try_run(client, client->context, &self->add));
 	await_autosuspend();
 
-	go_to_sleep(variant);
+	go_to_sleep(variant->state, variant->stage);
 
 	EXPECT_EQ(0, try_run(client, client->context, &self->add));
 	EXPECT_TRUE(tally_is(self->tally, 2));

@@ -44,10 +44,11 @@ unsafe impl<T: Send> Send for Item<T> {}
 
 impl<T> Item<T> {
     /// Allocates it, charged to the caller's cgroup.
-    #[inline]
+    // Inlined, and allocating first, so that the caller builds the value in place.
+    #[inline(always)]
     pub fn new(value: T) -> Result<Self> {
-        let node = Node { value, next: None };
-        Ok(Self(KBox::new(node, GFP_KERNEL_ACCOUNT)?))
+        let memory = KBox::new_uninit(GFP_KERNEL_ACCOUNT)?;
+        Ok(Self(KBox::write(memory, Node { value, next: None })))
     }
 }
 

@@ -48,10 +48,14 @@ use kernel::{
     sync::{aref::ARef, Arc},
 };
 
-/// The fences that a job waits for.
+/// The fences that a job waits for. They are boxed, because most jobs have none, and a small job is
+/// quicker to make and to free.
 #[derive(Default)]
-pub struct Waits {
-    fences: KVVec<ARef<Fence>>,
+pub struct Waits(Option<KBox<Fences>>);
+
+#[derive(Default)]
+struct Fences {
+    all: KVVec<ARef<Fence>>,
     /// How many are known to have signalled. They are released only with the job, because what
     /// another driver does on the release of a fence may not be fit for a signalling section.
     passed: usize,
@@ -60,20 +64,27 @@ pub struct Waits {
 impl Waits {
     /// Adds `fence`. Of a run of fences from one timeline, only the latest is kept.
     pub fn add(&mut self, fence: ARef<Fence>) -> Result {
-        match self.fences.last_mut() {
+        let fences = match &mut self.0 {
+            Some(fences) => fences,
+            none => none.insert(KBox::new(Fences::default(), GFP_KERNEL_ACCOUNT)?),
+        };
+        match fences.all.last_mut() {
             Some(last) if fence.implies(last) => *last = fence,
-            _ => self.fences.push(fence, GFP_KERNEL_ACCOUNT)?,
+            _ => fences.all.push(fence, GFP_KERNEL_ACCOUNT)?,
         }
         Ok(())
     }
 
     #[inline]
     fn poll(&mut self, watch: &mut Watch) -> bool {
-        while let Some(fence) = self.fences.get(self.passed) {
+        let Some(fences) = &mut self.0 else {
+            return true;
+        };
+        while let Some(fence) = fences.all.get(fences.passed) {
             if !watch.poll(fence) {
                 return false;
             }
-            self.passed = self.passed.wrapping_add(1);
+            fences.passed = fences.passed.wrapping_add(1);
         }
         true
     }
@@ -89,7 +100,7 @@ pub struct Job<T> {
 
 impl<T> Job<T> {
     /// Makes a job that waits for `waits`, and whose end signals `fence`.
-    #[inline]
+    #[inline(always)]
     pub fn new(data: T, waits: Waits, fence: Option<DriverFence>) -> Result<Item<Self>> {
         Item::new(Self { data, waits, fence })
     }
@@ -101,7 +112,7 @@ impl<T> Job<T> {
 
     /// The fences that the job waits for.
     pub fn waits(&self) -> &[ARef<Fence>] {
-        &self.waits.fences
+        self.waits.0.as_ref().map_or(&[], |fences| &fences.all)
     }
 
     /// Signals the job's fence.
@@ -203,7 +214,7 @@ mod tests {
         let mut waits = Waits::default();
         for (context, seqno, kept) in [(&one, 1, 1), (&one, 3, 1), (&one, 2, 2), (&other, 4, 3)] {
             waits.add(context.create(seqno)?.fence().into())?;
-            assert_eq!(waits.fences.len(), kept);
+            assert_eq!(waits.0.as_ref().map(|it| it.all.len()), Some(kept));
         }
         Ok(())
     }

@@ -69,7 +69,7 @@ pub(crate) use self::{
     account::Account,
     dependency::Dependency,
     handle::QueueHandle,
-    job::{JobConfig, Jobs},
+    job::{Extras, JobConfig, Jobs},
     queue::{QueueConfig, Ring},
     rings::MAX_USER_QUEUES,
     show::{show_queues, show_slots},
@@ -295,7 +295,6 @@ impl Scheduler {
                 device_resets: chip.chip_resets,
                 suspends: chip.suspends,
                 wedged: chip.wedged.into(),
-                ..Default::default()
             }
         })
     }

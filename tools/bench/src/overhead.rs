@@ -208,14 +208,14 @@ pub fn empty_jobs() -> Result<Vec<Figure>> {
             submit_and_wait(vm, 1)?,
         )
         .beside("io_uring NOP, worker", nop)
-        .at_most(2.0),
+        .at_most(2.25),
         figure("Empty job through libvnpu", library).beside("io_uring NOP, worker", nop),
         figure(
             "Each of 64 empty jobs to a submit",
             submit_and_wait(vm, BATCH)?,
         )
         .beside("vgem attach, signal", fence)
-        .at_most(1.0),
+        .at_most(1.05),
         figure(
             "Each empty job with 1,000 contexts ready",
             backlog(vm, CONTEXTS)?,

@@ -10,11 +10,11 @@ use super::{sync::Syncs, user, File};
 use crate::{
     context::Context,
     memory::Vm,
-    sched::{Dependency, JobConfig, Jobs, Seqno},
+    sched::{Dependency, Extras, JobConfig, Jobs, Seqno},
 };
 use accel::{
     fence::{DriverFence, Fence, Signalling},
-    job_queue,
+    job_queue::{self, Waits},
     pm::Awake,
 };
 use core::mem::offset_of;
@@ -89,7 +89,7 @@ struct Batch<'a> {
     file: &'a File,
     vm: &'a Arc<Vm>,
     /// Sorted by handle.
-    recipients: KVVec<Recipient>,
+    recipients: KVec<Recipient>,
     jobs: Jobs,
     syncs: Syncs<'a>,
     dependencies_left: u32,
@@ -102,7 +102,7 @@ impl<'a> Batch<'a> {
         Self {
             file,
             vm,
-            recipients: KVVec::new(),
+            recipients: KVec::new(),
             jobs: Jobs::default(),
             syncs: Syncs::new(file),
             dependencies_left: MAX_DEPENDENCIES,
@@ -127,18 +127,22 @@ impl<'a> Batch<'a> {
                 self.holding_fence = holds_memory.then(|| fence.into());
             }
         }
-        let syncs = (self.syncs).add(&job.syncs, fence.as_ref().map(DriverFence::fence))?;
-        let dependencies = self.dependencies(job, context)?;
-        self.dependencies_left = (self.dependencies_left).saturating_sub(job.dependencies.count);
+        let (mut waits, mut extras) = (Waits::default(), None);
+        if job.syncs.count > 0 || job.dependencies.count > 0 {
+            let syncs = (self.syncs).add(&job.syncs, fence.as_ref().map(DriverFence::fence))?;
+            extras = Extras::new(self.dependencies(job, context)?, syncs.eventfds)?;
+            waits = syncs.waits;
+            self.dependencies_left =
+                (self.dependencies_left).saturating_sub(job.dependencies.count);
+        }
 
         let prepared = context.queue.job(JobConfig {
             seqno,
             commands: DeviceAddress(job.commands),
             size: job.size,
-            dependencies,
-            eventfds: syncs.eventfds,
+            extras,
         });
-        (self.jobs).push(job_queue::Job::new(prepared, syncs.waits, fence)?);
+        (self.jobs).push(job_queue::Job::new(prepared, waits, fence)?);
         self.recipients.get_mut(position).ok_or(ENOENT)?.last = seqno;
         Ok(seqno)
     }
@@ -175,9 +179,6 @@ impl<'a> Batch<'a> {
     /// already submitted or prepared, so they cannot form a cycle.
     fn dependencies(&self, job: &drm_vnpu_job, own: &Context) -> Result<KVVec<Dependency>> {
         let mut dependencies = KVVec::new();
-        if job.dependencies.count == 0 {
-            return Ok(dependencies);
-        }
         let most = self.dependencies_left;
         for wanted in user::elements::<drm_vnpu_dependency>(&job.dependencies, most)? {
             let wanted = wanted?;

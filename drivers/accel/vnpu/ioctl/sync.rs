@@ -54,9 +54,6 @@ impl<'a> Syncs<'a> {
         fence: Option<&Fence>,
     ) -> Result<JobSyncs> {
         let mut found = JobSyncs::default();
-        if array.count == 0 {
-            return Ok(found);
-        }
         let syncs = user::elements::<drm_vnpu_sync>(array, self.syncs_left)?;
         self.syncs_left = self.syncs_left.saturating_sub(array.count);
         // A job never waits for its own signals, wherever they are in the array.

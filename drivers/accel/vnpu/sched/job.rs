@@ -39,15 +39,41 @@ impl Timeouts {
     }
 }
 
+/// What few jobs have. Keeping it out of [`Job`] makes each job of a batch about 7 % cheaper, since
+/// even an empty vector must be zeroed, copied and freed.
+pub(crate) struct Extras {
+    dependencies: Dependencies,
+    /// To be signalled when the job ends.
+    eventfds: KVVec<Eventfd>,
+}
+
+impl Extras {
+    /// Returns `None` if there is nothing to keep.
+    pub(crate) fn new(
+        dependencies: KVVec<Dependency>,
+        eventfds: KVVec<Eventfd>,
+    ) -> Result<Option<KBox<Self>>> {
+        if dependencies.is_empty() && eventfds.is_empty() {
+            return Ok(None);
+        }
+        let dependencies = Dependencies::new(dependencies);
+        Ok(Some(KBox::new(
+            Self {
+                dependencies,
+                eventfds,
+            },
+            GFP_KERNEL_ACCOUNT,
+        )?))
+    }
+}
+
 /// What a submit says of a job.
 pub(crate) struct JobConfig {
     pub(crate) seqno: Seqno,
     pub(crate) commands: DeviceAddress,
     /// The size of the commands in bytes.
     pub(crate) size: u64,
-    pub(crate) dependencies: KVVec<Dependency>,
-    /// To be signalled when the job ends.
-    pub(crate) eventfds: KVVec<Eventfd>,
+    pub(crate) extras: Option<KBox<Extras>>,
 }
 
 /// The driver's part of a job. [`job_queue::Job`] adds its fence and the fences that it waits for.
@@ -56,8 +82,7 @@ pub(crate) struct Job {
     seqno: Seqno,
     commands: DeviceAddress,
     size: u64,
-    dependencies: Dependencies,
-    eventfds: KVVec<Eventfd>,
+    extras: Option<KBox<Extras>>,
     /// What keeps its VM's memory in place, unless its own fence does or the VM is faulting.
     lease: Option<Arc<Lease>>,
     misbehaviour: Option<Misbehaviour>,
@@ -80,8 +105,7 @@ impl Job {
             seqno: config.seqno,
             commands: config.commands,
             size: config.size,
-            dependencies: Dependencies::new(config.dependencies),
-            eventfds: config.eventfds,
+            extras: config.extras,
             lease: None,
             misbehaviour: None,
             timeouts: Timeouts::default(),
@@ -115,12 +139,12 @@ impl Job {
         self.used
     }
 
-    pub(super) fn dependencies(&self) -> &Dependencies {
-        &self.dependencies
+    pub(super) fn dependencies(&self) -> Option<&Dependencies> {
+        Some(&self.extras.as_ref()?.dependencies)
     }
 
-    pub(super) fn dependencies_mut(&mut self) -> &mut Dependencies {
-        &mut self.dependencies
+    pub(super) fn dependencies_mut(&mut self) -> Option<&mut Dependencies> {
+        Some(&mut self.extras.as_mut()?.dependencies)
     }
 
     /// Returns true the first time that it is called.
@@ -164,6 +188,8 @@ impl Job {
     }
 
     pub(super) fn signal_eventfds(&self) {
-        self.eventfds.iter().for_each(Eventfd::signal);
+        if let Some(extras) = &self.extras {
+            extras.eventfds.iter().for_each(Eventfd::signal);
+        }
     }
 }

@@ -219,9 +219,10 @@ impl<T: 'static> Policy<T> {
     /// The next thing to do. After `None` there is nothing more until [`Policy::due`].
     #[inline]
     pub(super) fn next_order(&mut self, now: Time) -> Option<Order> {
-        if !now.has_reached(self.due) {
-            return None;
-        }
+        now.has_reached(self.due).then(|| self.poll(now))?
+    }
+
+    fn poll(&mut self, now: Time) -> Option<Order> {
         match self.inner.poll(now.steady_nanos()) {
             Action::Run {
                 engine,

@@ -204,7 +204,9 @@ impl Queue {
     /// Counts the oldest jobs that wait for no dependency and no fence, up to `most`.
     #[inline]
     pub(super) fn count_ready(&mut self, most: usize) -> usize {
-        let ready = self.jobs.poll(most, |job| job.dependencies_mut().poll());
+        let ready = self.jobs.poll(most, |job| {
+            job.dependencies_mut().is_none_or(|it| it.poll())
+        });
         if trace::ready::is_on() {
             self.trace_ready(ready);
         }

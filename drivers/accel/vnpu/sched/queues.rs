@@ -329,7 +329,9 @@ impl Queues {
             }
             next = self.live(id).and_then(|node| node.waiters.pop(seqno));
         }
-        self.lend(job.data.dependencies_mut(), Priority::Low);
+        if let Some(dependencies) = job.data.dependencies_mut() {
+            self.lend(dependencies, Priority::Low);
+        }
 
         self.unfinished = self.unfinished.wrapping_sub(1);
         self.ended_jobs.push(job);
@@ -374,7 +376,7 @@ impl Queues {
         let next = (ready < LOOKAHEAD)
             .then(|| queue.jobs().nth(ready))
             .flatten();
-        let blocker = next.and_then(|job| job.dependencies().first_unmet());
+        let blocker = next.and_then(|job| job.dependencies()?.first_unmet());
         let blocker = blocker.map(|dependency| (dependency.job(), dependency.outcome()));
 
         let policy = &mut self.policies[id.kind()];
@@ -447,13 +449,13 @@ impl Queues {
     }
 
     fn swap_dependencies(&mut self, id: QueueId, position: usize, with: &mut Dependencies) {
-        if let Some(job) = self.live(id).and_then(|node| node.queue.job_mut(position)) {
-            mem::swap(job.dependencies_mut(), with);
+        let job = self.live(id).and_then(|node| node.queue.job_mut(position));
+        if let Some(own) = job.and_then(Job::dependencies_mut) {
+            mem::swap(own, with);
         }
     }
 
     /// Lends `priority` to the queues of `dependencies`, in place of what was lent to them before.
-    #[inline]
     fn lend(&mut self, dependencies: &mut Dependencies, priority: Priority) {
         let before = dependencies.lend(priority);
         if before == priority {
@@ -478,7 +480,8 @@ impl Queues {
         let this = queue.identify(job.data.seqno());
         let fence = job.fence().map_or(0, |fence| fence.position().0);
         trace::submit::fire(&this, priority_name(queue.config().priority), fence);
-        for (id, seqno) in job.data.dependencies().all().iter().map(|it| it.job()) {
+        let dependencies = job.data.dependencies().map_or(&[][..], Dependencies::all);
+        for (id, seqno) in dependencies.iter().map(|it| it.job()) {
             if let Some(other) = self.get(id) {
                 trace::wait_job::fire(&this, other.handle().into(), seqno.0);
             }
