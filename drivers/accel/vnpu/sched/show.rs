@@ -69,7 +69,7 @@ pub(crate) fn show_slots(scheduler: &Scheduler, out: &SeqFile) {
             });
         }
     }
-    let own = |_: &()| trace::Job::of_driver(chip.parent());
+    let own = |(): &()| trace::Job::of_driver(chip.parent());
     show_engine(now, chip.paging_engine(), c"paging", out, own);
 }
 
