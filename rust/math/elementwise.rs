@@ -4,6 +4,7 @@
 
 use crate::{
     float::{self, canonical, clip},
+    power::pow_wide,
     scratch::{split, take},
 };
 use vnpu_hw::{
@@ -226,6 +227,7 @@ pub(crate) fn binary(
         BinaryOp::Div => each!(xs, ys, |a, b| canonical(a / b)),
         BinaryOp::Min => each!(xs, ys, |a, b| canonical(float::min(a, b))),
         BinaryOp::Max => each!(xs, ys, |a, b| canonical(float::max(a, b))),
+        BinaryOp::KeepGreater => each!(xs, ys, |a, b| canonical(if b > a { b } else { a })),
         _ => return binary_rare(xs, ys, op),
     }
     Some(())
@@ -301,10 +303,14 @@ fn binary_integer(mut xs: &mut [i64], ys: &[i64], op: BinaryOp, signed: bool) {
             r => r,
         },
         Pow => power(a, b, signed),
+        PowFloat => {
+            let base = if signed { a as f64 } else { a as u64 as f64 };
+            pow_wide(base, f32::from_bits(b as u32)) as i64
+        }
         Min if less(b, a) => b,
-        Max if less(a, b) => b,
+        Max | KeepGreater if less(a, b) => b,
         Prelu if less(a, 0) => a.wrapping_mul(b),
-        Min | Max | Prelu => a,
+        Min | Max | KeepGreater | Prelu => a,
         Equal => (a == b).into(),
         NotEqual => (a != b).into(),
         Less => less(a, b).into(),

@@ -17,6 +17,7 @@ mod cast;
 mod elementwise;
 pub mod float;
 mod multiply;
+mod power;
 mod reduce;
 mod rows;
 mod scratch;

@@ -130,9 +130,10 @@ impl Row {
             squares = self.add(squares, sum(row, |x| (x - mean) * (x - mean)));
         }
         if pass == 2 {
-            let scale = 1.0 / float::sqrt(squares / count + self.epsilon);
+            // Multiplying by the reciprocal would miss quotients that are exact, such as 41 / 41.
+            let deviation = float::sqrt(squares / count + self.epsilon);
             row.iter_mut()
-                .for_each(|x| *x = canonical((*x - mean) * scale));
+                .for_each(|x| *x = canonical((*x - mean) / deviation));
         }
         [total, squares]
     }

@@ -119,9 +119,8 @@ impl Command {
                 operands(&c.shape, &c.dst, &[&c.src])
             }
             Self::Binary(c) => {
-                let bitwise = c.op as u32 >= BinaryOp::BitAnd as u32;
                 let float = c.a.ty.is_float() || c.b.ty.is_float();
-                require(!(bitwise && float), Invalid::Type)?;
+                require(!(c.op.needs_integers() && float), Invalid::Type)?;
                 operands(&c.shape, &c.dst, &[&c.a, &c.b])
             }
             Self::Ternary(c) => operands(&c.shape, &c.dst, &[&c.a, &c.b, &c.c]),

@@ -128,6 +128,7 @@ impl Command {
             // These have no vector form.
             Self::Unary(c) if matches!(c.function.op, Sin | Cos | Tan | Atan) => each(&c.shape, 20),
             Self::Binary(c) if matches!(c.op, Rem | Mod | Pow) => each(&c.shape, 20),
+            Self::Binary(c) if c.op == PowFloat => each(&c.shape, 2000),
             Self::Convert(Convert { shape, .. })
             | Self::Unary(Unary { shape, .. })
             | Self::Binary(Binary { shape, .. })

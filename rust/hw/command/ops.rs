@@ -117,7 +117,7 @@ choices! {
         Or = 17,
         /// Exactly one is non-zero.
         Xor = 18,
-        /// `a & b`. Integers only, as are all that follow.
+        /// `a & b`. Integers only, as are all up to `PowFloat`.
         BitAnd = 19,
         /// `a | b`.
         BitOr = 20,
@@ -127,6 +127,11 @@ choices! {
         ShiftLeft = 22,
         /// `a >> b`, arithmetic if `a` is signed.
         ShiftRight = 23,
+        /// `a` to the power of the `f32` whose bits are in `b`, as C's `pow` gives it in `f64`,
+        /// truncated and saturated to `I64`.
+        PowFloat = 24,
+        /// The greater; or `a`, if either is NaN.
+        KeepGreater = 25,
     }
 
     /// A function of `a`, `b` and `c`.
@@ -199,11 +204,18 @@ choices! {
 
     /// What is made of the elements under a window. Padding is left out, or weighs as 0.
     PoolOp {
-        /// The greatest.
+        /// The greatest that is not NaN, or else minus infinity.
         Max = 0,
         /// The sum, each element times its weight if there are weights.
         Sum = 1,
         /// The sum divided by the number of elements that are not padding.
         Mean = 2,
+    }
+}
+
+impl BinaryOp {
+    /// Whether it takes no floats.
+    pub fn needs_integers(self) -> bool {
+        (Self::BitAnd as u32..=Self::PowFloat as u32).contains(&(self as u32))
     }
 }

@@ -80,7 +80,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
     fn join_taps(&mut self, c: &Pool, region: &Region, count: bool, at: u32) -> Result<Span, Trap> {
         let domain = Type::F32;
         let (op, identity) = match c.op {
-            PoolOp::Max => (BinaryOp::Max, &LOWEST),
+            PoolOp::Max => (BinaryOp::KeepGreater, &LOWEST),
             PoolOp::Sum | PoolOp::Mean => (BinaryOp::Add, &ZERO),
         };
         let x = self.load(identity, region, domain, at)?;

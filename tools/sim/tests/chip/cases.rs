@@ -103,7 +103,7 @@ pub fn unary(m: &mut Maker<'_>) -> Command {
 pub fn binary(m: &mut Maker<'_>) -> Command {
     m.edges = true;
     let (shape, op) = (m.shape(), m.pick(BinaryOp::ALL));
-    let integer = op as u32 >= BinaryOp::BitAnd as u32 || m.one_in(3);
+    let integer = op.needs_integers() || m.one_in(3);
     let types = if integer { &Type::ALL[3..] } else { FLOATS };
     let (from, other) = (m.pick(types), m.pick(types));
     let to = if op != BinaryOp::Pow && m.one_in(3) {

@@ -143,7 +143,8 @@ pub fn binary(op: BinaryOp, a: Value, b: Value) -> Value {
         (Min, ..) if b < a || b.is_nan() => b,
         (Max, ..) if b > a || b.is_nan() => b,
         (Prelu, ..) if a.real() < 0.0 => binary(Mul, a, b),
-        (Min | Max | Prelu, ..) => a,
+        (KeepGreater, ..) if b > a => b,
+        (Min | Max | KeepGreater | Prelu, ..) => a,
         (_, Int(a), Int(b)) => Int(match op {
             Add => a + b,
             Sub => a - b,
@@ -161,6 +162,7 @@ pub fn binary(op: BinaryOp, a: Value, b: Value) -> Value {
                     .wrapping_pow(1 << 16);
                 upper.wrapping_mul(a.wrapping_pow(low))
             }
+            PowFloat => ((a as f64).powf(f32::from_bits(b as u32).into()) as i64).into(),
             BitAnd => a & b,
             BitOr => a | b,
             BitXor => a ^ b,
