@@ -16,7 +16,7 @@ use crate::units::{bytes, nanoseconds};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  vnpu info --json | jq '.[0].statistics.jobs_completed'")]
 pub struct Args {
-    /// Only this device: N, accelN or a path
+    /// Only this device: N, accelN, a path or a bus address
     #[arg(short, long, value_name = "DEVICE")]
     device: Option<String>,
     /// Print a JSON array, with an object for each device

@@ -6,7 +6,7 @@ use libvnpu::Node;
 
 #[derive(clap::Args)]
 pub struct Select {
-    /// The device: N, accelN or a path [default: $VNPU_DEVICE, or the first]
+    /// The device: N, accelN, a path or a bus address [default: $VNPU_DEVICE, or the first]
     #[arg(short, long, value_name = "DEVICE")]
     device: Option<String>,
 }

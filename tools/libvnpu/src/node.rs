@@ -35,7 +35,8 @@ pub struct Node {
     pub index: u32,
     /// The device file.
     pub path: PathBuf,
-    /// The device's name on its bus, which is also its folder's in debugfs.
+    /// The device's bus address, which is also its folder's name in debugfs. A device that is
+    /// unplugged and plugged keeps it, but gets another index while its old node is still open.
     pub parent: String,
     /// Where its chip runs.
     pub backend: Backend,
@@ -73,8 +74,8 @@ impl Node {
         })
     }
 
-    /// The device that `name` stands for: `N`, `accelN` or a path. With no name it is the one that
-    /// the variable `VNPU_DEVICE` names, or else the first.
+    /// The device that `name` stands for: `N`, `accelN`, a path or a bus address. With no name it is
+    /// the one that the variable `VNPU_DEVICE` names, or else the first.
     pub fn find(name: Option<&str>) -> Result<Self> {
         let mut nodes = nodes()?;
         if nodes.is_empty() {
@@ -91,7 +92,9 @@ impl Node {
         };
         let index = name.trim_start_matches("accel").parse().ok();
         let path = fs::canonicalize(name).ok();
-        let named = |node: &&Self| index == Some(node.index) || path.as_ref() == Some(&node.path);
+        let named = |node: &&Self| {
+            index == Some(node.index) || name == node.parent || path.as_ref() == Some(&node.path)
+        };
         nodes.iter().find(named).cloned().ok_or_else(|| {
             let names: Vec<_> = nodes.iter().map(|n| format!("accel{}", n.index)).collect();
             Error::NoDevice(format!("{name:?} is none of {}", names.join(", ")))

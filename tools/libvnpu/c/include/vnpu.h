@@ -58,7 +58,7 @@ uint64_t vnpu_error_address(void);
 
 /* Stores the number of devices in *count, and the N of the first `capacity` accelN in `indices`. */
 int vnpu_device_list(uint32_t *indices, size_t capacity, size_t *count);
-/* `name` is "N", "accelN" or a path. NULL opens $VNPU_DEVICE, or else the first device. */
+/* `name` is "N", "accelN", a path or a bus address. NULL opens $VNPU_DEVICE, or else the first. */
 int vnpu_device_open(const char *name, struct vnpu_device **device);
 /* The device's own descriptor, for the queries of vnpu_accel.h; -1 for NULL. */
 int vnpu_device_fd(const struct vnpu_device *device);

@@ -3,7 +3,7 @@
 //! Buffers whose memory comes from elsewhere or goes there: pinned memory and dma-bufs.
 
 use std::fs::File;
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
@@ -115,14 +115,8 @@ impl Vm {
     /// Makes a buffer of a dma-buf, from any driver or process. The CPU can reach it if its exporter
     /// lets it be mapped for writing.
     pub fn import(&self, dma_buf: impl AsFd) -> Result<Buffer> {
-        let (device, dma_buf) = (self.device(), dma_buf.as_fd());
-        let meanings = [NEEDS_MMU, (Errno::INVAL, "the file is not a dma-buf")];
-        let handle = Handle::open(device, || {
-            let imported = drm_ffi::gem::fd_to_handle(device.as_fd(), dma_buf);
-            Ok(imported
-                .map_err(|e| Error::drm("import a buffer", e, &meanings))?
-                .handle)
-        })?;
+        let dma_buf = dma_buf.as_fd();
+        let handle = self.import_handle(dma_buf)?;
         let size = handle.query()?.size.try_into().unwrap_or(usize::MAX);
         let (range, view) = match Mapping::file(dma_buf, 0, size, READ_WRITE) {
             Ok(memory) => self.view_of(memory)?,
@@ -134,6 +128,29 @@ impl Vm {
             dma_buf: Some(dma_buf.map_err(|e| Error::os("keep a dma-buf open", e))?),
             ..Inner::bind(self, handle, range, view, 0)?
         }))
+    }
+
+    /// Gives this VM's commands a way to a shareable buffer of another VM. Unlike an import, it
+    /// keeps no file descriptor, and the CPU goes on using the original.
+    pub fn attach(&self, buffer: &Buffer) -> Result<Buffer> {
+        let handle = self.import_handle(buffer.export()?.as_fd())?;
+        let range = Mapping::reserve(buffer.0.range.size())?;
+        Ok(Buffer::new(Inner {
+            size: buffer.size(),
+            shareable: true,
+            ..Inner::bind(self, handle, range, View::Hidden, 0)?
+        }))
+    }
+
+    fn import_handle(&self, dma_buf: BorrowedFd<'_>) -> Result<Handle> {
+        let device = self.device();
+        let meanings = [NEEDS_MMU, (Errno::INVAL, "the file is not a dma-buf")];
+        Handle::open(device, || {
+            let imported = drm_ffi::gem::fd_to_handle(device.as_fd(), dma_buf);
+            Ok(imported
+                .map_err(|e| Error::drm("import a buffer", e, &meanings))?
+                .handle)
+        })
     }
 }
 
