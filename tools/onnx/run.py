@@ -56,7 +56,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         metavar="PATH",
         help="a folder for NAME.npy files (default: this one), FILE.npz, or FILE.npy",
     )
-    parser.add_argument("--device", metavar="NODE", help="such as /dev/accel/accel1")
+    parser.add_argument(
+        "--device", metavar="NODE", help="a path, such as /dev/accel/accel1, or a bus address"
+    )
     parser.add_argument(
         "--engines", type=int, default=1, metavar="N", help="spread the model over N engines"
     )
@@ -77,7 +79,7 @@ def open_session(plugin: str, options: argparse.Namespace) -> ort.InferenceSessi
     devices = [d for d in ort.get_ep_devices() if d.ep_name == PROVIDER]
     if not devices:
         raise UserError("there is no vnpu device; load vnpu.ko, or run this under `vnpu vm`")
-    chosen = [d for d in devices if options.device in (None, d.ep_metadata["node"])]
+    chosen = [d for d in devices if options.device in (None, *d.ep_metadata.values())]
     if not chosen:
         nodes = ", ".join(d.ep_metadata["node"] for d in devices)
         raise UserError(f"{options.device} is not a vnpu device; these are: {nodes}")

@@ -36,6 +36,8 @@ def main() -> None:
     layer = graph.model(y=graph.op("MatMul", x, 2 * np.eye(64, dtype=np.float32)))
     (support.PREPARED / "double.onnx").write_bytes(layer)
     (support.PREPARED / "decoder.onnx").write_bytes(decoder())
+    needs_cpu = graph.model(y=graph.op("Det", graph.op("Relu", x)))
+    (support.PREPARED / "determinant.onnx").write_bytes(needs_cpu)
 
 
 if __name__ == "__main__":

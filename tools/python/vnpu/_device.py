@@ -9,20 +9,25 @@ from ._files import ask
 
 
 class Device:
-    """Device N, accelN or a path. The default is the one that VNPU_DEVICE names, or the first."""
+    """Device N, accelN, a path or a bus address; by default that of VNPU_DEVICE, or the first."""
 
     def __init__(self, name: int | str | None = None) -> None:
         name = os.environ.get("VNPU_DEVICE") or None if name is None else name
         chosen = [] if name is None else [f"--device={name}"]
-        #: Such as /dev/accel/accel0.
-        self.node: str = json.loads(ask("info", "--json", *chosen))[0]["path"]
+        #: Such as 0000:01:00.0 or vnpu.0. It stays the same if the device is unplugged and plugged.
+        self.bus_address: str = json.loads(ask("info", "--json", *chosen))[0]["parent"]
 
     def __repr__(self) -> str:
-        return f"vnpu.Device({self.node!r})"
+        return f"vnpu.Device({self.bus_address!r})"
+
+    @property
+    def node(self) -> str:
+        """The device's file now, such as /dev/accel/accel0."""
+        return str(self.info()["path"])
 
     def info(self) -> dict[str, Any]:
         """The device's object in `vnpu info --json`."""
-        info: dict[str, Any] = json.loads(ask("info", "--json", "--device", self.node))[0]
+        info: dict[str, Any] = json.loads(ask("info", "--json", "--device", self.bus_address))[0]
         return info
 
     def counters(self) -> dict[str, int]:
@@ -30,7 +35,7 @@ class Device:
         return dict(self.info()["statistics"])
 
     def _inject(self, *arguments: str) -> str:
-        return ask("inject", "--device", self.node, *arguments)
+        return ask("inject", "--device", self.bus_address, *arguments)
 
     def inject(
         self,

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Fixtures for tests on a device. pytest finds them by itself once the wheel is installed."""
 
+import os
 from collections.abc import Callable, Iterator
 
 import pytest
@@ -19,9 +20,26 @@ def vnpu_device() -> Device:
 
 @pytest.fixture
 def vnpu_counters(vnpu_device: Device) -> Callable[[], dict[str, int]]:
-    """A function that says by how much each of the device's counters has grown in this test."""
-    start = vnpu_device.counters()
-    return lambda: {name: now - start[name] for name, now in vnpu_device.counters().items()}
+    """A function that says by how much each of the device's counters has grown in this test.
+
+    A device that is plugged or bound again counts from zero, and so does this function then.
+    """
+
+    def read() -> tuple[int, dict[str, int]]:
+        # The driver makes a new folder each time that it is bound.
+        info = vnpu_device.info()
+        folder = f"/sys/class/accel/{os.path.basename(info['path'])}"
+        return os.stat(folder).st_ino, info["statistics"]
+
+    first_binding, start = read()
+
+    def growth() -> dict[str, int]:
+        binding, counters = read()
+        if binding != first_binding:
+            return counters
+        return {name: now - start[name] for name, now in counters.items()}
+
+    return growth
 
 
 @pytest.fixture

@@ -17,9 +17,11 @@ use crate::tensor::{broadcast, count, each_index, Storage, Tensor};
 use crate::Result;
 
 /// The most elements in a tensor, as a stride has 32 bits.
-const MAX_ELEMENTS: usize = i32::MAX as usize;
+pub const MAX_ELEMENTS: usize = i32::MAX as usize;
 /// The most elements in a tensor that lowering reads, such as a shape.
 const MAX_READ: usize = 1 << 16;
+/// The most bytes from the host that commands write. More are worth a buffer.
+const MAX_WRITTEN: usize = 256;
 
 /// What lowering needs of the session.
 pub trait Services {
@@ -27,7 +29,7 @@ pub trait Services {
     fn read_input(&mut self, index: usize, size: usize) -> Result<Vec<u8>>;
     /// Runs `program` now, and gives the `size` bytes of its one output. The plan then holds only
     /// for the present values of the inputs that it reads.
-    fn evaluate(&mut self, program: &Program, size: usize) -> Result<Vec<u8>>;
+    fn evaluate(&mut self, program: Program, size: usize) -> Result<Vec<u8>>;
     /// Device memory that lasts as long as the session.
     fn reserve(&mut self, size: usize) -> Result<u64>;
     /// The addresses of weights that are already packed, by a key that describes the packing.
@@ -148,6 +150,10 @@ impl<'a> Builder<'a> {
             Storage::Immediate(bits) => return Ok(hw::Tensor::immediate(x.ty, *bits)),
             Storage::Resident { address, .. } => *address,
             Storage::Slot(slot) => slot_address(*slot),
+            Storage::Host(bytes) if bytes.len() > MAX_WRITTEN => {
+                self.slots.push(Slot::Table(bytes.clone()));
+                slot_address(self.slots.len() - 1)
+            }
             Storage::Host(bytes) => {
                 self.slots.push(Slot::Working(bytes.len()));
                 let start = slot_address(self.slots.len() - 1);
@@ -547,10 +553,10 @@ impl<'a> Builder<'a> {
             return Ok(bits);
         }
         let input = match x.storage {
-            Storage::Slot(slot) if x.offset == 0 && x.is_dense() => Some(self.slots[slot]),
+            Storage::Slot(slot) if x.offset == 0 && x.is_dense() => Some(&self.slots[slot]),
             _ => None,
         };
-        let bytes = if let Some(Slot::Input(index)) = input {
+        let bytes = if let Some(&Slot::Input(index)) = input {
             self.services.read_input(index, x.size())?
         } else {
             let (commands, slots) = (self.commands.len(), self.slots.len());
@@ -559,7 +565,7 @@ impl<'a> Builder<'a> {
             let program = self.program();
             self.commands.truncate(commands);
             self.slots.truncate(slots);
-            self.services.evaluate(&program, x.size())?
+            self.services.evaluate(program, x.size())?
         };
         Ok(bytes
             .chunks(x.ty.size())

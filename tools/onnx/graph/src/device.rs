@@ -13,8 +13,10 @@ use crate::Result;
 /// A device that has been found, but not opened.
 #[derive(Clone, Debug)]
 pub struct Description {
-    /// The path of its node.
+    /// The path that its node had when it was found.
     pub name: String,
+    /// Its name on its bus. Unlike the node, this stays the same if it is unplugged and plugged.
+    pub bus_address: String,
     /// Its PCI device ID.
     pub product: u32,
 }
@@ -24,6 +26,8 @@ pub struct Description {
 pub enum Placement {
     /// The device and the CPU.
     Shared,
+    /// The same, and other openings of the device may [import](Device::import) it.
+    Exported,
     /// The device alone.
     Device,
 }
@@ -34,9 +38,9 @@ pub trait Buffer: Send + Sync {
     fn address(&self) -> u64;
     /// The size that it was allocated with.
     fn size(&self) -> usize;
-    /// Reads a [`Placement::Shared`] buffer.
+    /// Reads a buffer that the CPU uses.
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()>;
-    /// Writes a [`Placement::Shared`] buffer.
+    /// Writes a buffer that the CPU uses.
     fn write(&self, offset: usize, bytes: &[u8]) -> Result<()>;
 }
 
@@ -55,12 +59,16 @@ pub trait Device: Send + Sync + Sized + 'static {
     fn list() -> Result<Vec<Description>>;
     /// Opens one of them.
     fn open(description: &Description) -> Result<Self>;
+    /// Opens the device as another client. Gives `None` if the chip has room for only one.
+    fn open_again(&self) -> Result<Option<Self>>;
     /// Whether the device has gone for good.
     fn is_lost(&self) -> bool;
     /// Whether `buffer` came from this opening of the device.
     fn owns(&self, buffer: &Self::Buffer) -> bool;
     /// Allocates `size` bytes, which is not 0. Shared memory starts as zeros.
     fn allocate(&self, size: usize, placement: Placement) -> Result<Self::Buffer>;
+    /// Gives this opening's commands a way to another's [`Placement::Exported`] buffer.
+    fn import(&self, buffer: &Self::Buffer) -> Result<Self::Buffer>;
     /// How many engines can work on one run, each waiting for the others from within its job.
     fn engines(&self) -> usize;
     /// Makes a queue. One whose job has failed takes no more.
@@ -69,11 +77,13 @@ pub trait Device: Send + Sync + Sized + 'static {
     fn record(&self, commands: &[Command]) -> Result<Self::Recording>;
     /// Starts commands.
     fn submit(&self, queue: &Self::Queue, recording: &Self::Recording) -> Result<Self::Job>;
-    /// Waits for a job, for at most `patience` if that is given, and says whether it has ended.
-    fn wait(&self, job: &mut Self::Job, patience: Option<Duration>) -> Result<bool>;
+    /// Waits for a job for at most `patience`, and says whether it has ended.
+    fn wait(&self, job: &mut Self::Job, patience: Duration) -> Result<bool>;
+    /// Ends `queues`, whose unfinished jobs are `jobs`, and returns once those have stopped.
+    fn cancel(&self, queues: Vec<Self::Queue>, jobs: Vec<Self::Job>);
 }
 
-/// An input or output of a run: a row-major tensor in a shared buffer.
+/// An input or output of a run: a row-major tensor in an exported buffer.
 pub struct Argument<D: Device> {
     /// Its extents.
     pub shape: Vec<usize>,
@@ -82,12 +92,6 @@ pub struct Argument<D: Device> {
 }
 
 impl<D: Device> Argument<D> {
-    pub(crate) fn address(&self) -> u64 {
-        let address =
-            |(buffer, offset): &(Arc<D::Buffer>, usize)| buffer.address() + *offset as u64;
-        self.memory.as_ref().map_or(0, address)
-    }
-
     pub(crate) fn read(&self, size: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; size];
         if let Some((buffer, offset)) = &self.memory {

@@ -40,13 +40,15 @@ impl Fused {
 enum Pattern {
     X,
     Number(f32),
+    /// A number that models round in different ways.
+    Near(f32),
     /// Any constant number, which is captured.
     Epsilon,
     Op(&'static str, &'static [Pattern]),
     Either(&'static [Pattern]),
 }
 
-use Pattern::{Either, Epsilon, Number, Op, X};
+use Pattern::{Either, Epsilon, Near, Number, Op, X};
 
 /// `x / 2 * gate`, in each way that the product can be grouped.
 macro_rules! half_x_times {
@@ -60,18 +62,18 @@ macro_rules! half_x_times {
 }
 
 const OVER_ROOT_2: Pattern = Either(&[
-    Op("Div", &[X, Number(SQRT_2)]),
-    Op("Mul", &[X, Number(FRAC_1_SQRT_2)]),
+    Op("Div", &[X, Near(SQRT_2)]),
+    Op("Mul", &[X, Near(FRAC_1_SQRT_2)]),
 ]);
 const ERF_GATE: Pattern = Op("Add", &[Op("Erf", &[OVER_ROOT_2]), Number(1.0)]);
 const CUBE: Pattern = Either(&[
     Op("Pow", &[X, Number(3.0)]),
     Op("Mul", &[X, Op("Mul", &[X, X])]),
 ]);
-const CUBIC: Pattern = Op("Add", &[X, Op("Mul", &[CUBE, Number(0.044715)])]);
+const CUBIC: Pattern = Op("Add", &[X, Op("Mul", &[CUBE, Near(0.044715)])]);
 const TANH: Pattern = Op(
     "Tanh",
-    &[Op("Mul", &[CUBIC, Number(FRAC_2_SQRT_PI * FRAC_1_SQRT_2)])],
+    &[Op("Mul", &[CUBIC, Near(FRAC_2_SQRT_PI * FRAC_1_SQRT_2)])],
 );
 const TANH_GATE: Pattern = Op("Add", &[TANH, Number(1.0)]);
 const CENTRED: Pattern = Op("Sub", &[X, Op("ReduceMean", &[X])]);
@@ -145,7 +147,8 @@ impl Matcher<'_> {
                 x: Some(value),
                 ..found
             }),
-            Number(wanted) => ((self.number(value)? / wanted - 1.0).abs() < 3e-7).then_some(found),
+            Number(wanted) => (self.number(value)? == wanted).then_some(found),
+            Near(wanted) => ((self.number(value)? / wanted - 1.0).abs() < 3e-7).then_some(found),
             Epsilon => Some(Captures {
                 epsilon: self.number(value)?,
                 ..found
@@ -199,12 +202,14 @@ impl Matcher<'_> {
     }
 }
 
-/// The step that `node` does to its input `index`, if it is one that a tail can hold.
+/// The step that `node` does to its input `index`, if it is one that a tail can hold. A step gives
+/// the node's very result, unless that `is_score`: it goes only to a softmax, perhaps with a mask added.
 fn step(
     graph: &Graph,
     constants: &[Option<Tensor>],
     node: &Node,
     index: usize,
+    is_score: bool,
 ) -> Option<Step<Operand>> {
     let number = |index| {
         constants[node.input(index)?]
@@ -223,15 +228,16 @@ fn step(
         ("Add", _) => Some(Step::Add(Operand::Value(node.input(1 - index)?))),
         ("Mul", _) => Some(Step::Mul(Operand::Value(node.input(1 - index)?))),
         ("Div", 0) => {
-            let factor = Some(1.0 / number(1)?).filter(|factor| factor.is_normal())?;
-            Some(Step::Mul(Operand::Number(factor)))
+            // A product can only multiply, and only a power of two has an exact reciprocal. A
+            // softmax is inexact anyway, and attention is one command only with its scale inside.
+            let (divisor, factor) = (number(1)?, number(1)?.recip());
+            let is_exact = f64::from(divisor) * f64::from(factor) == 1.0;
+            (factor.is_normal() && (is_exact || is_score))
+                .then_some(Step::Mul(Operand::Number(factor)))
         }
         ("Cast", 0) => (graph.type_of(node.input(0)?).ok()? == Type::I32).then_some(Step::ToFloat),
         ("Clip", 0) => {
-            let (low, high) = (
-                bound(1, "min", f32::NEG_INFINITY)?,
-                bound(2, "max", f32::INFINITY)?,
-            );
+            let (low, high) = (bound(1, "min", f32::MIN)?, bound(2, "max", f32::MAX)?);
             Some(Step::Apply(function(UnaryOp::Clip, low, high)))
         }
         (_, 0) => ops::activation(node).map(Step::Apply),
@@ -255,8 +261,10 @@ pub fn fuse(graph: &Graph, constants: &[Option<Tensor>]) -> Vec<Fused> {
     };
 
     // Walking backwards leaves out what only a replaced formula used.
-    let mut uses = vec![0; graph.values.len()];
+    let mut uses = vec![0usize; graph.values.len()];
     graph.outputs.iter().for_each(|&output| uses[output] += 1);
+    // For each value, how many of its uses are by a softmax, directly or through additions.
+    let mut softmax_uses = vec![0; graph.values.len()];
     let mut live = Vec::new();
     for node in graph.nodes.iter().rev() {
         if node
@@ -266,21 +274,23 @@ pub fn fuse(graph: &Graph, constants: &[Option<Tensor>]) -> Vec<Fused> {
             .any(|&output| uses[output] > 0)
         {
             let node = matcher.replacement(node).unwrap_or_else(|| node.clone());
-            node.inputs
-                .iter()
-                .flatten()
-                .for_each(|&input| uses[input] += 1);
-            live.push(node);
+            let is_score = node.output(0).is_some_and(|y| softmax_uses[y] == uses[y]);
+            let to_softmax = node.operator == "Softmax" || node.operator == "Add" && is_score;
+            for &input in node.inputs.iter().flatten() {
+                uses[input] += 1;
+                softmax_uses[input] += usize::from(to_softmax);
+            }
+            live.push((node, is_score));
         }
     }
 
     let mut fused: Vec<Option<Fused>> = Vec::new();
     // For each value that a tail could go on from, the index of its node in `fused`.
     let mut heads: Vec<Option<usize>> = vec![None; graph.values.len()];
-    for node in live.into_iter().rev() {
+    for (node, is_score) in live.into_iter().rev() {
         let extended = node.inputs.iter().enumerate().find_map(|(index, &input)| {
             let head = heads[input?].filter(|_| input.is_some_and(|input| uses[input] == 1))?;
-            let step = step(graph, constants, &node, index)?;
+            let step = step(graph, constants, &node, index, is_score)?;
             // The head moves here, where the step's operand is sure to exist.
             let mut head = fused[head].take()?;
             head.tail.push(step);

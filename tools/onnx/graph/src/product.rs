@@ -9,6 +9,9 @@ use crate::error::ensure;
 use crate::tensor::{broadcast, count, Storage, Tensor};
 use crate::Result;
 
+/// The most terms of a product of wide integers that are held in memory at once.
+const TERMS: usize = 1 << 22;
+
 /// An element-wise step that follows a node.
 #[derive(Clone, Debug)]
 pub enum Step<T> {
@@ -176,7 +179,7 @@ impl Builder<'_> {
                     })?;
                 }
                 let program = packer.program();
-                self.services.evaluate(&program, 0)?;
+                self.services.evaluate(program, 0)?;
                 self.services.packed().insert(key, address);
                 address
             }
@@ -189,6 +192,21 @@ impl Builder<'_> {
         Ok(Some(
             Tensor::dense(ty, &[groups, each / ty.size()], storage).select(1, 0),
         ))
+    }
+
+    /// The product, of `shape`, of matrices of integers that are too wide for the matrix unit.
+    fn wide_product(&mut self, x: &Tensor, y: &Tensor, shape: &[usize]) -> Result<Tensor> {
+        let (x, y) = (x.insert(x.rank(), 1), y.insert(y.rank() - 2, 1));
+        let (k, summed) = (x.shape[x.rank() - 2], shape.len() - 1);
+        let most = (TERMS / count(shape).max(1)).max(1);
+        let mut total = Tensor::filled(x.ty, &[], 0);
+        for start in (0..k).step_by(most) {
+            let [x, y] = [&x, &y].map(|t| t.narrow(t.rank() - 2, start, most.min(k - start)));
+            let terms = self.binary(BinaryOp::Mul, &x, &y)?;
+            let sums = self.reduce(ReduceOp::Sum, terms.ty, &terms, &[summed])?;
+            total = self.binary(BinaryOp::Add, &sums.select(summed, 0), &total)?;
+        }
+        Ok(total)
     }
 
     /// Multiplies as `numpy.matmul` does, then does `tail`. Floats give `f32`, and 8-bit integers
@@ -235,14 +253,8 @@ impl Builder<'_> {
             return self.finish_tail(Tensor::filled(ty, &shape, 0), tail);
         }
         if !x.ty.is_float() && x.ty.size() > 1 {
-            // The matrix unit takes no wide integers.
-            let terms = self.binary(
-                BinaryOp::Mul,
-                &x.insert(x.rank(), 1),
-                &y.insert(y.rank() - 2, 1),
-            )?;
-            let sums = self.reduce(ReduceOp::Sum, terms.ty, &terms, &[shape.len() - 1])?;
-            return self.finish_tail(sums.select(shape.len() - 1, 0), tail);
+            let sums = self.wide_product(x, y, &shape)?;
+            return self.finish_tail(sums, tail);
         }
 
         let epilogue = Epilogue::take(tail, &shape, Room::PRODUCT);

@@ -2,6 +2,8 @@
 
 //! Commands whose addresses are not final, and the plan of the memory that they work in.
 
+use std::sync::Arc;
+
 use vnpu_hw::command::{Command, Place, Product, Tensor};
 
 use crate::attention;
@@ -14,12 +16,14 @@ const IN_SLOT: u64 = 1 << 63;
 const OFFSET_BITS: u32 = 40;
 
 /// Memory whose address is known only when a run starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Slot {
     Input(usize),
     Output(usize),
     /// This many bytes of the arena.
     Working(usize),
+    /// These bytes, which lowering computed.
+    Table(Arc<[u8]>),
 }
 
 /// Stands for the address of the start of a slot.
@@ -87,6 +91,7 @@ pub fn slots_of(mut command: Command) -> Vec<Option<usize>> {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bindings {
     pub arena: u64,
+    pub tables: u64,
     pub inputs: Vec<u64>,
     pub outputs: Vec<u64>,
 }
@@ -94,8 +99,10 @@ pub struct Bindings {
 pub struct Program {
     commands: Vec<Command>,
     slots: Vec<Slot>,
-    /// Where each working slot is in the arena.
+    /// Where each working slot is in the arena, and each table in `tables`.
     offsets: Vec<usize>,
+    /// What the commands expect at [`Bindings::tables`].
+    pub tables: Vec<u8>,
     pub arena_size: usize,
     /// The inputs that it reads.
     pub inputs: Vec<usize>,
@@ -115,7 +122,17 @@ impl Program {
             }
         }
         let (commands, uses): (Vec<_>, Vec<_>) = kept.into_iter().rev().unzip();
-        let (offsets, arena_size) = lay_out(&uses, slots);
+        let (mut offsets, arena_size) = lay_out(&uses, slots);
+        let (mut slots, mut tables) = (slots.to_vec(), Vec::new());
+        for (index, slot) in slots.iter_mut().enumerate() {
+            if let Slot::Table(bytes) = slot {
+                let bytes = std::mem::take(bytes);
+                if needed[index] {
+                    offsets[index] = tables.len();
+                    tables.extend_from_slice(&bytes);
+                }
+            }
+        }
         let read = |(slot, needed): (&Slot, bool)| match slot {
             Slot::Input(index) if needed => Some(*index),
             _ => None,
@@ -123,8 +140,9 @@ impl Program {
         let inputs = slots.iter().zip(needed).filter_map(read).collect();
         Self {
             commands,
-            slots: slots.to_vec(),
+            slots,
             offsets,
+            tables,
             arena_size,
             inputs,
         }
@@ -145,6 +163,7 @@ impl Program {
                 Slot::Input(index) => bindings.inputs[index],
                 Slot::Output(index) => bindings.outputs[index],
                 Slot::Working(_) => bindings.arena + self.offsets[slot] as u64,
+                Slot::Table(_) => bindings.tables + self.offsets[slot] as u64,
             };
             *address = *address - slot_address(slot) + start;
         }
@@ -206,7 +225,7 @@ mod tests {
     #[test]
     fn a_chain_alternates_between_two_places() {
         let mut slots = vec![Slot::Input(0)];
-        slots.extend([Slot::Working(1000); 20]);
+        slots.extend(vec![Slot::Working(1000); 20]);
         slots.push(Slot::Output(0));
         let commands: Vec<_> = (0..21).map(|slot| copy(slot, slot + 1)).collect();
         assert_eq!(Program::new(&commands, &slots).arena_size, 2048);

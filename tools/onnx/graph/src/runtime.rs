@@ -9,9 +9,10 @@ use std::time::Duration;
 use vnpu_hw::command::{Command, CopyBytes};
 
 use crate::error::ensure;
+use crate::imports::Imports;
 use crate::program::{Bindings, Program, ALIGNMENT};
 use crate::spread::{spread, COUNTER_STRIDE};
-use crate::{Buffer, Device, Placement, Result};
+use crate::{Argument, Buffer, Device, Placement, Result};
 
 /// Weights go to the device through a buffer of this size. Reusing its pages is far cheaper than
 /// touching new ones, and than writing to local memory across the bus.
@@ -19,8 +20,12 @@ const STAGING: usize = 8 << 20;
 /// Resident memory grows by as much again as there is, within these bounds.
 const GROWTH: (usize, usize) = (64 << 10, 16 << 20);
 
-/// How long one of several jobs is waited for before the next is checked for failure.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// How long a job is waited for before checking whether the run has been terminated, or the job of
+/// another engine has failed.
+pub const PATIENCE: Duration = Duration::from_millis(50);
+
+/// Gives an error if the run that the calling thread works for has been told to stop.
+pub type Terminated = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
 /// A recording for each engine.
 pub type Recorded<D> = Vec<<D as Device>::Recording>;
@@ -28,6 +33,8 @@ pub type Recorded<D> = Vec<<D as Device>::Recording>;
 pub struct Runtime<D: Device> {
     pub device: Arc<D>,
     engines: usize,
+    terminated: Terminated,
+    pub imports: Imports<D>,
     queues: Vec<D::Queue>,
     /// Where the engines meet, if there are several.
     counters: Option<D::Buffer>,
@@ -39,7 +46,7 @@ pub struct Runtime<D: Device> {
 }
 
 impl<D: Device> Runtime<D> {
-    pub fn new(device: Arc<D>, engines: usize) -> Result<Self> {
+    pub fn new(device: Arc<D>, engines: usize, terminated: Terminated) -> Result<Self> {
         let most = device.engines();
         ensure!(
             (1..=most).contains(&engines),
@@ -51,6 +58,8 @@ impl<D: Device> Runtime<D> {
             counters: counters.transpose()?,
             device,
             engines,
+            terminated,
+            imports: Imports::new(),
             queues: Vec::new(),
             resident: Vec::new(),
             used: 0,
@@ -114,8 +123,38 @@ impl<D: Device> Runtime<D> {
         Ok(addresses)
     }
 
+    /// The addresses for a run of `program`. `tables` came from [`Self::tables`].
+    pub fn bindings(
+        &mut self,
+        program: &Program,
+        tables: Option<&D::Buffer>,
+        arguments: [&[Argument<D>]; 2],
+    ) -> Result<Bindings> {
+        let [inputs, outputs] = arguments.map(|arguments| {
+            let address = |argument| self.imports.address(&self.device, argument);
+            arguments.iter().map(address).collect::<Result<_>>()
+        });
+        Ok(Bindings {
+            inputs: inputs?,
+            outputs: outputs?,
+            arena: self.arena(program)?,
+            tables: tables.map_or(0, Buffer::address),
+        })
+    }
+
+    /// Moves the tables of `program`, if it has any, to the device.
+    pub fn tables(&self, program: &mut Program) -> Result<Option<D::Buffer>> {
+        let bytes = std::mem::take(&mut program.tables);
+        if bytes.is_empty() {
+            return Ok(None);
+        }
+        let buffer = self.device.allocate(bytes.len(), Placement::Shared)?;
+        buffer.write(0, &bytes)?;
+        Ok(Some(buffer))
+    }
+
     /// The address of an arena that is large enough for `program`. All programs share it.
-    pub fn arena(&mut self, program: &Program) -> Result<u64> {
+    fn arena(&mut self, program: &Program) -> Result<u64> {
         let have = self.arena.as_ref().map_or(0, Buffer::size);
         if have < program.arena_size {
             self.arena = None;
@@ -138,20 +177,13 @@ impl<D: Device> Runtime<D> {
         while self.queues.len() < recorded.len() {
             self.queues.push(self.device.queue()?);
         }
-        let result = match recorded {
-            [only] => {
-                let job = self.device.submit(&self.queues[0], only);
-                job.and_then(|mut job| self.device.wait(&mut job, None))
-                    .map(drop)
-            }
-            _ => self.run_together(recorded),
-        };
-        result.inspect_err(|_| self.queues.clear())
+        self.run_together(recorded)
+            .inspect_err(|_| self.queues.clear())
     }
 
-    /// Runs jobs that wait for each other. If one fails, the others are let past every meeting, so
-    /// that they end at once and do not count as hangs.
-    fn run_together(&self, recorded: &[D::Recording]) -> Result<()> {
+    /// Runs jobs that may wait for each other, and leaves none running. If one fails, the others are
+    /// let past every meeting, so that they end at once and do not count as hangs.
+    fn run_together(&mut self, recorded: &[D::Recording]) -> Result<()> {
         let set_counters = |byte| {
             let mut counters = self.counters.iter();
             counters.try_for_each(|buffer| buffer.write(0, &vec![byte; buffer.size()]))
@@ -161,9 +193,17 @@ impl<D: Device> Runtime<D> {
         let mut jobs: VecDeque<_> = self.queues.iter().zip(recorded).map(submit).collect();
         let mut result = Ok(());
         while let Some(job) = jobs.pop_front() {
-            match job.and_then(|mut job| Ok((self.device.wait(&mut job, Some(PATIENCE))?, job))) {
+            match job.and_then(|mut job| Ok((self.device.wait(&mut job, PATIENCE)?, job))) {
                 Ok((true, _)) => {}
-                Ok((false, job)) => jobs.push_back(Ok(job)),
+                Ok((false, job)) => {
+                    jobs.push_back(Ok(job));
+                    if let Err(terminated) = (self.terminated)() {
+                        let queues = std::mem::take(&mut self.queues);
+                        let jobs = jobs.into_iter().flatten().collect();
+                        self.device.cancel(queues, jobs);
+                        return Err(terminated);
+                    }
+                }
                 Err(error) => {
                     result = result.and(Err(error));
                     // This fails only if the device is gone, and then all its jobs have ended.

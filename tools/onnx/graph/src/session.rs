@@ -9,7 +9,7 @@ use crate::builder::{Builder, Services};
 use crate::error::fail;
 use crate::fuse::{fuse, Fused};
 use crate::program::{Bindings, Program};
-use crate::runtime::{Recorded, Runtime};
+use crate::runtime::{Recorded, Runtime, Terminated};
 use crate::tensor::{count, extents, Storage, Tensor};
 use crate::{ops, Argument, Buffer, Device, Error, Graph, Placement, Result, ValueId};
 
@@ -50,6 +50,7 @@ struct Plan<D: Device> {
     assumed: Vec<(usize, Vec<u8>)>,
     output_shapes: Vec<Vec<usize>>,
     program: Program,
+    tables: Option<D::Buffer>,
     recordings: VecDeque<(Bindings, Recorded<D>)>,
 }
 
@@ -97,7 +98,7 @@ impl<D: Device> Services for Context<'_, D> {
         Ok(bytes)
     }
 
-    fn evaluate(&mut self, program: &Program, size: usize) -> Result<Vec<u8>> {
+    fn evaluate(&mut self, mut program: Program, size: usize) -> Result<Vec<u8>> {
         for &index in &program.inputs {
             self.read_input(index, self.input_sizes[index])?;
         }
@@ -106,11 +107,11 @@ impl<D: Device> Services for Context<'_, D> {
             shape: vec![size],
             memory: output.transpose()?.map(|buffer| (Arc::new(buffer), 0)),
         };
-        let bindings = Bindings {
-            arena: self.runtime.arena(program)?,
-            inputs: self.inputs.iter().map(Argument::address).collect(),
-            outputs: vec![output.address()],
-        };
+        let tables = self.runtime.tables(&mut program)?;
+        let arguments = [self.inputs, std::slice::from_ref(&output)];
+        let bindings = self
+            .runtime
+            .bindings(&program, tables.as_ref(), arguments)?;
         self.runtime.run_once(&program.bind(&bindings))?;
         output.read(size)
     }
@@ -142,10 +143,11 @@ impl<D: Device> Session<D> {
     pub fn new(
         device: Arc<D>,
         engines: usize,
+        terminated: Terminated,
         graph: Graph,
         weights: &[Weight<'_>],
     ) -> Result<Self> {
-        let mut runtime = Runtime::new(device, engines)?;
+        let mut runtime = Runtime::new(device, engines, terminated)?;
         let constants = upload(&mut runtime, &graph, weights)?;
         let nodes = fuse(&graph, &constants);
         let buffer = runtime
@@ -178,6 +180,7 @@ impl<D: Device> Session<D> {
         inputs: &[Argument<D>],
         mut output: impl FnMut(usize, &[usize]) -> Result<Argument<D>>,
     ) -> Result<()> {
+        self.runtime.imports.start_run();
         let plan = match self.find_plan(inputs)? {
             Some(plan) => plan,
             // A bad index makes a wrong shape, so it explains a failure better than the shape does.
@@ -194,11 +197,8 @@ impl<D: Device> Session<D> {
             .map(|(index, shape)| output(index, shape))
             .collect::<Result<Vec<_>>>()?;
         if !plan.program.is_empty() {
-            let bindings = Bindings {
-                arena: self.runtime.arena(&plan.program)?,
-                inputs: inputs.iter().map(Argument::address).collect(),
-                outputs: outputs.iter().map(Argument::address).collect(),
-            };
+            let (program, tables) = (&plan.program, plan.tables.as_ref());
+            let bindings = self.runtime.bindings(program, tables, [inputs, &outputs])?;
             let found = plan
                 .recordings
                 .iter()
@@ -219,11 +219,10 @@ impl<D: Device> Session<D> {
 
     fn check_indices(&self) -> Result<()> {
         match self.reports.take()? {
-            Some(index) => Err(at_node(
-                &self.graph,
-                &self.nodes[index],
-                "an index is out of range",
-            )),
+            Some(index) => {
+                let fused = &self.nodes[index];
+                Err(at_node(&self.graph, fused, ops::bad_index(&fused.node)))
+            }
             None => Ok(()),
         }
     }
@@ -294,10 +293,12 @@ impl<D: Device> Session<D> {
             builder.output(index, tensor)?;
             output_shapes.push(tensor.shape.clone());
         }
+        let mut program = builder.program();
         Ok(Plan {
             input_shapes: inputs.iter().map(|input| input.shape.clone()).collect(),
             output_shapes,
-            program: builder.program(),
+            tables: context.runtime.tables(&mut program)?,
+            program,
             assumed: context.assumed,
             recordings: VecDeque::new(),
         })
@@ -348,7 +349,7 @@ impl<D: Device> Session<D> {
                 }
             }
             let program = builder.program();
-            context.evaluate(&program, 0)?;
+            context.evaluate(program, 0)?;
         }
         self.check_indices()
     }

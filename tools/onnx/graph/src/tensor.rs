@@ -14,7 +14,7 @@ use crate::Result;
 pub enum Storage {
     /// Every element has these bits.
     Immediate(u64),
-    /// Computed while lowering. Commands write it to the device if others need it there.
+    /// Computed while lowering. It goes to the device only if commands need it there.
     Host(Arc<[u8]>),
     /// On the device for as long as the session lasts. A small one has a copy on the host.
     Resident {

@@ -87,6 +87,7 @@ impl Device for Model {
     fn list() -> Result<Vec<Description>> {
         Ok(vec![Description {
             name: "model".into(),
+            bus_address: "model".into(),
             product: 0,
         }])
     }
@@ -96,6 +97,10 @@ impl Device for Model {
             sim: Sim::new(),
             spare: HashMap::new(),
         }))))
+    }
+
+    fn open_again(&self) -> Result<Option<Self>> {
+        Ok(None)
     }
 
     fn is_lost(&self) -> bool {
@@ -111,10 +116,10 @@ impl Device for Model {
         let spare = chip.spare.get_mut(&rounded(size)).and_then(Vec::pop);
         let address = spare.unwrap_or_else(|| chip.sim.alloc(rounded(size)));
         // NaNs show up a command that reads what none has written.
-        let pattern = if placement == Placement::Shared {
-            0
-        } else {
+        let pattern = if placement == Placement::Device {
             u64::MAX
+        } else {
+            0
         };
         let fill = Fill {
             dst: address,
@@ -127,6 +132,10 @@ impl Device for Model {
             address,
             size,
         })
+    }
+
+    fn import(&self, _: &Memory) -> Result<Memory> {
+        Err(Error::new("the model has only one address space"))
     }
 
     fn engines(&self) -> usize {
@@ -146,7 +155,8 @@ impl Device for Model {
     }
 
     /// A job runs only here, and as far as it can: the worst case for one that others work with.
-    fn wait(&self, job: &mut VecDeque<Command>, _: Option<Duration>) -> Result<bool> {
+    fn wait(&self, job: &mut VecDeque<Command>, patience: Duration) -> Result<bool> {
+        let deadline = Instant::now() + patience;
         let (sim, profile) = (
             &mut self.chip().sim,
             std::env::var_os("VNPU_PROFILE").is_some(),
@@ -162,7 +172,12 @@ impl Device for Model {
                 eprintln!("{:8} us  {command}", start.elapsed().as_micros());
             }
             job.pop_front();
+            if Instant::now() >= deadline {
+                break;
+            }
         }
-        Ok(true)
+        Ok(job.is_empty())
     }
+
+    fn cancel(&self, _: Vec<()>, _: Vec<VecDeque<Command>>) {}
 }

@@ -2,6 +2,7 @@
 
 //! The ONNX Runtime plug-in: the provider, on devices that libvnpu drives.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -17,6 +18,19 @@ struct Npu {
 }
 
 impl Npu {
+    fn at(path: &Path) -> Result<Self> {
+        let vm = libvnpu::Device::open(path).and_then(|device| device.vm());
+        Ok(Self {
+            vm: vm.map_err(Error::new)?,
+            lost: AtomicBool::new(false),
+        })
+    }
+
+    /// A chip with no MMU has one VM, and shares no buffers.
+    fn has_mmu(&self) -> bool {
+        self.vm.device().properties().mmu_levels != 0
+    }
+
     /// Passes a result on, and notes whether it means that the device must be opened again.
     fn watch<T>(&self, result: libvnpu::Result<T>) -> Result<T> {
         result.map_err(|error| {
@@ -56,6 +70,7 @@ impl Device for Npu {
     fn list() -> Result<Vec<Description>> {
         let describe = |node: libvnpu::Node| Description {
             name: node.path.display().to_string(),
+            bus_address: node.parent,
             product: node.product.into(),
         };
         Ok(libvnpu::nodes()
@@ -66,11 +81,20 @@ impl Device for Npu {
     }
 
     fn open(description: &Description) -> Result<Self> {
-        let vm = libvnpu::Device::open(&description.name).and_then(|device| device.vm());
-        Ok(Self {
-            vm: vm.map_err(Error::new)?,
-            lost: AtomicBool::new(false),
-        })
+        let address = &description.bus_address;
+        let nodes = libvnpu::nodes().map_err(Error::new)?;
+        match nodes.iter().find(|node| node.parent == *address) {
+            Some(node) => Self::at(&node.path),
+            None => Err(Error::new(format!(
+                "cannot open {}: there is no device at {address} now; `vnpu info` lists the devices",
+                description.name
+            ))),
+        }
+    }
+
+    fn open_again(&self) -> Result<Option<Self>> {
+        let open = || Self::at(self.vm.device().path());
+        self.has_mmu().then(open).transpose()
     }
 
     fn is_lost(&self) -> bool {
@@ -82,15 +106,19 @@ impl Device for Npu {
     }
 
     fn allocate(&self, size: usize, placement: Placement) -> Result<Memory> {
-        let placement = match placement {
-            Placement::Shared => libvnpu::Placement::System,
-            Placement::Device => libvnpu::Placement::Local,
-        };
         let options = BufferOptions {
-            placement,
-            ..BufferOptions::default()
+            placement: match placement {
+                Placement::Shared | Placement::Exported => libvnpu::Placement::System,
+                Placement::Device => libvnpu::Placement::Local,
+            },
+            shareable: placement == Placement::Exported && self.has_mmu(),
         };
         self.watch(self.vm.allocate(size, options)).map(Memory)
+    }
+
+    fn import(&self, buffer: &Memory) -> Result<Memory> {
+        // An error here may be the other opening's, so it says nothing of this one.
+        self.vm.attach(&buffer.0).map(Memory).map_err(Error::new)
     }
 
     /// Unless a waiting job can be taken off its engine, two such runs could block each other.
@@ -114,10 +142,21 @@ impl Device for Npu {
         self.watch(queue.submit(list))
     }
 
-    fn wait(&self, job: &mut Event, patience: Option<Duration>) -> Result<bool> {
-        self.watch(match patience {
-            Some(patience) => job.wait_for(patience),
-            None => job.wait().map(|()| true),
-        })
+    fn wait(&self, job: &mut Event, patience: Duration) -> Result<bool> {
+        self.watch(job.wait_for(patience))
+    }
+
+    /// Dropping a queue and its events cancels its jobs, but does not wait for them. Until their
+    /// fences signal they may still write to memory that the next run uses.
+    fn cancel(&self, queues: Vec<Queue>, jobs: Vec<Event>) {
+        let fence = |job: &Event| job.sync_file().and_then(Event::from_sync_file);
+        // A job whose fence cannot be had, for lack of a descriptor, is left to run to its end.
+        let fence_or_job = |job: Event| fence(&job).unwrap_or(job);
+        let ends: Vec<_> = jobs.into_iter().map(fence_or_job).collect();
+        drop(queues);
+        for end in ends {
+            // Whether the job was cancelled or had just ended is of no interest.
+            _ = end.wait();
+        }
     }
 }

@@ -55,6 +55,9 @@ macro_rules! table {
 table! { API:
     0 create_status(code: c_int, message: Text) -> Status;
     2 status_message(status: Status) -> Text;
+    39 create_run_options(out: *mut Handle) -> Status;
+    46 set_terminate(options: Handle) -> Status;
+    47 unset_terminate(options: Handle) -> Status;
     51 tensor_data(value: Handle, out: *mut *mut c_void) -> Status;
     55 type_as_tensor(info: Handle, out: *mut Handle) -> Status;
     56 type_kind(info: Handle, out: *mut c_int) -> Status;
@@ -67,8 +70,7 @@ table! { API:
     93 release_status(status: Status);
     94 release_memory_info(info: Handle);
     96 release_value(value: Handle);
-    237 has_setting(options: Handle, key: Text, out: *mut c_int) -> Status;
-    238 setting(options: Handle, key: Text, out: *mut c_char, size: *mut usize) -> Status;
+    97 release_run_options(options: Handle);
     247 log(logger: Handle, severity: c_int, message: Text, file: Text, line: c_int, function: Text) -> Status;
     272 read_attribute(attribute: Handle, kind: c_int, data: *mut c_void, size: usize, needed: *mut usize) -> Status;
     289 value_name(value: Handle, out: *mut Text) -> Status;
@@ -76,6 +78,7 @@ table! { API:
     295 create_pairs(out: *mut Handle);
     296 add_pair(pairs: Handle, key: Text, value: Text);
     297 pair_value(pairs: Handle, key: Text) -> Text;
+    298 all_pairs(pairs: Handle, keys: *mut *const Text, values: *mut *const Text, count: *mut usize);
     300 release_pairs(pairs: Handle);
     307 hardware_type(device: Handle) -> c_int;
     308 hardware_vendor(device: Handle) -> u32;
@@ -104,6 +107,7 @@ table! { API:
     363 attribute_kind(attribute: Handle, out: *mut c_int) -> Status;
     364 attribute_name(attribute: Handle, out: *mut Text) -> Status;
     368 node_provider(node: Handle, out: *mut Text) -> Status;
+    379 settings(options: Handle, out: *mut Handle) -> Status;
     390 has_shape(info: Handle) -> bool;
     414 tensor_layout(value: Handle, element_type: *mut c_int, shape: *mut *const i64, rank: *mut usize) -> Status;
 }
@@ -199,7 +203,10 @@ pub struct Provider {
         context_nodes: *mut Handle,
     ) -> Status,
     pub release_kernels: unsafe extern "C" fn(this: Handle, kernels: *const Handle, count: usize),
-    pub unused: [usize; 10],
+    pub layouts_and_dynamic_options: [usize; 3],
+    pub run_started: unsafe extern "C" fn(this: Handle, options: Handle) -> Status,
+    pub run_ended: unsafe extern "C" fn(this: Handle, options: Handle, sync: bool) -> Status,
+    pub unused: [usize; 5],
 }
 
 #[repr(C)]

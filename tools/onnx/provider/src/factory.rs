@@ -16,8 +16,9 @@ use crate::provider::{self, Provider};
 
 const VENDOR: u32 = vnpu_hw::regs::PCI_VENDOR as u32;
 const VENDOR_NAME: &CStr = c"vnpu";
-/// The key of a device's metadata that holds its name.
+// The keys of a device's metadata.
 const NODE: &CStr = c"node";
+const BUS_ADDRESS: &CStr = c"bus_address";
 /// None in particular. Any other makes the memory differ from what Python calls "npu".
 const ALIGNMENT: usize = 0;
 
@@ -158,9 +159,13 @@ impl<D: Device> Factory<D> {
                     .find(|&&other| entry.is(other));
                 let hardware = *found.unwrap_or(&entry.spare_hardware);
                 let (mut metadata, device) = (ptr::null(), out.add(index));
-                let name = c_string(&entry.heap.description.name);
+                let Description {
+                    name, bus_address, ..
+                } = &entry.heap.description;
                 abi::create_pairs(&mut metadata);
-                abi::add_pair(metadata, NODE.as_ptr(), name.as_ptr());
+                for (key, value) in [(NODE, name), (BUS_ADDRESS, bus_address)] {
+                    abi::add_pair(metadata, key.as_ptr(), c_string(value).as_ptr());
+                }
                 let status = abi::create_provider_device(
                     &this.table,
                     hardware,
@@ -198,7 +203,7 @@ impl<D: Device> Factory<D> {
                 .map(|entry| &entry.heap);
             let heap = heaps.find(|heap| Some(&heap.description.name) == name.as_ref());
             let heap = heap.ok_or_else(|| Error::new("the session was given no vnpu device"))?;
-            out.write(Provider::create(heap.clone(), options, logger)?);
+            out.write(Provider::create(heap.clone(), options, logger));
             Ok(())
         })
     }

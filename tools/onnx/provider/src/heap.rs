@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: MIT
 
-//! One device as all sessions share it, and the memory for their inputs and outputs.
+//! The memory for the inputs and outputs of all sessions on one device.
+//!
+//! It has an opening of the device to itself. Each session runs its jobs through another, so that
+//! the driver blames a hang on that session alone.
+//!
+//! ONNX Runtime knows a tensor by an address of the heap's own making. None is used for two buffers,
+//! so a tensor from before an unplug is never taken for a newer one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,7 +16,7 @@ use vnpu_graph::{Buffer, Description, Device, Error, Placement, Result};
 /// Freed buffers are kept for reuse up to this many bytes.
 const SPARE_LIMIT: usize = 256 << 20;
 const SMALLEST: usize = 4096;
-/// What a failed allocation gives: beyond every device address. ONNX Runtime's allocators have no
+/// What a failed allocation gives: beyond every address. ONNX Runtime's allocators have no
 /// way to tell a cause, so the failure is reported when the memory is first used.
 const FAILED: u64 = 1 << 62;
 
@@ -23,6 +29,8 @@ struct State<D: Device> {
     /// Opened on first use, so that merely registering the library leaves the device alone.
     device: Option<Arc<D>>,
     buffers: BTreeMap<u64, Arc<D::Buffer>>,
+    /// The address for the next new buffer.
+    next: u64,
     /// Size and address of freed buffers. Taking the lowest address gives each run the addresses
     /// of the one before, so that its recorded commands can be replayed.
     spare: BTreeSet<(usize, u64)>,
@@ -51,12 +59,23 @@ impl<D: Device> State<D> {
         }
     }
 
-    fn device(&mut self, description: &Description) -> Result<Arc<D>> {
-        if let Some(device) = &self.device {
+    /// Opens the device if it is not open, or was lost and may be back. A lost one stays on failure.
+    fn connect(&mut self, description: &Description) -> Result<Arc<D>> {
+        if let Some(device) = self.device.as_ref().filter(|device| !device.is_lost()) {
             return Ok(device.clone());
         }
+        self.drop_spare();
+        self.close_if_idle();
         Ok(self.device.insert(Arc::new(D::open(description)?)).clone())
     }
+}
+
+/// A session's hold on the device.
+pub struct Client<D: Device> {
+    /// Keeps the heap open, with its spare buffers.
+    _heap: Arc<D>,
+    /// The opening that runs the session's jobs.
+    pub device: Arc<D>,
 }
 
 impl<D: Device> Heap<D> {
@@ -64,6 +83,7 @@ impl<D: Device> Heap<D> {
         let state = Mutex::new(State {
             device: None,
             buffers: BTreeMap::new(),
+            next: SMALLEST as u64,
             spare: BTreeSet::new(),
             spare_bytes: 0,
             failure: None,
@@ -75,19 +95,22 @@ impl<D: Device> Heap<D> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The device for a new session. One that was lost is opened again, in case it is back.
-    pub fn device(&self) -> Result<Arc<D>> {
-        let mut state = self.state();
-        if state.device.as_ref().is_some_and(|device| device.is_lost()) {
-            state.drop_spare();
-            state.device = None;
-        }
-        state.device(&self.description)
+    /// Opens the device for a new session.
+    pub fn client(&self) -> Result<Client<D>> {
+        let heap = self.state().connect(&self.description)?;
+        Ok(Client {
+            device: heap.open_again()?.map_or_else(|| heap.clone(), Arc::new),
+            _heap: heap,
+        })
     }
 
-    /// Returns the device address of at least `size` bytes.
+    /// Returns the address of at least `size` bytes.
     pub fn allocate(&self, size: usize) -> u64 {
         let mut state = self.state();
+        // While the device is away, the old opening tells best what has become of it.
+        let device = state
+            .connect(&self.description)
+            .or_else(|error| state.device.clone().ok_or(error));
         // Four sizes to each doubling, so that a growing tensor finds a spare buffer.
         let step = (size.checked_next_power_of_two().unwrap_or(0) / 8).max(SMALLEST);
         let size = size.max(1).checked_next_multiple_of(step).unwrap_or(size);
@@ -96,10 +119,10 @@ impl<D: Device> Heap<D> {
             state.spare_bytes -= size;
             return spare.1;
         }
-        let device = state.device(&self.description);
-        match device.and_then(|device| device.allocate(size, Placement::Shared)) {
+        match device.and_then(|device| device.allocate(size, Placement::Exported)) {
             Ok(buffer) => {
-                let address = buffer.address();
+                let address = state.next;
+                state.next += size as u64;
                 state.buffers.insert(address, Arc::new(buffer));
                 address
             }
@@ -129,7 +152,7 @@ impl<D: Device> Heap<D> {
         state.close_if_idle();
     }
 
-    /// To be called when a session has dropped its [`Self::device`].
+    /// To be called when a session has dropped its [`Client`].
     pub fn session_ended(&self) {
         self.state().close_if_idle();
     }

@@ -2,10 +2,11 @@
 
 //! The kernel that ONNX Runtime calls in place of a group of nodes.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::{ptr, slice};
 
-use vnpu_graph::{Argument, Device, Error, Result, Session};
+use parking_lot::Mutex;
+use vnpu_graph::{Argument, Device, Error, Result, Session, Terminated, PATIENCE};
 
 use crate::abi::{self, Handle, Status};
 use crate::call::{answer, array, check, hand_over, Tensor};
@@ -15,12 +16,13 @@ use crate::heap::Heap;
 pub struct Kernel<D: Device> {
     table: abi::Kernel,
     heap: Arc<Heap<D>>,
+    terminated: Terminated,
     /// Runs take turns, as they share the session's working memory.
     session: Mutex<Session<D>>,
 }
 
 impl<D: Device> Kernel<D> {
-    pub fn create(heap: Arc<Heap<D>>, session: Session<D>) -> Handle {
+    pub fn create(heap: Arc<Heap<D>>, terminated: Terminated, session: Session<D>) -> Handle {
         extern "C" fn create_state(_: Handle, _: Handle, _: *mut Handle) -> Status {
             ptr::null_mut()
         }
@@ -36,6 +38,7 @@ impl<D: Device> Kernel<D> {
         hand_over(Self {
             table,
             heap,
+            terminated,
             session,
         })
     }
@@ -46,7 +49,12 @@ impl<D: Device> Kernel<D> {
     }
 
     unsafe fn run(&self, context: Handle) -> Result<()> {
-        let mut session = self.session.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut session = loop {
+            match self.session.try_lock_for(PATIENCE) {
+                Some(session) => break session,
+                None => (self.terminated)()?,
+            }
+        };
         let (mut staged_inputs, mut staged_outputs) = (Vec::new(), Vec::new());
         let input = |index| {
             let mut value = ptr::null();

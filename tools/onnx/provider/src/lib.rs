@@ -13,7 +13,9 @@ mod heap;
 mod import;
 mod kernel;
 mod memory;
+mod options;
 mod provider;
+mod terminate;
 
 use vnpu_graph::{Device, Error};
 

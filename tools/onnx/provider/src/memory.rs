@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 //! The allocator and the copier through which ONNX Runtime keeps tensors on the device. To it, a
-//! tensor's pointer is its device address.
+//! tensor's pointer is its address in a [`Heap`].
 
 use std::slice;
 use std::sync::Arc;

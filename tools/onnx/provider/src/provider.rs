@@ -2,23 +2,19 @@
 
 //! The provider of one ONNX Runtime session: it claims nodes, and compiles them into kernels.
 
-use std::ffi::CStr;
 use std::fs::OpenOptions;
 use std::io::Write;
-use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use vnpu_graph::{partition, Device, Error, Result, Session};
+use vnpu_graph::{partition, Device, Error, Result, Session, Terminated};
 
 use crate::abi::{self, Handle, Status, Text};
-use crate::call::{answer, array, c_string, check, hand_over, string, take_back};
-use crate::heap::Heap;
+use crate::call::{answer, array, c_string, check, hand_over, take_back};
+use crate::heap::{Client, Heap};
 use crate::import::Imported;
 use crate::kernel::Kernel;
-
-// The provider's options, as ONNX Runtime files them among the session's settings.
-const ENGINES: &CStr = c"ep.vnpuexecutionprovider.engines";
-const REPORT: &CStr = c"ep.vnpuexecutionprovider.report";
+use crate::options::Options;
+use crate::terminate::Runs;
 
 pub extern "C" fn name(_: Handle) -> Text {
     c"VnpuExecutionProvider".as_ptr()
@@ -29,65 +25,101 @@ pub struct Provider<D: Device> {
     table: abi::Provider,
     heap: Arc<Heap<D>>,
     logger: Handle,
-    /// A file that gets a line for each node left to the CPU.
-    report: Option<String>,
-    /// How many engines a run uses, as the user wrote it.
-    engines: Option<String>,
+    options: Options,
+    /// The first error from before compiling. Python answers an error in making the provider by
+    /// using the CPU, and so does ONNX Runtime with one in claiming nodes. So it waits here, to fail
+    /// the compilation or, if there is none, each run.
+    failure: OnceLock<Error>,
+    /// Opened by the first compilation.
+    client: OnceLock<Client<D>>,
+    runs: Arc<Runs>,
+}
+
+impl<D: Device> Drop for Provider<D> {
+    fn drop(&mut self) {
+        self.client.take();
+        self.heap.session_ended();
+    }
 }
 
 impl<D: Device> Provider<D> {
-    /// Nothing is opened or checked here: Python answers an error at this stage by using the CPU.
-    ///
     /// # Safety
     ///
     /// `options` are live session options, and `logger` outlives the provider.
-    pub unsafe fn create(heap: Arc<Heap<D>>, options: Handle, logger: Handle) -> Result<Handle> {
+    pub unsafe fn create(heap: Arc<Heap<D>>, options: Handle, logger: Handle) -> Handle {
         let table = abi::Provider {
             version: abi::VERSION,
             name,
             capability: Self::capability,
             compile: Self::compile,
             release_kernels: Self::release_kernels,
-            unused: [0; 10],
+            layouts_and_dynamic_options: [0; 3],
+            run_started: Self::run_started,
+            run_ended: Self::run_ended,
+            unused: [0; 5],
         };
         // SAFETY: By the caller's promise.
-        let (report, engines) = unsafe { (setting(options, REPORT)?, setting(options, ENGINES)?) };
-        Ok(hand_over(Self {
+        let (options, failure) = match unsafe { Options::of(options) } {
+            Ok(options) => (options, OnceLock::new()),
+            Err(error) => (Options::default(), error.into()),
+        };
+        hand_over(Self {
             table,
             heap,
             logger,
-            report,
-            engines,
-        }))
+            options,
+            failure,
+            client: OnceLock::new(),
+            runs: Arc::default(),
+        })
+    }
+
+    fn check_failure(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Keeps the error of `result` for later.
+    fn defer(&self, result: Result<()>) {
+        if let Err(error) = result {
+            self.failure.get_or_init(|| error);
+        }
     }
 
     unsafe extern "C" fn capability(this: Handle, graph: Handle, support: Handle) -> Status {
-        answer(|| {
-            // SAFETY: `this` came from `create`, and the graph lasts for this call.
-            let (this, imported) = unsafe { (&*this.cast::<Self>(), Imported::new(graph)?) };
-            let partition = partition(&imported.graph);
-            for (index, reason) in &partition.refused {
-                let node = &imported.graph.nodes[*index];
-                this.report_refusal(&node.operator, imported.graph.label(node), reason)?;
-            }
-            let options = abi::FusionOptions {
-                version: abi::VERSION,
-                drop_constants: true,
-            };
-            for group in &partition.groups {
-                let nodes: Vec<_> = group.iter().map(|&index| imported.nodes[index]).collect();
-                // SAFETY: The nodes belong to the graph that `support` is about.
-                unsafe {
-                    check(abi::fuse_nodes(
-                        support,
-                        nodes.as_ptr(),
-                        nodes.len(),
-                        &options,
-                    ))
-                }?;
-            }
+        // SAFETY: `this` came from `create`, and the other two last for this call.
+        answer(|| unsafe {
+            let this = &*this.cast::<Self>();
+            this.defer(this.claim(graph, support));
             Ok(())
         })
+    }
+
+    /// `graph` must be live, and `support` must be about it.
+    unsafe fn claim(&self, graph: Handle, support: Handle) -> Result<()> {
+        // SAFETY: By the caller's promise.
+        let imported = unsafe { Imported::new(graph) }?;
+        let partition = partition(&imported.graph);
+        for (index, reason) in &partition.refused {
+            let node = &imported.graph.nodes[*index];
+            self.defer(self.report_refusal(&node.operator, imported.graph.label(node), reason));
+        }
+        let options = abi::FusionOptions {
+            version: abi::VERSION,
+            drop_constants: true,
+        };
+        for group in &partition.groups {
+            let nodes: Vec<_> = group.iter().map(|&index| imported.nodes[index]).collect();
+            // SAFETY: The nodes belong to the graph that `support` is about.
+            unsafe {
+                check(abi::fuse_nodes(
+                    support,
+                    nodes.as_ptr(),
+                    nodes.len(),
+                    &options,
+                ))
+            }?;
+        }
+        Ok(())
     }
 
     fn report_refusal(&self, operator: &str, node: &str, reason: &str) -> Result<()> {
@@ -106,7 +138,7 @@ impl<D: Device> Provider<D> {
                 function,
             ))
         }?;
-        let Some(path) = &self.report else {
+        let Some(path) = &self.options.report else {
             return Ok(());
         };
         let file = OpenOptions::new().append(true).create(true).open(path);
@@ -125,12 +157,11 @@ impl<D: Device> Provider<D> {
         // SAFETY: `this` came from `create`. Each array has `count` entries, and the graphs and
         // nodes last for this call.
         answer(|| unsafe {
-            let Self { heap, engines, .. } = &*this.cast::<Self>();
-            let engines = engines.as_deref().unwrap_or("1");
-            let invalid =
-                |_| Error::new(format!("the option engines is {engines:?}, not a number"));
-            let engines = engines.parse().map_err(invalid)?;
-            let device = heap.device()?;
+            let this = &*this.cast::<Self>();
+            this.check_failure()?;
+            let device = this.device()?;
+            let runs = this.runs.clone();
+            let terminated: Terminated = Arc::new(move || runs.check());
             let mut sessions = Vec::new();
             for (&graph, &fused) in array(graphs, count).iter().zip(array(fused, count)) {
                 let mut imported = Imported::new(graph)?;
@@ -138,51 +169,54 @@ impl<D: Device> Provider<D> {
                 let graph = std::mem::take(&mut imported.graph);
                 sessions.push(Session::new(
                     device.clone(),
-                    engines,
+                    this.options.engines,
+                    terminated.clone(),
                     graph,
                     &imported.constants()?,
                 )?);
             }
             for (index, session) in sessions.into_iter().enumerate() {
-                out.add(index).write(Kernel::create(heap.clone(), session));
+                out.add(index).write(Kernel::create(
+                    this.heap.clone(),
+                    terminated.clone(),
+                    session,
+                ));
             }
             Ok(())
         })
     }
 
-    unsafe extern "C" fn release_kernels(this: Handle, kernels: *const Handle, count: usize) {
-        // SAFETY: `this` came from `create`. The array holds `count` kernels from `compile`, each
-        // released once.
+    fn device(&self) -> Result<&Arc<D>> {
+        if let Some(client) = self.client.get() {
+            return Ok(&client.device);
+        }
+        let client = self.heap.client()?;
+        Ok(&self.client.get_or_init(|| client).device)
+    }
+
+    unsafe extern "C" fn release_kernels(_: Handle, kernels: *const Handle, count: usize) {
+        // SAFETY: The array holds `count` kernels from `compile`, each released once.
         unsafe {
             for &kernel in array(kernels, count) {
                 take_back::<Kernel<D>>(kernel);
             }
-            (*this.cast::<Self>()).heap.session_ended();
         }
     }
-}
 
-unsafe fn setting(options: Handle, key: &CStr) -> Result<Option<String>> {
-    let (mut present, mut size) = (0, 0);
-    // SAFETY: The options are live. The first read only reports the size, with its NUL.
-    unsafe {
-        check(abi::has_setting(options, key.as_ptr(), &mut present))?;
-        if present == 0 {
-            return Ok(None);
-        }
-        check(abi::setting(
-            options,
-            key.as_ptr(),
-            ptr::null_mut(),
-            &mut size,
-        ))?;
-        let mut text = vec![0; size];
-        check(abi::setting(
-            options,
-            key.as_ptr(),
-            text.as_mut_ptr(),
-            &mut size,
-        ))?;
-        Ok(Some(string(text.as_ptr())))
+    unsafe extern "C" fn run_started(this: Handle, options: Handle) -> Status {
+        // SAFETY: `this` came from `create`. The options last for the run, and a thread that starts
+        // runs calls the session's kernels only within one.
+        answer(|| unsafe {
+            let this = &*this.cast::<Self>();
+            this.check_failure()?;
+            this.runs.start(options);
+            Ok(())
+        })
+    }
+
+    unsafe extern "C" fn run_ended(this: Handle, _options: Handle, _sync: bool) -> Status {
+        // SAFETY: `this` came from `create`.
+        unsafe { &*this.cast::<Self>() }.runs.end();
+        std::ptr::null_mut()
     }
 }

@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +20,7 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 import support
+import vnpu as package
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 MINILM = support.PREPARED / "minilm"
@@ -172,6 +174,102 @@ def test_device_loss_is_an_error_and_a_new_device_works() -> None:
         del session
         vnpu("vm-control", "plug")
     assert_works(careless_session())
+
+
+def on_npu(array: support.Array) -> ort.OrtValue:
+    """A copy of `array` in the device's memory."""
+    value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, array.dtype.type, "npu")
+    ort.copy_tensors([ort.OrtValue.ortvalue_from_numpy(array)], [value])
+    return value
+
+
+def run_bound(session: ort.InferenceSession, x: ort.OrtValue) -> ort.OrtValue:
+    """Runs a session of `DOUBLE`, and leaves its result on the device."""
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", x)
+    binding.bind_output("y", "npu")
+    session.run_with_iobinding(binding)
+    return binding.get_outputs()[0]
+
+
+def test_a_plugged_device_is_found_again_under_another_name(
+    vnpu_device: package.Device,
+    vnpu_inject: Callable[..., None],
+    vnpu_counters: Callable[[], dict[str, int]],
+) -> None:
+    old, node = package.session(DOUBLE), vnpu_device.node
+    stale = run_bound(old, on_npu(X))
+    vnpu("vm-control", "unplug")
+    try:
+        with pytest.raises(Exception, match="vnpu: the device is gone"):
+            stale.numpy()
+    finally:
+        vnpu("vm-control", "plug")
+    assert vnpu_device.node != node
+
+    fresh = on_npu(X)
+    new = package.session(DOUBLE, device=vnpu_device)
+    np.testing.assert_array_equal(run_bound(new, fresh).numpy(), 2 * X)
+    assert_works(careless_session())
+    for session, x in [(old, fresh), (old, stale), (new, stale)]:
+        with pytest.raises(Exception, match="vnpu: the device is gone"):
+            run_bound(session, x)
+    vnpu_inject("page-fault")
+    with pytest.raises(Fail, match="an unmapped address"):
+        new.run(None, {"x": X})
+    assert vnpu_counters()["jobs_failed"] == 1
+
+
+def test_hangs_shut_out_only_their_own_session(vnpu_inject: Callable[..., None]) -> None:
+    sick, healthy = careless_session(), careless_session()
+    kept = run_bound(sick, run_bound(healthy, on_npu(X)))
+    vnpu_inject("hang", count=3, timeout_ms=200)
+    for _ in range(3):
+        with pytest.raises(Fail, match="timed out"):
+            sick.run(None, {"x": X})
+    with pytest.raises(Fail, match="shut out"):
+        sick.run(None, {"x": X})
+    vnpu("inject", "--timeout-ms=10000")
+    np.testing.assert_array_equal(run_bound(healthy, kept).numpy(), 8 * X)
+
+
+def test_terminate_ends_a_hung_run_and_one_that_waits_for_its_turn(
+    vnpu_device: package.Device,
+    vnpu_inject: Callable[..., None],
+    vnpu_counters: Callable[[], dict[str, int]],
+) -> None:
+    session, first, second = careless_session(), ort.RunOptions(), ort.RunOptions()
+    assert_works(session)
+    vnpu_inject("hang", timeout_ms=60_000)
+    with ThreadPoolExecutor(2) as pool:
+        hung = pool.submit(session.run, None, {"x": X}, first)
+        deadline = time.monotonic() + 60
+        while vnpu_device.pending_faults():
+            assert time.monotonic() < deadline
+        waiting = pool.submit(session.run, None, {"x": X}, second)
+        with pytest.raises(TimeoutError):
+            waiting.result(0.3)
+        second.terminate = True
+        # If it has not yet reached the device's kernel, ONNX Runtime ends it in like words.
+        with pytest.raises(Fail, match="terminate flag"):
+            waiting.result()
+        assert not hung.done()
+        first.terminate = True
+        with pytest.raises(Fail, match="vnpu: the run was ended by its terminate flag"):
+            hung.result()
+    assert_works(session)
+    assert vnpu_counters()["hangs"] == 0
+
+
+def test_a_session_names_the_nodes_that_it_refuses(tmp_path: Path) -> None:
+    model, report = support.PREPARED / "determinant.onnx", tmp_path / "report"
+    refusal = r"allow_cpu=True.*:\n  Det det\d+: the operator is not supported$"
+    with pytest.raises(Fail, match=refusal):
+        package.session(model)
+    report.write_text("Older\tnode\treason\n")
+    with pytest.raises(Fail, match=refusal):
+        package.session(model, report=report)
+    assert "Det\t" in report.read_text()
 
 
 @pytest.fixture(scope="module")

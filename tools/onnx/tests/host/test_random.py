@@ -155,6 +155,43 @@ def resize(c: Case) -> Any:
 
 
 @maker
+def resize_by_odd_amounts(c: Case) -> Any:
+    """With ties, and with axes that keep their extent or are cropped."""
+    shape, mode = c.numbers(2, 1, 21), c.pick("nearest", "nearest", "linear", "cubic")
+    how = c.pick("half_pixel", "half_pixel_symmetric", "asymmetric", "tf_crop_and_resize")
+    attributes = {"mode": mode, "coordinate_transformation_mode": how, "extrapolation_value": 9.0}
+    if mode == "nearest":
+        attributes["nearest_mode"] = c.pick("round_prefer_floor", "round_prefer_ceil", "ceil")
+    else:
+        attributes["antialias"] = c.pick(0, 1)
+    region = np.array([c.pick(0, 0.2, -0.3), 0, c.pick(1, 0.7), 1.3], np.float32)
+    scales = np.array([c.pick(1, 1.01, 1.1, 1.5, 10 / 3) for _ in shape], np.float32)
+    target = c.pick([scales], [None, [c.pick(extent, c.number(1, 25)) for extent in shape]])
+    return c.op("Resize", c.tensor(shape), region, *target, **attributes)
+
+
+@maker
+def windows_with_gaps(c: Case) -> Any:
+    """Where the stride is longer than the kernel, padding to the same size would be negative."""
+    kernel = c.number(1, 3)
+    x = c.tensor([1, 2, c.number(1, 12)])
+    window = {"kernel_shape": [kernel], "strides": [kernel + c.number(1, 3)]}
+    attributes: dict[str, Any] = window | {"auto_pad": c.pick("SAME_UPPER", "SAME_LOWER")}
+    return c.pick(
+        c.op("ConvTranspose", x, c.weight([2, 3, kernel]), **attributes),
+        c.op("LpPool", x, **attributes),
+    )
+
+
+@maker
+def integers_to_powers(c: Case) -> Any:
+    """Perfect squares too, whose roots must not fall just short."""
+    bases = c.random.integers(1, 1000, 50) ** c.pick(1, 2) * c.pick(1, 1, 0)
+    exponents = np.array([c.pick(0.5, 1.5, 2, 0, 1e-9, 2.4 * c.random.random()) for _ in bases])
+    return c.op("Pow", c.feed(bases), c.feed(exponents.astype(c.pick(np.float32, np.float16))))
+
+
+@maker
 def integer_products(c: Case) -> Any:
     # Without VNNI the CPU provider saturates the sums of unsigned times signed bytes.
     dtype = np.uint8

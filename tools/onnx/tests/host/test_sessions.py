@@ -2,6 +2,7 @@
 """What sessions do beyond arithmetic: partitions, caches, threads, bindings and errors."""
 
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -171,6 +172,64 @@ def test_a_bad_option_is_an_error_not_a_fallback(engines: str, message: str) -> 
     options.add_provider_for_devices(support.devices(), {"engines": engines})
     with pytest.raises(Fail, match=message):
         ort.InferenceSession(layer(), options)
+
+
+def test_an_unknown_option_is_an_error_not_a_fallback() -> None:
+    options = ort.SessionOptions()
+    options.add_provider_for_devices(support.devices(), {"engine": "2"})
+    with pytest.raises(Fail, match='no option "engine"; the options are engines and report'):
+        ort.InferenceSession(layer(), options)
+    # With no node for the device there is nothing to compile, so the first run has to tell.
+    graph = Graph()
+    model = graph.model(y=graph.op("Det", graph.input("x", np.float32, [64, 64])))
+    with pytest.raises(Fail, match='no option "engine"'):
+        ort.InferenceSession(model, options).run(None, {"x": WEIGHTS})
+
+
+def test_a_report_that_cannot_be_written_is_an_error_not_a_fallback(tmp_path: Path) -> None:
+    graph = Graph()
+    model = graph.model(y=graph.op("Neg", graph.op("Det", graph.input("x", np.float32, [2, 2]))))
+    with pytest.raises(Fail, match="cannot write the report"):
+        support.on_device(model, cpu=True, report=str(tmp_path / "absent/report"))
+
+
+@pytest.mark.parametrize("mode", ["ORT_SEQUENTIAL", "ORT_PARALLEL"])
+def test_terminate_ends_a_run_and_the_session_goes_on(
+    mode: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    graph = Graph()
+    y = x = graph.input("x", np.float32, ["n", "n"])
+    for _ in range(2000):
+        y = graph.op("MatMul", y, x)
+    options, stop = support.one_thread(optimize=False), ort.RunOptions()
+    options.execution_mode = getattr(ort.ExecutionMode, mode)
+    options.inter_op_num_threads = 2
+    options.add_provider_for_devices(support.devices(), {})
+    session = ort.InferenceSession(graph.model(y=y), options, enable_fallback=False)
+
+    # The profile's first line shows that the run, which would take many seconds, has begun.
+    monkeypatch.setenv("VNPU_PROFILE", "1")
+    (reader, writer), stderr = os.pipe(), os.dup(2)
+
+    def watch() -> None:
+        with open(reader, "rb") as profile:
+            for _ in profile:
+                stop.terminate = True
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    os.dup2(writer, 2)
+    try:
+        with pytest.raises(Fail, match="vnpu: the run was ended by its terminate flag"):
+            session.run(None, {"x": np.eye(768, dtype=np.float32)}, stop)
+    finally:
+        os.dup2(stderr, 2)
+        for descriptor in [stderr, writer]:
+            os.close(descriptor)
+        watcher.join()
+    monkeypatch.delenv("VNPU_PROFILE")
+    small = np.eye(128, dtype=np.float32)
+    np.testing.assert_array_equal(session.run(None, {"x": small})[0], small)
 
 
 def test_threads_get_their_solo_results() -> None:

@@ -13,6 +13,9 @@ use crate::product::{Epilogue, Factor, Room, Step};
 use crate::tensor::{count, extents, Tensor};
 use crate::Result;
 
+/// The chip's kernels, strides and dilations are below this.
+pub(super) const MAX_STEP: i64 = 1 << 24;
+
 /// How a window moves along one axis.
 #[derive(Clone, Copy)]
 struct Slide {
@@ -36,7 +39,8 @@ fn slides(n: &Call, x: &Tensor, kernel: &[usize]) -> Result<Vec<Slide>> {
     );
     let list = |name, length, default| {
         let values = n.ints(name).map_or(vec![default; length], <[i64]>::to_vec);
-        let valid = values.len() == length && values.iter().all(|v| (default..1 << 24).contains(v));
+        let valid =
+            values.len() == length && values.iter().all(|v| (default..MAX_STEP).contains(v));
         ensure!(
             valid,
             "{name} {values:?} do not fit an input of shape {:?}",
@@ -51,9 +55,10 @@ fn slides(n: &Call, x: &Tensor, kernel: &[usize]) -> Result<Vec<Slide>> {
         .and_then(|shape| shape.get(shape.len().checked_sub(rank)?..));
     let mode = n.text("auto_pad", "NOTSET");
     let same = mode.starts_with("SAME");
+    let is_pool = n.operator.ends_with("Pool");
     let halves = |total: i64| match mode {
         "SAME_UPPER" => [total / 2, total - total / 2],
-        _ => [total - total / 2, total / 2],
+        _ => [(total + 1) / 2, total - (total + 1) / 2],
     };
     let slide = |d: usize| {
         let (input, kernel) = (x.shape[2 + d] as i64, kernel[d] as i64);
@@ -78,7 +83,7 @@ fn slides(n: &Call, x: &Tensor, kernel: &[usize]) -> Result<Vec<Slide>> {
             let whole = (input - 1) * stride + reach + extra[d];
             let asked = asked
                 .map(|shape| shape[d])
-                .or(same.then_some(input * stride));
+                .or(same.then_some(whole.min(input * stride)));
             if let Some(output) = asked {
                 pads = halves(whole.saturating_sub(output).max(0));
             }
@@ -86,11 +91,18 @@ fn slides(n: &Call, x: &Tensor, kernel: &[usize]) -> Result<Vec<Slide>> {
             (slide.pads[0], slide.spread, slide.stride) = (reach - 1 - pads[0], stride, 1);
         } else if same {
             slide.output = (input + stride - 1) / stride;
-            slide.pads = halves(((slide.output - 1) * stride + reach - input).max(0));
+            // The CPU provider centres the windows of a pool even if they leave input to spare.
+            let total = (slide.output - 1) * stride + reach - input;
+            slide.pads = halves(if is_pool { total } else { total.max(0) });
         } else {
             let room = input + pads[0] + pads[1] - reach;
             let rounding = if n.flag("ceil_mode") { stride - 1 } else { 0 };
-            slide.output = (room + rounding).div_euclid(stride) + 1;
+            // As on the CPU this rounds towards 0, so a pool may have a window longer than its input.
+            slide.output = if rounding > 0 || !is_pool {
+                (room + rounding).div_euclid(stride) + 1
+            } else {
+                room / stride + 1
+            };
             // Rounding up adds no window that starts after the input.
             if rounding > 0 && (slide.output - 1) * stride >= input + pads[0] {
                 slide.output -= 1;
@@ -188,22 +200,50 @@ fn slide_over(
     Ok(result)
 }
 
+/// Gives `value` to each output of a pool whose taps all land on padding, as dilated ones can.
+fn fill_blind(b: &mut Builder, mut result: Tensor, slides: &[Slide], value: f32) -> Result<Tensor> {
+    for (after, s) in slides
+        .iter()
+        .rev()
+        .enumerate()
+        .filter(|(_, s)| s.dilation > 1)
+    {
+        let is_blind = |output: i64| {
+            let place = |tap| output * s.stride + tap * s.dilation - s.pads[0];
+            !(0..s.kernel).any(|tap| (0..s.input).contains(&place(tap)))
+        };
+        if (0..s.output).any(is_blind) {
+            let flags = (0..s.output).map(|output| is_blind(output).into());
+            let flags = Tensor::from_integers(Type::Bool, &[s.output as usize], flags);
+            result = b.select(&flags.trailing(after), &Tensor::float(value), &result)?;
+        }
+    }
+    Ok(result)
+}
+
 pub(super) fn pool(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let x = n.ranked(0, 3)?;
     let mut slides = slides(n, x, &extents(n.ints("kernel_shape").unwrap_or_default())?)?;
     let plain = Epilogue::default();
     match n.operator.as_str() {
-        "MaxPool" => slide_over(b, PoolOp::Max, x, &slides, None, plain),
+        "MaxPool" => {
+            let result = slide_over(b, PoolOp::Max, x, &slides, None, plain)?;
+            fill_blind(b, result, &slides, f32::MIN)
+        }
         "AveragePool" if n.flag("count_include_pad") => {
             let mut widths = vec![[0; 2]; 2];
             for slide in &mut slides {
-                widths.push(slide.pads.map(|pad| pad as usize));
-                (slide.input, slide.pads) = (slide.input + slide.pads[0] + slide.pads[1], [0; 2]);
+                let [low, high] = slide.pads.map(|pad| pad.max(0));
+                widths.push([low as usize, high as usize]);
+                (slide.input, slide.pads) = (slide.input + low + high, [slide.pads[0] - low, 0]);
             }
             let padded = surround(b, x, &widths, &Tensor::float(0.0))?;
             slide_over(b, PoolOp::Mean, &padded, &slides, None, plain)
         }
-        "AveragePool" => slide_over(b, PoolOp::Mean, x, &slides, None, plain),
+        "AveragePool" => {
+            let result = slide_over(b, PoolOp::Mean, x, &slides, None, plain)?;
+            fill_blind(b, result, &slides, 0.0)
+        }
         _ => {
             let (magnitudes, p) = (b.unary(UnaryOp::Abs, x)?, n.int("p", 2) as f32);
             let powers = b.binary(BinaryOp::Pow, &magnitudes, &Tensor::float(p))?;

@@ -2,8 +2,9 @@
 
 //! Operators that work element by element.
 
-use vnpu_hw::command::{BinaryOp, Function, TernaryOp, Type, UnaryOp};
+use vnpu_hw::command::{BinaryOp, Function, ReduceOp, TernaryOp, Type, UnaryOp};
 
+use super::reduce::over;
 use super::Call;
 use crate::builder::{function, Builder};
 use crate::error::{ensure, fail};
@@ -110,6 +111,57 @@ pub(super) fn formula(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     }
 }
 
+pub(super) fn pow(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    let (x, y) = (n.tensor(0)?, n.tensor(1)?);
+    let known = y.known_float().filter(|_| y.rank() == 0);
+    match (x.ty.is_float(), y.ty.is_float()) {
+        _ if known == Some(2.0) => b.binary(BinaryOp::Mul, x, x),
+        (false, true) if known == Some(3.0) => b.binary(BinaryOp::Pow, x, &Tensor::integer(3)),
+        (false, true) => {
+            let bits = Tensor {
+                ty: Type::U32,
+                ..b.cast(y, Type::F32)?
+            };
+            b.binary(BinaryOp::PowFloat, x, &bits)
+        }
+        (true, false)
+            if y.known_integers()
+                .is_none_or(|all| all.iter().any(is_rounded)) =>
+        {
+            // Every `f32` from 2^24 on is even, so the sign must come from the integer.
+            let power = b.binary(BinaryOp::Pow, x, y)?;
+            let odd = b.binary(BinaryOp::BitAnd, y, &Tensor::integer(1))?;
+            let below = b.binary(BinaryOp::Less, x, &Tensor::float(0.0))?;
+            let negative = b.binary(BinaryOp::And, &odd, &below)?;
+            let magnitude = b.unary(UnaryOp::Abs, &power)?;
+            let negated = b.unary(UnaryOp::Neg, &magnitude)?;
+            b.select(&negative, &negated, &power)
+        }
+        _ => b.binary(BinaryOp::Pow, x, y),
+    }
+}
+
+/// Whether an `f32` might not hold `integer`.
+fn is_rounded(integer: &i64) -> bool {
+    integer.unsigned_abs() > 1 << f32::MANTISSA_DIGITS
+}
+
+/// The integers of `divisor`, by way of a lookup that reports a bad index if any is 0. The chip
+/// would divide by 0 without complaint.
+fn checked_divisor(b: &mut Builder, divisor: &Tensor) -> Result<Tensor> {
+    if divisor
+        .known_integers()
+        .is_some_and(|all| !all.contains(&0))
+    {
+        return Ok(divisor.clone());
+    }
+    let zeros = b.unary(UnaryOp::Not, divisor)?;
+    let axes: Vec<usize> = (0..zeros.rank()).collect();
+    let any = over(b, ReduceOp::Max, Type::I64, &zeros, &axes)?;
+    let one = b.gather(&Tensor::filled(divisor.ty, &[1], 1), &any)?;
+    b.binary(BinaryOp::Mul, divisor, &one)
+}
+
 /// Operators of two inputs, and those that fold any number.
 pub(super) fn binary(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let mut result = n.tensor(0)?.clone();
@@ -132,15 +184,19 @@ pub(super) fn binary(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
         "Mod" => BinaryOp::Mod,
         "Mul" => BinaryOp::Mul,
         "Or" => BinaryOp::Or,
-        "Pow" if n.tensor(1)?.rank() == 0 && n.tensor(1)?.known_float() == Some(2.0) => {
-            return b.binary(BinaryOp::Mul, &result, &result)
-        }
-        "Pow" => BinaryOp::Pow,
         "PRelu" => BinaryOp::Prelu,
         "Sub" => BinaryOp::Sub,
         "Xor" => BinaryOp::Xor,
         _ => BinaryOp::Add,
     };
+    if matches!(op, BinaryOp::Div | BinaryOp::Rem | BinaryOp::Mod) && !result.ty.is_float() {
+        let divisor = checked_divisor(b, n.tensor(1)?)?;
+        return b.binary(op, &result, &divisor);
+    }
+    // A narrow float might not hold a partial sum.
+    if result.ty.is_float() && (n.operator == "Mean" || n.inputs.len() > 2) {
+        result = b.cast(&result, Type::F32)?;
+    }
     for other in n.inputs[1..].iter().flatten() {
         result = b.binary(op, &result, other)?;
     }
@@ -155,8 +211,14 @@ pub(super) fn binary(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
 }
 
 /// Also the casts, as every result is converted to its output's type.
-pub(super) fn identity(_: &mut Builder, n: &mut Call) -> Result<Tensor> {
-    n.tensor(0).cloned()
+pub(super) fn identity(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    let x = n.tensor(0)?;
+    // The chip would saturate a float, where the CPU wraps the integer that it is cut to.
+    match n.ty {
+        Type::U8 | Type::I8 | Type::U16 | Type::I16 if x.ty.is_float() => b.cast(x, Type::I32),
+        Type::U32 if x.ty.is_float() => b.cast(x, Type::I64),
+        _ => Ok(x.clone()),
+    }
 }
 
 pub(super) fn bit_cast(_: &mut Builder, n: &mut Call) -> Result<Tensor> {
@@ -175,12 +237,21 @@ pub(super) fn bit_cast(_: &mut Builder, n: &mut Call) -> Result<Tensor> {
 
 pub(super) fn clip(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let x = n.tensor(0)?;
-    let bound = |index, name| {
-        n.optional(index)
-            .cloned()
-            .or_else(|| Some(Tensor::float(*n.floats(name)?.first()?)))
+    let mut bound = |index, name, widest| {
+        let given = n.optional(index).cloned();
+        if !x.ty.is_float() {
+            return Ok(given);
+        }
+        // A float's bound is the greatest finite number by default, and is no bound if it is NaN.
+        let given = given.unwrap_or(Tensor::float(n.float(name, widest)));
+        if given.known_float().is_some_and(|bound| !bound.is_nan()) {
+            return Ok(Some(given));
+        }
+        let is_nan = b.unary(UnaryOp::IsNan, &given)?;
+        b.select(&is_nan, &Tensor::float(widest * f32::INFINITY), &given)
+            .map(Some)
     };
-    match (bound(1, "min"), bound(2, "max")) {
+    match (bound(1, "min", f32::MIN)?, bound(2, "max", f32::MAX)?) {
         (Some(low), Some(high)) => b.ternary(TernaryOp::Clamp, x.ty, [x, &low, &high]),
         (Some(low), None) => b.binary(BinaryOp::Max, x, &low),
         (None, Some(high)) => b.binary(BinaryOp::Min, x, &high),

@@ -2,7 +2,7 @@
 
 //! Operators that read or write by index, and those that make indices.
 
-use vnpu_hw::command::{BinaryOp, ScatterOp, Type};
+use vnpu_hw::command::{BinaryOp, RowOp, ScatterOp, Type};
 
 use super::Call;
 use crate::builder::Builder;
@@ -150,15 +150,24 @@ pub(super) fn scatter_nd(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
 pub(super) fn range(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let mut scalar = |index| b.reshape(n.tensor(index)?, &[]);
     let (start, limit, delta) = (scalar(0)?, scalar(1)?, scalar(2)?);
-    let mut number = |x: &Tensor| match x.ty.is_float() {
-        true => Ok(f64::from(b.floats(x)?[0])),
-        false => b.integer(x).map(|value| value as f64),
-    };
+    if !start.ty.is_float() {
+        let span = i128::from(b.integer(&limit)?) - i128::from(b.integer(&start)?);
+        let step = i128::from(b.integer(&delta)?);
+        ensure!(step != 0, "the delta is 0");
+        let length = (span + step - step.signum()) / step;
+        let steps = b.iota(extents(&[length.clamp(0, i64::MAX.into()) as i64])?[0])?;
+        let offsets = b.binary(BinaryOp::Mul, &steps, &delta)?;
+        return b.binary(BinaryOp::Add, &offsets, &start);
+    }
+    let mut number = |x| b.floats(x).map(|values| f64::from(values[0]));
     let (span, step) = (number(&limit)? - number(&start)?, number(&delta)?);
     ensure!(step != 0.0, "the delta is 0");
-    let steps = b.iota(extents(&[(span / step).ceil().max(0.0) as i64])?[0])?;
-    let offsets = b.binary(BinaryOp::Mul, &steps, &delta)?;
-    b.binary(BinaryOp::Add, &offsets, &start)
+    let length = extents(&[(span / step).ceil().max(0.0) as i64])?[0];
+    // The CPU provider adds the delta again and again, and so its roundings add up.
+    let terms = b.working(Type::F32, &[length])?;
+    b.copy(&terms, &delta)?;
+    b.copy(&terms.narrow(0, 0, length.min(1)), &start)?;
+    b.rows(RowOp::CumSum, &terms, 0, [None; 2], 0.0)
 }
 
 pub(super) fn one_hot(b: &mut Builder, n: &mut Call) -> Result<Tensor> {

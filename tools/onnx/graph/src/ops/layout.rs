@@ -204,6 +204,9 @@ pub(super) fn slice(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
             (start, end.clamp(0, extent) - start)
         } else {
             let start = start.clamp(0, extent - 1);
+            // To the CPU provider the greatest integer is "as far as it goes", in either direction.
+            let is_open = [i32::MAX.into(), i64::MAX].contains(&end);
+            let end = if is_open { -1 } else { end };
             (start, start - end.clamp(-1, extent - 1))
         };
         let length = (span.max(0) as u64).div_ceil(step.unsigned_abs());

@@ -2,7 +2,7 @@
 
 //! Matrix products and Einstein sums.
 
-use vnpu_hw::command::{BinaryOp, ReduceOp, Type};
+use vnpu_hw::command::{BinaryOp, ReduceOp, TernaryOp, Type};
 
 use super::reduce::over;
 use super::Call;
@@ -10,7 +10,7 @@ use crate::builder::Builder;
 use crate::error::{ensure, fail};
 use crate::product::{Factor, Step, Tail};
 use crate::tensor::{broadcast, count, Tensor};
-use crate::Result;
+use crate::{Node, Result};
 
 /// A parameter of the left factor, which as a vector has one element a row.
 pub(super) fn by_row(parameter: &Tensor) -> Tensor {
@@ -29,6 +29,25 @@ pub(super) fn matmul(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     b.matmul(left, right, &mut n.tail)
 }
 
+/// The `alpha` and `beta` of a `Gemm` of integers of `ty`, as two numerators and a denominator that
+/// 64 bits can compute with exactly.
+pub(super) fn fractions(n: &Node, ty: Type) -> Result<[i64; 3]> {
+    let factors = ["alpha", "beta"].map(|name| f64::from(n.float(name, 1.0)));
+    // Sums of 64 bits leave no room for a fraction.
+    for shift in 0..if ty.size() < 8 { 31 } else { 1 } {
+        let denominator = 1 << shift;
+        let limit = if shift == 0 { i64::MAX } else { 1 << 30 };
+        let numerators = factors.map(|factor| factor * denominator as f64);
+        if numerators
+            .iter()
+            .all(|x| x.fract() == 0.0 && x.abs() < limit as f64)
+        {
+            return Ok([numerators[0] as i64, numerators[1] as i64, denominator]);
+        }
+    }
+    fail!("the chip cannot scale integers by {factors:?} exactly");
+}
+
 pub(super) fn gemm(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let matrix = |index, transposed| {
         let x = n.tensor(index)?;
@@ -40,6 +59,17 @@ pub(super) fn gemm(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
         Ok(x.permute(if n.flag(transposed) { &[1, 0] } else { &[0, 1] }))
     };
     let (left, right) = (matrix(0, "transA")?, matrix(1, "transB")?);
+    let shape = [left.shape[0], right.shape[1]];
+    if !left.ty.is_float() {
+        let [alpha, beta, denominator] = fractions(n, left.ty)?.map(Tensor::integer);
+        let product = b.matmul((&left).into(), (&right).into(), &mut Tail::new())?;
+        let mut sum = b.binary(BinaryOp::Mul, &product, &alpha)?;
+        if let Some(addend) = n.optional(2) {
+            let addend = addend.broadcast(&shape)?;
+            sum = b.ternary(TernaryOp::MulAdd, sum.ty, [&addend, &beta, &sum])?;
+        }
+        return b.binary(BinaryOp::Div, &sum, &denominator);
+    }
     let (alpha, beta) = (n.float("alpha", 1.0), n.float("beta", 1.0));
     if let Some(addend) = n.optional(2).filter(|_| beta != 0.0) {
         let scaled = if beta == 1.0 {
@@ -47,10 +77,7 @@ pub(super) fn gemm(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
         } else {
             &b.binary(BinaryOp::Mul, addend, &Tensor::float(beta))?
         };
-        n.tail.insert(
-            0,
-            Step::Add(scaled.broadcast(&[left.shape[0], right.shape[1]])?),
-        );
+        n.tail.insert(0, Step::Add(scaled.broadcast(&shape)?));
     }
     if alpha != 1.0 {
         n.tail.insert(0, Step::Mul(Tensor::float(alpha)));

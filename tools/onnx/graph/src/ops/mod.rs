@@ -2,6 +2,7 @@
 
 //! The table of operators: which nodes the device takes, and what lowers each.
 
+mod accept;
 mod attention;
 mod convolution;
 mod elementwise;
@@ -15,7 +16,7 @@ mod resize;
 
 use std::ops::Deref;
 
-use vnpu_hw::command::{self as hw, Type};
+use vnpu_hw::command::Type;
 
 use crate::builder::Builder;
 use crate::error::{ensure, fail};
@@ -24,10 +25,8 @@ use crate::product::{Step, Tail};
 use crate::tensor::Tensor;
 use crate::{Error, Graph, Node, Result, ValueId};
 
+pub use accept::accept;
 pub use elementwise::activation;
-
-/// The opsets whose definitions lowering follows.
-const OPSETS: std::ops::RangeInclusive<i32> = 1..=28;
 
 /// A node with the tensors of its inputs.
 struct Call<'a> {
@@ -98,8 +97,9 @@ fn find(operator: &str) -> Option<(Lowering, &'static str)> {
             => (One(elementwise::formula), "alpha bias detect_negative detect_positive lambd"),
         "Add" | "And" | "BitShift" | "BitwiseAnd" | "BitwiseOr" | "BitwiseXor" | "Div" | "Equal"
         | "Greater" | "GreaterOrEqual" | "Less" | "LessOrEqual" | "Max" | "Mean" | "Min" | "Mod"
-        | "Mul" | "Or" | "Pow" | "PRelu" | "Sub" | "Sum" | "Xor"
+        | "Mul" | "Or" | "PRelu" | "Sub" | "Sum" | "Xor"
             => (One(elementwise::binary), "direction fmod"),
+        "Pow" => (One(elementwise::pow), ""),
         "Cast" | "CastLike" | "Identity" => (One(elementwise::identity), "round_mode saturate to"),
         "BitCast" => (One(elementwise::bit_cast), "to"),
         "Clip" => (One(elementwise::clip), "max min"),
@@ -185,99 +185,12 @@ pub fn takes_tail(node: &Node) -> bool {
         || node.operator == "LayerNormalization" && node.inputs.len() == 1
 }
 
-/// Says why the device cannot run `node`, if it cannot.
-pub fn accept(graph: &Graph, node: &Node) -> Result<()> {
-    let Node {
-        operator,
-        domain,
-        version,
-        ..
-    } = node;
-    ensure!(
-        domain.is_empty() || domain == "ai.onnx",
-        "operators of the domain {domain} are not supported"
-    );
-    let Some((lowering, known)) = find(operator) else {
-        fail!("the operator is not supported");
-    };
-    ensure!(
-        OPSETS.contains(version),
-        "version {version} of the operator is not supported"
-    );
-    for (name, _) in &node.attributes {
-        ensure!(
-            known.split(' ').any(|known| known == name),
-            "the attribute {name} is not supported"
-        );
+/// What it means when the device reports a bad index in `node`.
+pub fn bad_index(node: &Node) -> &'static str {
+    match node.operator.as_str() {
+        "Div" | "Mod" => "an integer is divided by zero",
+        _ => "an index is out of range",
     }
-    for &value in node.inputs.iter().chain(&node.outputs).flatten() {
-        if let Err(error) = graph.type_of(value) {
-            fail!(
-                "{:?} cannot be on the device: {error}",
-                graph.values[value].name
-            );
-        }
-    }
-    if let (Lowering::One(_), Some(index)) = (
-        lowering,
-        (1..node.outputs.len()).find(|&i| node.output(i).is_some()),
-    ) {
-        fail!("output {index} of the operator is not supported");
-    }
-    let rank = node
-        .input(0)
-        .and_then(|x| graph.values[x].shape.as_ref())
-        .map_or(0, Vec::len);
-    let kernel = node.ints("kernel_shape").unwrap_or_default();
-    match operator.as_str() {
-        "BatchNormalization" => {
-            ensure!(!node.flag("training_mode"), "training is not supported");
-            ensure!(
-                node.int("spatial", 1) == 1,
-                "statistics for each position are not supported"
-            );
-        }
-        "Scatter" | "ScatterElements" | "ScatterND" => drop(index::reduction(node)?),
-        "Dropout" => ensure!(node.input(2).is_none(), "training is not supported"),
-        "Resize" | "Upsample" if node.text("mode", "nearest") != "nearest" => {
-            let float = node
-                .output(0)
-                .is_some_and(|y| graph.type_of(y).is_ok_and(Type::is_float));
-            ensure!(float, "interpolating integers is not supported");
-        }
-        "Conv" | "ConvInteger" | "ConvTranspose" | "QLinearConv" => {
-            ensure!(
-                rank <= 5 && kernel.len() <= 3,
-                "the chip's windows have at most 3 dimensions"
-            );
-        }
-        "AveragePool" | "LpPool" | "MaxPool" => {
-            ensure!(
-                kernel.len() <= 3,
-                "the chip's windows have at most 3 dimensions"
-            );
-            let overhangs = node.flag("ceil_mode")
-                && node
-                    .ints("strides")
-                    .unwrap_or_default()
-                    .iter()
-                    .any(|&stride| stride > 1);
-            ensure!(
-                !(overhangs && node.flag("count_include_pad")),
-                "ONNX and the CPU provider differ on count_include_pad with ceil_mode"
-            );
-            let taps = kernel
-                .iter()
-                .fold(1, |taps: u64, &k| taps.saturating_mul(k as u64));
-            ensure!(
-                taps <= hw::MAX_POOL_TAPS,
-                "the chip pools at most {} elements",
-                hw::MAX_POOL_TAPS
-            );
-        }
-        _ => {}
-    }
-    Ok(())
 }
 
 /// Lowers a node whose inputs are in `tensors`, and puts its outputs there.

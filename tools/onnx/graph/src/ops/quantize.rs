@@ -62,7 +62,14 @@ pub(super) fn quantize(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
 
 pub(super) fn dequantize(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let (scale, zero) = (parameter(b, n, 1)?, parameter(b, n, 2)?);
-    b.ternary(TernaryOp::Dequantize, n.ty, [n.tensor(0)?, &scale, &zero])
+    let x = n.tensor(0)?;
+    if x.ty.size() < 4 || zero.known_integers().is_some_and(|all| all == [0]) {
+        return b.ternary(TernaryOp::Dequantize, n.ty, [x, &scale, &zero]);
+    }
+    // The chip would round both to `f32` before it subtracts.
+    let wide = b.cast(&zero, Type::I64)?;
+    let steps = b.binary(BinaryOp::Sub, x, &wide)?;
+    b.binary(BinaryOp::Mul, &steps, &scale)
 }
 
 pub(super) fn dynamic(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
@@ -126,11 +133,15 @@ pub(super) fn matmul(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
 pub(super) fn convolution(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let x = n.tensor(0)?;
     let multiplier = multiplier(b, n, n.tensor(1)?, n.tensor(4)?)?;
-    n.tail.push(Step::ToFloat);
-    n.tail
-        .extend(n.optional(8).map(|bias| Step::Add(by_channel(bias, x))));
-    n.tail.push(Step::Mul(by_channel(&multiplier, x)));
+    if n.optional(8).is_none() {
+        n.tail = vec![Step::ToFloat, Step::Mul(by_channel(&multiplier, x))];
+    }
     let (image, kernel) = (factor(n, 0, Tensor::clone)?, factor(n, 3, Tensor::clone)?);
-    let product = convolve(b, n, image, kernel)?;
+    let mut product = convolve(b, n, image, kernel)?;
+    // The command itself would add the bias in `f32`, after rounding both it and the sum.
+    if let Some(bias) = n.optional(8) {
+        let sums = b.binary(BinaryOp::Add, &product, &by_channel(bias, x))?;
+        product = b.binary(BinaryOp::Mul, &sums, &by_channel(&multiplier, x))?;
+    }
     requantize(b, n, &product)
 }

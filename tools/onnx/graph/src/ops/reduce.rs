@@ -17,7 +17,6 @@ fn of_nothing(op: ReduceOp, ty: Type) -> Tensor {
     let top_bit = 1 << (8 * ty.size() - 1);
     match op {
         ReduceOp::Product => Tensor::integer(1),
-        ReduceOp::Mean if ty.is_float() => Tensor::float(f32::NAN),
         ReduceOp::Min if ty.is_float() => Tensor::float(f32::INFINITY),
         ReduceOp::Max if ty.is_float() => Tensor::float(f32::NEG_INFINITY),
         ReduceOp::Min if ty == Type::Bool => Tensor::integer(1),
@@ -44,6 +43,22 @@ pub(super) fn over(
     let mut shape = x.shape.clone();
     axes.iter().for_each(|&axis| shape[axis] = 1);
     b.cast(&of_nothing(op, ty), ty)?.broadcast(&shape)
+}
+
+/// Reduces `i32`s as the CPU provider does, which gives the nearest `i32` to a result out of range.
+fn saturating(b: &mut Builder, op: ReduceOp, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
+    let mut total = over(b, op, Type::I64, x, axes)?;
+    if matches!(op, ReduceOp::Product | ReduceOp::SumSquares) {
+        // These can wrap even in 64 bits, and floats tell when the result is far too large.
+        let floats = b.cast(x, Type::F32)?;
+        let rough = over(b, op, Type::F32, &floats, axes)?;
+        let magnitude = b.unary(UnaryOp::Abs, &rough)?;
+        let is_far = b.binary(BinaryOp::Greater, &magnitude, &Tensor::float(1e12))?;
+        let far = b.cast(&rough, Type::I64)?;
+        total = b.select(&is_far, &far, &total)?;
+    }
+    let [low, high] = [i32::MIN, i32::MAX].map(|bound| Tensor::integer(bound.into()));
+    b.ternary(TernaryOp::Clamp, Type::I32, [&total, &low, &high])
 }
 
 fn drop_axes(n: &Call, x: Tensor, axes: &[usize]) -> Tensor {
@@ -89,6 +104,11 @@ pub(super) fn reduce(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
             let sum = over(b, op, Type::F32, x, &axes)?;
             b.unary(function, &sum)?
         }
+        None if x.ty == Type::I32
+            && !matches!(op, ReduceOp::Mean | ReduceOp::Min | ReduceOp::Max) =>
+        {
+            saturating(b, op, x, &axes)?
+        }
         None => over(b, op, x.ty, x, &axes)?,
     };
     Ok(drop_axes(n, result, &axes))
@@ -96,12 +116,13 @@ pub(super) fn reduce(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
 
 pub(super) fn global_pool(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let x = n.ranked(0, 2)?;
-    let op = if n.operator == "GlobalMaxPool" {
-        ReduceOp::Max
-    } else {
-        ReduceOp::Mean
-    };
-    over(b, op, x.ty, x, &(2..x.rank()).collect::<Vec<_>>())
+    let axes: Vec<usize> = (2..x.rank()).collect();
+    if n.operator == "GlobalMaxPool" {
+        // Like `MaxPool`, and unlike `ReduceMax`, it passes over NaNs.
+        let numbers = b.binary(BinaryOp::KeepGreater, &Tensor::float(f32::NEG_INFINITY), x)?;
+        return over(b, ReduceOp::Max, x.ty, &numbers, &axes);
+    }
+    over(b, ReduceOp::Mean, x.ty, x, &axes)
 }
 
 pub(super) fn arg(b: &mut Builder, n: &mut Call) -> Result<Tensor> {

@@ -7,13 +7,10 @@ use vnpu_hw::command::{BinaryOp, TernaryOp, Type};
 
 use super::index::take;
 use super::{distinct_axes, Call};
-use crate::builder::Builder;
+use crate::builder::{Builder, MAX_ELEMENTS};
 use crate::error::{ensure, fail};
-use crate::tensor::{extents, Tensor};
+use crate::tensor::{count, extents, Tensor};
 use crate::Result;
-
-/// The longest axis, which bounds the tables that lowering writes into the commands.
-const MAX_OUTPUT: usize = 1 << 20;
 
 /// What is done to one axis.
 struct Axis {
@@ -21,8 +18,6 @@ struct Axis {
     input: usize,
     output: usize,
     scale: f32,
-    /// The output's extent before it is rounded.
-    exact: f32,
     region: [f32; 2],
 }
 
@@ -38,17 +33,20 @@ fn axes(b: &mut Builder, n: &Call, x: &Tensor) -> Result<Vec<Axis>> {
     };
     let given = |index| n.optional(index).filter(|t| t.count() > 0);
     let inputs: Vec<f32> = indices.iter().map(|&d| x.shape[d] as f32).collect();
-    let (scales, outputs): (Vec<f32>, Vec<f32>) = if let Some(sizes) = given(3) {
-        let sizes: Vec<f32> = extents(&b.integers(sizes)?)?
-            .into_iter()
-            .map(|size| size as f32)
-            .collect();
+    let (scales, outputs): (Vec<f32>, Vec<usize>) = if let Some(sizes) = given(3) {
+        let sizes = extents(&b.integers(sizes)?)?;
         ensure!(
             sizes.len() == inputs.len(),
             "{sizes:?} are not sizes for {} axes",
             inputs.len()
         );
-        let scales = sizes.iter().zip(&inputs).map(|(size, input)| size / input);
+        let scales = sizes
+            .iter()
+            .zip(&inputs)
+            .map(|(&size, &input)| match input {
+                0.0 => 1.0,
+                _ => size as f32 / input,
+            });
         let common = match n.text("keep_aspect_ratio_policy", "stretch") {
             "not_larger" => scales.clone().reduce(f32::min),
             "not_smaller" => scales.clone().reduce(f32::max),
@@ -57,7 +55,7 @@ fn axes(b: &mut Builder, n: &Call, x: &Tensor) -> Result<Vec<Axis>> {
         match common {
             Some(scale) => inputs
                 .iter()
-                .map(|input| (scale, (scale * input).round()))
+                .map(|input| (scale, (scale * input).round() as usize))
                 .unzip(),
             None => (scales.collect(), sizes.clone()),
         }
@@ -68,11 +66,12 @@ fn axes(b: &mut Builder, n: &Call, x: &Tensor) -> Result<Vec<Axis>> {
         };
         let valid = scales.len() == inputs.len() && scales.iter().all(|&scale| scale > 0.0);
         ensure!(valid, "{scales:?} are not scales for {} axes", inputs.len());
-        scales
-            .iter()
-            .zip(&inputs)
-            .map(|(scale, input)| (*scale, scale * input))
-            .unzip()
+        let output = |(&scale, &d): (&f32, &usize)| match scale {
+            1.0 => x.shape[d],
+            _ => (scale * x.shape[d] as f32) as usize,
+        };
+        let outputs = scales.iter().zip(&indices).map(output).collect();
+        (scales, outputs)
     };
     let mut region = [vec![0.0; indices.len()], vec![1.0; indices.len()]].concat();
     if let (Some(given), "tf_crop_and_resize") = (given(1), transformation(n)) {
@@ -86,9 +85,8 @@ fn axes(b: &mut Builder, n: &Call, x: &Tensor) -> Result<Vec<Axis>> {
     let axis = |(i, &index): (usize, &usize)| Axis {
         index,
         input: x.shape[index],
-        output: outputs[i] as usize,
+        output: outputs[i],
         scale: scales[i],
-        exact: outputs[i],
         region: [region[i], region[indices.len() + i]],
     };
     Ok(indices.iter().enumerate().map(axis).collect())
@@ -109,7 +107,6 @@ fn transformation<'a>(n: &'a Call) -> &'a str {
 fn positions(n: &Call, axis: &Axis) -> Result<Vec<f32>> {
     let Axis {
         scale,
-        exact,
         region: [low, high],
         ..
     } = *axis;
@@ -121,7 +118,8 @@ fn positions(n: &Call, axis: &Axis) -> Result<Vec<f32>> {
             "align_corners" => x * (input - 1.0) / (output - 1.0),
             "half_pixel" | "pytorch_half_pixel" => (x + 0.5) / scale - 0.5,
             "half_pixel_symmetric" => {
-                input / 2.0 * (1.0 - output / exact) + (x + 0.5) / scale - 0.5
+                let offset = input / 2.0 * (1.0 - output / (scale * input));
+                (f64::from(offset) + (f64::from(x) + 0.5) / f64::from(scale) - 0.5) as f32
             }
             "tf_half_pixel_for_nn" => (x + 0.5) / scale,
             "tf_crop_and_resize" if single => 0.5 * (low + high) * (input - 1.0),
@@ -158,13 +156,17 @@ fn nearest(
     axis: &Axis,
     positions: &[f32],
 ) -> Result<Tensor> {
+    // The CPU provider allows this much for the rounding of a position that should be a tie.
+    fn is_tie(at: f32) -> bool {
+        (at - at.floor() - 0.5).abs() <= 1e-6
+    }
     let old = if axis.scale < 1.0 { "ceil" } else { "floor" };
     let round: fn(f32) -> f32 = match n.text(
         "nearest_mode",
         if is_old(n) { old } else { "round_prefer_floor" },
     ) {
-        "round_prefer_floor" => |at| (at - 0.5).ceil(),
-        "round_prefer_ceil" => |at| (at + 0.5).floor(),
+        "round_prefer_floor" => |at| if is_tie(at) { at.floor() } else { at.round() },
+        "round_prefer_ceil" => |at| if is_tie(at) { at.ceil() } else { at.round() },
         "floor" => f32::floor,
         "ceil" => f32::ceil,
         other => fail!("the rounding {other:?} is unknown"),
@@ -223,18 +225,31 @@ fn interpolate(
 pub(super) fn resize(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let mut x = n.tensor(0)?.clone();
     let mut outside = None;
-    for axis in axes(b, n, &x)? {
-        if axis.output == axis.input && axis.scale == 1.0 && axis.region == [0.0, 1.0] {
+    let (mut axes, mut shape) = (axes(b, n, &x)?, x.shape.clone());
+    axes.iter().for_each(|axis| shape[axis.index] = axis.output);
+    ensure!(
+        count(&shape) <= MAX_ELEMENTS,
+        "a tensor of shape {shape:?} has more than {MAX_ELEMENTS} elements"
+    );
+    if count(&shape) == 0 {
+        return Ok(Tensor::filled(x.ty, &shape, 0));
+    }
+    // The CPU provider copies an input whose shape stays, whatever the scales are.
+    if shape == x.shape {
+        return Ok(x);
+    }
+    // With those that shrink first, no step is larger than both the input and the output.
+    axes.sort_by_key(|axis| axis.output > axis.input);
+    for axis in axes {
+        // It also leaves such an axis alone, whatever the region is.
+        if axis.output == axis.input && axis.scale == 1.0 {
             continue;
         }
         let Axis { input, output, .. } = axis;
-        ensure!(
-            output <= MAX_OUTPUT && (input > 0 || output == 0),
-            "cannot resize {input} elements to {output}"
-        );
+        ensure!(input > 0, "cannot resize 0 elements to {output}");
         let positions = positions(n, &axis)?;
         x = match n.text("mode", "nearest") {
-            _ if output == 0 => x.narrow(axis.index, 0, 0),
+            _ if output == input && n.flag("antialias") => x,
             "nearest" => nearest(b, n, &x, &axis, &positions)?,
             _ => interpolate(b, n, &x, &axis, &positions)?,
         };
