@@ -7,6 +7,7 @@ This is `vnpu run`, which holds this file and passes the plug-in's path as the f
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import re
 import statistics
@@ -14,14 +15,30 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Discards what is written to standard error meanwhile, by libraries too."""
+    with open(os.dup(2), "wb") as saved, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved.fileno(), 2)
+
+
 try:
     import numpy as np
-    import onnxruntime as ort
+
+    # Before its log can be set up, it warns of each device that is not on PCI, as a soft chip is.
+    with silenced():
+        import onnxruntime as ort
     from numpy.typing import NDArray
 except ImportError as missing:
     sys.exit(
@@ -73,7 +90,7 @@ def open_session(plugin: str, options: argparse.Namespace) -> ort.InferenceSessi
     """Loads the model, and lists the nodes that are left to the CPU."""
     if not options.model.is_file():
         raise UserError(f"there is no model file {options.model}")
-    # Errors come as exceptions, and its search for devices warns of each that is not on PCI.
+    # Errors come as exceptions.
     ort.set_default_logger_severity(4)
     ort.register_execution_provider_library("vnpu", plugin)
     devices = [d for d in ort.get_ep_devices() if d.ep_name == PROVIDER]

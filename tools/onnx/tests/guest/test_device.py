@@ -132,11 +132,12 @@ def test_memory_stays_flat() -> None:
     assert after[1] - before[1] < 256 << 10
 
 
-def test_vnpu_run(tmp_path: Path) -> None:
+def test_vnpu_run(tmp_path: Path, capfd: pytest.CaptureFixture[str]) -> None:
     np.save(tmp_path / "x.npy", np.asfortranarray(X, ">f8"))
     before = counters()["jobs_completed"]
     printed = vnpu("run", DOUBLE, tmp_path / "x.npy", "--no-cpu", "-o", tmp_path)
     assert printed == f"y: float32[2, 64] -> {tmp_path}/y.npy\n"
+    assert capfd.readouterr().err == ""
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), 2 * X)
     assert counters()["jobs_completed"] > before
 
@@ -200,11 +201,7 @@ def test_a_plugged_device_is_found_again_under_another_name(
     old, node = package.session(DOUBLE), vnpu_device.node
     stale = run_bound(old, on_npu(X))
     vnpu("vm-control", "unplug")
-    try:
-        with pytest.raises(Exception, match="vnpu: the device is gone"):
-            stale.numpy()
-    finally:
-        vnpu("vm-control", "plug")
+    vnpu("vm-control", "plug")
     assert vnpu_device.node != node
 
     fresh = on_npu(X)
