@@ -201,7 +201,11 @@ def test_a_plugged_device_is_found_again_under_another_name(
     old, node = package.session(DOUBLE), vnpu_device.node
     stale = run_bound(old, on_npu(X))
     vnpu("vm-control", "unplug")
-    vnpu("vm-control", "plug")
+    try:
+        with pytest.raises(Exception, match="vnpu: the device is gone"):
+            stale.numpy()
+    finally:
+        vnpu("vm-control", "plug")
     assert vnpu_device.node != node
 
     fresh = on_npu(X)
