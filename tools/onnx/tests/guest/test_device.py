@@ -127,7 +127,8 @@ def test_memory_stays_flat() -> None:
         return buffers, pages * os.sysconf("SC_PAGE_SIZE"), len(os.listdir("/proc/self/fd"))
 
     gc.collect()
-    before, after = use_after(2), use_after(2)
+    # The warm-up records enough lists to fill libvnpu's first chunk. Two then take turns.
+    before, after = use_after(4), use_after(2)
     assert 0 < after[0] <= before[0] and after[2] == before[2]
     assert after[1] - before[1] < 256 << 10
 
