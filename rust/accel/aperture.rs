@@ -107,14 +107,16 @@ impl Aperture {
     /// Fills `bytes` from `offset` on. The device must be awake.
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result {
         let (to, len) = (bytes.as_mut_ptr(), bytes.len());
-        // SAFETY: `with_mapped` gives `len` bytes that no reference covers, so they are not `bytes`.
+        // SAFETY: `with_mapped` gives `len` bytes that no reference covers, so they are not
+        // `bytes`.
         self.with_mapped(offset, len, |from| unsafe { copy_shared(to, from, len) })
     }
 
     /// Copies `bytes` to `offset`. The device must be awake.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result {
         let (from, len) = (bytes.as_ptr(), bytes.len());
-        // SAFETY: `with_mapped` gives `len` bytes that no reference covers, so they are not `bytes`.
+        // SAFETY: `with_mapped` gives `len` bytes that no reference covers, so they are not
+        // `bytes`.
         self.with_mapped(offset, len, |to| unsafe { copy_shared(to, from, len) })
     }
 

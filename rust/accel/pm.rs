@@ -75,7 +75,8 @@ pub trait Operations: Send + Sync + 'static {
     }
 
     /// System memory is back as it was in [`Operations::freeze`], and the device may be in any
-    /// state. This is also called if the [`Operations::suspend`] that ends a hibernation is aborted.
+    /// state. This is also called if the [`Operations::suspend`] that ends a hibernation is
+    /// aborted.
     fn restore(&self) -> Result {
         self.resume()
     }

@@ -4,23 +4,24 @@
 
 use crate::Priority;
 
-/// How far the stopping of an entry has come.
+/// How far a request to stop an entry has got.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stop {
     No,
-    /// Decided, but the caller has not been told.
+    /// The scheduler has decided to stop the entry, but `poll` has not yet told the caller.
     Wanted,
     /// The caller has been told, or the chip returns the entry by itself.
     Asked,
 }
 
-/// A job in a slot.
+/// One stay of a job in a slot.
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
     pub(crate) context: u32,
     pub(crate) priority: Priority,
     pub(crate) stop: Stop,
-    /// It runs on its priority's guaranteed share.
+    /// Its priority was owed its guaranteed share when the entry was made, so its time is paid for
+    /// from that priority's credit.
     pub(crate) owed: bool,
     /// What its client and context have been charged: an estimate until it is retired.
     pub(crate) paid: u64,
@@ -90,7 +91,7 @@ impl Engine {
         self.online && self.first.is_none()
     }
 
-    /// Whether it holds entries, all of which are on their way out.
+    /// Whether the engine has entries and all of them are being stopped, so that it will be free.
     #[inline]
     pub(crate) fn is_clearing(&self) -> bool {
         self.online
@@ -98,21 +99,22 @@ impl Engine {
             && self.second.is_none_or(|second| second.is_stopping())
     }
 
-    /// The first entry, unless it is being stopped.
+    /// The *runner*: the first entry, unless it is being stopped.
     #[inline]
     pub(crate) fn runner(&self) -> Option<Entry> {
         self.first.filter(|first| !first.is_stopping())
     }
 
-    /// The second entry, if it is of another context than the first. That context can go nowhere
-    /// else until the first entry leaves, because entries leave in order.
+    /// The *guest*: the second entry, if it belongs to another context than the first. Entries
+    /// leave in order, so that context cannot run on any engine until the first entry leaves.
     #[inline]
     pub(crate) fn guest(&self) -> Option<Entry> {
         let first = self.first?;
         self.second.filter(|second| second.context != first.context)
     }
 
-    /// Stops the first entry, and with it a second of the same context.
+    /// Stops the first entry. A second entry of the same context is stopped too, because its job
+    /// must not start before the first has finished.
     #[inline]
     pub(crate) fn stop_runner(&mut self) {
         if self.guest().is_none() {
@@ -130,7 +132,8 @@ impl Engine {
         }
     }
 
-    /// Which of the two entries the caller has yet to be told to stop. It is told now.
+    /// Returns, for each of the two entries, whether the caller has yet to be told to stop it, and
+    /// records that the caller has now been told.
     #[inline]
     pub(crate) fn take_stops(&mut self) -> (bool, bool) {
         let take = |slot: &mut Option<Entry>| match slot {

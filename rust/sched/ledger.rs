@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Who has used how much engine time, and so who is next.
+//! The engine time that each client and context has used, which decides who runs next.
 //!
-//! Each priority queues its clients by usage, and each client queues its contexts of that priority
-//! by usage. A context is queued while it is *waiting*: it has a ready job and no entry in a slot.
-//! A client is queued while it has a waiting context.
+//! Each priority has a heap of its clients, and each client has a heap of its contexts of that
+//! priority. Both are ordered by usage. A context is in its heap while it is *waiting*: it has a
+//! ready job and no entry in a slot. A client is in its heap while it has a waiting context.
 
 use core::ops::DerefMut;
 
 use crate::{
     engine::{Entry, Stop},
+    heap::{Heap, Node, Nodes, ROUND},
     levels::{ByPriority, Levels},
-    queue::{Node, Nodes, Queue, ROUND},
     table::{Record, Table},
     Error, Priority, DEFAULT_QUANTUM,
 };
@@ -29,11 +29,11 @@ pub struct Client {
     contexts: u32,
 }
 
-/// A client's standing at one priority.
+/// A client's usage, and its waiting contexts, at one priority.
 #[derive(Default)]
 struct Account {
     node: Node,
-    waiting: Queue,
+    waiting: Heap,
 }
 
 pub struct Context<T> {
@@ -46,7 +46,8 @@ pub struct Context<T> {
     pub(crate) entries: u8,
     /// The engine time of the oldest job's earlier entries.
     pub(crate) progress: u64,
-    /// A guess at a job's engine time: that of the last, or of this one if it is already longer.
+    /// An estimate of a job's engine time: that of the last finished job, or that of the current
+    /// one if it has already run for longer.
     pub(crate) length: u64,
     pub(crate) data: T,
 }
@@ -140,7 +141,8 @@ where
         Ok(context.data)
     }
 
-    /// Sets a context's counts of ready jobs and of entries, and queues it to match.
+    /// Sets a context's counts of ready jobs and of entries. If it starts or stops waiting as a
+    /// result, it is added to its heap or removed from it.
     #[inline]
     pub(crate) fn update(&mut self, id: u32, ready: u32, entries: u8) -> Option<()> {
         let context = self.contexts.get_mut(id)?;
@@ -166,8 +168,8 @@ where
         siblings.join(&mut self.contexts, id, self.quantum);
         if is_first {
             let accounts = &mut Accounts(&mut self.clients, priority);
-            let queue = &mut self.levels[priority].clients;
-            queue.join(accounts, client, self.quantum);
+            let heap = &mut self.levels[priority].clients;
+            heap.join(accounts, client, self.quantum);
         }
         self.levels.add_waiter(priority);
         Some(())
@@ -184,7 +186,8 @@ where
         Some(())
     }
 
-    /// Moves a context to another priority, where it starts level with its client's others.
+    /// Moves a context to another priority. Usage at different priorities is not comparable, so the
+    /// context starts at the floor of its client's heap there.
     pub(crate) fn set_priority(&mut self, id: u32, priority: Priority) -> Option<()> {
         let &Context { ready, entries, .. } = self.contexts.get(id)?;
         self.update(id, 0, entries);
@@ -197,19 +200,22 @@ where
         let account = &mut self.clients.get_mut(context.client)?.accounts[priority];
         context.node.usage = account.waiting.floor();
         if account.waiting.is_empty() {
-            // A context that is in a slot does not pass through the queue, which would see to this.
+            // `Heap::join` keeps a client's usage near the floor, but a context that is in a slot
+            // does not join a heap. So raise the usage here, or the client could get unlimited
+            // credit.
             account.node.usage = account.node.usage.max(new.clients.floor());
         }
         self.update(id, ready, entries)
     }
 
-    /// The waiting context whose turn it is at `priority`.
+    /// The waiting context that should run next at `priority`.
     pub(crate) fn head(&self, priority: Priority) -> Option<u32> {
         let client = self.clients.get(self.levels[priority].clients.head())?;
         Some(client.accounts[priority].waiting.head())
     }
 
-    /// Whether context `a` has a better claim to an engine than `b`.
+    /// Whether context `a` has a better claim to an engine than `b`. The higher rank wins, then the
+    /// client with less usage, and within one client the context with less usage.
     pub(crate) fn precedes(&self, a: u32, b: u32) -> bool {
         let (Some(a), Some(b)) = (self.contexts.get(a), self.contexts.get(b)) else {
             return false;
@@ -224,8 +230,9 @@ where
         round(a.client) < round(b.client)
     }
 
-    /// Makes an entry for a context's next job, and charges what it is likely to use. Charging
-    /// ahead keeps one client from taking every free slot before its first bill arrives.
+    /// Makes an entry for a context's next job, and charges the time that it is likely to use. If
+    /// time were charged only afterwards, one client could take every free slot before its usage
+    /// rose.
     pub(crate) fn open(&mut self, id: u32) -> Option<Entry> {
         let context = self.contexts.get_mut(id)?;
         let estimate = context.length.min(self.quantum);
@@ -263,16 +270,18 @@ where
         let round = account.node.round();
         account.node.usage = correct(account.node.usage);
         if !account.waiting.is_empty() && account.node.round() != round {
-            let queue = &mut self.levels[priority].clients;
+            let heap = &mut self.levels[priority].clients;
             let accounts = &mut Accounts(&mut self.clients, priority);
-            queue.remove(accounts, client);
-            queue.insert(accounts, client);
+            heap.remove(accounts, client);
+            heap.insert(accounts, client);
         }
         Some(())
     }
 
-    /// Notes that `entry` has used `time` in all. That is `uncontested` if nobody with a better
-    /// claim was kept in the slot behind it, or waiting for it to stop.
+    /// Records that `entry` has used `time` in all, and charges that.
+    ///
+    /// `uncontested` means that the entry had no guest behind it and was not being stopped. Only
+    /// then are the floors raised, since otherwise a context with less usage may have been held up.
     #[inline]
     pub(crate) fn settle(&mut self, entry: &mut Entry, time: u64, uncontested: bool) {
         self.charge(entry, time);
@@ -294,7 +303,8 @@ where
         }
     }
 
-    /// Raises the floors to the usage of a context that is rightly being served.
+    /// Raises the floors of both heaps to the usage of a context that is running in its proper
+    /// turn, and to that of its client.
     #[inline]
     fn advance(&mut self, id: u32) -> Option<()> {
         let context = self.contexts.get(id)?;

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The order between priorities, and the share that keeps a lower one alive under a higher.
+//! The order between priorities, and the guaranteed share that keeps a lower one from starving.
 
 use core::ops::{Index, IndexMut};
 
-use crate::{queue::Queue, Priority, SHARE_DIVISOR};
+use crate::{heap::Heap, Priority, SHARE_DIVISOR};
 
 /// One `T` for each priority.
 #[derive(Default)]
@@ -28,7 +28,8 @@ impl<T> IndexMut<Priority> for ByPriority<T> {
     }
 }
 
-/// Who goes first: the priority, except that one which is owed its share is above all others.
+/// The order in which priorities are served. It is their own order, except that a priority that is
+/// *owed* its guaranteed share comes before all that are not.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank(u8);
 
@@ -40,18 +41,19 @@ impl Rank {
     }
 }
 
-/// Everything at one priority.
+/// The state of one priority.
 #[derive(Default)]
 pub(crate) struct Level {
     /// The clients that have a waiting context.
-    pub(crate) clients: Queue,
+    pub(crate) clients: Heap,
     /// How many contexts there are.
     pub(crate) members: u32,
     /// How many of them have a ready job.
     active: u32,
     /// How many of those have no entry in a slot.
     waiting: u32,
-    /// Engine time earned under higher priorities; negative after a turn that overran.
+    /// The engine time that this priority has earned while higher ones ran. It is negative if an
+    /// entry that ran on this credit used more than there was.
     credit: i64,
 }
 
@@ -154,7 +156,8 @@ impl Levels {
             .any(|other| other > priority && self[other].members > 0)
     }
 
-    /// Notes that `priority` used `time`, on a turn that it was owed or by its own right.
+    /// Records that `priority` has used `time`. Each lower priority with ready work earns credit,
+    /// and this one spends its own. `was_owed` says that the entry ran on the guaranteed share.
     #[inline]
     pub(crate) fn spend(&mut self, priority: Priority, time: u64, was_owed: bool, quantum: u64) {
         if time == 0 {
@@ -172,7 +175,8 @@ impl Levels {
         let level = &mut self[priority];
         level.credit = level.credit.saturating_sub_unsigned(time);
         if level.credit <= 0 {
-            // Time that nobody above wanted runs up no debt.
+            // An entry that did not run on the guaranteed share took no time from a higher
+            // priority, so it leaves no debt.
             if !was_owed {
                 level.credit = 0;
             }

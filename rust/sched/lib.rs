@@ -5,7 +5,8 @@
 //! A [`Scheduler`] serves the engines of one kind. It has no clock, lock or allocator, and it
 //! cannot panic. Its caller reports what happened, and then carries out what
 //! [`poll`](Scheduler::poll) answers until that is [`Action::Wait`]. Times are in nanoseconds, on
-//! any clock that does not go back. Documentation/scheduling.rst explains the policy.
+//! any clock that does not go back. Documentation/scheduling.rst explains the policy, and the
+//! glossary in Documentation/architecture.rst defines its words.
 //!
 //! ```
 //! use vnpu_sched::{Action, ClientRecord, ContextRecord, Outcome, Priority, Scheduler, Stops};
@@ -37,10 +38,10 @@
 )]
 
 mod engine;
+mod heap;
 mod ledger;
 mod levels;
 mod policy;
-mod queue;
 mod scheduler;
 mod table;
 
@@ -50,7 +51,8 @@ pub use scheduler::Scheduler;
 /// The most engines that one scheduler serves.
 pub const MAX_ENGINES: usize = 8;
 
-/// How long an entry runs before it must yield to an equal, until the caller sets another time.
+/// The time slice: how long an entry runs before it must yield to a context of the same priority.
+/// [`Scheduler::set_quantum`] changes it.
 pub const DEFAULT_QUANTUM: u64 = 10_000_000;
 /// The shortest quantum. Below it an engine would do little but switch.
 pub const MIN_QUANTUM: u64 = 100_000;
@@ -112,7 +114,7 @@ pub enum Outcome {
     Again,
 }
 
-/// What the caller must do next. The scheduler takes it as done.
+/// What the caller must do next. The scheduler assumes that the caller does it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Action {
@@ -135,7 +137,7 @@ pub enum Action {
         /// Stop the entry behind it.
         second: bool,
     },
-    /// Nothing, until there is something to report or the time comes.
+    /// Do nothing until there is an event to report, or until the time `until`.
     Wait {
         /// When to poll again. Polling earlier does no harm.
         until: Option<u64>,

@@ -10,11 +10,12 @@ use crate::{
     Action, ClientRecord, ContextId, ContextRecord, Priority, Scheduler, Stops,
 };
 
-/// After a job this long, the round trip to start the next costs about 1 % of the engine.
+/// From this length of job on, waiting for an interrupt before the next job starts wastes only
+/// about 1 % of the engine's time. So the second slot can be kept free for urgent work.
 const LONG_JOB: u64 = 10_000_000;
 
-/// A runner may keep a guest from an idle engine for the quantum divided by this. Most jobs end
-/// sooner than they could be moved.
+/// While another engine is idle, a guest waits behind a runner for at most the quantum divided by
+/// this. The runner is not stopped at once, because most jobs end sooner than they could be moved.
 const GRACE_DIVISOR: u64 = 16;
 
 impl<T: 'static, C, X> Scheduler<C, X>
@@ -27,8 +28,9 @@ where
         self.poll_steady(now).unwrap_or_else(|| self.poll_all(now))
     }
 
-    /// The short way through the usual case, in which nothing can need stopping: each engine
-    /// serves one context, and whoever waits is its equal and must let its quantum run out.
+    /// The fast path, for the usual case in which no entry needs to be stopped: each engine serves
+    /// one context, any waiting context has the same priority as those, and no quantum has run out.
+    /// Returns `None` in any other case.
     #[inline]
     fn poll_steady(&mut self, now: u64) -> Option<Action> {
         let top = self.ledger.levels.top();
@@ -76,7 +78,7 @@ where
         if let Some(top) = top {
             self.preempt(top);
         }
-        // Filling comes before telling the caller of stops, so that the engine finds its next
+        // Fill the slots before telling the caller of any stops, so that an engine finds its next
         // entry in place when it stops.
         if let Some(action) = self.take_over(now, top).or_else(|| self.follow(now, top)) {
             return action;
@@ -109,21 +111,25 @@ where
         self.ledger.levels.rank(entry.priority)
     }
 
-    /// Whether a context may wait in the slot behind another's entry. It could not be fetched back
-    /// from there for an engine that falls idle, unless stops are prompt.
+    /// Whether a context may wait in the slot behind another context's entry. If another engine
+    /// falls idle, the first entry must be stopped to get that context running, so this is allowed
+    /// only if stops are prompt or there is no other engine.
     fn takes_guests(&self) -> bool {
         self.stops == Stops::Prompt || self.engines.get().len() == 1
     }
 
-    /// Whether more contexts of at least `rank` are waiting than engines are being cleared. A slow
-    /// stop promises nothing, so then every engine that should yield does, and the first one wins.
+    /// Whether the waiting contexts of at least `rank` outnumber the engines that are being freed.
+    ///
+    /// A slow stop can take any time, so such an engine is not counted. Every engine that should
+    /// yield is then asked to, and the waiting context gets the first that does.
     fn is_short_of_engines(&self, rank: Rank) -> bool {
         let clearing = |engine: &&Engine| self.stops == Stops::Prompt && engine.is_clearing();
         let promised = self.engines.get().iter().filter(clearing).count();
         self.ledger.levels.waiting_from(rank) as usize > promised
     }
 
-    /// Decides which of one engine's entries must go, and returns when to look at it again.
+    /// Decides which of one engine's entries must be stopped, and returns when to look at the
+    /// engine again. `top` is the priority of highest rank that waits, and is kept up to date.
     fn review(
         &mut self,
         now: u64,
@@ -164,8 +170,9 @@ where
             }
         }
         if let (Some(first), Some(second), Some(top)) = (engine.first, engine.second, *top) {
-            // A lesser entry must not start while its better waits. If stops are prompt and the
-            // runner is a lesser one too, `preempt` picks the one engine to disturb.
+            // Do not let the second entry start while a context of higher rank is waiting. But if
+            // stops are prompt and the first entry is outranked too, leave it to `preempt`, which
+            // disturbs no more engines than it must.
             let is_lesser = |entry: Entry| levels.rank(entry.priority) < levels.rank(top);
             if is_lesser(second) && (self.stops == Stops::Slow || !is_lesser(first)) {
                 engine.stop_second();
@@ -183,7 +190,8 @@ where
         self.ledger.settle(&mut runner, elapsed, guest.is_none());
 
         let yields = if let Some(guest) = guest {
-            // Even a guest of lower rank is let out, as it could be held here for ever.
+            // A guest of lower rank must not take over, but could wait here for ever. Stop it too,
+            // so that it goes back to the waiting contexts.
             if self.rank(guest) < self.rank(runner) {
                 engine.stop_second();
             }
@@ -206,8 +214,10 @@ where
         Some(())
     }
 
-    /// Whether `rival` has as good a claim as `runner`, leaving aside what the runner's follower has
-    /// paid ahead. A tie goes to the rival, or two equals could each run two quanta at a time.
+    /// Whether `rival` has at least as good a claim as `runner`. `follower` is the next job of the
+    /// runner's context. It has not run yet, so its advance charge is left out of the comparison. A
+    /// tie goes to the rival, since two equal contexts could otherwise each run two quanta at a
+    /// time.
     fn outclaims(&mut self, rival: u32, runner: Entry, follower: Option<Entry>) -> bool {
         let Some(mut follower) = follower else {
             return !self.ledger.precedes(runner.context, rival);
@@ -219,7 +229,8 @@ where
         !stays
     }
 
-    /// Clears the engines of lowest rank, one for each waiting context that outranks them.
+    /// Stops all entries on the engines whose work has the lowest rank, one engine for each waiting
+    /// context that outranks that work.
     fn preempt(&mut self, top: Priority) -> Option<()> {
         let urgent = self.ledger.levels.rank(top);
         loop {
@@ -227,7 +238,8 @@ where
             let holders = engines.filter_map(|(index, engine)| {
                 let next = engine.second.filter(|second| !second.is_stopping());
                 let holder = engine.runner().or(next)?;
-                // With a slot free, the urgent job starts without a round trip.
+                // Among equal ranks, prefer an engine whose second slot is free. The urgent job can
+                // be queued there at once, and starts without waiting for an interrupt.
                 Some((self.rank(holder), engine.second.is_some(), index))
             });
             let (rank, _, index) = holders.min()?;
@@ -273,7 +285,8 @@ where
                 return (ends_soon && is_placeable()).then_some(waiter);
             }
         }
-        // Behind a long job the slot is worth more to an urgent one that may yet come.
+        // Keep the slot behind a long job free if any context has a higher priority. An urgent job
+        // then starts sooner, and the long one loses little.
         let is_reserved = self.stops == Stops::Prompt
             && context.length >= LONG_JOB
             && levels.any_above(runner.priority);

@@ -6,22 +6,23 @@ use core::ops::DerefMut;
 
 use crate::{
     engine::{Engine, Entry, Stop},
+    heap::ROUND,
     ledger::{Client, Ledger},
-    queue::ROUND,
     ClientId, ClientRecord, ContextId, ContextRecord, Error, Outcome, Priority, Stops, MAX_ENGINES,
     MAX_QUANTUM, MIN_QUANTUM,
 };
 
-/// The least that a job costs, so that empty jobs cannot hold an engine for free.
+/// The least that a finished job is charged, so that empty jobs cannot hold an engine for free.
 const MIN_CHARGE: u64 = 1_000;
 
-/// The longest turnaround that is believed. A longer one means that the machine was paused.
+/// The cap on one sample of the turnaround, so that a pause of the machine cannot inflate the
+/// average. A job that runs for longer than this gives no sample.
 const MAX_TURNAROUND: u64 = 1_000_000;
 
 /// About how many jobs the turnaround is averaged over.
 const TURNAROUND_JOBS: u64 = 32;
 
-/// The most that one report can charge, about 18 minutes. The time comes from the device.
+/// The most that one report can charge, about 18 minutes. The device is not trusted to be sensible.
 const MAX_CHARGE: u64 = 1 << 40;
 
 /// Shares the engines of one kind between clients.
@@ -177,8 +178,9 @@ where
             return;
         }
         self.catch_up(now);
-        // What is paid ahead moves along, or a refund at one priority could be had for a payment
-        // at another. What has been used stays where it was charged.
+        // Refund the advance charges before the priority changes. Otherwise a charge that was made
+        // at the old priority would later be refunded at the new one. Time that has really been
+        // used stays charged to the old priority.
         for entry in entries_of(&mut self.engines, context) {
             self.ledger.charge(entry, entry.counted);
             entry.priority = priority;
@@ -219,7 +221,8 @@ where
                 ready = ready.saturating_sub(1);
                 context.length = core::mem::take(&mut context.progress);
             }
-            // The chip returns a follower unstarted, without being asked.
+            // The chip skips the context's next job by itself when the one before it has not
+            // finished, so the caller need not be told to stop it.
             (Outcome::Again, Some(next)) if next.context == entry.context => {
                 next.stop = Stop::Asked;
             }
@@ -243,7 +246,8 @@ where
         }
     }
 
-    /// How long an entry runs before it must yield to an equal.
+    /// The time slice: how long an entry runs before it must yield to a context of the same
+    /// priority.
     pub fn quantum(&self) -> u64 {
         self.ledger.quantum
     }
@@ -253,8 +257,9 @@ where
         self.ledger.quantum = quantum.clamp(MIN_QUANTUM, MAX_QUANTUM);
     }
 
-    /// Charges the entries that have outrun their estimate. No timer runs while nobody waits, so
-    /// without this a newcomer would be owed all the time that a long job ran before it came.
+    /// Charges the running entries that have used more than their estimate. No timer runs while no
+    /// context waits, so the floors may be out of date. A context that joined at such a floor would
+    /// get credit for all the time that a long job had run before it arrived.
     fn catch_up(&mut self, now: u64) {
         for engine in self.engines.get_mut() {
             let uncontested = engine.guest().is_none();

@@ -4,7 +4,7 @@
 
 use core::{mem, ops::DerefMut};
 
-use crate::queue::NIL;
+use crate::heap::NIL;
 
 /// One place in a table. The default is a vacant one.
 pub struct Record<T>(State<T>);

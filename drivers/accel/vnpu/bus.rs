@@ -26,7 +26,7 @@ pub(crate) trait Bus: Send + Sync {
     /// the chip is gone. This never sleeps.
     fn write(&self, offset: usize, value: u32);
 
-    /// Where system memory gets its bus addresses.
+    /// The DMA domain, which maps system memory for the chip.
     fn dma(&self) -> &Arc<dma::Domain>;
 
     /// The chip's local memory, if it has any.
@@ -35,18 +35,19 @@ pub(crate) trait Bus: Send + Sync {
     /// The chip's one interrupt.
     fn interrupt(&self) -> &irq::Line;
 
-    /// What keeps the chip awake.
+    /// The chip's runtime PM state, from which references that keep it awake are taken.
     fn power(&self) -> &Arc<pm::Runtime>;
 
     /// Lets the chip reach system memory. The driver calls this once, after its first reset.
     fn start_dma(&self);
 
-    /// Takes system memory away from the chip for the rest of this binding, and waits for the
-    /// access in progress. This needs no help from the chip.
+    /// Blocks the chip's DMA until the driver is unbound, and waits for any access in progress.
+    /// This works even if the chip does not respond.
     fn stop_dma(&self);
 }
 
-/// What a bus driver keeps for a bound chip: its binding, under power management.
+/// The driver data of the PCI or platform device. It owns the driver's `Binding`, which is
+/// registered as the device's power management hooks.
 #[pin_data]
 pub(crate) struct Attachment {
     #[pin]
@@ -54,7 +55,8 @@ pub(crate) struct Attachment {
 }
 
 impl Attachment {
-    /// Ends the probe, during which `awake` has kept the chip on.
+    /// The last step of a probe: enables runtime PM with `binding` as its hooks, and then drops
+    /// `awake`, the reference that has kept the chip on so far.
     fn new(awake: pm::Awake, binding: impl pm::Operations) -> Result<impl PinInit<Self, Error>> {
         let binding = Arc::new(binding, GFP_KERNEL)?;
         let enabled = awake.runtime().enable(binding, AUTOSUSPEND_MS)?;
@@ -63,8 +65,9 @@ impl Attachment {
         }))
     }
 
-    /// Wakes the chip and drops its binding. The driver core drops the attachment itself only after
-    /// the bus has let go of the device, which is too late for that.
+    /// Wakes the chip and drops its `Binding`, which stops it. Each bus driver calls this from its
+    /// `unbind`. The driver core drops the attachment itself only after the bus has let go of the
+    /// device, which is too late to wake and stop the chip.
     fn detach(&self) {
         let enabled = self.enabled.lock().take();
         drop(enabled);

@@ -198,7 +198,8 @@ impl<T: Copy> Chip<T> {
         }
     }
 
-    /// Starts any moves that are waiting, and rings the doorbell of each engine that has news.
+    /// Starts any moves that are waiting, and rings the doorbell of each engine that has a new
+    /// entry or a new request to stop.
     pub(crate) fn commit(&mut self, now: Time) {
         if self.pager.is_waiting() {
             match self.status.check() {
@@ -251,7 +252,7 @@ impl<T: Copy> Chip<T> {
     }
 
     /// Starts a TLB invalidation for the page tables at `root`, or with `None` for everything.
-    /// Returns nothing if the chip cannot be holding anything of the kind.
+    /// Returns `None` if none is needed, because the chip cannot have cached any of it.
     pub(crate) fn invalidate(&mut self, root: Option<BusAddress>) -> Option<Invalidation> {
         // An entry starts with an empty TLB, so only those that are in a slot now can hold a
         // translation. But a write-back cache may hold data for the pages at any time.
@@ -274,7 +275,8 @@ impl<T: Copy> Chip<T> {
 
     /// Whether every engine has acted on `invalidation`.
     pub(crate) fn is_invalidated(&mut self, now: Time, invalidation: Invalidation) -> bool {
-        // The caller may be occupying the very workqueue on which `watch` would be called.
+        // Poll the reset here, and do not rely on `watch`. The caller may be running on the
+        // workqueue that would call `watch`, and so be blocking it.
         if let Mode::Resetting { deadline } = self.mode {
             self.poll_chip_reset(now, deadline);
         }

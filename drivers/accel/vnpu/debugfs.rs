@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The device's files in debugfs: the scheduler's settings, faults on demand, and what is where.
+//! The device's files in debugfs: the scheduler's settings, fault injection, and listings of the
+//! queues, slots, VMs and page tables.
 
 use crate::{chip::Rule, clock::Span, device::Npu, memory, sched};
 use accel::drm::debugfs::Entry;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One chip as a DRM device: how it comes, sleeps and goes.
+//! One chip as a DRM device: probe, power management and unbind.
 
 use crate::{
     bus::Bus,
@@ -53,7 +53,8 @@ impl drm::Driver for Npu {
         Client::new(dev, client_id)
     }
 
-    /// DRM itself refuses calls only after an unplug, but a chip can die and stay in its slot.
+    /// Refuses opens and ioctls once the chip is gone. DRM does that by itself only after
+    /// `drm_dev_unplug()`, but a chip can die while the driver is still bound to it.
     fn admit(&self) -> Result {
         match self.status.is_gone() {
             true => Err(ENODEV),
@@ -75,7 +76,8 @@ impl Drop for Started {
     }
 }
 
-/// Lets go of the chip's memory when it is dropped.
+/// Unregisters the memory manager's shrinker when it is dropped. The shrinker holds a reference to
+/// the device, which could otherwise never be freed.
 struct Attached(kernel::sync::aref::ARef<drm::Device<Npu>>);
 
 impl Drop for Attached {
@@ -86,8 +88,8 @@ impl Drop for Attached {
 
 /// The driver, bound to one chip.
 ///
-/// The fields are dropped in order. Every fence signals first, so that whoever waits inside the
-/// driver comes out, and unplugging need not wait for them.
+/// The fields are dropped in order. `started` comes first, and signals every fence. That wakes the
+/// threads that wait inside an ioctl, for which `drm_dev_unplug()` would otherwise wait.
 pub(crate) struct Binding {
     started: Started,
     registration: drm::Registration<Npu>,

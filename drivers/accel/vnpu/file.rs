@@ -13,8 +13,8 @@ use crate::{
 use accel::{drm, mutex::Killable, new_killable};
 use kernel::{prelude::*, seq_file::SeqFile, seq_print, sync::Arc};
 
-/// The driver's data in a file. The contexts come first, so that closing cancels their jobs before
-/// it takes their memory away.
+/// The driver's data in an open file. Fields are dropped in order, and the contexts come before the
+/// VMs, so that closing the file cancels the jobs before it unmaps their memory.
 #[pin_data]
 pub(crate) struct Client {
     #[pin]
@@ -23,7 +23,8 @@ pub(crate) struct Client {
     pub(crate) vms: memory::Vms,
     pub(crate) buffers: memory::BufferCount,
     pub(crate) account: Arc<Account>,
-    /// Held from the choice of a submit's sequence numbers until its jobs are queued.
+    /// The submit lock. It is held from the choice of a submit's sequence numbers until its jobs
+    /// are queued, so that jobs enter their queues in the order of their numbers.
     #[pin]
     pub(crate) submitting: Killable<()>,
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The numbers by which one file names its objects of one kind.
+//! A table of handles: the numbers by which user space names one file's contexts, or its VMs.
 
 use kernel::{
     prelude::*,
@@ -11,17 +11,20 @@ use kernel::{
 struct Table<T> {
     objects: RBTree<u32, Arc<T>>,
     count: u32,
-    /// The handle given out last. Handles go round, so that a stale one stays invalid for long.
+    /// The handle given out last. Handles are allocated cyclically, so that a stale one does not
+    /// soon name a new object.
     last: u32,
 }
 
-/// There must be one copy of this: lockdep knows a class by the address of its name.
+/// The lockdep class of all handle tables. Lockdep expects a class's name to have one address, so
+/// this function is neither generic nor inlined.
 #[inline(never)]
 fn lock_class() -> (&'static CStr, Pin<&'static LockClassKey>) {
     (c"vnpu::Handles", kernel::static_lock_class!())
 }
 
-/// Objects by handle. None is dropped under its lock.
+/// Maps handles to objects. No object is dropped under the table's lock, because dropping one can
+/// take other locks.
 #[pin_data]
 pub(crate) struct Handles<T> {
     #[pin]
@@ -30,7 +33,8 @@ pub(crate) struct Handles<T> {
 }
 
 impl<T> Handles<T> {
-    /// A table for at most `most` objects, which must be fewer than there are handles.
+    /// Makes a table for at most `most` objects. That must be less than `u32::MAX`, so that the
+    /// search for a free handle ends.
     pub(crate) fn new(most: u32) -> impl PinInit<Self> {
         let table = Table {
             objects: RBTree::new(),

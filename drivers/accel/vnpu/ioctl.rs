@@ -3,8 +3,8 @@
 //! The ioctls, with one file for each group. `uapi/vnpu_accel.h` documents them.
 //!
 //! Each goes through the same steps. It *checks* its arguments, then *prepares* by allocating all
-//! that it needs, and only then *commits*, by a change that cannot fail. So an ioctl that returns an
-//! error has changed nothing in the driver, and can be restarted after a signal.
+//! that it needs, and only then *commits*, by a change that cannot fail. So an ioctl that returns
+//! an error has changed nothing in the driver, and can be restarted after a signal.
 
 mod buffer;
 mod context;

@@ -208,7 +208,7 @@ impl Memory {
     }
 
     /// Removes the CPU mappings of local memory, because the BAR does not answer while the chip
-    /// sleeps or is reset. The next access faults, and the fault waits until it does.
+    /// sleeps or is reset. The next access faults, and the fault waits until the BAR is back.
     pub(crate) fn unmap_bar(dev: &Device) {
         if dev.memory.bar_mapped.xchg(false, Relaxed) {
             dev.unmap_cpu();

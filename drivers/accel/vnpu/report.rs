@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tells user space of a recovery: through a devcoredump, and with a uevent if the device is wedged.
+//! Tells user space of a recovery: through a devcoredump, and with a uevent if the device is
+//! wedged.
 //!
 //! Both allocate, so a worker does this after the fences have signalled.
 

@@ -7,12 +7,13 @@
 //!
 //! The hardware offers little. Each engine has two slots, runs what is in them in order, and can be
 //! asked to stop. A job that is stopped leaves its state in a save area, and can go on later on any
-//! engine of the same kind. Priorities, fairness, dependencies and timeouts are all up to the driver.
+//! engine of the same kind. Priorities, fairness, dependencies and timeouts are all up to the
+//! driver.
 //!
 //! drm_sched does not fit, because it cannot take a job back once the hardware has it. Here a job
-//! stays in its context's queue until it has ended, and a slot only refers to it. One stay in a slot
-//! is an *entry*. Preemption, a page fault, a suspend and another job's reset are then all the same
-//! thing: an entry ends, and its job is still at the head of its queue.
+//! stays in its context's queue until it has ended, and a slot only refers to it. One stay in a
+//! slot is an *entry*. Preemption, a page fault, a suspend and another job's reset are then all the
+//! same thing: an entry ends, and its job is still at the head of its queue.
 //!
 //! All the state is under one mutex, in parts that each keep their own invariants:
 //!
@@ -174,7 +175,8 @@ impl Scheduler {
     }
 
     /// As [`Scheduler::update`], at a moment when the policy of `kind` has room for one more client
-    /// and one more context. Larger tables are allocated, and the old ones freed, outside the mutex.
+    /// and one more context. Larger tables are allocated, and the old ones freed, outside the
+    /// mutex.
     fn update_with_room<R>(
         &self,
         kind: Kind,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The device's files in sysfs: how busy it is, and how full. Reading them does not wake it.
+//! The device's files in sysfs, for engine load and memory use. Reading them does not wake the
+//! chip.
 
 use crate::{chip::Kind, device::Npu};
 use accel::drm::{self, sysfs::Entry};
@@ -9,7 +10,8 @@ use kernel::time::{delay::fsleep, Delta};
 /// How long a read of `npu_busy_percent` watches the engines.
 const SAMPLE: Delta = Delta::from_millis(100);
 
-/// Each reader takes its own sample, so that none disturbs another or sees an old figure.
+/// The load on the compute engines over the next [`SAMPLE`], rounded to a whole percentage. Each
+/// read measures for itself, so that readers share no state and never get an old figure.
 fn busy_percent(npu: &drm::Device<Npu>) -> u64 {
     let (start, before) = npu.scheduler.busy_time(Kind::Compute);
     fsleep(SAMPLE);

@@ -55,7 +55,7 @@ static_assert!(SETTINGS.len() == Settings::KEYS.len());
 
 const MAX_SOFT_CHIPS: u16 = 16;
 
-/// The settings of a soft chip that is bound now, from the module's parameters.
+/// Reads the module's parameters as they are now, for a soft chip that is being probed.
 fn soft_settings() -> Result<Settings> {
     let mut settings = Settings::SOFT;
     for parameter in SETTINGS {
@@ -103,7 +103,8 @@ struct Module {
     _soft: Registration<WithPower<platform::Adapter<bus::soft::Driver>>>,
     #[pin]
     _pci: Registration<WithReset<WithPower<pci::Adapter<bus::pci::Driver>>>>,
-    /// Last, so that it is dropped when every chip has been unbound.
+    /// The module's workqueues. This field is last, so that they are destroyed only after every
+    /// chip has been unbound.
     _queues: accel::work::Queues,
 }
 

@@ -36,7 +36,7 @@ impl Bus for PciBus {
 
     fn write(&self, offset: usize, value: u32) {
         if let Some(bar) = self.registers.try_access() {
-            // Only an offset outside the BAR fails, and such a write reaches nothing on any bus.
+            // This fails only for an offset outside the BAR, where there is no register to write.
             let _ = bar.try_write32(value, offset);
         }
     }
@@ -88,7 +88,8 @@ impl pci::Driver for Driver {
     ) -> impl PinInit<Attachment, Error> + 'bound {
         pin_init::pin_init_scope(move || {
             let dev = pdev.as_ref();
-            // The driver core logs only the number of an error.
+            // The driver core logs only the error number of a failed probe, so say which step
+            // failed.
             let cannot = |what: &'static str| {
                 move |error: &Error| dev_err!(dev, "cannot {what}: {error:?}\n")
             };

@@ -37,7 +37,8 @@ impl Bus for SoftBus {
         &self.power
     }
 
-    /// A soft chip is new at each probe, so it can be trusted with memory from the start.
+    /// There is nothing to do. A soft chip is made anew at each probe and holds no stale address,
+    /// so its DMA is enabled from the start.
     fn start_dma(&self) {}
 
     fn stop_dma(&self) {

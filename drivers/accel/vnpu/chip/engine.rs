@@ -248,7 +248,8 @@ impl<T: Copy> Engine<T> {
         self.health = health;
     }
 
-    /// Whether waiting could not save any more of its work from a reset.
+    /// Whether a reset of the chip need not wait for this engine, because it has no entry that
+    /// could still stop and save its state.
     pub(super) fn is_drained(&self) -> bool {
         self.is_idle() || self.health != Health::Working
     }
@@ -290,7 +291,8 @@ impl<T: Copy> Engine<T> {
             queued_at: now,
             stop_at: None,
         });
-        // A stop bit that has not been rung yet was meant for the slot's previous entry.
+        // Clear the slot's stop bit. If it is still set, it was meant for the slot's previous
+        // entry, which ended before the doorbell was written.
         entry.set_stop_bit(&mut self.doorbell, false);
         self.must_ring = true;
         // Clear the slot's old report. Entry numbers wrap at 16 bits, so a stale stamp could

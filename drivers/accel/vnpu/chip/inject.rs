@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Faults on demand: the rules that users write to debugfs, and the jobs that they pick.
+//! Fault injection: the rules that users write to debugfs, and the choice of the jobs they apply
+//! to.
 
 use super::registers::{Registers, Unit};
 use kernel::{fmt, prelude::*, task::Pid};
@@ -33,7 +34,7 @@ const FAULTS: &[(&str, Fault, u64)] = &[
     ("slow", Fault::Job(Injection::Slow), 1000),
     ("skip-invalidate", Fault::Job(Injection::SkipInvalidate), 0),
     ("skip-flush", Fault::Job(Injection::SkipFlush), 0),
-    // Above all memory that a machine can have.
+    // The default is a bus address above any machine's RAM, so that the write is blocked.
     ("stray-dma", Fault::Job(Injection::StrayDma), 1 << 62),
     ("unknown-error", Fault::Job(Injection::UnknownError), 0xdead),
     ("bad-report", Fault::Job(Injection::BadReport), 0),
@@ -181,7 +182,7 @@ impl Misbehaviour {
         )
     }
 
-    /// Asks the chip for it, in the slot of that work.
+    /// Writes the injected fault into the work's slot, from which the chip acts it out.
     pub(crate) fn apply(&self, slot: &mut Slot) {
         slot.injection = self.injection as u32;
         slot.argument = self.argument;

@@ -13,8 +13,9 @@
 //!                            try_power_off
 //! ```
 //!
-//! A paging engine that hangs also leads to `Draining`. Any mode leads to `Wedged` if an invalidation
-//! is not acknowledged, and to `Gone` when the chip stops answering or the driver is unbound.
+//! A paging engine that hangs also leads to `Draining`. Any mode leads to `Wedged` if an
+//! invalidation is not acknowledged, and to `Gone` when the chip stops answering or the driver is
+//! unbound.
 //!
 //! The only way to `Running` is through a reset. The driver never relies on what a loss of power
 //! has done to the chip, because an aborted suspend leaves the power on.
@@ -317,8 +318,8 @@ impl<T: Copy> Chip<T> {
         self.registers.stop_dma();
         self.halt_engines();
         self.set_mode(mode);
-        // This comes before any fence signals, so whoever a fence wakes gets the same answer from
-        // an ioctl.
+        // Publish the status before any fence signals. A thread that a fence wakes then gets the
+        // same error from its next ioctl.
         match mode {
             Mode::Wedged => self.status.set_wedged(),
             _ => self.status.set_gone(),

@@ -95,7 +95,8 @@ pub(super) fn destroy(file: &File, args: &mut drm_vnpu_context_destroy) -> Resul
     if args.pad != 0 {
         return Err(EINVAL);
     }
-    // A thread that waits on the context keeps it alive, so dropping it would not be enough.
+    // Cancel the jobs explicitly. A thread that waits on the context holds a reference to it, so
+    // dropping ours might not destroy it.
     file.contexts.remove(args.context)?.queue.cancel();
     Ok(())
 }
@@ -154,7 +155,8 @@ fn wait_for_value(
 ) -> Result<Result<(), Cause>> {
     let timeline = context.queue.timeline();
     let summary = |status: &Status| {
-        // Until a banned context has stopped, it may still write.
+        // Report a failure only once the context is off its engine. Until then it may still write
+        // to memory that the caller would free.
         let failure = status.failure.filter(|_| status.stopped);
         let cause = failure.map(|(_, failure)| failure.cause);
         (status.ended, cause, status.rounds)

@@ -2,7 +2,7 @@
 
 //! The submit ioctl, which queues a batch of jobs on one or more contexts of one VM.
 //!
-//! The batch is first prepared, which shows nobody anything, and then committed. The last step that
+//! The batch is first prepared, which has no visible effect, and then committed. The last step that
 //! can fail is to make the memory resident. A failed submit may have written sequence numbers back
 //! to user space, but they mean nothing.
 
@@ -27,7 +27,8 @@ use vnpu_uapi::*;
 
 /// The most jobs in one submit.
 pub(super) const MAX_JOBS: u32 = 1024;
-/// The most unfinished jobs of one file. It bounds how long cancelling them holds the scheduler.
+/// The most unfinished jobs of one file. It bounds how long the scheduler's mutex is held to cancel
+/// them.
 pub(super) const MAX_QUEUED_JOBS: u32 = 1 << 18;
 /// The most dependencies in one submit.
 pub(super) const MAX_DEPENDENCIES: u32 = 4096;
@@ -93,7 +94,8 @@ struct Batch<'a> {
     jobs: Jobs,
     syncs: Syncs<'a>,
     dependencies_left: u32,
-    /// The last job's fence, if it can keep the VM's memory in place. If not, that takes a lease.
+    /// The last job's fence, if that can go into the VM's reservation to keep its memory in place.
+    /// Otherwise the submit needs a lease.
     holding_fence: Option<ARef<Fence>>,
 }
 
@@ -194,7 +196,8 @@ impl<'a> Batch<'a> {
             if unbounded || !(1..=last.0).contains(&wanted.seqno) {
                 return Err(EINVAL);
             }
-            // A context's own jobs run in order, and fail together, anyway.
+            // A dependency on the job's own context need not be recorded: its jobs run in order,
+            // and one that fails cancels the rest.
             if wanted.context != job.context {
                 let dependency = other.queue.dependency(Seqno(wanted.seqno));
                 dependencies.push(dependency, GFP_KERNEL_ACCOUNT)?;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The syncs of one submit or bind: the fences that its jobs wait for, and where theirs go.
+//! The syncs of one submit or bind: the fences that its jobs wait for, and the syncobjs, sync_files
+//! and eventfds that they signal.
 
 use super::{user, File};
 use accel::{
@@ -124,7 +125,8 @@ impl<'a> Syncs<'a> {
             _ => None,
         });
 
-        // Waiting for a point means waiting for all earlier points too. A binary wait covers them all.
+        // Waiting for a point means waiting for all earlier points too. A binary wait covers them
+        // all.
         let is_binary = sync.point == 0;
         let mut found = false;
         if replaced.is_none() {

@@ -15,7 +15,7 @@ pub(super) fn slice(address: u64, len: usize) -> UserSlice {
     UserSlice::new(UserPtr::from_addr(address as usize), len)
 }
 
-/// Copies in, one by one, the elements of an array that may have `most`.
+/// Copies in the elements of a user array one by one. The array may have at most `most`.
 #[inline]
 pub(super) fn elements<T: FromBytes>(
     array: &drm_vnpu_array,

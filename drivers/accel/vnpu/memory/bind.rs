@@ -46,7 +46,8 @@ pub(crate) struct CheckedOp {
 }
 
 impl CheckedOp {
-    /// Checks that `content` can be bound in `range` of `vm`, which is whole pages of [`ADDRESSES`].
+    /// Checks that `content` can be bound in `range` of `vm`, which is whole pages of
+    /// [`ADDRESSES`].
     ///
     /// [`ADDRESSES`]: vm::ADDRESSES
     pub(crate) fn new(vm: &Vm, range: Range<u64>, content: Content) -> Result<Self> {
@@ -334,8 +335,8 @@ impl<'a> QueuedBind<'a> {
         self.fence.fence()
     }
 
-    /// Prepares `ops`, and queues them behind `waits`. If that succeeds, `publish` is called to hand
-    /// the fence out, before the VM's next bind can be queued.
+    /// Prepares `ops`, and queues them behind `waits`. If that succeeds, `publish` is called to
+    /// hand the fence out, before the VM's next bind can be queued.
     pub(crate) fn commit(self, ops: &[CheckedOp], waits: Waits, publish: impl FnOnce()) -> Result {
         let fence = ARef::from(self.fence());
         let mut job = Job::new(Bind::new(self.vm, ops.len())?, waits, Some(self.fence))?;

@@ -43,7 +43,7 @@ struct Places {
     waiting: Fifo<Option<Wanted>>,
 }
 
-/// A counting semaphore for which tickets wait, and not threads.
+/// A counting semaphore whose waiters are tickets, so that no thread has to sleep on it.
 #[pin_data]
 struct Limit {
     #[pin]

@@ -4,12 +4,13 @@
 //! have ended.
 //!
 //! Adding a fence to a reservation takes time for each timeline that is already in it, and a VM may
-//! have thousands of busy contexts. So a submit does not add its jobs' own fences. It adds one lease,
-//! and all of a VM's leases are one timeline. For that, a lease ends only after the one before it.
+//! have thousands of busy contexts. So a submit does not add its jobs' own fences. It adds one
+//! lease, and all of a VM's leases are one timeline. For that, a lease ends only after the one
+//! before it.
 //!
-//! A lease adds 6 % to the cost of an empty job, and most submits can do without. If all the jobs are
-//! of one context, the last job's own fence will do. Only one context of a VM at a time may take that
-//! short cut, so that the reservation stays small: see [`Leases::admits`].
+//! A lease adds 6 % to the cost of an empty job, and most submits do not need one. If all the jobs
+//! belong to one context, the last job's own fence serves instead. Only one context of a VM at a
+//! time may do that, so that the reservation stays small: see [`Leases::admits`].
 
 use accel::fence::{DriverFence, Fence, FenceContext, Names};
 use kernel::{
@@ -61,7 +62,8 @@ impl Lease {
             return None;
         }
         let Held { fence, next, .. } = guard.take()?;
-        // Signal under the lock. Otherwise the next lease could find this one ended, and signal first.
+        // Signal under the lock. Otherwise the next lease could find this one ended, and signal
+        // first.
         fence.signal(Ok(()));
         next
     }

@@ -44,7 +44,8 @@ impl PinnedPage {
 
 impl Drop for PinnedPage {
     fn drop(&mut self) {
-        // No page table leads here, so only a full invalidation tells when the chip has let go.
+        // The chip reaches this page through no VM, so invalidate everything to be sure that it has
+        // stopped using the page.
         self.buffer.device().memory.hardware.invalidate(None);
     }
 }

@@ -45,8 +45,9 @@ pub(crate) struct Residency {
     placed: bool,
     /// The owner has said that the contents may be thrown away.
     purgeable: bool,
-    /// The system pages of a charged buffer. It keeps them while it is in local memory, with stale
-    /// contents, so that an eviction does not raise its owner's charge.
+    /// The system pages of a buffer that is charged to a cgroup. The buffer keeps them, with stale
+    /// contents, while it is in local memory, so that an eviction does not raise its owner's
+    /// charge.
     spare_pages: Option<Arc<Shmem>>,
 }
 

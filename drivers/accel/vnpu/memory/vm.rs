@@ -232,7 +232,8 @@ impl Vms {
         self.handles.insert(vm)
     }
 
-    /// Takes a VM's handle away, and empties it. Contexts keep what is left for as long as they live.
+    /// Removes a VM's handle, and unmaps everything in it. The empty VM lives on for as long as any
+    /// of its contexts does.
     pub(crate) fn close(&self, handle: u32) -> Result {
         self.handles.remove(handle)?.close();
         Ok(())

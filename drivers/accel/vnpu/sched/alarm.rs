@@ -10,8 +10,8 @@ use kernel::{prelude::*, sync::Arc};
 /// being worked out, and the worker would then run without a break.
 const MIN_SLEEP: Span = Span::from_micros(100);
 
-/// Ringing too early does no harm, since each dispatch says again when it is needed. So the timer
-/// is only ever set earlier, never later, which spares most jobs the cost of programming it.
+/// A timer that may fire early. That does no harm, since each dispatch sets it again. So it is only
+/// ever moved to an earlier time, which spares most jobs the cost of programming it.
 pub(super) struct Alarm {
     timer: accel::alarm::Alarm,
     due: Deadline,

@@ -10,7 +10,7 @@ use crate::memory::FaultWorker;
 
 pub(super) struct Faults {
     worker: FaultWorker,
-    /// The fault that the worker has yet to take. If it cannot be served, this is how the job fails.
+    /// The fault that the worker has yet to take. The job fails with this if it cannot be served.
     pending: Option<Failure>,
     /// The job has left its engine, and must not come back before the fault has been served.
     parked: bool,

@@ -59,7 +59,8 @@ impl Link {
     }
 }
 
-/// Lets a queue's work try again, wherever it waits: off its engine, in its record or on its engine.
+/// Lets a queue's work retry after its page fault has been served. The work may be a parked job, a
+/// user queue, or a job that is stalled on its engine.
 fn resume_after_fault(state: &mut State, id: QueueId) {
     if let Some(faults) = state.queues.update(id).and_then(Queue::faults) {
         faults.served();

@@ -17,8 +17,8 @@ use vnpu_hw::{address::DeviceAddress, slot::Slot};
 /// Jobs on their way into the scheduler, or out of it to be freed.
 pub(crate) type Jobs = Fifo<job_queue::Job<Job>>;
 
-/// What the watchdogs allow a job. It keeps the values that held when it was submitted, since its
-/// submitter has sized it by those.
+/// The limits that the watchdogs put on a job. A job keeps the values that held when it was
+/// submitted, since user space has chosen its length to fit those.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Timeouts {
     /// The engine time that it may use in all, if there is a limit.
@@ -39,8 +39,8 @@ impl Timeouts {
     }
 }
 
-/// What few jobs have. Keeping it out of [`Job`] makes each job of a batch about 7 % cheaper, since
-/// even an empty vector must be zeroed, copied and freed.
+/// The parts of a job that most jobs do not have. Keeping them out of [`Job`] makes each job of a
+/// batch about 7 % cheaper, since even an empty vector must be zeroed, copied and freed.
 pub(crate) struct Extras {
     dependencies: Dependencies,
     /// To be signalled when the job ends.

@@ -343,7 +343,8 @@ impl Queues {
         true
     }
 
-    /// Tells the policies what each stale queue can run, and ends the jobs of those that are banned.
+    /// Tells the policies what each stale queue can run, and ends the jobs of those that are
+    /// banned.
     #[inline]
     pub(super) fn refresh(&mut self, now: Time) {
         while let Some(id) = self.first_stale.take() {
@@ -365,7 +366,7 @@ impl Queues {
         let Some(Node { queue, loans, .. }) = self.live(id) else {
             return;
         };
-        // `Rings` speaks for the user queues.
+        // A user queue has no jobs. `Rings::offer` tells the policy whether it has work.
         if queue.config().ring.is_some() {
             return;
         }

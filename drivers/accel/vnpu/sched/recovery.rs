@@ -80,7 +80,8 @@ impl Deadlines {
     }
 }
 
-/// When the next watchdog is due. The alarm has been set already for any that is overdue.
+/// When the next watchdog is due. A deadline that has passed is left out, because the alarm has
+/// been set for it already.
 #[inline]
 pub(super) fn next_watch(now: Time, chip: &Chip<Work>) -> Deadline {
     let next = |engine: &Engine<Work>| Some(Deadlines::of(engine, engine.oldest()?).next(now));
@@ -164,8 +165,8 @@ impl Recovery {
             None => deadlines.unstarted,
         });
         let late = now.has_reached(deadlines.preempt);
-        // A chip that cannot stop inside a command, or at all, is within its rights to ignore a
-        // request for as long as the job has engine time left.
+        // With `preempt=command` or `preempt=packet` the chip cannot stop a job at once. So
+        // ignoring a request is no hang for as long as the job has engine time left.
         let unresponsive = match chip.settings().preempt {
             Preempt::Tile => late,
             Preempt::Command => timed_out && late,

@@ -264,7 +264,8 @@ impl Rings {
             return invariant::broken("the queue of a record exists");
         };
 
-        // The chip is believed only as far as the driver's clock allows. The rest is booked later.
+        // Book no more time than has passed since the queue went into its slot, whatever the chip
+        // reports. Any excess is booked later.
         let possible = now.since(member.listed_at).minus(member.booked_in_slot);
         let time = used.minus(member.booked).min(possible);
         if time > Span::ZERO {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How far a context has got, and why it stopped. The scheduler writes this; queries, waits and
-//! the jobs that depend on the context read it.
+//! A context's status: which of its jobs have ended, and why it was banned if it was. The scheduler
+//! writes it. Queries, waits and the jobs that depend on the context read it.
 
 use crate::{chip::Trap, clock::Span};
 use accel::alarm;
@@ -14,7 +14,7 @@ use kernel::{
 use vnpu_hw::slot;
 use vnpu_uapi::*;
 
-/// A job's place in its context. The first job has 1, so 0 stands for none.
+/// A job's sequence number in its context. The first job has 1, so 0 stands for none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Seqno(pub(crate) u64);
 
@@ -115,7 +115,8 @@ impl From<Cause> for Failure {
 impl From<Trap> for Failure {
     fn from(trap: Trap) -> Self {
         let cause = Cause::from_chip(trap.cause);
-        // Where no access is to blame, the chip repeats the command's address. The uAPI gives zero.
+        // If the failure was not in a memory access, the chip reports the command's address in both
+        // fields. The uAPI promises an address of zero then.
         let is_access = cause.is_page_fault() || trap.address != trap.command;
         Self {
             cause,
@@ -196,7 +197,8 @@ impl Timeline {
         change(&mut self.inner.lock().status);
     }
 
-    /// Makes a change, such as that jobs have ended, and wakes the waiters.
+    /// Makes a change that a thread may be waiting for, such as the end of a job, and wakes the
+    /// waiters.
     pub(super) fn announce(&self, change: impl FnOnce(&mut Status)) {
         let mut inner = self.inner.lock();
         change(&mut inner.status);

@@ -4,7 +4,8 @@
 //!
 //! An entry's time is booked when it ends, as the chip reports it. But a monitor must also see a
 //! long entry advance. So each reading first books what the running entries have used by the
-//! driver's clock, and only the rest is booked when they end. Scheduling does not use these figures.
+//! driver's clock, and only the rest is booked when they end. Scheduling does not use these
+//! figures.
 
 use super::{queue::Queue, queues::Queues, work::Work};
 use crate::{

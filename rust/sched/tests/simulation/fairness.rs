@@ -79,8 +79,8 @@ fn a_thousand_clients_take_turns() {
 }
 
 /// Starts `clients` alike, one after another, and gives the fewest and the most jobs that any then
-/// finishes in a time that has room for at least 30 each. With `alone`, each first has the engine to
-/// itself, as when the CPU is too busy to keep it fed.
+/// finishes in a time that has room for at least 30 each. With `alone`, each first has the engine
+/// to itself, as when the CPU is too busy to keep it fed.
 fn crowd(clients: u64, load: &Load, interrupt: u64, alone: bool) -> (usize, usize) {
     let mut world = World::new(0, 1, Preempt::Tile);
     world.interrupt = interrupt;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A queue that serves whoever has used least engine time.
+//! A heap of clients or of contexts, whose head is the one that has used the least engine time.
 //!
 //! It is a pairing heap, linked by index through its members' own records, so it needs no storage
 //! and no recursion. Adding a member takes constant time, and removing one logarithmic time,
@@ -11,21 +11,22 @@ use crate::DEFAULT_QUANTUM;
 /// The index of no record. No table is this long, so looking it up finds nothing.
 pub(crate) const NIL: u32 = u32::MAX;
 
-/// Usage is compared in rounds of this length, about 0.13 ms, and a tie goes to the member that
-/// was served last. So tiny jobs run in bursts, which cost the same however long the queue is.
+/// Usage is compared in *rounds* of this length, about 0.13 ms, and a tie goes to the member that
+/// was served last. So a context with tiny jobs runs several in a row without touching the heap,
+/// and their cost does not grow with the number of members.
 pub(crate) const ROUND: u64 = 1 << 17;
 
-/// The engine time over which a queue averages the length of a turn, about 8 ms.
+/// The engine time over which a heap averages the length of a turn, about 8 ms.
 const WINDOW: u64 = 1 << 23;
 
-/// The most credit that a member comes back with, in turns.
+/// The most credit, in turns, that a member has when it comes back from being idle.
 const CREDIT_TURNS: u64 = 4;
 
-/// What a queue keeps in each member.
+/// What a heap keeps in each member.
 #[derive(Clone, Copy)]
 pub(crate) struct Node {
-    /// Engine time used, on the queue's own scale. Zero until the member first joins. It must not
-    /// enter another round while the member is queued.
+    /// The engine time used, as a virtual time that is comparable only within one heap. It is zero
+    /// until the member first joins. While the member is in the heap, its round must not change.
     pub(crate) usage: u64,
     child: u32,
     next: u32,
@@ -51,23 +52,24 @@ impl Default for Node {
     }
 }
 
-/// The records that a queue is linked through.
+/// The records that a heap is linked through.
 pub(crate) trait Nodes {
     fn node(&mut self, id: u32) -> Option<&mut Node>;
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Queue {
+pub(crate) struct Heap {
     root: u32,
-    /// The usage that service has reached. It only grows, and members join near it, so that
-    /// nobody saves up time by staying away.
+    /// The usage of the members that are being served, like `min_vruntime` in CFS. It only grows,
+    /// and members join near it, so that none can save up engine time by staying idle.
     floor: u64,
-    /// How long members have lately run at a time. The average is weighted by engine time, so a few
-    /// long turns count for as much as the many short ones that fit in them.
+    /// The length of a *turn*: how long members have lately run at a time. The average is weighted
+    /// by engine time, so a few long turns count for as much as the many short ones that fit in
+    /// them.
     turn: u64,
 }
 
-impl Default for Queue {
+impl Default for Heap {
     fn default() -> Self {
         Self {
             root: NIL,
@@ -77,7 +79,7 @@ impl Default for Queue {
     }
 }
 
-impl Queue {
+impl Heap {
     /// The member with the least usage, or [`NIL`].
     #[inline]
     pub(crate) fn head(&self) -> u32 {
@@ -94,7 +96,7 @@ impl Queue {
         self.floor
     }
 
-    /// Notes that service has reached `usage`, unless a member with less is still waiting.
+    /// Raises the floor to `usage`, but not above the usage of any member that is still waiting.
     #[inline]
     pub(crate) fn advance(&mut self, nodes: &mut (impl Nodes + ?Sized), usage: u64) {
         if usage <= self.floor {
@@ -104,7 +106,8 @@ impl Queue {
         self.floor = self.floor.max(usage.min(least));
     }
 
-    /// Notes that a member has run for `fresh` more, in a turn that has now lasted `length`.
+    /// Updates the average turn. A member has run for `fresh` since the last call, in a turn that
+    /// has now lasted `length`.
     #[inline]
     pub(crate) fn observe(&mut self, fresh: u64, length: u64) {
         let weight = fresh.min(WINDOW);
@@ -112,12 +115,14 @@ impl Queue {
         self.turn = old.saturating_add(length.saturating_mul(weight)) / WINDOW;
     }
 
-    /// Adds a member that has been away. It keeps all of a debt, and a few turns of credit.
+    /// Adds a member that starts to wait. Usage above the floor is *debt*, which it keeps in full.
+    /// Usage below the floor is *credit*, which is cut to a few turns.
     ///
-    /// A newcomer starts a turn in debt, or a stream of newcomers would hold the floor still for
-    /// ever. Debt and credit go by the turn because any fixed time is thousands of jobs if they are
-    /// short enough, and whoever is behind waits while each of the others runs that many. The debt
-    /// does not grow with a long quantum, which may be shortened before it is paid.
+    /// A new member starts one turn in debt, since a stream of new members could otherwise keep the
+    /// floor from rising, and starve the others. Debt and credit are measured in turns because any
+    /// fixed time is thousands of jobs if they are short enough, and a member in debt would wait
+    /// while each of the others ran that many. The debt is capped by the default quantum too,
+    /// because a long quantum may be shortened before the debt is paid.
     pub(crate) fn join(&mut self, nodes: &mut (impl Nodes + ?Sized), id: u32, quantum: u64) {
         if let Some(node) = nodes.node(id) {
             let turn = self.turn.max(ROUND);
@@ -137,7 +142,7 @@ impl Queue {
         self.root = meld(nodes, self.root, id);
     }
 
-    /// Takes out a member, which must be in this queue.
+    /// Takes out a member, which must be in this heap.
     pub(crate) fn remove(&mut self, nodes: &mut (impl Nodes + ?Sized), id: u32) {
         let Some(node) = nodes.node(id) else { return };
         let Node {
