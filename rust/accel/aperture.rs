@@ -130,8 +130,8 @@ impl Aperture {
             Backing::Ram(start) => access(start.as_ptr().wrapping_add(offset)),
             Backing::Io { first, bound } => {
                 let start = (first << PAGE_SHIFT).wrapping_add(offset) as u64;
-                // SAFETY: This only makes a mapping. It is used below only while the device is bound,
-                // for which time `from_io`'s caller has vouched for the range.
+                // SAFETY: This only makes a mapping. It is used below only while the device is
+                // bound, for which time `from_io`'s caller has vouched for the range.
                 let mapped =
                     unsafe { bindings::memremap(start, len, bindings::MEMREMAP_WC as c_ulong) };
                 if mapped.is_null() {
