@@ -16,6 +16,15 @@ use crate::{
     Error, Priority, DEFAULT_QUANTUM,
 };
 
+/// A context whose last entry was shorter than this is taken to run short jobs.
+const SHORT_JOB: u64 = 1_000_000;
+
+/// The most of a client's engine time that may be left to charge later.
+const MAX_ARREARS: u64 = 4 * DEFAULT_QUANTUM;
+
+/// Arrears are paid off by adding to each charge that charge divided by this.
+const INSTALMENT_DIVISOR: u64 = 4;
+
 /// Room for one client. The caller supplies these, made by `default()`.
 pub type ClientRecord = Record<Client>;
 
@@ -34,6 +43,8 @@ pub struct Client {
 struct Account {
     node: Node,
     waiting: Heap,
+    /// Engine time that has been used and not charged yet. See [`Ledger::spread`].
+    arrears: u64,
 }
 
 pub struct Context<T> {
@@ -49,6 +60,8 @@ pub struct Context<T> {
     /// An estimate of a job's engine time: that of the last finished job, or that of the current
     /// one if it has already run for longer.
     pub(crate) length: u64,
+    /// The engine time of its last entry that ran.
+    last: u64,
     pub(crate) data: T,
 }
 
@@ -118,6 +131,7 @@ where
             entries: 0,
             progress: 0,
             length: 0,
+            last: 0,
             data,
         };
         let id = self.contexts.insert(context).ok_or(Error::Full)?;
@@ -257,6 +271,26 @@ where
         Some(entry)
     }
 
+    /// What to charge now for an entry of context `id` that has used `time`, where no job takes less
+    /// than `least`.
+    ///
+    /// A short job now and then takes a hundred times as long, because the thread that runs the
+    /// engine lost its processor. Charged at once, that would keep the client waiting while every
+    /// other ran a hundred jobs. So the excess is spread over its later jobs.
+    #[inline]
+    pub(crate) fn spread(&mut self, id: u32, time: u64, least: u64) -> Option<u64> {
+        let context = self.contexts.get_mut(id).filter(|_| time > 0)?;
+        let usual = match core::mem::replace(&mut context.last, time) {
+            last @ ..SHORT_JOB => time.min(last.max(least).saturating_mul(2)),
+            _ => time,
+        };
+        let account = &mut self.clients.get_mut(context.client)?.accounts[context.priority];
+        let due = account.arrears.saturating_add(time);
+        let instalment = usual.saturating_add(usual / INSTALMENT_DIVISOR);
+        account.arrears = due.saturating_sub(instalment).min(MAX_ARREARS);
+        Some(due.saturating_sub(account.arrears))
+    }
+
     /// Makes `total` the whole charge for `entry`, by a further charge or a refund.
     #[inline]
     pub(crate) fn charge(&mut self, entry: &mut Entry, total: u64) -> Option<()> {
@@ -278,13 +312,13 @@ where
         Some(())
     }
 
-    /// Records that `entry` has used `time` in all, and charges that.
+    /// Records that `entry` has used `time` in all, and makes `charge` its whole charge.
     ///
     /// `uncontested` means that the entry had no guest behind it and was not being stopped. Only
     /// then are the floors raised, since otherwise a context with less usage may have been held up.
     #[inline]
-    pub(crate) fn settle(&mut self, entry: &mut Entry, time: u64, uncontested: bool) {
-        self.charge(entry, time);
+    pub(crate) fn settle(&mut self, entry: &mut Entry, time: u64, charge: u64, uncontested: bool) {
+        self.charge(entry, charge);
         let fresh = time.saturating_sub(entry.counted);
         entry.counted = entry.counted.max(time);
         self.levels

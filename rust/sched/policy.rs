@@ -187,7 +187,8 @@ where
         let mut runner = engine.runner()?;
         let guest = engine.guest();
         let elapsed = now.saturating_sub(engine.started);
-        self.ledger.settle(&mut runner, elapsed, guest.is_none());
+        self.ledger
+            .settle(&mut runner, elapsed, elapsed, guest.is_none());
 
         let yields = if let Some(guest) = guest {
             // A guest of lower rank must not take over, but could wait here for ever. Stop it too,

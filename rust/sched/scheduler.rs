@@ -211,7 +211,8 @@ where
             Outcome::Finished => used.max(self.turnaround).clamp(MIN_CHARGE, MAX_CHARGE),
             Outcome::Again => used.min(MAX_CHARGE),
         };
-        self.ledger.settle(&mut entry, used, uncontested);
+        let charge = self.ledger.spread(entry.context, used, self.turnaround);
+        (self.ledger).settle(&mut entry, used, charge.unwrap_or(used), uncontested);
 
         let context = self.ledger.contexts.get_mut(entry.context)?;
         let mut ready = context.ready;
@@ -266,7 +267,7 @@ where
             let elapsed = now.saturating_sub(engine.started);
             match &mut engine.first {
                 Some(first) if !first.is_stopping() && elapsed > first.paid.max(ROUND) => {
-                    self.ledger.settle(first, elapsed, uncontested);
+                    self.ledger.settle(first, elapsed, elapsed, uncontested);
                 }
                 _ => {}
             }

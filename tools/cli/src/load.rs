@@ -8,7 +8,6 @@ mod mix;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::{PoisonError, RwLock};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -20,6 +19,10 @@ use crate::select::Select;
 use crate::units::nanoseconds;
 use client::Client;
 use mix::Mix;
+
+/// The time allowed for starting each client's thread. All clients then begin together, so that
+/// the first do not have the device to themselves.
+const LEAD: Duration = Duration::from_millis(3);
 
 const EXAMPLE: &str = r#"Example:
   vnpu vm --set preempt=packet -- vnpu load tools/cli/mixes/urgent.toml
@@ -75,6 +78,7 @@ fn percentile(sorted: &[u64], percent: usize) -> u64 {
 
 fn measure(client: &Client, start: Instant, length: Duration) -> Result<Row> {
     let before = client.engine_share_ns()?;
+    thread::sleep(start.saturating_duration_since(Instant::now()));
     let mut latencies = client.run(start, length)?;
     // Its last job may end well after the others have stopped.
     let elapsed = start.elapsed().max(length);
@@ -133,18 +137,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         clients.push(client.with_context(|| format!("client {name:?}"))?);
     }
 
-    // The clients wait for this lock, so that none has the device to itself while threads are made.
-    let start = RwLock::new(Instant::now());
-    let run = |client| {
-        let start = *start.read().unwrap_or_else(PoisonError::into_inner);
-        measure(client, start, mix.length())
-    };
+    let (start, length) = (Instant::now() + LEAD * clients.len() as u32, mix.length());
     let rows = thread::scope(|scope| {
-        let mut start = start.write().unwrap_or_else(PoisonError::into_inner);
-        let spawn = |client| (client, scope.spawn(move || run(client)));
+        let spawn = |client| (client, scope.spawn(move || measure(client, start, length)));
         let threads: Vec<_> = clients.iter().map(spawn).collect();
-        *start = Instant::now();
-        drop(start);
         let rows = threads.into_iter().map(|(client, thread)| {
             let row = thread
                 .join()

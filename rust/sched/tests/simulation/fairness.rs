@@ -120,6 +120,28 @@ fn a_crowd_of_short_jobs_shares_evenly() {
 }
 
 #[test]
+fn one_slow_job_is_paid_for_in_full_but_not_at_once() {
+    let load = |length| Load {
+        depth: 1,
+        ..Load::busy(length)
+    };
+    for (preempt, slow) in [(Preempt::Tile, 13 * MS), (Preempt::Packet, 30 * MS)] {
+        let mut world = World::new(0, 1, preempt);
+        let unlucky = world.start(load(slow));
+        world.contexts[unlucky].load = load(150 * US);
+        for _ in 0..47 {
+            world.start(load(150 * US));
+        }
+        world.run(SECOND);
+        let jobs = |context: usize| world.contexts[context].latencies.len();
+        assert!(2 * jobs(unlucky) > jobs(1), "{} jobs", jobs(unlucky));
+        world.run(11 * SECOND);
+        let used = |context: usize| world.contexts[context].used;
+        assert!(used(unlucky).abs_diff(used(1)) < slow / 10);
+    }
+}
+
+#[test]
 fn empty_jobs_pay_for_the_time_that_they_hold_the_engine() {
     for interrupt in [INTERRUPT, 500 * US] {
         let mut world = World::new(0, 1, Preempt::Tile);
