@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """What sessions do beyond arithmetic: partitions, caches, threads, bindings and errors."""
 
+import ctypes
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ from graphs import Graph
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 RANDOM = np.random.default_rng(0)
+PR_SET_THP_DISABLE = 41
 WEIGHTS = RANDOM.standard_normal((64, 64), np.float32)
 
 
@@ -273,5 +275,8 @@ def test_memory_stays_flat_over_100000_runs() -> None:
             session.run(None, {"x": inputs[1 if run % 10 else run // 10 % 100]})
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
+    # numpy asks for huge pages in the heap. khugepaged may then fill one in at any time, which
+    # adds up to 2 MiB that nobody allocated.
+    assert ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, [1, 0, 0, 0])) == 0
     before = resident_after(5000)
     assert resident_after(100_000) - before < 1 << 20
