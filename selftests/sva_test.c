@@ -250,11 +250,15 @@ TEST(exit_during_a_job)
 TEST_F(sva, another_process_cannot_use_the_vm)
 {
 	struct drm_vnpu_context_create context = { self->client.vm };
+	struct drm_vnpu_buffer_create buffer = { PAGE, .vm = self->client.vm };
 	struct drm_vnpu_job job = { self->client.context };
 	pid_t child;
 
+	ASSERT_EQ(0, try_ioctl(self->client.fd, DRM_IOCTL_VNPU_BUFFER_CREATE, &buffer));
 	child = spawn();
 	if (!child) {
+		MUST(mmap(NULL, PAGE, PROT_WRITE, MAP_SHARED, self->client.fd,
+			  buffer.mmap_offset) == MAP_FAILED && errno == EACCES);
 		MUST(try_ioctl(self->client.fd, DRM_IOCTL_VNPU_CONTEXT_CREATE, &context) == -EACCES);
 		MUST(try_submit(self->client.fd, &job, 1) == -EACCES);
 		MUST(try_op(&self->client, sparse_op(FAR, PAGE)) == -EACCES);

@@ -394,8 +394,8 @@ enum drm_vnpu_vm_flags {
 	DRM_VNPU_VM_FAULTING = 1 << 0,
 	/**
 	 * @DRM_VNPU_VM_SVA: Where nothing is bound, a device address is the same address in the
-	 * calling process. Any other process gets EACCES if it submits to the VM or binds in it. Only
-	 * with DRM_VNPU_VM_FAULTING.
+	 * calling process. Any other process gets EACCES if it submits to the VM, binds in it or maps
+	 * a buffer that is private to it. Only with DRM_VNPU_VM_FAULTING.
 	 */
 	DRM_VNPU_VM_SVA = 1 << 1,
 };

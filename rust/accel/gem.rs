@@ -107,6 +107,11 @@ pub trait DriverObject: Sized + Send + Sync + 'static {
     /// Runs when a file loses a handle that [`DriverObject::open`] allowed.
     fn close(_file: &drm::File<Self::Driver>) {}
 
+    /// Runs when the current process maps an object, and may refuse that.
+    fn check_mmap(_object: &Object<Self>) -> Result {
+        Ok(())
+    }
+
     /// Handles a CPU fault at page `index` of an object, by saying where that page is. An error
     /// raises `SIGBUS`.
     fn fault(object: Locked<'_, Self>, index: usize) -> Result<(View, Self::FaultGuard)>;
@@ -230,7 +235,7 @@ impl<T: DriverObject> Object<T> {
         get_sg_table: Some(prime::sg_table_callback::<T>),
         vmap: Some(prime::vmap_callback::<T>),
         vunmap: Some(prime::vunmap_callback),
-        mmap: Some(mmap::mmap_callback),
+        mmap: Some(mmap::mmap_callback::<T>),
         vm_ops: &Self::VM_OPS,
         ..pin_init::zeroed()
     };

@@ -110,11 +110,15 @@ impl<T: drm::Driver> drm::Device<T> {
 
 /// # Safety
 ///
-/// `vma` is being set up, and its mm is locked for writing.
-pub(super) unsafe extern "C" fn mmap_callback(
-    _object: *mut bindings::drm_gem_object,
+/// `object` is an [`Object<T>`]. `vma` is being set up for it, and its mm is locked for writing.
+pub(super) unsafe extern "C" fn mmap_callback<T: DriverObject>(
+    object: *mut bindings::drm_gem_object,
     vma: *mut bindings::vm_area_struct,
 ) -> c_int {
+    // SAFETY: As the caller promises. DRM holds a reference on the object during this call.
+    if let Err(error) = T::check_mmap(unsafe { Object::<T>::from_raw(object) }) {
+        return error.to_errno();
+    }
     // SAFETY: As the caller promises.
     unsafe { bindings::vma_make_shared_pfnmap(vma) }
 }

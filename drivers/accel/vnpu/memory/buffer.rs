@@ -7,7 +7,7 @@ use super::{
     residency::{self, LockedBuffer, Residency},
     store::Store,
     usage::BufferStats,
-    vm::{Vm, VmData},
+    vm::{self, Vm, VmData},
     window::WindowClaim,
     Device, File, MAX_BUFFERS,
 };
@@ -19,6 +19,7 @@ use accel::{
     pinned::Pinned,
 };
 use kernel::{
+    mm::Mm,
     page::PAGE_SHIFT,
     prelude::*,
     sync::{
@@ -47,6 +48,8 @@ pub(super) enum BufferKind {
 pub(crate) struct BufferData {
     pub(super) kind: BufferKind,
     pub(super) stats: BufferStats,
+    /// If the buffer is private to an SVA VM, the process that this VM mirrors.
+    process: Option<ARef<Mm>>,
     /// A local buffer with this is never charged to a cgroup.
     exemption: Option<Exemption>,
     /// The contents were thrown away, and the owner has not yet asked for the buffer again. This
@@ -63,6 +66,7 @@ impl BufferData {
         Ok(Self {
             kind,
             stats: BufferStats::new(dev, size),
+            process: None,
             exemption,
             purged: Atomic::new(false),
         })
@@ -116,6 +120,12 @@ impl gem::DriverObject for BufferData {
 
     fn close(file: &File) {
         file.buffers.0.fetch_sub(1u32, Relaxed);
+    }
+
+    /// Whoever can write the commands or the rings of an SVA VM can reach all of its process's
+    /// memory. So a child that has inherited the file may not map them.
+    fn check_mmap(buffer: &Buffer) -> Result {
+        vm::check_caller(buffer.process.as_deref())
     }
 
     fn fault(mut buffer: LockedBuffer<'_>, index: usize) -> Result<(View, Option<Pass>)> {
@@ -172,7 +182,8 @@ fn new_buffer(
     kind: BufferKind,
     residency: Residency,
 ) -> Result<ARef<Buffer>> {
-    let data = BufferData::new(dev, size, kind)?;
+    let mut data = BufferData::new(dev, size, kind)?;
+    data.process = owner.and_then(|vm| vm.process.clone());
     let payer = match data.kind {
         BufferKind::Pinned(_) => None,
         _ if data.is_charged() => Some(Cgroup::current()),

@@ -62,6 +62,15 @@ impl gpuvm::DriverVm for VmData {
     }
 }
 
+/// Fails with `EACCES` if there is a `process`, and it is not the caller.
+pub(super) fn check_caller(process: Option<&Mm>) -> Result {
+    let caller = current!().mm().map(|mm| mm.as_raw());
+    match process {
+        Some(mm) if caller != Some(mm.as_raw()) => Err(EACCES),
+        _ => Ok(()),
+    }
+}
+
 /// An address space, as its file and its contexts hold it.
 #[pin_data(PinnedDrop)]
 pub(crate) struct Vm {
@@ -133,11 +142,7 @@ impl Vm {
 
     /// Fails with `EACCES` if the VM mirrors a process other than the caller.
     pub(crate) fn check_caller(&self) -> Result {
-        let caller = current!().mm().map(|mm| mm.as_raw());
-        match &self.process {
-            Some(mm) if caller != Some(mm.as_raw()) => Err(EACCES),
-            _ => Ok(()),
-        }
+        check_caller(self.process.as_deref())
     }
 
     /// Whether all the fences in the VM's reservation have signalled.
