@@ -9,7 +9,8 @@
 #include "lib/events.h"
 #include "lib/memory.h"
 
-#define SIZE (64 * PAGE)
+/* No more, or DMA debugging warns of the segment size that udmabuf has left at its default. */
+#define SIZE (16 * PAGE)
 
 static void *map_dma_buf(int dma_buf, __u64 size, __u64 offset)
 {
