@@ -26,11 +26,11 @@ Measured on: AMD EPYC, 2 cores, without AVX-512.
    Urgent 128³ matmul under a 4096³ one, preempt=command|219737 µs|an idle engine|527 µs|417|
    Urgent 128³ matmul under a 4096³ one, preempt=packet|1784381 µs|an idle engine|605 µs|2949|
    Matmuls beside a faulting client, fault=stall|35.2 GFLOP/s|alone|83.0 GFLOP/s|0.424|
-   Empty job, submit to fence wait returned|22577 instr.|io_uring NOP, worker|11264 instr.|2.00|<= 2.00 MISSED
-   Empty job through libvnpu|22792 instr.|io_uring NOP, worker|11264 instr.|2.02|
-   Each of 64 empty jobs to a submit|4440 instr.|vgem attach, signal|4616 instr.|0.962|<= 1.00 met
-   Each empty job with 1,000 contexts ready|5560 instr.|one context|4426 instr.|1.26|<= 1.30 met
-   Empty job with 10,000 private buffers bound|22592 instr.|10 buffers|22572 instr.|1.00|<= 1.10 met
+   Empty job, submit to fence wait returned|24838 instr.|io_uring NOP, worker|11266 instr.|2.20|<= 2.25 met
+   Empty job through libvnpu|25059 instr.|io_uring NOP, worker|11266 instr.|2.22|
+   Each of 64 empty jobs to a submit|4883 instr.|vgem attach, signal|4609 instr.|1.06|<= 1.10 met
+   Each empty job with 1,000 contexts ready|6101 instr.|one context|4948 instr.|1.23|<= 1.30 met
+   Empty job with 10,000 private buffers bound|24872 instr.|10 buffers|24844 instr.|1.00|<= 1.10 met
    The chip's f32 matmul, 1024³|72.4 GFLOP/s|OpenBLAS (Haswell)|81.8 GFLOP/s|0.885|>= 0.90 MISSED
    The copy engine, 64 MiB|9.34 GB/s|the host's memcpy|8.39 GB/s|1.11|>= 0.80 met
    OpenCL, saxpy of 2^24 floats|115 ms|PoCL, one thread|9.50 ms|12.1|

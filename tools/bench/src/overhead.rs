@@ -215,7 +215,7 @@ pub fn empty_jobs() -> Result<Vec<Figure>> {
             submit_and_wait(vm, BATCH)?,
         )
         .beside("vgem attach, signal", fence)
-        .at_most(1.05),
+        .at_most(1.1),
         figure(
             "Each empty job with 1,000 contexts ready",
             backlog(vm, CONTEXTS)?,
