@@ -344,8 +344,9 @@ fn page(address: u16) -> Entry {
 
 fn queries() -> Vec<u8> {
     let mut script = Script::new();
+    let version = b"\0\0\0\0{\"capabilities\":{\"max_dma_maps\":64}}\0";
+    script.step(Step::MESSAGE, command::VERSION, version);
     for command in [
-        command::VERSION,
         command::DEVICE_INFO,
         command::REGION_INFO,
         command::IRQ_INFO,
