@@ -3,6 +3,7 @@
 """Sets up what a step needs, then takes it. The Makefile and tools/vm call this."""
 
 import argparse
+import itertools
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from buildlib import (
     install,
     kernel,
     lint,
+    linux,
     module,
     opencl,
     piglit,
@@ -28,14 +30,15 @@ from buildlib import (
     venv,
     wheel,
 )
-from buildlib.cache import CACHE, TARGET, Command, Failure, say
+from buildlib.cache import CACHE, TARGET, Command, Failure, output, say
 
 PATHS: dict[str, Callable[[], Path]] = {
     "cache": lambda: CACHE,
     "toolchain": toolchain.root,
-    "linux": kernel.source,
+    "linux": linux.source,
     "stock": lambda: kernel.stock().build,
     "debug": lambda: kernel.debug().build,
+    "uml": lambda: kernel.uml().build,
     "python": lambda: venv.runtime() / "python",
     "opencl": opencl.root,
 }
@@ -73,7 +76,10 @@ def demo() -> bool:
 
 def bench(arguments: list[str]) -> NoReturn:
     """Runs the benchmarks' program, which boots the guests that it needs."""
+    benchmarks = list(itertools.takewhile(lambda word: not word.startswith("-"), arguments))
     build_all()
+    if "uml" in output([tools.RELEASE / "vnpu-bench", "--list", *benchmarks]).split():
+        tools.prepare_guest("uml")
     os.environ["VNPU_PYTHON"] = str(venv.runtime() / "python")
     become([tools.RELEASE / "vnpu-bench", *arguments])
 
@@ -175,6 +181,9 @@ def main() -> int:
     name = sys.argv[1:2]
     arguments = parser().parse_args(name if name in (["vm"], ["bench"]) else None)
     arguments.rest = sys.argv[2:]
+    if name != ["vm"]:
+        # These steps choose the machine of each guest themselves.
+        os.environ.pop("VNPU_MACHINE", None)
     os.environ["VNPU_CACHE"] = str(CACHE)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A device that goes away under its clients: by unbind, by hot-unplug, or by its process dying. */
+/* A device that goes away under its clients: by unbind, by hot-unplug, or by dying in its slot. */
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -19,7 +19,7 @@ static void plug(void)
 	ask_host("plug");
 }
 
-static void kill_process(void)
+static void kill_device(void)
 {
 	/* The PCI core says this when it cannot change the power state of what is left. */
 	expect_in_log("device inaccessible");
@@ -64,17 +64,14 @@ FIXTURE(removal) {};
 FIXTURE_VARIANT(removal) {
 	void (*remove)(void);
 	void (*restore)(void);
-	bool needs_pci;
 };
 
 FIXTURE_VARIANT_ADD(removal, unbind) { unbind_driver, bind_driver };
-FIXTURE_VARIANT_ADD(removal, unplug) { unplug, plug, true };
-FIXTURE_VARIANT_ADD(removal, death) { kill_process, replace, true };
+FIXTURE_VARIANT_ADD(removal, unplug) { unplug, plug };
+FIXTURE_VARIANT_ADD(removal, death) { kill_device, replace };
 
 FIXTURE_SETUP(removal)
 {
-	if (variant->needs_pci && !is_pci())
-		SKIP(return, "only the PCI device can go this way");
 	use_chip("");
 	set_knob("timeout_ms", 3 * PATIENCE / MS);
 }

@@ -10,6 +10,7 @@ use crate::{
 };
 use accel::{aperture::Aperture, bindings, dma, irq};
 use kernel::{
+    debugfs::Scope,
     device::{Bound, Device},
     devres,
     prelude::*,
@@ -34,7 +35,8 @@ unsafe extern "C" {
     fn vnpu_math_run(call: *mut c_void);
 }
 
-/// A chip on the soft bus. It stops when its device is unbound, and then reads as all ones.
+/// A chip on the soft bus. It stops when it is killed or its device is unbound, and then reads as
+/// all ones.
 pub struct Chip {
     dev: ARef<Device>,
     model: vnpu_model::Chip,
@@ -60,9 +62,7 @@ impl Chip {
 
         impl Drop for StopOnUnbind {
             fn drop(&mut self) {
-                self.0.gone.store(true, Relaxed);
-                self.0.stop_dma();
-                self.0.model.stop(&self.0.world(None));
+                self.0.die();
             }
         }
 
@@ -106,7 +106,27 @@ impl Chip {
         let stop = StopOnUnbind(this.clone());
         this.spawn_threads(dev)?;
         devres::register(dev, stop, GFP_KERNEL)?;
+        this.add_kill_switch(dev)?;
         Ok(this)
+    }
+
+    /// Stops the chip for good, without a word to its driver.
+    fn die(&self) {
+        self.gone.store(true, Relaxed);
+        self.stop_dma();
+        self.model.stop(&self.world(None));
+    }
+
+    /// Adds the debugfs file `DEVICE/kill`. Any write to it makes the chip die.
+    fn add_kill_switch(self: &Arc<Self>, dev: &Device<Bound>) -> Result {
+        let folder =
+            Scope::<Arc<Self>>::dir::<Error, _>(Ok(self.clone()), dev.name(), |chip, folder| {
+                folder.write_only_callback_file(c"kill", chip, &|chip, _| {
+                    chip.die();
+                    Ok(())
+                });
+            });
+        devres::register(dev, folder, GFP_KERNEL)
     }
 
     fn spawn_threads(self: &Arc<Self>, dev: &Device<Bound>) -> Result {

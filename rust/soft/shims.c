@@ -58,13 +58,23 @@ void accel_shim_write_unlock(rwlock_t *lock)
 
 bool accel_shim_cpu_has_avx2_and_fma(void)
 {
-	return boot_cpu_has(X86_FEATURE_AVX2) && boot_cpu_has(X86_FEATURE_FMA) &&
-	       cpu_has_xfeatures(XFEATURE_MASK_SSE | XFEATURE_MASK_YMM, NULL);
+	/* User-Mode Linux copies these from the host, which hides them if it does not save YMM. */
+	bool has_them = boot_cpu_has(X86_FEATURE_AVX2) && boot_cpu_has(X86_FEATURE_FMA);
+
+#ifdef CONFIG_X86
+	has_them &= cpu_has_xfeatures(XFEATURE_MASK_SSE | XFEATURE_MASK_YMM, NULL);
+#endif
+	return has_them;
 }
 
 void accel_shim_kernel_fpu_begin(void)
 {
 	kernel_fpu_begin();
+}
+
+void accel_shim_kernel_fpu_end(void)
+{
+	kernel_fpu_end();
 }
 
 /* NULL for a page that the kernel has taken out of its own map, as memfd_secret() does. */

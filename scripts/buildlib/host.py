@@ -28,18 +28,18 @@ NAMESPACE_SETTINGS = {
 }
 
 
-def _missing_packages() -> list[str]:
-    query = ["dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package}\n", *PACKAGES]
+def _missing_packages(names: list[str]) -> list[str]:
+    query = ["dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package}\n", *names]
     listed = subprocess.run(query, capture_output=True, text=True, check=False).stdout.splitlines()
-    return [name for name in PACKAGES if f"installed {name}" not in listed]
+    return [name for name in names if f"installed {name}" not in listed]
 
 
 @functools.cache
-def require_packages() -> None:
-    """Installs the host packages as root or in CI, and otherwise names the missing ones."""
+def require_packages(*more: str) -> None:
+    """Installs PACKAGES and any `more` as root or in CI, and otherwise names the missing ones."""
     if platform.machine() != "x86_64" or not shutil.which("dpkg-query"):
         raise Failure("the set-up needs Debian or Ubuntu on x86-64; a container of either will do")
-    missing = _missing_packages()
+    missing = _missing_packages([*PACKAGES, *more])
     if not missing:
         return
     if os.geteuid() and not os.environ.get("CI"):

@@ -1,21 +1,22 @@
 # SPDX-License-Identifier: MIT
-"""The two guest kernels: Debian's stock one, prepared for modules, and a debug one, built here.
+"""The guests' kernels: Debian's stock one, prepared for modules, and those that are built here.
 
-Each is a folder with `build/` for Kbuild, `vmlinuz`, and `lib/modules/` for the guest's modprobe.
+Each is a folder with `build/` for Kbuild, `lib/modules/` for the guest's modprobe, and the kernel
+itself: `vmlinuz` for QEMU, or the program `linux` for User-Mode Linux.
 """
 
 import functools
 import lzma
 import re
 import shutil
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import toolchain
+from . import linux, toolchain
 from .cache import CHECKOUT, JOBS, Command, Failure, entry, output, run_logged, significant_lines
 
-# Backports drops old versions, so only the series is pinned.
-SERIES = "7.3"
+FRAGMENTS = CHECKOUT / "scripts/kernels"
 
 # The stock kernel's modules that guests get, along with those that these depend on.
 STOCK_MODULES = [
@@ -40,70 +41,12 @@ class Kernel:
 
     def make(self, *arguments: str) -> Command:
         """The command that runs this kernel's make, to be run in the toolchain root."""
-        return ["make", "-C", source(), f"O={self.build}", f"-j{JOBS}", *self.variables, *arguments]
+        folders: Command = ["-C", linux.source(), f"O={self.build}"]
+        return ["make", *folders, f"-j{JOBS}", *self.variables, *arguments]
 
     def run_make(self, title: str, *arguments: str) -> None:
         """Runs this kernel's make, showing progress."""
         run_logged(title, toolchain.inside(self.make(*arguments)), self.folder / "make.log")
-
-
-@functools.cache
-def _packages() -> Path:
-    """The source, image and modules of the newest stock kernel of the series, unpacked."""
-
-    def make(folder: Path) -> None:
-        state = folder / "apt"
-        (state / "lists/partial").mkdir(parents=True)
-        (state / "sources.list").write_text(toolchain.backports_source() + "\n")
-        (state / "status").touch()
-        settings = {
-            "Dir::State": state,
-            "Dir::State::status": state / "status",
-            "Dir::Cache": state,
-            "Dir::Etc::sourcelist": state / "sources.list",
-            "Dir::Etc::sourceparts": "-",
-            "Dir::Etc::trusted": toolchain.keyring(),
-            "APT::Sandbox::User": "root",
-            "Acquire::Retries": 3,
-        }
-        options = [f"-o{name}={value}" for name, value in settings.items()]
-        log = folder / "download.log"
-        run_logged("reading Debian's backports", ["apt-get", *options, "update"], log)
-        headers = output(["apt-cache", *options, "pkgnames", f"linux-headers-{SERIES}."]).split()
-        release = newest_release(headers)
-        shown = output(["apt-cache", *options, "show", f"linux-headers-{release}"])
-        version = re.findall(r"^Version: (.*)", shown, re.MULTILINE)[0]
-        names = [f"linux-{part}-{release}" for part in ["base", "headers", "binary-unsigned"]]
-        names += [f"linux-modules-{release}", f"linux-source-{SERIES}"]
-        download = ["apt-get", *options, "download", *(f"{name}={version}" for name in names)]
-        run_logged(f"downloading Linux {release}", download, log, cwd=state)
-        for package in state.glob("*.deb"):
-            run_logged(f"unpacking {package.name}", ["dpkg-deb", "-x", package, folder], log)
-        archive = folder / f"usr/src/linux-source-{SERIES}.tar.xz"
-        untar: Command = ["tar", "--no-same-owner", "-I", "xz -T0", "-xf", archive, "-C", folder]
-        run_logged("unpacking the kernel's source", toolchain.inside(untar), log)
-        archive.unlink()
-        shutil.rmtree(state)
-        (folder / "release").write_text(release)
-
-    return entry("linux", f"a copy of Linux {SERIES}", [SERIES], make)
-
-
-def newest_release(headers: list[str]) -> str:
-    """Picks the newest plain amd64 release from the names of header packages."""
-    found = (re.fullmatch(r"linux-headers-([\d.]+\+deb[\d.+]+-amd64)", name) for name in headers)
-    releases = [match[1] for match in found if match]
-    if not releases:
-        raise Failure(
-            f"Debian's backports no longer hold Linux {SERIES}; "
-            "raise SERIES in scripts/buildlib/kernel.py"
-        )
-    return max(releases, key=lambda release: [int(part) for part in re.findall(r"\d+", release)])
-
-
-def source() -> Path:
-    """The kernel's source tree, which stays clean."""
-    return _packages() / f"linux-source-{SERIES}"
 
 
 def read_config(path: Path) -> dict[str, str]:
@@ -119,7 +62,7 @@ def dropped_options(wanted: dict[str, str], got: dict[str, str]) -> list[str]:
 
 def _copy_stock_modules(kernel: Kernel, release: str) -> None:
     """Copies STOCK_MODULES uncompressed: xz is slow in an emulated guest."""
-    origin = _packages() / "usr/lib/modules" / release
+    origin = linux.packages() / "usr/lib/modules" / release
     target = kernel.folder / "lib/modules" / release
     (target / "kernel").mkdir(parents=True)
     files = {path.name.split(".")[0].replace("-", "_"): path for path in origin.rglob("*.ko.xz")}
@@ -141,8 +84,7 @@ def _copy_stock_modules(kernel: Kernel, release: str) -> None:
 @functools.cache
 def stock() -> Kernel:
     """Debian's kernel. Its headers lack the Rust metadata, which `modules_prepare` makes again."""
-    packages = _packages()
-    release = (packages / "release").read_text()
+    packages, release = linux.packages(), linux.release()
     variables = (f"KERNELRELEASE={release}",)
 
     def make(folder: Path) -> None:
@@ -165,42 +107,96 @@ def stock() -> Kernel:
     return Kernel("stock", entry("stock", "the stock kernel", recipe, make), variables)
 
 
-def _configure_debug(kernel: Kernel, fragment: Path, hidden: list[str]) -> None:
+def _configure(kernel: Kernel, wanted: dict[str, str], hidden: list[str]) -> None:
+    title = f"configuring the {kernel.name} kernel"
     kernel.build.mkdir(exist_ok=True)
     # The top Kconfig cannot be sourced, because it holds `mainmenu`, so extend a copy.
-    top = (source() / "Kconfig").read_text()
+    top = (linux.source() / "Kconfig").read_text()
     (kernel.build / "Kconfig.vnpu").write_text("\n".join([top, *hidden, ""]))
-    kernel.run_make("configuring the debug kernel", "tinyconfig")
+    kernel.run_make(title, "tinyconfig")
     config = kernel.build / ".config"
-    wanted = read_config(fragment)
     # Of two lines for one option the later wins.
     lines = [f"CONFIG_{name}={value}\n" for name, value in wanted.items()]
     config.write_text(config.read_text() + "".join(lines))
-    kernel.run_make("configuring the debug kernel", "olddefconfig")
+    kernel.run_make(title, "olddefconfig")
     dropped = dropped_options(wanted, read_config(config))
     if dropped:
-        raise Failure(f"Kconfig dropped these options of {fragment}: {' '.join(dropped)}")
+        raise Failure(f"Kconfig dropped these options of {FRAGMENTS}: {' '.join(dropped)}")
+
+
+def _built(
+    name: str,
+    fragments: list[str],
+    build: Callable[[Kernel], None],
+    variables: Sequence[str] = (),
+    inputs: Sequence[str] = (),
+) -> Kernel:
+    """A kernel that `build` makes from tinyconfig and `fragments`, and from any other `inputs`.
+
+    It is built by clang, as KASAN works with Rust under no other compiler.
+    """
+    wanted: dict[str, str] = {}
+    for fragment in ["common", *fragments]:
+        wanted |= read_config(FRAGMENTS / f"{fragment}.config")
+    hidden = significant_lines(CHECKOUT / "scripts/debug.kconfig")
+
+    def at(folder: Path) -> Kernel:
+        kconfig = f"KBUILD_KCONFIG={folder}/build/Kconfig.vnpu"
+        return Kernel(name, folder, ("LLVM=1", kconfig, *variables))
+
+    def make(folder: Path) -> None:
+        kernel = at(folder)
+        _configure(kernel, wanted, hidden)
+        build(kernel)
+        kernel.run_make("installing its modules", f"INSTALL_MOD_PATH={folder}", "modules_install")
+
+    options = sorted(f"{option}={value}" for option, value in wanted.items())
+    recipe = [linux.release(), *toolchain.compilers(), *options, *hidden, *inputs]
+    return at(entry(name, f"the {name} kernel", recipe, make, resumable=True))
 
 
 @functools.cache
 def debug() -> Kernel:
-    """A small kernel with every checker on. KASAN works with Rust only under clang."""
-    fragment = CHECKOUT / "scripts/debug.config"
-    hidden = significant_lines(CHECKOUT / "scripts/debug.kconfig")
+    """A small kernel for QEMU, with every checker on."""
 
-    def at(folder: Path) -> Kernel:
-        return Kernel("debug", folder, ("LLVM=1", f"KBUILD_KCONFIG={folder}/build/Kconfig.vnpu"))
-
-    def make(folder: Path) -> None:
-        kernel = at(folder)
-        _configure_debug(kernel, fragment, hidden)
+    def build(kernel: Kernel) -> None:
         kernel.run_make("building the debug kernel (about 15 minutes)", "bzImage", "modules")
-        kernel.run_make("installing its modules", f"INSTALL_MOD_PATH={folder}", "modules_install")
-        shutil.copy(kernel.build / "arch/x86/boot/bzImage", folder / "vmlinuz")
+        shutil.copy(kernel.build / "arch/x86/boot/bzImage", kernel.folder / "vmlinuz")
 
-    release = (_packages() / "release").read_text()
-    recipe = [release, *toolchain.compilers(), *sorted(significant_lines(fragment)), *hidden]
-    return at(entry("debug", "the debug kernel", recipe, make, resumable=True))
+    return _built("debug", ["checkers", "qemu"], build)
 
 
-KERNELS = {"stock": stock, "debug": debug}
+def _user_mode(name: str, fragments: list[str], minutes: int) -> Kernel:
+    """User-Mode Linux, linked with the wrappers of scripts/kernels/uml/."""
+    sources = sorted((FRAGMENTS / "uml").glob("*.c"))
+    text = "".join(path.read_text() for path in [FRAGMENTS / "uml/Kbuild", *sources])
+    # The kernel's own Makefile wraps the first three.
+    wrapped = ["malloc", "free", "calloc", *re.findall(r"^\w.*\b__wrap_(\w+)\(", text, re.M)]
+
+    def build(kernel: Kernel) -> None:
+        title = f"building the {name} kernel (about {minutes} minutes)"
+        objects = [f"{source.stem}.o" for source in sources]
+        kernel.run_make(title, "prepare")
+        kernel.run_make(title, f"M={FRAGMENTS}/uml", f"MO={kernel.build}/wrappers", *objects)
+        link = [f"-Wl,--wrap,{function}" for function in wrapped]
+        link += [f"wrappers/{file}" for file in objects]
+        kernel.run_make(title, f"LINK_WRAPS={' '.join(link)}", "vmlinux", "modules")
+        strip: Command = ["llvm-strip", "-o", kernel.folder / "linux", kernel.build / "vmlinux"]
+        output(toolchain.inside(strip))
+
+    return _built(name, ["uml", *fragments], build, ["ARCH=um"], [text])
+
+
+@functools.cache
+def uml() -> Kernel:
+    """The kernel of `--machine uml`."""
+    return _user_mode("uml", [], 5)
+
+
+@functools.cache
+def uml_debug() -> Kernel:
+    """The same with every checker on, which only `make soak` needs."""
+    return _user_mode("uml-debug", ["checkers"], 10)
+
+
+KERNELS = {"stock": stock, "debug": debug, "uml": uml, "uml-debug": uml_debug}

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import host, kernel, module, runner, toolchain, tools, venv
+from . import host, kernel, linux, module, runner, toolchain, tools, venv
 from .cache import CHECKOUT, TARGET, Command, Failure, output, run_logged
 
 SHARED = "GPL-2.0 OR MIT"
@@ -17,7 +17,8 @@ SHARED = "GPL-2.0 OR MIT"
 LICENCES = {
     "uapi/": "GPL-2.0 WITH Linux-syscall-note",
     **dict.fromkeys(["rust/hw/", "rust/math/", "rust/model/", "rust/sched/"], SHARED),
-    **dict.fromkeys(["drivers/", "rust/", "samples/", "Kbuild", "scripts/debug."], "GPL-2.0"),
+    **dict.fromkeys(["drivers/", "rust/", "samples/", "Kbuild"], "GPL-2.0"),
+    **dict.fromkeys(["scripts/debug.kconfig", "scripts/kernels/"], "GPL-2.0"),
     **dict.fromkeys(["selftests/", "Documentation/", "README.md"], "GPL-2.0"),
     "": "MIT",
 }
@@ -127,7 +128,7 @@ def panics() -> None:
 
 def checkpatch() -> None:
     """C follows the kernel's style."""
-    script = kernel.source() / "scripts/checkpatch.pl"
+    script = linux.source() / "scripts/checkpatch.pl"
     options = ["--no-tree", "--quiet", "--terse", "--show-types", "--file"]
     # The compiler's header is CUDA C++.
     names = [name for name in _files(".c", ".h") if not name.startswith("tools/ptx/include/")]
@@ -163,7 +164,7 @@ def mypy() -> None:
 def sphinx() -> None:
     """The manual builds with no warning."""
     build: Command = [venv.linters() / "sphinx-build", "--fail-on-warning", "--fresh-env", "-q"]
-    _run("Sphinx", ["env", f"srctree={kernel.source()}", *build, "Documentation", TARGET / "html"])
+    _run("Sphinx", ["env", f"srctree={linux.source()}", *build, "Documentation", TARGET / "html"])
 
 
 LINTERS: dict[str, Callable[[], None]] = {

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import host, kernel, module, opencl, piglit, toolchain, tools, venv
+from . import host, kernel, linux, module, opencl, piglit, toolchain, tools, venv
 from .cache import CHECKOUT, JOBS, TARGET, Command, locked, output, run_logged
 from .results import ktap, libtest, pytest
 from .runner import Suite
@@ -74,7 +74,7 @@ def opencl_programs() -> Command:
 def install_selftests() -> Path:
     """Builds the selftests, and installs them as the kernel's are."""
     folder = TARGET / "selftests"
-    make = ["make", "-C", "selftests", f"-j{JOBS}", f"KSRC={kernel.source()}", "install"]
+    make = ["make", "-C", "selftests", f"-j{JOBS}", f"KSRC={linux.source()}", "install"]
     with locked(TARGET / "selftests.lock", "the selftests"):
         command = toolchain.inside([*make, f"OUTPUT={folder}"])
         run_logged("building the selftests", command, TARGET / "selftests.log")
@@ -140,6 +140,12 @@ def python_tests(*paths: str) -> Prepare:
     return prepare
 
 
+def script_tests() -> Command:
+    """The tests of these scripts, some of which sign a package archive."""
+    host.require_packages("gpg", "gpg-agent")
+    return python_tests("scripts/tests")()
+
+
 @functools.cache
 def _prepare_onnx() -> None:
     """Works out on the host what the ONNX Runtime tests must get in a guest."""
@@ -176,7 +182,7 @@ LEAK_TESTS = direct_selftests("sync_test", "bind_test", "no_memory_test", "prime
 
 SUITES = {
     "cargo": Suite(libtest, cargo_tests, alone=True),
-    "scripts": Suite(pytest, python_tests("scripts/tests")),
+    "scripts": Suite(pytest, script_tests),
     "vm": Suite(pytest, booting("devices", "files", "vm"), alone=True),
     "make": Suite(pytest, booting("make"), alone=True),
     "kunit": Suite(ktap, guest("--kernel debug --backend soft", kunit)),

@@ -9,19 +9,19 @@ import functools
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import host
+from . import backports, host
 from .cache import CACHE, CHECKOUT, TARGET, Command, entry, output, run_logged, significant_lines
 
 SUITE = "trixie"
 PREVIOUS_SUITE = "bookworm"
-BACKPORTS = f"{SUITE}-backports"
 KEYRINGS = Path("/usr/share/keyrings")
 
 # Only QEMU comes from backports: a newer rustc could not build for the stock kernel.
-PINS = f"Package: qemu-* seabios\nPin: release n={BACKPORTS}\nPin-Priority: 990\n"
+PINS = f"Package: qemu-* seabios\nPin: release n={backports.SUITE}\nPin-Priority: 990\n"
 
 # What update-alternatives would have made.
 LINKS = {"awk": "gawk", "cc": "gcc"}
@@ -72,11 +72,12 @@ def root() -> Path:
         keys = keyring()
         pins = folder / "pins"
         pins.write_text(PINS)
-        # The first source is the main archive, at whichever mirror mmdebstrap chose.
-        add_backports = rf"s/\[[^]]*\] //; 1{{p;s/ {SUITE} / {BACKPORTS} /}}"
+        source = folder / "source"
+        source.write_text(backports.holding(backports.QEMU, folder / "apt", keys).source + "\n")
+        shutil.rmtree(folder / "apt")
         options = [
             f"--include={','.join(packages)}",
-            f"--setup-hook=sed -i -E '{add_backports}' \"$1/etc/apt/sources.list\"",
+            f'--setup-hook=cat {shlex.quote(str(source))} >> "$1/etc/apt/sources.list"',
             f'--setup-hook=cp {shlex.quote(str(pins))} "$1/etc/apt/preferences.d/backports"',
         ]
         unpack(SUITE, folder / "root", keys, options)
@@ -84,12 +85,6 @@ def root() -> Path:
             (folder / "root/usr/bin" / name).symlink_to(target)
 
     return entry("toolchain", "the toolchain", [SUITE, PINS, *packages], make) / "root"
-
-
-def backports_source() -> str:
-    """The apt source of the backports that the root was made from."""
-    lines = (root() / "etc/apt/sources.list").read_text().splitlines()
-    return next(line for line in lines if BACKPORTS in line)
 
 
 def inside(

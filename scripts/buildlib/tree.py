@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from . import kernel, toolchain
+from . import kernel, linux, toolchain
 from .cache import CHECKOUT, JOBS, TARGET, Command, Failure, locked, output
 
 # What the module needs of a kernel, and why.
@@ -49,8 +49,8 @@ def problems(tree: Path) -> list[str]:
     found = []
     config = kernel.read_config(tree / ".config")
     version = re.search(r"^# Linux/\S+ ((\d+\.\d+)\S*)", (tree / ".config").read_text(), re.M)
-    if version and version[2] != kernel.SERIES:
-        found.append(f"it is Linux {version[1]}, and vnpu follows the Rust API of {kernel.SERIES}")
+    if version and version[2] != linux.SERIES:
+        found.append(f"it is Linux {version[1]}, and vnpu follows the Rust API of {linux.SERIES}")
     found += [f"CONFIG_{name} is off: {why}" for name, why in OPTIONS.items() if name not in config]
     hidden = " ".join(f"CONFIG_{name}" for name in HIDDEN if name not in config)
     if hidden:

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from buildlib import host, kernel, tree
+from buildlib import host, kernel, linux, tree
 from buildlib.cache import CHECKOUT, Failure
 
 # Makes an entry. Half way it says so, and waits for a line of input.
@@ -66,9 +66,9 @@ def test_forbidden_namespaces_get_their_own_fix(tmp_path: Path) -> None:
 
 def test_the_newest_plain_release_is_taken() -> None:
     releases = ["7.3.9+deb13-amd64", "7.3.10+deb13-amd64", "7.3.11+deb13-rt-amd64"]
-    assert kernel.newest_release([f"linux-headers-{name}" for name in releases]) == releases[1]
-    with pytest.raises(Failure, match="raise SERIES"):
-        kernel.newest_release([])
+    assert linux.newest_release([f"linux-headers-{name}" for name in releases]) == releases[1]
+    with pytest.raises(Failure, match="no kernel of it"):
+        linux.newest_release([])
 
 
 def test_dropped_options_are_noticed() -> None:
@@ -81,7 +81,7 @@ def test_dropped_options_are_noticed() -> None:
 def good_tree(tmp_path: Path) -> Path:
     options = "".join(f"CONFIG_{name}=y\n" for name in [*tree.OPTIONS, *tree.HIDDEN])
     (tmp_path / ".config").write_text(
-        f"# Linux/x86 {kernel.SERIES}.1 Kernel Configuration\n{options}"
+        f"# Linux/x86 {linux.SERIES}.1 Kernel Configuration\n{options}"
         'CONFIG_RUSTC_VERSION_TEXT="rustc 0.1.0"\n'
     )
     for name in ["include/config/kernel.release", "Module.symvers", "rust/libkernel.rmeta"]:
@@ -108,7 +108,7 @@ def test_an_incomplete_tree_is_explained(good_tree: Path, missing: str, problem:
 
 def test_make_names_every_problem_of_a_tree_at_once(good_tree: Path) -> None:
     config = good_tree / ".config"
-    text = config.read_text().replace(f"{kernel.SERIES}.1", "6.1.0")
+    text = config.read_text().replace(f"{linux.SERIES}.1", "6.1.0")
     config.write_text(text.replace("CONFIG_RUST=y", "").replace("CONFIG_DRM_GPUVM=y", ""))
     make = subprocess.run(
         ["make", "-C", CHECKOUT, f"KDIR={good_tree}"], capture_output=True, text=True, check=False

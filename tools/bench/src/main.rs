@@ -5,6 +5,7 @@
 mod chip;
 mod figure;
 mod launches;
+mod machines;
 mod manual;
 mod models;
 mod opencl;
@@ -58,6 +59,7 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark("chip-copy", Place::Host, chip::copy),
     Benchmark("opencl", Place::Host, opencl::kernels),
     Benchmark("models", Place::Host, models::latency),
+    Benchmark("uml", Place::Host, machines::user_mode),
 ];
 
 /// Measure vnpu, and show each figure beside its baseline from the same run.

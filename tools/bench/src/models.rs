@@ -6,10 +6,11 @@ use std::env;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
 
 use crate::{figure::Figure, json_lines};
 
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../onnx/tests/bench.py");
+const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../onnx/tests");
 
 #[derive(serde::Deserialize)]
 struct Times {
@@ -19,10 +20,15 @@ struct Times {
     cpu_ms: f64,
 }
 
-pub fn latency() -> Result<Vec<Figure>> {
+/// Runs one of the plug-in's scripts, which prints lines of JSON.
+pub fn script_lines<T: DeserializeOwned>(name: &str) -> Result<Vec<T>> {
     let python = env::var_os("VNPU_PYTHON").context("VNPU_PYTHON is not set; run `make bench`")?;
+    json_lines(Command::new(python).arg(format!("{SCRIPTS}/{name}")))
+}
+
+pub fn latency() -> Result<Vec<Figure>> {
     let mut figures = Vec::new();
-    for times in json_lines::<Times>(Command::new(python).arg(SCRIPT))? {
+    for times in script_lines::<Times>("bench.py")? {
         let name = match times.model.as_str() {
             "minilm" => "MiniLM, 128 tokens",
             "minilm-quantized" => "MiniLM quantized, 128 tokens",

@@ -13,6 +13,7 @@ use std::time::Instant;
 use anyhow::{ensure, Result};
 use libvnpu::command::{Binary, BinaryOp, Command, Tensor, Type};
 use libvnpu::{Buffer, Device, Queue};
+use vnpu_guest::Machine;
 
 use crate::select::Select;
 use crate::units::nanoseconds;
@@ -31,6 +32,9 @@ const TOLERANCE: f32 = 1e-4;
 pub struct Args {
     #[command(flatten)]
     select: Select,
+    /// What that guest runs on
+    #[arg(long, value_enum, env = "VNPU_MACHINE", default_value_t = Machine::Qemu)]
+    machine: Machine,
 }
 
 /// Runs `commands`, and tells how long they took.
@@ -123,7 +127,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if !crate::doctor::has_driver() && args.select.is_default() {
         eprintln!("vnpu: this machine has no device, so the demo runs in a guest");
         let mut vm = process::Command::new(env::current_exe()?);
-        return Err(vm.args(["vm", "--", "vnpu", "demo"]).exec().into());
+        vm.args(["vm", "--machine", args.machine.name()]);
+        return Err(vm.args(["--", "vnpu", "demo"]).exec().into());
     }
     let node = args.select.node()?;
     let mut out = io::stdout().lock();

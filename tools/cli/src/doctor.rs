@@ -14,6 +14,7 @@ use libvnpu::{Device, Node};
 use rustix::fs::OFlags;
 use rustix::process::{getrlimit, Resource};
 use serde::Serialize;
+use vnpu_guest::{launcher::check_host, Machine};
 use vnpu_hw::regs::{PCI_DEVICE, PCI_VENDOR};
 use vnpu_ptx::opencl::Compiler;
 
@@ -161,9 +162,9 @@ fn why_unbound(chip: &Path) -> String {
     format!("present, but not bound to the driver ({why}); bind it with `echo {name} > /sys/bus/{bus}/drivers/vnpu/bind`")
 }
 
-fn guests() -> Outcome {
-    vnpu_guest::launcher::check_host()
-        .map_err(|error| format!("{error:#}; run `make` in the checkout, and install again"))
+fn guests(machine: Machine) -> Outcome {
+    check_host(machine)
+        .map_err(|error| format!("{error:#}; build it in the checkout, and install again"))
 }
 
 /// Compiles an empty file, which takes clang and libclc.
@@ -265,7 +266,12 @@ fn examine() -> Result<Vec<Finding>> {
             Finding::new("injection", Verdict::Note, injection()),
         ]);
     } else {
-        findings.push(Finding::new("guests", Verdict::Problem, guests()));
+        findings.push(Finding::new(
+            "guests",
+            Verdict::Problem,
+            guests(Machine::Qemu),
+        ));
+        findings.push(Finding::new("uml", Verdict::Note, guests(Machine::Uml)));
         findings.push(Finding::new("compiler", Verdict::Note, compiler()));
     }
     findings.push(Finding::new("onnxruntime", Verdict::Note, onnx_runtime()));

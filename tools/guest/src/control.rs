@@ -2,6 +2,8 @@
 
 //! `vnpu vm-control`: what a person at the machine could do to it, for tests inside the guest.
 
+mod soft;
+
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -27,11 +29,11 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Remove a PCI device
+    /// Remove a device
     Unplug(Device),
-    /// Add a new PCI device where one was unplugged
+    /// Add a new device where one was unplugged
     Plug(Device),
-    /// Kill a PCI device's process, leaving the dead device in its slot
+    /// Make a device stop answering, and leave it dead in its slot
     Kill(Device),
     /// Suspend the system to RAM, and wake it
     Suspend,
@@ -50,7 +52,7 @@ struct Changes {
 
 impl Changes {
     fn chips(self) -> Result<Chips> {
-        let mut chips: Chips = fs::read_to_string(format!("{RUN}/chips"))?.parse()?;
+        let mut chips = booted_chips()?;
         chips.settings.extend(self.settings);
         chips.check()?;
         Ok(chips)
@@ -64,6 +66,11 @@ struct Device {
     index: u8,
 }
 
+/// The chips that the guest was started with.
+fn booted_chips() -> Result<Chips> {
+    fs::read_to_string(format!("{RUN}/chips"))?.parse()
+}
+
 /// Makes the change, and returns once it is complete.
 pub fn run(args: Args) -> Result<ExitCode> {
     ensure!(
@@ -74,7 +81,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let turn = File::create(format!("{RUN}/control.lock")).context("vm-control needs root")?;
     flock(&turn, FlockOperation::LockExclusive)?;
 
+    let is_soft = booted_chips()?.backend == Backend::Soft;
     match args.action {
+        Action::Unplug(device) if is_soft => soft::unplug(device.index)?,
+        Action::Kill(device) if is_soft => soft::kill(device.index)?,
+        Action::Plug(device) if is_soft => soft::plug(device.index)?,
         Action::Unplug(device) => ask(Kind::Unplug, &[device.index])?,
         Action::Kill(device) => ask(Kind::Kill, &[device.index])?,
         Action::Plug(device) => {
@@ -100,6 +111,10 @@ fn ask(kind: Kind, data: &[u8]) -> Result<()> {
 }
 
 fn suspend() -> Result<()> {
+    ensure!(
+        Path::new("/sys/power/mem_sleep").exists(),
+        "this guest's kernel cannot suspend; use --machine qemu"
+    );
     if fs::read_to_string("/sys/devices/system/cpu/present")?.trim() == "0" {
         return suspend_through_firmware();
     }

@@ -19,13 +19,16 @@ use anyhow::{ensure, Context, Result};
 use crate::folders::Folders;
 use crate::settings::Chips;
 use crate::wire::{Kind, Sender, BOOTED, COMMAND_PORT, LOG_END};
-use crate::{module, opencl};
+use crate::{module, opencl, Machine};
 use command::Request;
 use files::Files;
 
 /// Run as a guest's first process; `vnpu vm` does this
 #[derive(clap::Args)]
 pub struct Args {
+    /// What the guest runs on
+    #[arg(long, value_enum)]
+    machine: Machine,
     /// The toolchain root, for its kmod
     #[arg(long)]
     toolchain: PathBuf,
@@ -61,7 +64,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         "vm-init works only as the first process of a guest; start one with `vnpu vm`"
     );
     system::mount_all()?;
-    let port = system::open_ports(COMMAND_PORT)?;
+    let port = system::open_ports(args.machine, COMMAND_PORT)?;
     let sender = Sender::new(port.try_clone()?);
     match serve(&args, port, &sender) {
         Ok(()) => sender.send(Kind::Finished, &[])?,
@@ -80,7 +83,7 @@ fn serve(args: &Args, port: File, sender: &Sender) -> Result<()> {
     system::install_programs(args)?;
     opencl::start_in_guest().context("cannot set up OpenCL")?;
     system::name_host().context("cannot add the guest's name to /etc/hosts")?;
-    let files = Files::open(&args.folders, &mut request.command)?;
+    let files = Files::open(args.machine, &args.folders, &mut request.command)?;
     std::env::set_current_dir(&request.directory)
         .with_context(|| format!("cannot enter {}", request.directory.display()))?;
     module::load_dependencies()?;

@@ -2,8 +2,8 @@
 
 //! `vnpu vm`: boots a guest that sees the host's files, and runs one command in it.
 //!
-//! Every child dies with the launcher, however that ends, and QEMU gets its files and sockets as
-//! descriptors, so nothing needs cleaning up afterwards.
+//! Every child dies with the launcher, however that ends, and the machine gets its files and sockets
+//! as descriptors, so nothing needs cleaning up afterwards.
 
 mod device;
 mod initramfs;
@@ -12,8 +12,10 @@ mod kit;
 mod privileges;
 mod pulse;
 mod qemu;
+mod running;
 mod session;
 mod streams;
+mod uml;
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::BorrowedFd;
@@ -26,11 +28,11 @@ use std::time::Duration;
 use anyhow::{ensure, Context, Result};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::value_parser;
-use rustix::io::{fcntl_setfd, Errno, FdFlags};
-use rustix::process::{self, Signal};
+use rustix::io::{fcntl_setfd, retry_on_intr, Errno, FdFlags};
+use rustix::process::{self, Pid, Signal, WaitOptions};
 
-use crate::folders;
 use crate::settings::{Backend, Chips, Setting};
+use crate::{folders, Machine};
 
 /// The exit status when the command ran out of time, as for timeout(1).
 const TIMED_OUT: u8 = 124;
@@ -42,16 +44,20 @@ The guest sees the host's files read-only and the working directory writable. Wh
 leaves in /tmp and /var/tmp is on the host afterwards. The exit status is the command's, or 124 on
 a timeout, or 125 if the guest failed or its kernel reported a fault.
 
-Example:
+Examples:
+  vnpu vm --machine uml -- pytest
   vnpu vm --set coherent=0 -- pytest";
 
 /// Boot a guest with vnpu devices, and run a command or a shell in it
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
-    /// Where the chip runs
-    #[arg(long, value_enum, default_value_t = Backend::Pci)]
-    backend: Backend,
+    /// What the guest runs on
+    #[arg(long, value_enum, env = "VNPU_MACHINE", default_value_t = Machine::Qemu)]
+    machine: Machine,
+    /// Where the chip runs [default: pci, and soft on uml]
+    #[arg(long, value_enum)]
+    backend: Option<Backend>,
     /// Which kernel to boot
     #[arg(long, value_enum, default_value_t = Kernel::Stock)]
     kernel: Kernel,
@@ -67,9 +73,9 @@ pub struct Args {
     /// The guest's memory, in MiB or with a suffix M or G
     #[arg(long, value_name = "SIZE", default_value = "2G", value_parser = mebibytes)]
     memory: u32,
-    /// The guest's processors
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(1..=64))]
-    cpus: u8,
+    /// The guest's processors [default: 2, and 1 on uml]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
+    cpus: Option<u8>,
     /// Stop the guest if the command takes longer; the boot does not count
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
@@ -107,7 +113,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Kernel {
-    /// Debian's
+    /// Debian's, or on uml one that is built from Debian's source
     Stock,
     /// With KASAN, lockdep, KUnit and fault injection; several times slower
     Debug,
@@ -120,18 +126,62 @@ impl Kernel {
             Self::Debug => "debug",
         }
     }
+
+    /// What the build calls this kernel for `machine`.
+    fn folder(self, machine: Machine) -> &'static str {
+        match (machine, self) {
+            (Machine::Qemu, _) => self.name(),
+            (Machine::Uml, Self::Stock) => "uml",
+            (Machine::Uml, Self::Debug) => "uml-debug",
+        }
+    }
 }
 
 impl Args {
+    fn backend(&self) -> Backend {
+        self.backend.unwrap_or(match self.machine {
+            Machine::Qemu => Backend::Pci,
+            Machine::Uml => Backend::Soft,
+        })
+    }
+
+    fn cpus(&self) -> u8 {
+        self.cpus.unwrap_or(match self.machine {
+            Machine::Qemu => 2,
+            // A second one makes every system call dearer, and no process's threads can share it.
+            Machine::Uml => 1,
+        })
+    }
+
     fn chips(&self) -> Chips {
         Chips {
-            backend: self.backend,
+            backend: self.backend(),
             count: self.devices,
             settings: self.set.clone(),
         }
     }
 
     fn check(&self) -> Result<()> {
+        let qemu_only = [
+            (
+                self.backend() == Backend::Pci,
+                "--backend pci",
+                "has no PCI slots",
+            ),
+            (self.iommu, "--iommu", "has no IOMMU"),
+            (self.icount, "--icount", "cannot count instructions"),
+            (
+                self.cpus() > uml::MOST_CPUS,
+                "--cpus above 8",
+                "has no more",
+            ),
+        ];
+        for (is_given, option, lack) in qemu_only {
+            ensure!(
+                !is_given || self.machine == Machine::Qemu,
+                "{option} needs --machine qemu: User-Mode Linux {lack}"
+            );
+        }
         ensure!(
             !self.kmemleak || self.kernel == Kernel::Debug,
             "--kmemleak needs --kernel debug"
@@ -176,7 +226,7 @@ fn seconds(text: &str) -> Result<Duration> {
 pub fn run(args: Args) -> Result<ExitCode> {
     let status = args.check().and_then(|()| {
         if args.print_kernel {
-            println!("{}", args.kernel.name());
+            println!("{}", args.kernel.folder(args.machine));
             return Ok(0);
         }
         session::run(&args)
@@ -188,25 +238,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Checks, without booting one, that a stock guest has all its parts, and says how it would run.
-pub fn check_host() -> Result<String> {
-    let kit = kit::Kit::find(Kernel::Stock)?;
-    for part in [&kit.device, &kit.module, &kit.kernel.join("vmlinuz")] {
+pub fn check_host(machine: Machine) -> Result<String> {
+    let kit = kit::Kit::find(machine, Kernel::Stock)?;
+    for part in [&kit.device, &kit.module, &kit.image] {
         ensure!(part.exists(), "{} is missing", part.display());
     }
-    let qemu = qemu::program(&kit)
-        .arg("--version")
-        .output()
-        .context("cannot start QEMU")?;
-    let errors = String::from_utf8_lossy(&qemu.stderr);
-    ensure!(
-        qemu.status.success(),
-        "QEMU does not run: {}",
-        errors.trim()
-    );
-    let version = String::from_utf8_lossy(&qemu.stdout);
-    let version = version.split_whitespace().nth(3).unwrap_or_default();
-    let with = if qemu::use_kvm()? { "with" } else { "without" };
-    Ok(format!("QEMU {version}, {with} KVM"))
+    match machine {
+        Machine::Qemu => qemu::check(&kit),
+        Machine::Uml => uml::check(&kit),
+    }
 }
 
 /// A child that is killed when this is dropped, or when the launcher dies.
@@ -240,11 +280,14 @@ impl Bound {
             .with_context(|| format!("cannot start {program}"))
     }
 
-    /// Kills the child, and waits until it is gone.
+    /// Kills the child, and waits until it is gone, along with any orphan of its that has come to
+    /// the launcher.
     fn end(&mut self) {
         // These fail only for a child that is gone already.
         _ = self.0.kill();
         _ = self.0.wait();
+        let group = Pid::from_child(&self.0);
+        while retry_on_intr(|| process::waitpgid(group, WaitOptions::empty())).is_ok() {}
     }
 }
 

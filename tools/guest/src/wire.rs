@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-//! What the launcher and the guest say to each other, over three virtio serial ports.
+//! What the launcher and the guest say to each other, over three serial ports.
 //!
 //! A frame is its kind in one byte, its length in four, and that many bytes.
 
@@ -15,6 +15,8 @@ pub(crate) const COMMAND_PORT: &str = "vnpu.command";
 pub(crate) const CONTROL_PORT: &str = "vnpu.control";
 /// The port on which the host compiles OpenCL C for the guest.
 pub(crate) const COMPILER_PORT: &str = "vnpu.compiler";
+/// All the ports, in the order of User-Mode Linux's serial lines.
+pub(crate) const PORTS: [&str; 3] = [COMMAND_PORT, CONTROL_PORT, COMPILER_PORT];
 /// Init writes this to the kernel's log where the boot ends and the module's story begins.
 pub(crate) const BOOTED: &str = "vnpu-init: booted";
 /// Init's last words in the kernel's log. Once they arrive, so has every earlier line.
@@ -58,6 +60,8 @@ kinds! {
     Error,
     /// To the guest: send the command the signal with this number.
     Signal,
+    /// To the guest: have the kernel log the tasks that are blocked.
+    ShowBlocked,
     /// To the guest: kill the command, and save its files without waiting for it to end.
     Stop,
     /// To the host: init has heard that.

@@ -3,7 +3,7 @@
 //! Runs the user's command, with its streams carried to and from the host.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -199,6 +199,12 @@ fn obey(
                 (Kind::Signal, &[number]) => {
                     if let Some(signal) = Signal::from_named_raw(number.into()) {
                         _ = process::kill_process_group(command, signal);
+                    }
+                }
+                (Kind::ShowBlocked, _) => {
+                    // 7 raises the console's log level, and w lists the tasks.
+                    for key in ["7", "w"] {
+                        _ = fs::write("/proc/sysrq-trigger", key);
                     }
                 }
                 (Kind::Stop, _) => {

@@ -13,9 +13,11 @@ use super::system::{mount, mount_export, Caching};
 use super::write_back;
 use crate::folders::{self, Export, Folders};
 use crate::module::RUN;
+use crate::Machine;
 
 /// The guest's writable folders, once they are mounted.
 pub(super) struct Files<'a> {
+    machine: Machine,
     folders: &'a Folders,
     /// What init itself has put in the upper layers, each with the time of its last change.
     adopted: Vec<(PathBuf, Option<(i64, i64)>)>,
@@ -23,7 +25,11 @@ pub(super) struct Files<'a> {
 
 impl<'a> Files<'a> {
     /// Makes the temporary folders, the cache of `command` and the shared folders writable.
-    pub(super) fn open(folders: &'a Folders, command: &mut Command) -> Result<Self> {
+    pub(super) fn open(
+        machine: Machine,
+        folders: &'a Folders,
+        command: &mut Command,
+    ) -> Result<Self> {
         let (temporary, mut adopted) = (folders::temporary(), Vec::new());
         for folder in &temporary {
             overlay(folder)?;
@@ -32,13 +38,17 @@ impl<'a> Files<'a> {
         }
         open_cache(command, &temporary)?;
         for export in folders.shared() {
-            mount_export(&export.tag, export.path, Caching::Contents)?;
+            mount_export(machine, &export, export.path, Caching::Contents)?;
         }
         // Write to the host within a fifth of a second, so that an open log can be followed there,
         // and little of it is lost if the kernel crashes.
         fs::write("/proc/sys/vm/dirty_expire_centisecs", "0")?;
         fs::write("/proc/sys/vm/dirty_writeback_centisecs", "20")?;
-        Ok(Self { folders, adopted })
+        Ok(Self {
+            machine,
+            folders,
+            adopted,
+        })
     }
 
     /// Gets all that the command wrote to the host. Returns a line for each thing that did not get there.
@@ -60,7 +70,7 @@ impl<'a> Files<'a> {
             );
         }
         for export in self.folders.saved() {
-            match save_temporary(&export, self.folders.began_ns) {
+            match save_temporary(self.machine, &export, self.folders.began_ns) {
                 Ok(failed) => failures.extend(failed),
                 Err(error) => failures.push((export.path.to_owned(), error)),
             }
@@ -129,7 +139,11 @@ fn open_cache(command: &mut Command, temporary: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
-fn save_temporary(export: &Export<'_>, began_ns: i128) -> Result<Vec<(PathBuf, anyhow::Error)>> {
+fn save_temporary(
+    machine: Machine,
+    export: &Export<'_>,
+    began_ns: i128,
+) -> Result<Vec<(PathBuf, anyhow::Error)>> {
     let (upper, host) = (layer(export.path, "upper"), layer(export.path, "host"));
     if fs::read_dir(&upper)
         .context("its overlay is gone")?
@@ -138,7 +152,7 @@ fn save_temporary(export: &Export<'_>, began_ns: i128) -> Result<Vec<(PathBuf, a
     {
         return Ok(Vec::new());
     }
-    mount_export(&export.tag, &host, Caching::Names)?;
+    mount_export(machine, export, &host, Caching::Names)?;
     let failures = write_back::apply(&upper, &host, began_ns).into_iter();
     Ok(failures
         .map(|(path, error)| (export.path.join(path), error.into()))

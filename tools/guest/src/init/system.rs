@@ -6,23 +6,26 @@ use std::ffi::{CString, OsStr};
 use std::fs::{self, File, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{symlink, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::mount::MountFlags;
+use rustix::termios::{tcgetattr, tcsetattr, OptionalActions};
 
 use super::Args;
+use crate::folders::Export;
 use crate::launcher::{loader_words, shell_line};
 use crate::module::RUN;
-use crate::wire::{COMMAND_PORT, COMPILER_PORT, CONTROL_PORT};
+use crate::wire::PORTS;
+use crate::Machine;
 
 pub(super) fn mount(
     source: &str,
     target: impl AsRef<Path>,
     kind: &str,
-    options: &str,
+    options: impl AsRef<OsStr>,
 ) -> Result<()> {
-    let (target, options) = (target.as_ref(), CString::new(options)?);
+    let (target, options) = (target.as_ref(), CString::new(options.as_ref().as_bytes())?);
     fs::create_dir_all(target)
         .and_then(|()| {
             Ok(rustix::mount::mount(
@@ -36,7 +39,7 @@ pub(super) fn mount(
         .with_context(|| format!("cannot mount {kind} on {}", target.display()))
 }
 
-/// What the guest may remember of one of the host's folders.
+/// What the guest may remember of one of the host's folders, under QEMU.
 pub(super) enum Caching {
     /// Only names and attributes, so that a write that fails on the host fails in the guest.
     Names,
@@ -44,15 +47,24 @@ pub(super) enum Caching {
     Contents,
 }
 
-/// Mounts the folder that QEMU exports as `tag`.
-pub(super) fn mount_export(tag: &str, target: &Path, caching: Caching) -> Result<()> {
+/// Mounts one of the host's folders, writable.
+pub(super) fn mount_export(
+    machine: Machine,
+    export: &Export<'_>,
+    target: &Path,
+    caching: Caching,
+) -> Result<()> {
+    if machine == Machine::Uml {
+        // hostfs writes through, and forgets a file that nobody has open.
+        return mount(&export.tag, target, "hostfs", export.path);
+    }
     let cache = match caching {
         // CACHE_META, which has no name as an option.
         Caching::Names => "2",
         Caching::Contents => "mmap",
     };
     let options = format!("trans=virtio,version=9p2000.L,msize=512000,cache={cache},access=client");
-    mount(tag, target, "9p", &options)
+    mount(&export.tag, target, "9p", options)
 }
 
 /// Mounts the kernel's file systems.
@@ -103,26 +115,42 @@ pub(super) fn name_host() -> Result<()> {
 }
 
 /// Links the ports into `RUN` under their names, and opens one.
-pub(super) fn open_ports(wanted: &str) -> Result<File> {
-    for name in [COMMAND_PORT, CONTROL_PORT, COMPILER_PORT] {
-        // Ports get their names a moment after the driver's probe. The launcher keeps the deadline:
-        // while instructions are counted, the guest's clock leaps whenever it waits for the host.
-        let node = loop {
-            let found = fs::read_dir("/sys/class/virtio-ports")?
-                .flatten()
-                .find(|port| {
-                    fs::read_to_string(port.path().join("name"))
-                        .is_ok_and(|text| text.trim() == name)
-                });
-            match found {
-                Some(port) => break Path::new("/dev").join(port.file_name()),
-                None => std::thread::sleep(std::time::Duration::from_millis(2)),
-            }
+pub(super) fn open_ports(machine: Machine, wanted: &str) -> Result<File> {
+    for (number, name) in PORTS.into_iter().enumerate() {
+        let node = match machine {
+            Machine::Qemu => virtio_port(name)?,
+            Machine::Uml => serial_line(number)?,
         };
         symlink(node, Path::new(RUN).join(name))?;
     }
     let path = Path::new(RUN).join(wanted);
     Ok(File::options().read(true).write(true).open(path)?)
+}
+
+fn virtio_port(name: &str) -> Result<PathBuf> {
+    // Ports get their names a moment after the driver's probe. The launcher keeps the deadline:
+    // while instructions are counted, the guest's clock leaps whenever it waits for the host.
+    loop {
+        let found = fs::read_dir("/sys/class/virtio-ports")?
+            .flatten()
+            .find(|port| {
+                fs::read_to_string(port.path().join("name")).is_ok_and(|text| text.trim() == name)
+            });
+        match found {
+            Some(port) => return Ok(Path::new("/dev").join(port.file_name())),
+            None => std::thread::sleep(std::time::Duration::from_millis(2)),
+        }
+    }
+}
+
+/// Makes a serial line pass every byte as it is.
+fn serial_line(number: usize) -> Result<PathBuf> {
+    let node = PathBuf::from(format!("/dev/ttyS{number}"));
+    let line = File::open(&node)?;
+    let mut modes = tcgetattr(&line)?;
+    modes.make_raw();
+    tcsetattr(&line, OptionalActions::Now, &modes)?;
+    Ok(node)
 }
 
 /// Fills the folder that leads the guest's PATH, and records what `vm-control` needs to know.

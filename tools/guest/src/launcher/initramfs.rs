@@ -14,8 +14,9 @@ use rustix::fs::{memfd_create, MemfdFlags};
 use super::kit::Kit;
 use super::{shell_line, Args};
 use crate::folders::Folders;
+use crate::Machine;
 
-/// The 9p export of the host's root.
+/// The name under which QEMU exports the host's root.
 pub(super) const ROOT_TAG: &str = "root";
 
 /// What init needs before it can run modprobe. A kernel may have any of them built in.
@@ -45,6 +46,7 @@ pub(super) fn build(args: &Args, kit: &Kit, folders: &Folders) -> Result<File> {
     let chips = args.chips().to_string();
     let mut init: Vec<&OsStr> = vec![kit.program.as_ref(), "vm-init".as_ref()];
     for (option, value) in [
+        ("--machine", args.machine.name().as_ref()),
         ("--toolchain", kit.toolchain.as_os_str()),
         ("--kernel", kit.kernel.as_os_str()),
         ("--module", kit.module.as_os_str()),
@@ -63,9 +65,14 @@ pub(super) fn build(args: &Args, kit: &Kit, folders: &Folders) -> Result<File> {
         init.extend(wanted.then_some(OsStr::new(flag)));
     }
 
-    let options = "ro,trans=virtio,version=9p2000.L,msize=512000,cache=loose,access=client";
+    let root = match args.machine {
+        Machine::Qemu => {
+            "9p -o ro,trans=virtio,version=9p2000.L,msize=512000,cache=loose,access=client"
+        }
+        Machine::Uml => "hostfs -o ro",
+    };
     writeln!(script, "/busybox ip link set lo up")?;
-    writeln!(script, "/busybox mount -t 9p -o {options} {ROOT_TAG} /host")?;
+    writeln!(script, "/busybox mount -t {root} {ROOT_TAG} /host")?;
     script.extend(
         [
             b"exec /busybox switch_root /host ",

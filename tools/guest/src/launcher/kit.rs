@@ -5,7 +5,7 @@
 //! ```text
 //! vnpu-device
 //! guest/toolchain/        a Debian root with QEMU, busybox and kmod
-//! guest/KERNEL/kernel/    vmlinuz and lib/modules/
+//! guest/KERNEL/kernel/    lib/modules/, and vmlinuz for QEMU or the program `linux`
 //! guest/KERNEL/vnpu.ko
 //! ```
 
@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::Kernel;
+use crate::Machine;
 
 /// The absolute paths of a guest's parts.
 pub(super) struct Kit {
@@ -21,26 +22,34 @@ pub(super) struct Kit {
     pub(super) device: PathBuf,
     pub(super) toolchain: PathBuf,
     pub(super) kernel: PathBuf,
+    pub(super) image: PathBuf,
     pub(super) module: PathBuf,
 }
 
 impl Kit {
-    pub(super) fn find(kernel: Kernel) -> Result<Self> {
+    pub(super) fn find(machine: Machine, kernel: Kernel) -> Result<Self> {
         let program = std::env::current_exe()?;
-        let name = kernel.name();
+        let name = kernel.folder(machine);
         let part = |path: &str| {
             let path = program.with_file_name("guest").join(path);
             path.canonicalize().with_context(|| {
                 format!(
-                    "{} is missing; `tools/vm --kernel {name}` makes it",
-                    path.display()
+                    "{} is missing; `tools/vm --machine {} --kernel {}` makes it",
+                    path.display(),
+                    machine.name(),
+                    kernel.name()
                 )
             })
         };
+        let kernel = part(&format!("{name}/kernel"))?;
         Ok(Self {
             device: program.with_file_name("vnpu-device"),
             toolchain: part("toolchain")?,
-            kernel: part(&format!("{name}/kernel"))?,
+            image: kernel.join(match machine {
+                Machine::Qemu => "vmlinuz",
+                Machine::Uml => "linux",
+            }),
+            kernel,
             module: part(name)?.join("vnpu.ko"),
             program,
         })

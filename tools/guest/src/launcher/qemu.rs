@@ -4,116 +4,102 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{Read, Seek};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use anyhow::{bail, ensure, Result};
-use rustix::fs::{memfd_create, MemfdFlags};
+use anyhow::{bail, ensure, Context, Result};
 
 use super::device::{port_id, Device};
 use super::initramfs::{self, ROOT_TAG};
 use super::kit::Kit;
-use super::{loader_words, privileges, Args, Bound};
+use super::running::{kernel_arguments, Process, Running};
+use super::{loader_words, Args};
 use crate::folders::{Export, Folders};
 use crate::wire::{COMMAND_PORT, COMPILER_PORT, CONTROL_PORT};
 use crate::FIRST_SLOT;
 
-/// A running QEMU, and the launcher's ends of its sockets.
-pub(super) struct Qemu {
-    pub(super) monitor: UnixStream,
-    pub(super) console: UnixStream,
-    pub(super) command: UnixStream,
-    pub(super) control: UnixStream,
-    pub(super) compiler: UnixStream,
-    messages: File,
-    _process: Bound,
+/// Boots a guest that may write to `folders`, and has `devices`.
+pub(super) fn start(
+    args: &Args,
+    kit: &Kit,
+    folders: &Folders,
+    devices: &[Device],
+) -> Result<Running> {
+    let mut qemu = program(kit);
+    for firmware in ["usr/share/qemu", "usr/share/seabios"] {
+        qemu.arg("-L").arg(kit.toolchain.join(firmware));
+    }
+    add_machine(&mut qemu, args)?;
+    add_host_devices(&mut qemu, folders)?;
+    for (index, device) in (0..).zip(devices) {
+        // The windows leave room for a later device with more local memory.
+        let (id, slot) = (port_id(index), FIRST_SLOT + index);
+        let windows = "io-reserve=0,mem-reserve=32M,pref64-reserve=32G";
+        let port = format!("pcie-root-port,id={id},addr={slot:x},chassis={slot},{windows}");
+        qemu.args(["-device", &port, "-device", &device.description.to_string()]);
+    }
+
+    let initramfs = initramfs::build(args, kit, folders)?;
+    qemu.arg("-kernel").arg(&kit.image);
+    qemu.args([
+        "-initrd",
+        &format!("/proc/self/fd/{}", initramfs.as_raw_fd()),
+    ]);
+    qemu.args(["-append", &kernel_arguments(args, &own_arguments(args))]);
+
+    let mut far_ends = Vec::new();
+    let mut socket = |name: &str| -> Result<UnixStream> {
+        let (near, far) = UnixStream::pair()?;
+        qemu.args([
+            "-chardev",
+            &format!("socket,id={name},fd={}", far.as_raw_fd()),
+        ]);
+        far_ends.push(far);
+        Ok(near)
+    };
+    let (monitor, console) = (socket("monitor")?, socket("console")?);
+    let (command, control) = (socket("command")?, socket("control")?);
+    let compiler = socket("compiler")?;
+    qemu.args(["-qmp", "chardev:monitor", "-serial", "chardev:console"]);
+
+    let inherited: Vec<_> = far_ends
+        .iter()
+        .map(AsFd::as_fd)
+        .chain([initramfs.as_fd()])
+        .collect();
+    Ok(Running {
+        console: OwnedFd::from(console).into(),
+        command,
+        control,
+        compiler,
+        monitor: Some(monitor),
+        process: Process::spawn(qemu, &inherited)?,
+    })
 }
 
-impl Qemu {
-    /// Boots a guest that may write to `folders`, and has `devices`.
-    pub(super) fn start(
-        args: &Args,
-        kit: &Kit,
-        folders: &Folders,
-        devices: &[Device],
-    ) -> Result<Self> {
-        let mut qemu = program(kit);
-        for firmware in ["usr/share/qemu", "usr/share/seabios"] {
-            qemu.arg("-L").arg(kit.toolchain.join(firmware));
-        }
-        add_machine(&mut qemu, args)?;
-        add_host_devices(&mut qemu, folders)?;
-        for (index, device) in (0..).zip(devices) {
-            // The windows leave room for a later device with more local memory.
-            let (id, slot) = (port_id(index), FIRST_SLOT + index);
-            let windows = "io-reserve=0,mem-reserve=32M,pref64-reserve=32G";
-            let port = format!("pcie-root-port,id={id},addr={slot:x},chassis={slot},{windows}");
-            qemu.args(["-device", &port, "-device", &device.description.to_string()]);
-        }
-
-        let initramfs = initramfs::build(args, kit, folders)?;
-        qemu.arg("-kernel").arg(kit.kernel.join("vmlinuz"));
-        qemu.args([
-            "-initrd",
-            &format!("/proc/self/fd/{}", initramfs.as_raw_fd()),
-        ]);
-        qemu.args(["-append", &kernel_arguments(args)]);
-
-        let mut far_ends = Vec::new();
-        let mut socket = |name: &str| -> Result<UnixStream> {
-            let (near, far) = UnixStream::pair()?;
-            qemu.args([
-                "-chardev",
-                &format!("socket,id={name},fd={}", far.as_raw_fd()),
-            ]);
-            far_ends.push(far);
-            Ok(near)
-        };
-        let (monitor, console) = (socket("monitor")?, socket("console")?);
-        let (command, control) = (socket("command")?, socket("control")?);
-        let compiler = socket("compiler")?;
-        qemu.args(["-qmp", "chardev:monitor", "-serial", "chardev:console"]);
-
-        let messages = File::from(memfd_create("messages", MemfdFlags::CLOEXEC)?);
-        qemu.stdin(Stdio::null())
-            .stdout(messages.try_clone()?)
-            .stderr(messages.try_clone()?);
-        let inherited: Vec<_> = far_ends
-            .iter()
-            .map(AsFd::as_fd)
-            .chain([initramfs.as_fd()])
-            .collect();
-        privileges::reduce(&mut qemu);
-        let _process = Bound::spawn(qemu, &inherited)?;
-        Ok(Self {
-            monitor,
-            console,
-            command,
-            control,
-            compiler,
-            messages,
-            _process,
-        })
-    }
-
-    /// The last lines that QEMU has printed, which matter only if it failed.
-    pub(super) fn messages(&mut self) -> Result<Vec<String>> {
-        const SHOWN: usize = 40;
-        let mut bytes = Vec::new();
-        self.messages.rewind()?;
-        self.messages.read_to_end(&mut bytes)?;
-        let text = String::from_utf8_lossy(&bytes);
-        let older = text.lines().count().saturating_sub(SHOWN);
-        Ok(text.lines().skip(older).map(str::to_owned).collect())
-    }
+/// Checks that QEMU runs on this host, and says how.
+pub(super) fn check(kit: &Kit) -> Result<String> {
+    let qemu = program(kit)
+        .arg("--version")
+        .output()
+        .context("cannot start QEMU")?;
+    let errors = String::from_utf8_lossy(&qemu.stderr);
+    ensure!(
+        qemu.status.success(),
+        "QEMU does not run: {}",
+        errors.trim()
+    );
+    let version = String::from_utf8_lossy(&qemu.stdout);
+    let version = version.split_whitespace().nth(3).unwrap_or_default();
+    let with = if use_kvm()? { "with" } else { "without" };
+    Ok(format!("QEMU {version}, {with} KVM"))
 }
 
 /// The command that runs the toolchain's QEMU.
-pub(super) fn program(kit: &Kit) -> Command {
+fn program(kit: &Kit) -> Command {
     let [loader, loader_arguments @ ..] = loader_words(&kit.toolchain);
     let mut qemu = Command::new(loader);
     qemu.args(loader_arguments)
@@ -129,7 +115,7 @@ pub(super) fn program(kit: &Kit) -> Command {
 
 /// Whether to use KVM. Some hosts let /dev/kvm open and then never run the guest; their processors
 /// show no virtualisation.
-pub(super) fn use_kvm() -> Result<bool> {
+fn use_kvm() -> Result<bool> {
     Ok(match std::env::var("VNPU_ACCEL").as_deref() {
         Ok("kvm") => true,
         Ok("tcg") => false,
@@ -176,7 +162,7 @@ fn add_machine(qemu: &mut Command, args: &Args) -> Result<()> {
     if args.icount {
         qemu.args(["-icount", "shift=0,sleep=off", "-smp", "1"]);
     } else {
-        qemu.args(["-smp", &args.cpus.to_string()]);
+        qemu.args(["-smp", &args.cpus().to_string()]);
     }
     if args.iommu {
         // Only in caching mode does QEMU learn of new mappings, to pass them to a device.
@@ -257,25 +243,14 @@ fn escape_commas(path: &Path) -> OsString {
     OsString::from_vec(parts.join(&b",,"[..]))
 }
 
-fn kernel_arguments(args: &Args) -> String {
+/// What the kernel is told on this machine only.
+fn own_arguments(args: &Args) -> Vec<&'static str> {
     let mut words = vec![
-        // Each line carries its priority, and the first oops ends the run.
-        "console=ttyS0 console_msg_format=syslog printk.devkmsg=on sysrq_always_enabled",
-        if args.verbose {
-            "loglevel=7"
-        } else {
-            "loglevel=5"
-        },
-        "oops=panic panic=-1 hostname=vnpu mem_sleep_default=s2idle",
+        "console=ttyS0 mem_sleep_default=s2idle",
         // A busy host makes the guest's timers look broken.
         "tsc=reliable no_timer_check",
         // The guest guards nothing that its user could not read on the host.
         "mitigations=off cryptomgr.notests",
-        if args.kmemleak {
-            "kmemleak=on"
-        } else {
-            "kmemleak=off"
-        },
     ];
     if args.iommu {
         words.push("intel_iommu=on iommu.strict=1");
@@ -286,6 +261,5 @@ fn kernel_arguments(args: &Args) -> String {
             "nosoftlockup rcupdate.rcu_cpu_stall_suppress=1 sysctl.kernel.hung_task_timeout_secs=0",
         );
     }
-    words.extend(args.append.iter().map(String::as_str));
-    words.join(" ")
+    words
 }

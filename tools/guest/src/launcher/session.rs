@@ -5,7 +5,7 @@
 //! A thread for each socket turns what arrives into events. The main thread takes them in order,
 //! keeps the deadlines, and alone starts processes and talks to QEMU's monitor.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver};
@@ -21,12 +21,13 @@ use super::device::{self, Device};
 use super::kernel_log::KernelLog;
 use super::kit::Kit;
 use super::pulse::{self, Pulse};
-use super::qemu::Qemu;
+use super::running::Running;
 use super::streams::{self, say, RawMode};
-use super::{Args, GUEST_FAILED, TIMED_OUT};
+use super::{qemu, uml, Args, GUEST_FAILED, TIMED_OUT};
 use crate::folders::Folders;
 use crate::settings::Chips;
 use crate::wire::{Frame, Kind, Sender, LOG_END};
+use crate::Machine;
 
 /// For the boot, and for what follows the command. Far above what a busy host needs.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -52,7 +53,7 @@ pub(super) enum Event {
     Signal(i32),
     /// The command's output cannot be written.
     OutputFailed(io::Error),
-    /// QEMU closed the console or the command's port.
+    /// The machine closed the console or the command's port.
     Closed,
 }
 
@@ -92,7 +93,7 @@ struct Session<'a> {
     directory: PathBuf,
     chips: Chips,
     // Before `slots`, so that it is killed first and does not see its devices die.
-    qemu: Qemu,
+    machine: Running,
     slots: Vec<Option<Device>>,
     sender: Sender,
     post: mpsc::Sender<Event>,
@@ -105,7 +106,7 @@ struct Session<'a> {
     interrupt: Option<(i32, Instant)>,
     /// Once the guest has saved the command's files, whether it could save them all.
     saved: Option<bool>,
-    /// From the start of the command on.
+    /// From the start of the command on, if the machine has a monitor.
     pulse: Option<Pulse>,
     log: KernelLog,
     log_ended: bool,
@@ -142,7 +143,7 @@ fn is_ignored(signal: i32) -> bool {
 
 impl<'a> Session<'a> {
     fn start(args: &'a Args) -> Result<Self> {
-        let kit = Kit::find(args.kernel)?;
+        let kit = Kit::find(args.machine, args.kernel)?;
         let directory = std::env::current_dir().context("cannot find the working directory")?;
         let (post, events) = mpsc::channel();
         let mut signals = Signals::new([SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGWINCH])?;
@@ -160,32 +161,38 @@ impl<'a> Session<'a> {
             .map(|index| Device::listen(&kit, &chips, index, post.clone()))
             .collect::<Result<Vec<_>>>()?;
         let folders = Folders::choose(&directory, &args.write, args.private_tmp)?;
-        let qemu = Qemu::start(args, &kit, &folders, &devices)?;
+        let machine = match args.machine {
+            Machine::Qemu => qemu::start(args, &kit, &folders, &devices)?,
+            Machine::Uml => uml::start(args, &kit, &folders)?,
+        };
 
-        let sender = Sender::new(qemu.command.try_clone()?);
-        streams::carry(qemu.command.try_clone()?, sender.clone(), post.clone())?;
-        crate::opencl::start_on_host(qemu.compiler.try_clone()?)?;
-        let control = qemu.control.try_clone()?;
+        let sender = Sender::new(machine.command.try_clone()?);
+        streams::carry(machine.command.try_clone()?, sender.clone(), post.clone())?;
+        crate::opencl::start_on_host(machine.compiler.try_clone()?)?;
+        let control = machine.control.try_clone()?;
         forward(
             &post,
             move || Frame::read(&control).ok().map(Event::Control),
             None,
         );
-        let mut console = lines(&qemu.console)?;
+        let mut console = lines(machine.console.try_clone()?);
         forward(
             &post,
             move || console.next().map(Event::Console),
             Some(Event::Closed),
         );
-        let mut monitor = lines(&qemu.monitor)?.filter_map(|line| serde_json::from_str(&line).ok());
-        forward(&post, move || monitor.next().map(Event::Monitor), None);
+        if let Some(monitor) = &machine.monitor {
+            let mut messages =
+                lines(monitor.try_clone()?).filter_map(|line| serde_json::from_str(&line).ok());
+            forward(&post, move || messages.next().map(Event::Monitor), None);
+        }
 
         Ok(Self {
             args,
             kit,
             directory,
             chips,
-            qemu,
+            machine,
             slots: devices.into_iter().map(Some).collect(),
             sender,
             post,
@@ -206,7 +213,9 @@ impl<'a> Session<'a> {
 
     /// Serves the guest to its end, and returns the command's status.
     fn serve(&mut self) -> Result<u8> {
-        self.execute("qmp_capabilities", json!({}))?;
+        if self.machine.monitor.is_some() {
+            self.execute("qmp_capabilities", json!({}))?;
+        }
         loop {
             self.step()?;
             while let Some(request) = self.request.take() {
@@ -247,7 +256,7 @@ impl<'a> Session<'a> {
                 // The lines that explain it may still be on their way.
                 self.listen(Duration::from_secs(1));
                 self.show_log();
-                self.qemu.messages()?.into_iter().for_each(say);
+                self.machine.process.messages()?.into_iter().for_each(say);
                 self.save_files();
                 say(format_args!("vnpu: {stop:#}"));
                 GUEST_FAILED
@@ -329,6 +338,8 @@ impl<'a> Session<'a> {
                 }
             }
             Event::Signal(SIGCHLD) => self.devices().try_for_each(Device::watch)?,
+            // The port may not be set up yet. The size follows when the command starts.
+            Event::Signal(SIGWINCH) if self.phase == Phase::Booting => {}
             Event::Signal(SIGWINCH) => streams::send_window(&self.sender)?,
             Event::Signal(signal) => self.interrupt(signal)?,
             Event::OutputFailed(error) if error.kind() == ErrorKind::BrokenPipe => {
@@ -365,7 +376,12 @@ impl<'a> Session<'a> {
             (Phase::Booting, Kind::Started, _) => {
                 self.phase = Phase::Running;
                 self.deadline = self.args.timeout.map(|limit| Instant::now() + limit);
-                self.pulse = Some(Pulse::new(Instant::now()));
+                self.pulse = self
+                    .machine
+                    .monitor
+                    .as_ref()
+                    .map(|_| Pulse::new(Instant::now()));
+                streams::send_window(&self.sender)?;
             }
             (Phase::Running, Kind::Exited, &[status]) => {
                 self.phase = Phase::Exited(status);
@@ -434,21 +450,25 @@ impl<'a> Session<'a> {
     /// Has the kernel print the stacks of tasks in uninterruptible sleep, which explain most hangs.
     fn show_blocked_tasks(&mut self) {
         self.show_log();
+        if self.machine.monitor.is_none() {
+            // If this cannot be sent, the guest is past telling.
+            _ = self.sender.send(Kind::ShowBlocked, &[]);
+            return self.listen(Duration::from_millis(500));
+        }
         // On a serial console a break and a key are a SysRq: 7 for the log level, w for the tasks.
         for key in [b"7", b"w"] {
             self.post(json!({ "execute": "chardev-send-break", "arguments": { "id": "console" } }));
             self.listen(Duration::from_millis(200));
-            _ = self.qemu.console.write_all(key);
+            _ = self.machine.console.write_all(key);
             self.listen(Duration::from_millis(500));
         }
     }
 
     /// Writes to the monitor. If QEMU is gone, the events will say so.
     fn post(&mut self, message: Value) {
-        _ = self
-            .qemu
-            .monitor
-            .write_all(format!("{message}\n").as_bytes());
+        if let Some(monitor) = &mut self.machine.monitor {
+            _ = monitor.write_all(format!("{message}\n").as_bytes());
+        }
     }
 
     /// Serves the guest until the monitor sends a message that is `wanted`.
@@ -483,7 +503,7 @@ impl<'a> Session<'a> {
             (Kind::Kill, Some(_)) => self.kill(index).map(|()| None)?,
             (kind, _) => bail!("unexpected {kind:?} from the guest"),
         };
-        let sender = Sender::new(self.qemu.control.try_clone()?);
+        let sender = Sender::new(self.machine.control.try_clone()?);
         Ok(match refusal {
             Some(reason) => sender.send(Kind::Failed, reason.as_bytes()),
             None => sender.send(Kind::Done, &[]),
@@ -548,9 +568,7 @@ fn forward(
     });
 }
 
-fn lines(socket: &UnixStream) -> Result<impl Iterator<Item = String>> {
-    let lines = BufReader::new(socket.try_clone()?)
-        .split(b'\n')
-        .map_while(Result::ok);
-    Ok(lines.map(|line| String::from_utf8_lossy(&line).trim_end().to_owned()))
+fn lines(stream: impl Read) -> impl Iterator<Item = String> {
+    let lines = BufReader::new(stream).split(b'\n').map_while(Result::ok);
+    lines.map(|line| String::from_utf8_lossy(&line).trim_end().to_owned())
 }

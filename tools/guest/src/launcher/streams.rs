@@ -130,8 +130,9 @@ fn environment(args: &Args, kit: &Kit) -> HashMap<OsString, OsString> {
     for (name, value) in [
         ("PATH", path),
         ("OCL_ICD_VENDORS", crate::opencl::vendors().into()),
-        ("VNPU_BACKEND", args.backend.to_string().into()),
+        ("VNPU_BACKEND", args.backend().to_string().into()),
         ("VNPU_KERNEL", args.kernel.name().into()),
+        ("VNPU_MACHINE", args.machine.name().into()),
         ("VNPU_MODULE", kit.module.clone().into()),
         (
             "VNPU_MODULE_PARAMS",
