@@ -114,6 +114,7 @@ hard_allowed := mem(cpy|move|set|cmp)|bcmp|__x86_return_thunk|__x86_indirect_thu
 
 quiet_cmd_hard_object = RUSTC [M] $@
       cmd_hard_object = $(RUSTC) $(filter-out -Zcross-crate-inline-threshold=%,$(hard_flags)) \
+	-Zcrate-attr='feature(avx512_target_feature,stdarch_x86_avx512)' \
 	--crate-name vnpu_math $(hard_uses_zerocopy) --extern vnpu_hw=$(hard)/libvnpu_hw.rmeta \
 	--emit=obj=$@ $<; \
 	$(OBJCOPY) --remove-section=.eh_frame $@; \

@@ -35,7 +35,7 @@ enum Level {
     Portable,
     #[cfg(target_arch = "x86_64")]
     Avx2,
-    #[cfg(all(target_arch = "x86_64", not(MODULE)))]
+    #[cfg(target_arch = "x86_64")]
     Avx512,
 }
 
@@ -81,7 +81,7 @@ impl Simd {
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => unsafe { step_avx2(call) },
             // SAFETY: As above.
-            #[cfg(all(target_arch = "x86_64", not(MODULE)))]
+            #[cfg(target_arch = "x86_64")]
             Level::Avx512 => unsafe { step_avx512(call) },
         };
         call.done = done.is_some();
@@ -99,12 +99,13 @@ pub fn run(call: &mut Call<'_>) {
 /// # Safety
 ///
 /// `call` is a `&mut Call`. The processor has AVX2 and FMA, and the caller is inside an FPU section
-/// with the default MXCSR.
+/// with the default MXCSR. If `avx512`, it also has that set's parts F, BW, DQ, VL and VNNI.
 #[cfg(MODULE)]
 #[no_mangle]
-pub unsafe extern "C" fn vnpu_math_run(call: *mut core::ffi::c_void) {
+pub unsafe extern "C" fn vnpu_math_run(call: *mut core::ffi::c_void, avx512: bool) {
+    let level = if avx512 { Level::Avx512 } else { Level::Avx2 };
     // SAFETY: The caller passes a `&mut Call`.
-    Simd(Level::Avx2).run(unsafe { &mut *call.cast() });
+    Simd(level).run(unsafe { &mut *call.cast() });
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -114,7 +115,7 @@ unsafe fn step_avx2(call: &mut Call<'_>) -> Option<()> {
     unsafe { step::<multiply::Avx2>(call) }
 }
 
-#[cfg(all(target_arch = "x86_64", not(MODULE)))]
+#[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
 unsafe fn step_avx512(call: &mut Call<'_>) -> Option<()> {
     // SAFETY: This function's own features are those that `Avx512` needs.

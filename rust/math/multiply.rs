@@ -216,12 +216,12 @@ vector! {
     },
 }
 
-#[cfg(all(target_arch = "x86_64", not(MODULE)))]
+#[cfg(target_arch = "x86_64")]
 #[derive(Clone, Copy)]
 #[allow(clippy::incompatible_msrv)]
 pub(crate) struct Avx512(__m512);
 
-#[cfg(all(target_arch = "x86_64", not(MODULE)))]
+#[cfg(target_arch = "x86_64")]
 vector! {
     Avx512, 16, true, #[target_feature(enable = "avx512f,avx512vnni")]
     load: |from| _mm512_loadu_ps(from.cast()),

@@ -31,8 +31,8 @@ use vnpu_model::{Engine, Host, Memory, Stray, Wait};
 unsafe extern "C" {
     /// The entry point of rust/math, the only code in the module that uses floating point. It takes
     /// a `&mut Call`, and must run between `kernel_fpu_begin()` and `kernel_fpu_end()`, on a CPU
-    /// with AVX2 and FMA.
-    fn vnpu_math_run(call: *mut c_void);
+    /// with AVX2 and FMA. `avx512` says that `cpu_has_avx512()` holds.
+    fn vnpu_math_run(call: *mut c_void, avx512: bool);
 }
 
 /// A chip on the soft bus. It stops when it is killed or its device is unbound, and then reads as
@@ -336,7 +336,7 @@ impl Host for World<'_> {
         // `Chip::new` checked the CPU.
         unsafe {
             bindings::kernel_fpu_begin();
-            vnpu_math_run(core::ptr::from_mut(call).cast());
+            vnpu_math_run(core::ptr::from_mut(call).cast(), bindings::cpu_has_avx512());
             bindings::kernel_fpu_end();
         }
     }

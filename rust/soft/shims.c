@@ -56,15 +56,24 @@ void accel_shim_write_unlock(rwlock_t *lock)
 	write_unlock(lock);
 }
 
+#ifdef CONFIG_UML
+/* User-Mode Linux copies its features from the host, which hides those whose state it cannot save. */
+#define cpu_has_xfeatures(mask, name) true
+#endif
+
 bool accel_shim_cpu_has_avx2_and_fma(void)
 {
-	/* User-Mode Linux copies these from the host, which hides them if it does not save YMM. */
-	bool has_them = boot_cpu_has(X86_FEATURE_AVX2) && boot_cpu_has(X86_FEATURE_FMA);
+	return boot_cpu_has(X86_FEATURE_AVX2) && boot_cpu_has(X86_FEATURE_FMA) &&
+	       cpu_has_xfeatures(XFEATURE_MASK_SSE | XFEATURE_MASK_YMM, NULL);
+}
 
-#ifdef CONFIG_X86
-	has_them &= cpu_has_xfeatures(XFEATURE_MASK_SSE | XFEATURE_MASK_YMM, NULL);
-#endif
-	return has_them;
+/* All the parts of it that rust/math uses. */
+bool accel_shim_cpu_has_avx512(void)
+{
+	return boot_cpu_has(X86_FEATURE_AVX512F) && boot_cpu_has(X86_FEATURE_AVX512BW) &&
+	       boot_cpu_has(X86_FEATURE_AVX512DQ) && boot_cpu_has(X86_FEATURE_AVX512VL) &&
+	       boot_cpu_has(X86_FEATURE_AVX512_VNNI) &&
+	       cpu_has_xfeatures(XFEATURE_MASK_AVX512, NULL);
 }
 
 void accel_shim_kernel_fpu_begin(void)

@@ -47,7 +47,7 @@ pub(crate) fn run(host: crate::Simd, scratch: &mut [u8], budget: u32) -> Option<
         #[cfg(target_arch = "x86_64")]
         Level::Avx2 => unsafe { interpret_avx2(scratch, budget) },
         // SAFETY: As above.
-        #[cfg(all(target_arch = "x86_64", not(MODULE)))]
+        #[cfg(target_arch = "x86_64")]
         Level::Avx512 => unsafe { interpret_avx512(scratch, budget) },
     }
 }
@@ -60,7 +60,7 @@ unsafe fn interpret_avx2(scratch: &mut [u8], budget: u32) -> Option<()> {
     interpret(unsafe { simd::Avx2::new() }, scratch, budget)
 }
 
-#[cfg(all(target_arch = "x86_64", not(MODULE)))]
+#[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx512dq,bmi1,bmi2,popcnt")]
 unsafe fn interpret_avx512(scratch: &mut [u8], budget: u32) -> Option<()> {
     // SAFETY: This function's own features include those that `Avx512` needs.

@@ -23,7 +23,7 @@ pub(crate) struct Portable;
 pub(crate) struct Avx2(());
 
 /// Proof that the processor has AVX-512 F and DQ.
-#[cfg(all(target_arch = "x86_64", not(MODULE)))]
+#[cfg(target_arch = "x86_64")]
 #[derive(Clone, Copy)]
 pub(crate) struct Avx512(());
 
@@ -37,7 +37,7 @@ impl Avx2 {
     }
 }
 
-#[cfg(all(target_arch = "x86_64", not(MODULE)))]
+#[cfg(target_arch = "x86_64")]
 impl Avx512 {
     /// # Safety
     ///
@@ -105,7 +105,7 @@ macro_rules! operations {
             $(intrinsic!($name($($x),*) $avx2);)*
         }
 
-        #[cfg(all(target_arch = "x86_64", not(MODULE)))]
+        #[cfg(target_arch = "x86_64")]
         #[allow(clippy::incompatible_msrv)]
         impl Elements for Avx512 {
             type Vector = __m512i;
@@ -317,7 +317,7 @@ impl Simd for Avx2 {
     }
 }
 
-#[cfg(all(target_arch = "x86_64", not(MODULE)))]
+#[cfg(target_arch = "x86_64")]
 #[allow(clippy::incompatible_msrv)]
 impl Simd for Avx512 {
     words!(16);
