@@ -53,6 +53,9 @@ def build_all() -> None:
     """Builds what `tools/vm` needs by default."""
     tools.build()
     tools.prepare_guest("stock")
+    # Once it has been used, `make install` copies it too, so its module must not go stale.
+    if (tools.RELEASE / "guest/uml").exists():
+        tools.prepare_guest("uml")
 
 
 def vm(arguments: list[str]) -> NoReturn:

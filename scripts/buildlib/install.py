@@ -18,7 +18,7 @@ GUEST_FILES = [
     "usr/bin/busybox",
     f"{LIBRARIES}/ld-linux-x86-64.so.2",
     "usr/share/qemu/kvmvapic.bin",
-    "usr/share/qemu/linuxboot_dma.bin",
+    "usr/share/qemu/pvh.bin",
     "usr/share/seabios/bios-256k.bin",
 ]
 
@@ -39,12 +39,19 @@ def _link(link: Path, target: str) -> None:
 
 
 def _guest(home: Path) -> None:
-    """Copies the parts of a stock guest, so that it needs neither the checkout nor the cache."""
+    """Copies the parts of the stock guests, so that they need neither the checkout nor the cache."""
     built = RELEASE / "guest"
     shutil.rmtree(home, ignore_errors=True)
-    for name in ["stock/vnpu.ko", "stock/kernel/vmlinuz"]:
-        _copy(built / name, home / name)
-    shutil.copytree(built / "stock/kernel/lib", home / "stock/kernel/lib")
+    images = {"stock": "vmlinux"}
+    # `make` alone builds no kernel.
+    if (built / "uml").exists():
+        images["uml"] = "linux"
+    for kernel, image in images.items():
+        for name in ["vnpu.ko", f"kernel/{image}"]:
+            _copy(built / kernel / name, home / kernel / name)
+        modules = Path(kernel, "kernel/lib")
+        # Kbuild leaves a link to its whole output among the modules.
+        shutil.copytree(built / modules, home / modules, ignore=shutil.ignore_patterns("build"))
 
     root = (built / "toolchain").resolve()
     names = {*GUEST_PROGRAMS, *GUEST_FILES}

@@ -2,7 +2,7 @@
 """The guests' kernels: Debian's stock one, prepared for modules, and those that are built here.
 
 Each is a folder with `build/` for Kbuild, `lib/modules/` for the guest's modprobe, and the kernel
-itself: `vmlinuz` for QEMU, or the program `linux` for User-Mode Linux.
+itself: `vmlinux` or `vmlinuz` for QEMU, or the program `linux` for User-Mode Linux.
 """
 
 import functools
@@ -100,10 +100,13 @@ def stock() -> Kernel:
         for name in [".config", "Module.symvers"]:
             shutil.copy(headers / name, kernel.build)
         kernel.run_make("preparing the stock kernel", "olddefconfig", "modules_prepare")
-        shutil.copy(packages / f"usr/lib/modules/{release}/vmlinuz.unsigned", folder / "vmlinuz")
+        # An emulated guest would take seconds to unpack it.
+        image = packages / f"usr/lib/modules/{release}/vmlinuz.unsigned"
+        unpack = [linux.source() / "scripts/extract-vmlinux", image, folder / "vmlinux"]
+        output(toolchain.inside(["sh", "-c", 'sh "$0" "$1" > "$2"', *unpack]))
         _copy_stock_modules(kernel, release)
 
-    recipe = [release, *toolchain.compilers(), *STOCK_MODULES]
+    recipe = [release, *toolchain.compilers(), *STOCK_MODULES, "vmlinux"]
     return Kernel("stock", entry("stock", "the stock kernel", recipe, make), variables)
 
 

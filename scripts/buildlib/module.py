@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from . import toolchain
-from .cache import CHECKOUT, TARGET, Failure, locked, run_logged, say
+from .cache import CHECKOUT, TARGET, Failure, locked, output, run_logged, say
 from .kernel import Kernel
 
 # Where each module's Kbuild is, and how the name of its output folder starts.
@@ -33,6 +33,19 @@ def build(kernel: Kernel, *variables: str, name: str = "vnpu") -> Path:
     if warnings:
         say("the module's build has warnings:\n" + "\n".join(warnings))
     return folder / f"{name}.ko"
+
+
+def for_guests(kernel: Kernel, *variables: str) -> Path:
+    """The module without debug information, which would take an emulated guest seconds to read."""
+    whole = build(kernel, *variables)
+    stripped = whole.with_name("stripped") / whole.name
+    with locked(whole.parent.with_suffix(".lock"), "the module"):
+        if not stripped.exists() or stripped.stat().st_mtime_ns < whole.stat().st_mtime_ns:
+            stripped.parent.mkdir(exist_ok=True)
+            partial = stripped.with_suffix(".partial")
+            output(toolchain.inside(["strip", "--strip-debug", "-o", partial, whole]))
+            partial.replace(stripped)
+    return stripped
 
 
 def clippy(kernel: Kernel, name: str = "vnpu") -> None:

@@ -92,7 +92,7 @@ def coverage(seconds: int) -> bool:
     settings = [f"VNPU_SECONDS={seconds}", f"VNPU_COVERAGE={hits}"]
     command = _guest(SOFT, seconds, settings, "stress_test")
     # This takes the place of the module that the command was prepared with, until the next build.
-    image = module.build(kernel.debug(), "KCOV_INSTRUMENT_drivers/accel/vnpu/vnpu.o=y")
+    image = module.for_guests(kernel.debug(), "KCOV_INSTRUMENT_drivers/accel/vnpu/vnpu.o=y")
     if not _show(command)[0]:
         return False
     seen = {int(line, 16) for line in hits.read_text().split()}

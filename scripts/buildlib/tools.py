@@ -43,7 +43,7 @@ def prepare_guest(name: str) -> None:
     chosen = kernel.KERNELS[name]()
     _link(RELEASE / "guest/toolchain", toolchain.root())
     _link(RELEASE / "guest" / name / "kernel", chosen.folder)
-    _link(RELEASE / "guest" / name / "vnpu.ko", module.build(chosen))
+    _link(RELEASE / "guest" / name / "vnpu.ko", module.for_guests(chosen))
 
 
 def vm(arguments: Sequence[str | Path]) -> Command:

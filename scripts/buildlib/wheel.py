@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Builds the wheel: the package in tools/python, with the programs and a whole guest inside it.
+"""Builds the wheel: the package in tools/python, with the programs and both machines inside it.
 
 This is also the build backend (PEP 517) that pyproject.toml names.
 """
@@ -74,7 +74,8 @@ def _pack(files: dict[str, Path], record: str, wheel: Path) -> None:
 def build(folder: Path) -> Path:
     """Builds what is stale, and returns the wheel, which is in `folder`."""
     tools.build()
-    tools.prepare_guest("stock")
+    for kernel in ["stock", "uml"]:
+        tools.prepare_guest(kernel)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         top = Path(temporary)

@@ -5,7 +5,7 @@
 //! ```text
 //! vnpu-device
 //! guest/toolchain/        a Debian root with QEMU, busybox and kmod
-//! guest/KERNEL/kernel/    lib/modules/, and vmlinuz for QEMU or the program `linux`
+//! guest/KERNEL/kernel/    the kernel itself, and lib/modules/
 //! guest/KERNEL/vnpu.ko
 //! ```
 
@@ -41,14 +41,16 @@ impl Kit {
                 )
             })
         };
+        let image = match (machine, kernel) {
+            (Machine::Qemu, Kernel::Stock) => "vmlinux",
+            (Machine::Qemu, Kernel::Debug) => "vmlinuz",
+            (Machine::Uml, _) => "linux",
+        };
         let kernel = part(&format!("{name}/kernel"))?;
         Ok(Self {
             device: program.with_file_name("vnpu-device"),
             toolchain: part("toolchain")?,
-            image: kernel.join(match machine {
-                Machine::Qemu => "vmlinuz",
-                Machine::Uml => "linux",
-            }),
+            image: kernel.join(image),
             kernel,
             module: part(name)?.join("vnpu.ko"),
             program,
