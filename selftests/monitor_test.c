@@ -150,7 +150,7 @@ TEST_F(monitor, counters_add_up_across_preemption_reset_and_suspend)
 		EXPECT_EQ(0, try_wait(b->fd, urgent, submit(b->fd, delay_job(b, urgent, 30 * MS))));
 	EXPECT_EQ(-ETIMEDOUT, hang(b, false));
 	EXPECT_EQ(-ETIMEDOUT, hang(b, true));
-	if (survives_suspend())
+	if (!why_no_suspend())
 		ask_host("suspend");
 	seen = time_used(a);
 	EXPECT_TRUE(eventually(time_used(a) > seen + 10 * MS));

@@ -129,8 +129,8 @@ TEST_F(power, jobs_in_flight_finish_after_a_system_suspend)
 	struct held compute, copy;
 	__u64 last;
 
-	if (!survives_suspend())
-		SKIP(return, "the emulated IOMMU loses its mappings in a suspend");
+	if (why_no_suspend())
+		SKIP(return, "%s", why_no_suspend());
 	set_knob("timeout_ms", 3 * PATIENCE / MS);
 	compute = hold_mid_tally(client, client->context, self->tally);
 	copy = hold_engine(client, copy_context(client));
@@ -151,8 +151,8 @@ TEST_F(power, jobs_in_flight_finish_after_a_system_suspend)
 
 TEST_F(power, a_chip_that_was_asleep_works_after_a_system_suspend)
 {
-	if (!survives_suspend())
-		SKIP(return, "the emulated IOMMU loses its mappings in a suspend");
+	if (why_no_suspend())
+		SKIP(return, "%s", why_no_suspend());
 	ASSERT_TRUE(context_works(&self->client, self->client.context));
 	ASSERT_TRUE(eventually(is_suspended()));
 	ask_host("suspend");

@@ -81,7 +81,7 @@ TEST_F(level, in_place_commands_add_once)
 	const int commands = variant->preempt == DRM_VNPU_PREEMPT_TILE ? 1 : 8;
 	const bool can_stop = variant->preempt != DRM_VNPU_PREEMPT_PACKET;
 	struct client *client = &self->client;
-	struct tally tally = create_tally(client, is_pci() ? 1 << 20 : 1 << 15);
+	struct tally tally = create_long_tally(client);
 	struct commands list = {};
 	struct drm_vnpu_job job;
 	int rounds = 0;
@@ -111,10 +111,11 @@ static __u32 *random_floats(struct client *client, __u32 count, __u32 seed)
 
 TEST_F(level, a_matmul_gives_the_same_bits)
 {
-	/* An emulated soft chip is 1,000 times slower. Odd sizes leave part tiles. */
-	const __u32 m = is_pci() ? 515 : 45, n = is_pci() ? 530 : 70, k = 700, size = 4 * m * n;
-	const bool can_stop = variant->preempt == DRM_VNPU_PREEMPT_TILE;
 	struct client *client = &self->client;
+	const bool is_slow = is_emulated(client);
+	/* Odd sizes leave part tiles. */
+	const __u32 m = is_slow ? 45 : 515, n = is_slow ? 70 : 530, k = 700, size = 4 * m * n;
+	const bool can_stop = variant->preempt == DRM_VNPU_PREEMPT_TILE;
 	__u64 a = address_of(random_floats(client, m * k, 1));
 	__u64 b = address_of(random_floats(client, k * n, 2));
 	__u32 *expected = allocate(client, size), *seen = allocate(client, size);

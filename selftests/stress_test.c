@@ -47,6 +47,15 @@ static const struct {
 	IOCTL(WAIT), IOCTL(USER_QUEUE_CREATE), IOCTL(USER_QUEUE_WAKE),
 };
 
+/* Those that create, destroy, bind or submit. */
+static const unsigned long changing[] = {
+	DRM_IOCTL_VNPU_BUFFER_CREATE, DRM_IOCTL_VNPU_BUFFER_PIN, DRM_IOCTL_GEM_CLOSE,
+	DRM_IOCTL_VNPU_VM_CREATE, DRM_IOCTL_VNPU_VM_DESTROY, DRM_IOCTL_VNPU_VM_BIND,
+	DRM_IOCTL_VNPU_CONTEXT_CREATE, DRM_IOCTL_VNPU_USER_QUEUE_CREATE,
+	DRM_IOCTL_VNPU_CONTEXT_DESTROY, DRM_IOCTL_VNPU_SUBMIT,
+	DRM_IOCTL_SYNCOBJ_CREATE, DRM_IOCTL_SYNCOBJ_DESTROY,
+};
+
 struct shared *shared;
 
 /* The leaders of the families' process groups. */
@@ -232,6 +241,12 @@ static void run_round(const char *chip, __u64 stretch)
 
 static void print_counts(void)
 {
+	__u64 taken = 0, refused = 0;
+
+	for (int i = 0; i < ARRAY_SIZE(changing); i++) {
+		taken += shared->taken[_IOC_NR(changing[i])];
+		refused += shared->refused[_IOC_NR(changing[i])];
+	}
 	for (int i = 0; i < ARRAY_SIZE(ioctls); i++)
 		ksft_print_msg("%-18s %8llu taken %8llu refused\n", ioctls[i].name,
 			       shared->taken[ioctls[i].number], shared->refused[ioctls[i].number]);
@@ -246,6 +261,8 @@ static void print_counts(void)
 		       shared->unbinds, shared->suspends, shared->reclaims, shared->starved);
 	ksft_print_msg("%llu fences signalled, %llu right results of the bystander\n",
 		       shared->fences, shared->checks);
+	ksft_print_msg("%llu to create, destroy, bind or submit, of which %llu refused\n",
+		       taken + refused, refused);
 	ksft_print_msg("%llu ioctls\n", shared->ioctls);
 }
 

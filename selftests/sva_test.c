@@ -423,7 +423,7 @@ static void *map_chunks(void)
 	void *memory = map_anonymous((CHUNKS + 1) * CHUNK);
 
 	memory += -address_of(memory) % CHUNK;
-	MUST(madvise(memory, CHUNKS * CHUNK, MADV_NOHUGEPAGE) == 0);
+	MUST(!has_huge_pages() || madvise(memory, CHUNKS * CHUNK, MADV_NOHUGEPAGE) == 0);
 	stamp(memory, CHUNKS * CHUNK, 1);
 	return memory;
 }

@@ -344,7 +344,7 @@ TEST_F(user, a_higher_priority_cuts_in)
 
 TEST_F(user, sums_survive_being_stopped_in_mid_entry)
 {
-	struct tally tally = create_tally(&self->client, is_pci() ? 1 << 20 : 1 << 15);
+	struct tally tally = create_long_tally(&self->client);
 	__u32 urgent = compute_context(&self->other, DRM_VNPU_PRIORITY_HIGH);
 	__u64 stops = query_statistics(self->client.fd).preemptions + 12;
 	struct commands list = {};
@@ -402,7 +402,7 @@ TEST_F(user, a_queue_outlives_a_device_reset_and_a_suspend)
 	set_knob("preempt_timeout_ms", 500);
 	ASSERT_EQ(-ECANCELED, try_run(&fenced, fenced.context, NULL));
 	EXPECT_EQ(resets + 1, query_statistics(fenced.fd).device_resets);
-	if (survives_suspend())
+	if (!why_no_suspend())
 		ask_host("suspend");
 
 	open_gate(gate);
@@ -435,8 +435,6 @@ TEST_F(user, unbinding_ends_a_running_queue)
 
 TEST_F(user, a_waiter_hears_of_the_death_of_an_idle_chip)
 {
-	if (!is_pci())
-		SKIP(return, "only the PCI device has a process that can die");
 	ASSERT_TRUE(queue_works(&self->client, &self->queue));
 	expect_in_log("device inaccessible");
 	ask_host("kill");

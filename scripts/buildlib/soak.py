@@ -9,14 +9,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import kernel, module, runner, suites, toolchain, tools
-from .cache import CHECKOUT, TARGET, output, say
+from .cache import CHECKOUT, JOBS, TARGET, output, say
 
 SOFT = "--strict --backend soft"
 PCI = "--strict --backend pci"
 IOMMU = f"{PCI} --iommu"
+UML = f"--strict --machine uml --cpus {min(max(int(JOBS), 2), 4)}"
 
 # The guests that share the time of the stress.
-STRESS = {"stress-soft": SOFT, "stress-pci": PCI, "stress-iommu": IOMMU}
+STRESS = {"stress-uml": UML, "stress-soft": SOFT, "stress-pci": PCI, "stress-iommu": IOMMU}
 
 # These take as long as they need: a guest, a selftest and its settings.
 COUNTED: dict[str, tuple[str, ...]] = {

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import host, kernel, linux, module, opencl, piglit, toolchain, tools, venv
+from . import host, igt, kernel, linux, module, opencl, piglit, toolchain, tools, venv
 from .cache import CHECKOUT, JOBS, TARGET, Command, locked, output, run_logged
 from .results import ktap, libtest, pytest
 from .runner import Suite
@@ -17,8 +17,8 @@ Prepare = Callable[[], Command]
 # Only a hang should reach it, on the slowest host.
 SECONDS = "3600"
 
-# Too slow for the debug kernel.
-SCALE_TESTS = ["scale_test", "growth_test"]
+# These selftests need guests of their own. `make soak` gives probe_test its guest.
+APART = ["growth_test", "probe_test", "sleep_test"]
 
 
 def guest(options: str, prepare: Prepare) -> Prepare:
@@ -92,13 +92,15 @@ def direct_selftests(*programs: str) -> Prepare:
     return lambda: _each([install_selftests() / "vnpu" / program for program in programs])
 
 
-def most_selftests() -> Command:
-    """All but the slowest."""
-    # The last two need guests of their own. `make soak` gives probe_test its guest.
-    left_out = [*SCALE_TESTS, "sleep_test", "probe_test"]
-    folder = install_selftests()
-    names = (folder / "kselftest-list.txt").read_text().replace(":", "/").split()
-    return _each([folder / name for name in names if Path(name).name not in left_out])
+def selftests_but(*programs: str) -> Prepare:
+    """All the selftests but the named ones, and those that run apart."""
+
+    def prepare() -> Command:
+        folder = install_selftests()
+        names = (folder / "kselftest-list.txt").read_text().replace(":", "/").split()
+        return _each([folder / it for it in names if Path(it).name not in [*programs, *APART]])
+
+    return prepare
 
 
 def sleep_selftest(*options: str | Path) -> Prepare:
@@ -164,18 +166,29 @@ def onnx_guest_tests(chosen: str = "") -> Prepare:
     return prepare
 
 
-def booting(*names: str) -> Prepare:
-    """The launcher's Python tests of these names, which boot stock guests of their own."""
+def booting(machine: str, *names: str) -> Prepare:
+    """The launcher's Python tests of these names, whose guests are `machine` unless they say."""
 
     def prepare() -> Command:
-        tools.prepare_guest("stock")
-        return python_tests(*(f"tools/guest/tests/test_{name}.py" for name in names))()
+        tools.prepare_guest({"qemu": "stock"}.get(machine, machine))
+        tests = python_tests(*(f"tools/guest/tests/test_{name}.py" for name in names))
+        return ["env", f"VNPU_MACHINE={machine}", *tests()]
 
     return prepare
 
 
+def documented_commands() -> Command:
+    """The tests of the README's commands, which use both machines."""
+    tools.prepare_guest("uml")
+    return booting("qemu", "make")()
+
+
 # KUnit has its own suite, and would run again each time that a selftest reloads the module.
 DEBUG = "--kernel debug --append kunit.enable=0"
+UML = "--machine uml"
+
+# scale_test is too slow for the debug kernel, and User-Mode Linux runs no 32-bit programs.
+DEBUG_TESTS, UML_TESTS = selftests_but("scale_test"), selftests_but("abi_32_test")
 
 # kmemleak is too slow for all the selftests. These reach most allocations, and their failures.
 LEAK_TESTS = direct_selftests("sync_test", "bind_test", "no_memory_test", "prime_test")
@@ -183,12 +196,14 @@ LEAK_TESTS = direct_selftests("sync_test", "bind_test", "no_memory_test", "prime
 SUITES = {
     "cargo": Suite(libtest, cargo_tests, alone=True),
     "scripts": Suite(pytest, script_tests),
-    "vm": Suite(pytest, booting("devices", "files", "vm"), alone=True),
-    "make": Suite(pytest, booting("make"), alone=True),
+    "vm-qemu": Suite(pytest, booting("qemu", "devices", "files", "vm"), alone=True),
+    "vm-uml": Suite(pytest, booting("uml", "files", "uml", "vm"), alone=True),
+    "make": Suite(pytest, documented_commands, alone=True),
     "kunit": Suite(ktap, guest("--kernel debug --backend soft", kunit)),
-    "selftests-soft": Suite(ktap, guest(f"{DEBUG} --backend soft", most_selftests)),
-    "selftests-pci": Suite(ktap, guest(f"{DEBUG} --backend pci --iommu", most_selftests)),
-    "selftests-scale": Suite(ktap, guest("--backend soft --icount", selftests(*SCALE_TESTS))),
+    "selftests-soft": Suite(ktap, guest(f"{DEBUG} --backend soft", DEBUG_TESTS)),
+    "selftests-pci": Suite(ktap, guest(f"{DEBUG} --backend pci --iommu", DEBUG_TESTS)),
+    "selftests-uml": Suite(ktap, guest(UML, UML_TESTS)),
+    "selftests-scale": Suite(ktap, guest("--backend soft --icount", selftests("growth_test"))),
     # System suspend on PCI, which the run behind the IOMMU skips. With one processor it is S3.
     "selftests-power": Suite(ktap, guest("--backend pci --cpus 1", selftests("power_test"))),
     "selftests-sleep-soft": Suite(ktap, sleep_selftest()),
@@ -197,15 +212,16 @@ SUITES = {
         ktap, guest(f"{DEBUG} --backend pci --iommu --devices 2", selftests("prime_test"))
     ),
     "kmemleak": Suite(ktap, guest(f"{DEBUG} --backend soft --kmemleak --devices 2", LEAK_TESTS)),
-    "device-soft": Suite(libtest, guest("--backend soft --devices 2", device_tests)),
+    "igt": Suite(igt.parse, guest(UML, igt.syncobj_tests)),
+    "device-soft": Suite(libtest, guest(f"{UML} --devices 2", device_tests)),
     "device-pci": Suite(libtest, guest("--backend pci --devices 2", device_tests)),
-    "c-api-soft": Suite(ktap, guest("--backend soft", c_api_test)),
+    "c-api-soft": Suite(ktap, guest(UML, c_api_test)),
     "c-api-pci": Suite(ktap, guest("--backend pci --set coherent=0", c_api_test)),
-    "opencl-stale": Suite(libtest, guest("--devices 2 --set coherent=0", opencl_tests)),
-    "opencl-piglit": Suite(piglit.parse, guest("--backend pci", piglit.quick)),
-    "opencl-programs": Suite(pytest, guest("--backend pci", opencl_programs)),
+    "opencl-stale": Suite(libtest, guest(f"{UML} --devices 2 --set coherent=0", opencl_tests)),
+    "opencl-piglit": Suite(piglit.parse, guest(UML, piglit.quick)),
+    "opencl-programs": Suite(pytest, guest(UML, opencl_programs)),
     "onnx-host": Suite(pytest, python_tests("tools/onnx/tests/host")),
-    "onnx-guest": Suite(pytest, guest("--backend pci", onnx_guest_tests())),
+    "onnx-guest": Suite(pytest, guest(UML, onnx_guest_tests())),
     "onnx-iommu": Suite(pytest, guest("--backend pci --iommu", onnx_guest_tests("booted_chip"))),
     "onnx-soft": Suite(pytest, guest("--backend soft", onnx_guest_tests("vnpu_run"))),
 }

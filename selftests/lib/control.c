@@ -138,9 +138,13 @@ bool is_pci(void)
 	return !strcmp(state->bus, "pci");
 }
 
-bool survives_suspend(void)
+const char *why_no_suspend(void)
 {
-	return access(parent_path("iommu_group"), F_OK) != 0;
+	if (access("/sys/power/mem_sleep", F_OK))
+		return "the kernel cannot suspend";
+	if (!access(parent_path("iommu_group"), F_OK))
+		return "the emulated IOMMU loses its mappings in a suspend";
+	return NULL;
 }
 
 const char *parent_path(const char *name)

@@ -32,8 +32,8 @@ void reload(const char *settings);
 void ask_host(const char *request);
 
 bool is_pci(void);
-/* Not behind QEMU's IOMMU, which forgets a device's mappings: see Documentation/backends.rst. */
-bool survives_suspend(void);
+/* NULL if the device can go through a system suspend. */
+const char *why_no_suspend(void);
 /* The path of @name in the sysfs folder of the device's parent. It lasts until the next call. */
 const char *parent_path(const char *name);
 void unbind_driver(void);

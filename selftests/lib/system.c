@@ -197,6 +197,11 @@ bool stop_failing(int knob)
 	return reached;
 }
 
+bool has_huge_pages(void)
+{
+	return !access("/sys/kernel/mm/transparent_hugepage", F_OK);
+}
+
 bool is_in_log(const char *text)
 {
 	int size = klogctl(SYSLOG_ACTION_SIZE_BUFFER, NULL, 0), length;

@@ -78,6 +78,9 @@ void fail_nth(int knob, int nth);
 /* Returns whether it has. */
 bool stop_failing(int knob);
 
+/* Whether the kernel has transparent huge pages. */
+bool has_huge_pages(void);
+
 /* Whether the kernel has logged @text. */
 bool is_in_log(const char *text);
 /* Tells the test runner that kernel warnings which contain @text are wanted from now on. */

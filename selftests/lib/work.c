@@ -76,6 +76,28 @@ struct drm_vnpu_job delay_job(struct client *client, __u32 context, __u64 time)
 	return make_job(client, context, &list);
 }
 
+bool is_emulated(struct client *client)
+{
+	/* This product takes a real processor under 0.1 ms, and an emulated one over 30 ms. */
+	const __u32 side = 128, size = 4 * side * side;
+	__u64 in = address_of(allocate(client, size)), out = address_of(allocate(client, size));
+	__u32 context = compute_context(client, DRM_VNPU_PRIORITY_NORMAL);
+	struct commands list = {};
+	__u64 used = 0;
+
+	cmd_matmul(&list, out, in, in, side, side, side);
+	/* A busy host can stretch a run, but not shorten one. */
+	for (int i = 0; i < 5; i++) {
+		__u64 before = used;
+
+		MUST(try_run(client, context, &list) == 0);
+		used = query_context(client->fd, context).engine_ns;
+		if (used - before < 3 * MS)
+			return false;
+	}
+	return true;
+}
+
 struct tally create_tally(struct client *client, __u32 length)
 {
 	struct tally tally = { allocate(client, 4 * length), allocate(client, 4 * length), length };
@@ -83,6 +105,11 @@ struct tally create_tally(struct client *client, __u32 length)
 	for (__u32 i = 0; i < length; i++)
 		tally.steps[i] = i + 1;
 	return tally;
+}
+
+struct tally create_long_tally(struct client *client)
+{
+	return create_tally(client, is_emulated(client) ? 1 << 15 : 1 << 21);
 }
 
 void cmd_tally(struct commands *list, struct tally tally)

@@ -31,6 +31,9 @@ bool stays_pending(int fd, __u32 context, __u64 seqno);
 __u64 submit_copies(int fd, struct drm_vnpu_job job, __u32 count);
 struct drm_vnpu_job delay_job(struct client *client, __u32 context, __u64 time);
 
+/* Whether the chip computes on an emulated processor, which makes it 1,000 times slower. */
+bool is_emulated(struct client *client);
+
 /* A vector that jobs add to in place. Any part that is lost or done twice shows in the sums. */
 struct tally {
 	__u32 *sums;
@@ -39,6 +42,8 @@ struct tally {
 };
 
 struct tally create_tally(struct client *client, __u32 length);
+/* One whose addition lasts long enough on this chip for an urgent job to cut into it. */
+struct tally create_long_tally(struct client *client);
 void cmd_tally(struct commands *list, struct tally tally);
 /* Whether the sums are those of exactly @times additions. */
 bool tally_is(struct tally tally, __u32 times);

@@ -100,7 +100,7 @@ static void change_quantum(pid_t victim)
 
 static void suspend(pid_t victim)
 {
-	if (!survives_suspend())
+	if (why_no_suspend())
 		return;
 	ask_host("suspend");
 	count(suspends);

@@ -111,27 +111,28 @@ static void step_fork(struct file *file)
 	start_thread(0);
 }
 
+/* More than half of the ioctls are to create, destroy, bind or submit. */
 static const struct {
 	int weight;
 	void (*take)(struct file *file);
 } steps[] = {
-	{ 1200, step_submit },
-	{ 4000, step_wait },
-	{ 5000, step_query_context },
-	{ 3000, step_query },
-	{ 3000, step_query_buffer },
-	{ 1200, step_use_syncobj },
-	{ 1500, step_advise },
+	{ 4000, step_submit },
+	{ 2000, step_bind },
+	{ 600, step_create_syncobj },
+	{ 400, step_create_buffer },
+	{ 300, step_create_context },
+	{ 1500, step_wait },
+	{ 900, step_query_context },
+	{ 500, step_query },
+	{ 500, step_query_buffer },
+	{ 900, step_use_syncobj },
+	{ 600, step_advise },
 	{ 600, step_launch },
-	{ 500, step_bind },
 	{ 200, step_touch },
-	{ 200, step_create_buffer },
 	{ 100, step_map },
 	{ 80, step_change_mapping },
 	{ 80, step_share_syncobj },
 	{ 80, step_use_dma_buf },
-	{ 60, step_create_context },
-	{ 60, step_create_syncobj },
 	{ 60, step_pin },
 	{ 60, step_export },
 	{ 60, step_import },

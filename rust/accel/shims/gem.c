@@ -161,6 +161,10 @@ vm_fault_t accel_shim_vmf_insert_frame(struct vm_fault *vmf, unsigned long addre
 	/* Another thread's fault came first, and mapped a huge page. */
 	if (pmd_trans_huge(pmdp_get_lockless(vmf->pmd)))
 		return VM_FAULT_NOPAGE;
+#ifdef CONFIG_UML
+	/* No hardware sets this bit here, so the first write to each page would fault to set it. */
+	pgprot_val(prot) |= _PAGE_DIRTY;
+#endif
 	return vmf_insert_pfn_prot(vmf->vma, address, pfn,
 				   write_combine ? pgprot_writecombine(prot) : prot);
 }

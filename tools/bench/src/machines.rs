@@ -28,5 +28,8 @@ pub fn user_mode() -> Result<Vec<Figure>> {
         let figure = Figure::new(format!("UML: {what}"), times.uml_s * 1e3, "ms");
         Ok(figure.beside(beside, times.other_s * 1e3).at_most(bound))
     };
-    script_lines("bench_machines.py")?.into_iter().map(figure).collect()
+    script_lines("bench_machines.py")?
+        .into_iter()
+        .map(figure)
+        .collect()
 }

@@ -3,6 +3,8 @@
 
 A test with `@pytest.mark.ahead(run=function)` gets `function(folder)` as its fixture `result`, and
 that new folder as `folder`. Tests that name the same function share one call.
+
+The guests are the machine that $VNPU_MACHINE names. `@pytest.mark.qemu` leaves a test out on UML.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,16 +13,19 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from guests import IS_UML
 
 Calls = dict[Callable[[Path], Any], tuple[Path, Future[Any]]]
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "ahead(run): what to run in the background for the test")
+    config.addinivalue_line("markers", "qemu: the test is of something that only QEMU has")
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """The tests that do their own work go first, while the others' is being done."""
+    items[:] = [item for item in items if not (IS_UML and item.get_closest_marker("qemu"))]
     items.sort(key=lambda item: item.get_closest_marker("ahead") is not None)
 
 

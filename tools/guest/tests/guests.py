@@ -12,6 +12,7 @@ from pathlib import Path
 VM = Path(__file__).resolve().parents[2] / "vm"
 # What that runs, for the tests that need not wait for it to find nothing stale.
 VNPU = VM.parents[1] / os.environ.get("CARGO_TARGET_DIR", "target") / "release/vnpu"
+IS_UML = os.environ.get("VNPU_MACHINE") == "uml"
 # Only a hang reaches it.
 SECONDS = 600
 
@@ -73,6 +74,14 @@ class Guest:
     def send(self, line: bytes) -> None:
         assert self.launcher.stdin
         os.write(self.launcher.stdin.fileno(), line)
+
+    def descendants(self) -> list[int]:
+        """The id of each process that the launcher has started, and of theirs."""
+        found = [self.launcher.pid]
+        for pid in found:
+            for task in Path(f"/proc/{pid}/task").iterdir():
+                found += map(int, (task / "children").read_text().split())
+        return found[1:]
 
     def children(self) -> tuple[int, int]:
         """A pidfd of QEMU, and one of the only device's process."""

@@ -38,6 +38,7 @@ ln -s nowhere dangling
 mkfifo fifo
 echo start > sparse; truncate -s 8M sparse; echo middle >> sparse; truncate -s 16M sparse
 touch -d @1000000000 dated
+ln -s dated pointer; touch -h -d @5 pointer
 "$1" -S -c '
 import fcntl, os, socket
 # Unlike mv, these do not fall back on a copy.

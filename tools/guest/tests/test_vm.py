@@ -4,6 +4,7 @@
 import fcntl
 import os
 import random
+import re
 import select
 import shlex
 import signal
@@ -116,18 +117,29 @@ def test_a_missing_program_is_127(result: Run) -> None:
 
 # Writes to two logs that stay open: one in the working directory, and the one that $1 names.
 LOGS = 'exec 3> log 4> "$1"; echo here >&3; echo there >&4'
+# Leaves a task in uninterruptible sleep: a parent that waits for its child of vfork().
+BLOCK = f"""{sys.executable} -S -c '
+import os
+os.mkfifo("/run/never")
+os.posix_spawn("/bin/true", ["true"], {{}}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, "/run/never", 0, 0)])
+'"""
 
 
 def time_out(folder: Path) -> tuple[Run, bytes]:
     with tempfile.NamedTemporaryFile(dir="/tmp") as log:
-        words = command("--timeout 5", f"{LOGS}; sleep 100000", log.name)
+        words = command("--timeout 15 --strict", f"{LOGS}; {BLOCK}", log.name)
         return run(words, cwd=folder, stdin=INPUT), log.read()
 
 
 @pytest.mark.ahead(run=time_out)
 def test_a_timeout_is_124_even_with_unread_input(result: tuple[Run, bytes]) -> None:
     assert result[0].returncode == 124
-    assert b"timed out after 5 s" in result[0].stderr
+    assert b"timed out after 15 s" in result[0].stderr
+
+
+@pytest.mark.ahead(run=time_out)
+def test_a_timeout_shows_the_blocked_tasks(result: tuple[Run, bytes]) -> None:
+    assert re.search(rb"task:python.* state:D.*kernel_clone", result[0].stderr, re.DOTALL)
 
 
 @pytest.mark.ahead(run=time_out)
@@ -197,7 +209,11 @@ def test_strict_fails_a_successful_command_on_a_kernel_warning(result: Run) -> N
         ("--write /etc/passwd", "not a folder"),
         ("--write /", "files that the guest needs"),
         ("--kmemleak", "needs --kernel debug"),
-        ("--icount", "needs --backend soft"),
+        ("--machine qemu --icount", "needs --backend soft"),
+        ("--machine uml --backend pci", "needs --machine qemu: User-Mode Linux has no PCI"),
+        ("--machine uml --iommu", "has no IOMMU"),
+        ("--machine uml --icount", "cannot count instructions"),
+        ("--machine uml --cpus 9", "--cpus above 8"),
     ],
 )
 def test_bad_options_are_explained(options: str, message: str) -> None:
@@ -225,6 +241,7 @@ cat /sys/kernel/debug/accel/0000:*/timeout_ms
 """
 
 
+@pytest.mark.qemu
 @pytest.mark.ahead(run=lambda _: vm("--devices 2 --iommu --cpus 1 --memory 512M", HOT_PLUG))
 def test_devices_come_and_go_behind_an_iommu_after_a_suspend(result: Run) -> None:
     assert lines(result) == [
@@ -243,6 +260,37 @@ def test_devices_come_and_go_behind_an_iommu_after_a_suspend(result: Run) -> Non
     ]
 
 
+SOFT_HOT_PLUG = """
+set -e
+works() { vnpu demo --device "$(ls /sys/devices/platform/vnpu.$1/accel)" 2>&1 > /dev/null && echo works; }
+echo $(nproc) $(($(sed -n 's/MemTotal:\\(.*\\)kB/\\1/p' /proc/meminfo) >> 18))
+vnpu vm-control unplug 1; ls /dev/accel
+vnpu vm-control kill 1 2>&1 || true
+vnpu vm-control plug 1; works 1
+vnpu vm-control plug 1 2>&1 || true
+vnpu vm-control unplug 2 2>&1 || true
+vnpu vm-control kill; works 0 || works 1
+vnpu vm-control unplug; vnpu vm-control plug; works 0
+"""
+
+
+@pytest.mark.ahead(
+    run=lambda _: vm("--backend soft --devices 2 --cpus 3 --memory 700M", SOFT_HOT_PLUG)
+)
+def test_soft_chips_come_go_and_die(result: Run) -> None:
+    *before, death, neighbour, replaced = lines(result)
+    assert before == [
+        "3 2",
+        "accel0",
+        "vnpu: device 1 is unplugged",
+        "works",
+        "vnpu: device 1 is plugged in; unplug it first",
+        "vnpu: there is no soft chip 2",
+    ]
+    assert "the device is gone" in death
+    assert (neighbour, replaced) == ("works", "works")
+
+
 def count_time(_: Path) -> Run:
     work = "i=0; while [ $i -lt 5000 ]; do i=$((i + 1)); done"
     now = "${EPOCHREALTIME/[.,]}"
@@ -252,6 +300,7 @@ def count_time(_: Path) -> Run:
     return vm("--backend soft --icount", 'bash -c "$1"', script)
 
 
+@pytest.mark.qemu
 @pytest.mark.ahead(run=count_time)
 def test_counted_time_is_the_same_for_the_same_work(result: Run) -> None:
     _, first, second = map(int, lines(result))
@@ -334,7 +383,8 @@ def test_ctrl_c_reaches_the_command_and_a_second_one_ends_it_with_its_files_save
 def test_no_process_outlives_the_launcher(tmp_path: Path, number: int, status: int) -> None:
     with started(tmp_path, "", "echo up; read line") as guest:
         guest.expect(b"up\n")
-        children = guest.children()
+        children = [os.pidfd_open(pid) for pid in guest.descendants()]
+        assert len(children) >= 2
         guest.launcher.send_signal(number)
         assert guest.launcher.wait(SECONDS) == status
     for child in children:

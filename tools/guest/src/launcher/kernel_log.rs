@@ -71,6 +71,11 @@ impl KernelLog {
         }
     }
 
+    /// Takes no further warning for a fault, unless it starts a report.
+    pub(super) fn relent(&mut self) {
+        self.strict = false;
+    }
+
     /// Says whether the next lines come during a pause of the machine, or just after one.
     pub(super) fn set_paused(&mut self, paused: bool) {
         self.paused = paused;

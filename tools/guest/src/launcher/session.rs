@@ -450,6 +450,8 @@ impl<'a> Session<'a> {
     /// Has the kernel print the stacks of tasks in uninterruptible sleep, which explain most hangs.
     fn show_blocked_tasks(&mut self) {
         self.show_log();
+        // Some of those lines are warnings.
+        self.log.relent();
         if self.machine.monitor.is_none() {
             // If this cannot be sent, the guest is past telling.
             _ = self.sender.send(Kind::ShowBlocked, &[]);
