@@ -171,8 +171,9 @@ def debug() -> Kernel:
 
 def _user_mode(name: str, fragments: list[str], minutes: int) -> Kernel:
     """User-Mode Linux, linked with the wrappers of scripts/kernels/uml/."""
-    sources = sorted((FRAGMENTS / "uml").glob("*.c"))
-    text = "".join(path.read_text() for path in [FRAGMENTS / "uml/Kbuild", *sources])
+    folder = FRAGMENTS / "uml"
+    sources, sections = sorted(folder.glob("*.c")), folder / "sections.lds"
+    text = "".join(path.read_text() for path in sorted(folder.iterdir()))
     # The kernel's own Makefile wraps the first three.
     wrapped = ["malloc", "free", "calloc", *re.findall(r"^\w.*\b__wrap_(\w+)\(", text, re.M)]
 
@@ -180,10 +181,12 @@ def _user_mode(name: str, fragments: list[str], minutes: int) -> Kernel:
         title = f"building the {name} kernel (about {minutes} minutes)"
         objects = [f"{source.stem}.o" for source in sources]
         kernel.run_make(title, "prepare")
-        kernel.run_make(title, f"M={FRAGMENTS}/uml", f"MO={kernel.build}/wrappers", *objects)
+        kernel.run_make(title, f"M={folder}", f"MO={kernel.build}/wrappers", *objects)
         link = [f"-Wl,--wrap,{function}" for function in wrapped]
-        link += [f"wrappers/{file}" for file in objects]
-        kernel.run_make(title, f"LINK_WRAPS={' '.join(link)}", "vmlinux", "modules")
+        link += [f"-Wl,-T,{sections}", *(f"wrappers/{file}" for file in objects)]
+        # With a frame pointer on its stack, the stub would return from a signal to garbage.
+        stub = "CFLAGS_stub.o=$(CFLAGS_NO_HARDENING) -fomit-frame-pointer"
+        kernel.run_make(title, f"LINK_WRAPS={' '.join(link)}", stub, "vmlinux", "modules")
         strip: Command = ["llvm-strip", "-o", kernel.folder / "linux", kernel.build / "vmlinux"]
         output(toolchain.inside(strip))
 
@@ -193,13 +196,13 @@ def _user_mode(name: str, fragments: list[str], minutes: int) -> Kernel:
 @functools.cache
 def uml() -> Kernel:
     """The kernel of `--machine uml`."""
-    return _user_mode("uml", [], 5)
+    return _user_mode("uml", [], 10)
 
 
 @functools.cache
 def uml_debug() -> Kernel:
     """The same with every checker on, which only `make soak` needs."""
-    return _user_mode("uml-debug", ["checkers"], 10)
+    return _user_mode("uml-debug", ["checkers"], 15)
 
 
 KERNELS = {"stock": stock, "debug": debug, "uml": uml, "uml-debug": uml_debug}

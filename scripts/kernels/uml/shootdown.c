@@ -8,93 +8,42 @@
  * kind of flush that such a step follows, every running stub is stopped.
  */
 
-#include <sched.h>
-#include <stdatomic.h>
-#include <os.h>
-#include <smp.h>
-#include <stub-data.h>
+#include <linux/mm.h>
+#include <linux/rmap.h>
+#include <linux/swap.h>
 
-/* The stub that a processor is running, or is about to. */
-static struct visit {
-	/* Odd for as long as the other fields hold. */
-	atomic_uint count;
-	int pid;
-	struct stub_data *shared;
-} visits[CONFIG_NR_CPUS];
+#include "stubs.h"
 
-typeof(enter_turnstile) __real_enter_turnstile, __real_exit_turnstile;
+typeof(ptep_clear_flush) __real_ptep_clear_flush;
+typeof(try_to_unmap) __real_try_to_unmap;
+typeof(free_pages_and_swap_cache) __real_free_pages_and_swap_cache;
 
-/* A task stays on its processor from here to the exit, and updates the stub's mappings after this. */
-void __wrap_enter_turnstile(struct mm_id *stub)
+/* Migration, copy on write, and writeback. */
+pte_t __wrap_ptep_clear_flush(struct vm_area_struct *vma, unsigned long address, pte_t *entry)
 {
-	struct visit *visit;
+	pte_t old = __real_ptep_clear_flush(vma, address, entry);
 
-	__real_enter_turnstile(stub);
-	visit = &visits[uml_curr_cpu()];
-	visit->pid = stub->pid;
-	visit->shared = (struct stub_data *)stub->stack;
-	visit->count++;
-}
-
-void __wrap_exit_turnstile(struct mm_id *stub)
-{
-	visits[uml_curr_cpu()].count++;
-	__real_exit_turnstile(stub);
-}
-
-/*
- * Returns once no stub can run on with the mappings from before the call. It waits only for the
- * stubs, never for another processor, so the caller may hold any lock.
- */
-static void shoot_down(void)
-{
-	atomic_thread_fence(memory_order_seq_cst);
-	for (struct visit *visit = visits; visit < visits + uml_ncpus; visit++) {
-		unsigned int count = visit->count;
-
-		if (count % 2 == 0)
-			continue;
-		/* A stub that is yet to be resumed takes the signal before its first instruction. */
-		os_alarm_process(visit->pid);
-		while (visit->count == count && visit->shared->futex == FUTEX_IN_CHILD)
-			sched_yield();
-	}
-}
-
-/* Migration, copy on write, and writeback. An entry is one word. */
-unsigned long __real_ptep_clear_flush(void *vma, unsigned long address, void *entry);
-
-unsigned long __wrap_ptep_clear_flush(void *vma, unsigned long address, void *entry)
-{
-	unsigned long old = __real_ptep_clear_flush(vma, address, entry);
-
-	shoot_down();
+	stop_stubs();
 	return old;
 }
 
 /* Reclaim. */
-void __real_try_to_unmap(void *folio, int flags);
-
-void __wrap_try_to_unmap(void *folio, int flags)
+void __wrap_try_to_unmap(struct folio *folio, enum ttu_flags flags)
 {
 	__real_try_to_unmap(folio, flags);
-	shoot_down();
+	stop_stubs();
 }
 
-/* fork(). */
-void __real_flush_tlb_mm(void *mm);
-
-void __wrap_flush_tlb_mm(void *mm)
+/* fork(), and truncation. The kernel's own function walks the VMAs, for which it may have no lock. */
+void __wrap_flush_tlb_mm(struct mm_struct *mm)
 {
-	__real_flush_tlb_mm(mm);
-	shoot_down();
+	um_tlb_mark_sync(mm, 0, TASK_SIZE);
+	stop_stubs();
 }
 
 /* munmap() and its like, which flush and then free. */
-void __real_free_pages_and_swap_cache(void *pages, int count);
-
-void __wrap_free_pages_and_swap_cache(void *pages, int count)
+void __wrap_free_pages_and_swap_cache(struct encoded_page **pages, int count)
 {
-	shoot_down();
+	stop_stubs();
 	__real_free_pages_and_swap_cache(pages, count);
 }

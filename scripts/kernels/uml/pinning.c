@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Makes the way into the kernel and back cheaper. */
+/* Keeps each processor on the same host core as the process that it runs. */
 
 #include <sched.h>
 #include <signal.h>
@@ -7,26 +7,7 @@
 #include <unistd.h>
 #include <os.h>
 #include <skas.h>
-#include <smp.h>
 #include <sysdep/mcontext.h>
-
-typeof(os_local_ipi_enable) __real_os_local_ipi_enable, __real_os_local_ipi_disable;
-
-/*
- * Each change of the interrupt flag calls one of these, and each is a system call on the host. A
- * single processor gets no interrupts from others, so it need not mask them.
- */
-void __wrap_os_local_ipi_enable(void)
-{
-	if (uml_ncpus > 1)
-		__real_os_local_ipi_enable();
-}
-
-void __wrap_os_local_ipi_disable(void)
-{
-	if (uml_ncpus > 1)
-		__real_os_local_ipi_disable();
-}
 
 /* How long a processor stays on one of the host's before the host may move it. */
 #define STAY_NS 100000000

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef VNPU_UML_STUBS_H
+#define VNPU_UML_STUBS_H
+
+/*
+ * Returns once no stub can run on with the mappings from before the call. It waits only for the
+ * stubs, never for another processor, so the caller may hold any lock.
+ */
+void stop_stubs(void);
+
+#endif
