@@ -13,9 +13,10 @@ from .results import Results
 SUITE = "forky"
 PACKAGE = "igt-gpu-tools-tests"
 
-# IGT looks only in /dev/dri.
+# IGT looks only in /dev/dri, and for tracefs in debugfs.
 SCRIPT = """
 mkdir /dev/dri && ln /dev/accel/accel0 /dev/dri/card0 || exit
+echo 'vnpu-expect: Automounting of tracing' > /dev/kmsg
 libraries=$0/usr/lib/x86_64-linux-gnu
 for test in "$0"/usr/libexec/igt-gpu-tools/syncobj_*; do
     echo "Program ${test##*/}"

@@ -492,7 +492,7 @@ impl State {
                 let clients =
                     (self.rings).end(self.now, list, &ended.ending, loss, &mut self.queues);
                 // A shared run list is one client to the policy, yet must get the shares of all the
-                // clients that ran in it.
+                // clients that have work in it.
                 let finished = matches!(ended.ending, Ending::Done(_));
                 (finished, ended.charged.share(clients))
             }

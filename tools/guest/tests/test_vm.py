@@ -99,6 +99,7 @@ def test_the_guests_name_resolves(work: Path) -> None:
 def test_nothing_is_left_that_gives_roots_privileges(work: Path) -> None:
     first, second = ((work / f"privileged{mode}").stat() for mode in [4755, 2755])
     assert not any(file.st_uid == 0 and file.st_mode & 0o6000 for file in [first, second])
+    assert first.st_gid == os.getegid()
     assert not (work / "node").exists()
     assert (work / "team/new").is_dir()
 

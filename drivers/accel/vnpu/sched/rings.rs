@@ -388,7 +388,8 @@ impl Rings {
     }
 
     /// Takes back a run list that has left its slot, after [`Rings::follow`]. A queue that the chip
-    /// has dropped in the middle of its work fails with `loss`. Returns how many clients have run.
+    /// has dropped in the middle of its work fails with `loss`. Returns how many clients have
+    /// shared the list.
     pub(super) fn end(
         &mut self,
         now: Time,
@@ -419,8 +420,16 @@ impl Rings {
                 queue.ban(loss.into());
             }
         }
+        self.clients_of(list)
+    }
 
-        let mut left = self.select(list.records, |_, it| it.booked_in_slot > Span::ZERO);
+    /// Counts the clients that have run in a list, or have waited for their turn there. A list can
+    /// leave its slot after one quantum, when only one of them has run.
+    fn clients_of(&self, list: &RunList) -> u64 {
+        let ran = self.select(list.records, |_, it| it.booked_in_slot > Span::ZERO);
+        let level = self.members(ran).map(|(_, it)| it.priority).max();
+        let ready = self.in_state(list.records, QueueState::Ready);
+        let mut left = ran.with(self.select(ready, |_, it| Some(it.priority) == level));
         let mut clients = 0u64;
         while let Some(client) = self.members(left).next().map(|(_, it)| it.client) {
             left = left.without(self.select(left, |_, member| member.client == client));

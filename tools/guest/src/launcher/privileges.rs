@@ -12,6 +12,8 @@ use std::process::Command;
 
 use libc::{c_long, seccomp_data, sock_filter, sock_fprog, S_ISGID, S_ISUID};
 
+use crate::Machine;
+
 const CAP_FSETID: u32 = 4;
 const CAP_MKNOD: u32 = 27;
 const CAP_SETFCAP: u32 = 31;
@@ -31,8 +33,8 @@ const TAKE_A_MODE: [(c_long, usize); 9] = [
     (libc::SYS_mknodat, 2),
 ];
 
-/// Takes those abilities from the process of `command`, if this one is root's.
-pub(super) fn reduce(command: &mut Command) {
+/// Takes those abilities from the process of `command`, which is `machine`, if this one is root's.
+pub(super) fn reduce(command: &mut Command, machine: Machine) {
     if !rustix::process::geteuid().is_root() {
         return;
     }
@@ -43,9 +45,10 @@ pub(super) fn reduce(command: &mut Command) {
             // A filter cannot tell a file from a folder, and each folder made inside a set-group-ID
             // one asks for that bit. So it is better left to the kernel, which clears the bit for
             // a caller outside the file's group. Some containers let no process change its groups.
-            let filter = match leave_groups() {
-                Ok(()) => &refuse_setuid,
-                Err(_) => &refuse_both,
+            // User-Mode Linux must not, as its new files have its own group. It never asks so.
+            let filter = match machine == Machine::Qemu && leave_groups().is_ok() {
+                true => &refuse_setuid,
+                false => &refuse_both,
             };
             drop_capabilities(1 << CAP_FSETID | 1 << CAP_MKNOD | 1 << CAP_SETFCAP)?;
             install(filter)

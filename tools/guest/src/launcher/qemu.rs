@@ -16,7 +16,7 @@ use super::device::{port_id, Device};
 use super::initramfs::{self, ROOT_TAG};
 use super::kit::Kit;
 use super::running::{kernel_arguments, Process, Running};
-use super::{loader_words, Args};
+use super::{loader_words, privileges, Args};
 use crate::folders::{Export, Folders};
 use crate::wire::{COMMAND_PORT, COMPILER_PORT, CONTROL_PORT};
 use crate::FIRST_SLOT;
@@ -70,6 +70,7 @@ pub(super) fn start(
         .map(AsFd::as_fd)
         .chain([initramfs.as_fd()])
         .collect();
+    privileges::reduce(&mut qemu, args.machine);
     Ok(Running {
         console: OwnedFd::from(console).into(),
         command,

@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 use anyhow::Result;
 use rustix::fs::{memfd_create, MemfdFlags};
 
-use super::{privileges, Args, Bound};
+use super::{Args, Bound};
 
 /// The launcher's ends of a machine's lines, and its process.
 pub(super) struct Running {
@@ -39,7 +39,6 @@ impl Process {
             .stdin(Stdio::null())
             .stdout(messages.try_clone()?)
             .stderr(messages.try_clone()?);
-        privileges::reduce(&mut command);
         let _child = Bound::spawn(command, descriptors)?;
         Ok(Self { messages, _child })
     }

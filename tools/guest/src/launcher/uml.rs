@@ -21,7 +21,7 @@ use rustix::process::{self, getrlimit, setrlimit, Resource, Rlimit};
 
 use super::kit::Kit;
 use super::running::{kernel_arguments, Process, Running};
-use super::{initramfs, Args};
+use super::{initramfs, privileges, Args};
 use crate::folders::Folders;
 
 /// The kernel's `CONFIG_NR_CPUS`.
@@ -64,6 +64,7 @@ pub(super) fn start(args: &Args, kit: &Kit, folders: &Folders) -> Result<Running
     kernel
         .args(kernel_arguments(args, &words).split(' '))
         .env_clear();
+    privileges::reduce(&mut kernel, args.machine);
     confine(&mut kernel, folders)?;
     // The kernel's children end with it, and are then the launcher's to reap.
     process::set_child_subreaper(Some(process::getpid()))?;
