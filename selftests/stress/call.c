@@ -110,10 +110,13 @@ static void tame(unsigned long request, void *args)
 
 int attempt(struct file *file, unsigned long request, void *args)
 {
+	/* The soft chip's import calls dma_buf_vmap(), which warns of any failure. */
+	bool may_starve = fail_knob >= 0 && request != DRM_IOCTL_PRIME_FD_TO_HANDLE;
+
 	if (one_in(8)) {
 		spoil();
 		tame(request, args);
-	} else if (fail_knob >= 0 && one_in(64)) {
+	} else if (may_starve && one_in(64)) {
 		return starve(file, request, args);
 	}
 	return call(file, request, args);
