@@ -23,4 +23,4 @@ jobs:
       - run: pip install "$VNPU_WHEEL" onnx onnxruntime pytest
       - run: python make_model.py
       - run: vnpu doctor
-      - run: vnpu vm --set "$CHIP" --timeout 600 -- pytest --junitxml=report.xml
+      - run: vnpu vm --machine uml --set "$CHIP" --timeout 600 -- pytest --junitxml=report.xml

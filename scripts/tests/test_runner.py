@@ -54,6 +54,11 @@ def test_libtest_leaves_device_tests_to_the_guest() -> None:
     assert results.libtest(text) == results.Results(["a"], ["b"], ["c"])
 
 
+def test_igt_counts_subtests_by_program() -> None:
+    log = "Program a\nSubtest x: SUCCESS (0s)\nProgram b\nSubtest x: CRASH (1s)\nSubtest y: SKIP\n"
+    assert igt.parse(log) == Results(passed=["a x"], failed=["b x"], skipped=["b y"])
+
+
 def test_pytest_counts_errors_once() -> None:
     text = "t.py::a[x y] PASSED [ 33%]\nt.py::b ERROR [ 66%]\nt.py::c SKIPPED (why) [100%]\n"
     text += "ERROR t.py::b - OSError\n"

@@ -237,11 +237,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     })))
 }
 
-/// Checks, without booting one, that a stock guest has all its parts, and says how it would run.
+/// Checks that a stock guest has all its parts, and says how it would run.
 pub fn check_host(machine: Machine) -> Result<String> {
     let kit = kit::Kit::find(machine, Kernel::Stock)?;
     for part in [&kit.device, &kit.module, &kit.image] {
-        ensure!(part.exists(), "{} is missing", part.display());
+        ensure!(
+            part.exists(),
+            "{} is missing; run `make` in the checkout, and install again",
+            part.display()
+        );
     }
     match machine {
         Machine::Qemu => qemu::check(&kit),

@@ -114,7 +114,7 @@ def test_the_module_builds_and_installs_for_a_named_tree(result: str, folder: Pa
 WHEEL = documented("make dist", "pip install target/dist/vnpu-*.whl")
 FROM_GIT = documented('pip install "git+file://$PWD"')
 FROM_WHEEL = documented("vnpu doctor", "vnpu demo")
-PYTEST = documented("vnpu vm -- pytest")
+PYTEST = documented("vnpu vm --machine uml -- pytest")
 
 CARELESS_TESTS = """
 import pytest, vnpu
@@ -151,8 +151,6 @@ def use_the_wheel(folder: Path) -> dict[str, str]:
 
     project = folder / "project"
     shutil.copytree(CHECKOUT / "examples/ci", project)
-    # That other plug-in would take a guest many seconds to import.
-    (project / "pytest.ini").write_text("[pytest]\naddopts = -p no:anyio\n")
     (project / "test_careless.py").write_text(CARELESS_TESTS)
     alone = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", "1000", "--gid", "1000"]
     alone += ["--tmpfs", str(CHECKOUT), "--tmpfs", sh("scripts/build.py path cache").strip()]
@@ -169,6 +167,7 @@ def use_the_wheel(folder: Path) -> dict[str, str]:
 def test_the_wheel_needs_no_checkout_cache_or_privilege(result: dict[str, str]) -> None:
     assert "Would install vnpu-" in result["from git"]
     assert re.search(r"^ok +guests +QEMU", result["demo"], re.MULTILINE)
+    assert re.search(r"^ok +uml +User-Mode Linux", result["demo"], re.MULTILINE)
     assert "every sum is 2.000000" in result["demo"]
 
 
@@ -177,6 +176,20 @@ def test_the_fixtures_inject_count_and_clean_up(result: dict[str, str]) -> None:
     assert "run this in a guest" in result["no guest"]
     assert "these injected faults never struck: hang" in result["guest"]
     assert re.search(r" 5 passed, 1 error in ", result["guest"]), result["guest"]
+
+
+SUITE = documented("tools/vm --machine uml -- pytest")
+
+
+def run_a_suite(folder: Path) -> str:
+    (folder / "test_it.py").write_text("def test_it(): open('/dev/accel/accel0')")
+    (folder / "pytest.ini").write_text("[pytest]\ntestpaths = test_it.py\n")
+    return as_checkout(f"PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH\n{SUITE}")(folder)
+
+
+@pytest.mark.ahead(run=run_a_suite)
+def test_a_suite_runs_on_user_mode_linux(result: str) -> None:
+    assert " 1 passed in " in result
 
 
 MY_TEST = documented("tools/vm --set compute_engines=2 --set coherent=0 -- ./my-test")

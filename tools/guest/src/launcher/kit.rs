@@ -34,7 +34,7 @@ impl Kit {
             let path = program.with_file_name("guest").join(path);
             path.canonicalize().with_context(|| {
                 format!(
-                    "{} is missing; `tools/vm --machine {} --kernel {}` makes it",
+                    "{} is missing; `tools/vm --machine {} --kernel {}` makes it in the checkout",
                     path.display(),
                     machine.name(),
                     kernel.name()

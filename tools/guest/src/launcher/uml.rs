@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
 use landlock::{
     Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
     RulesetCreated, RulesetCreatedAttr, ABI,
@@ -79,17 +79,20 @@ pub(super) fn start(args: &Args, kit: &Kit, folders: &Folders) -> Result<Running
     })
 }
 
-/// Checks that the kernel runs on this host, and says whether the host's files are safe from it.
+/// Boots a guest, which is quick, and says whether the host's files are safe from it.
 pub(super) fn check(kit: &Kit) -> Result<String> {
-    let done = Command::new(&kit.image).arg("--version").output();
-    let done = done.with_context(|| format!("cannot start {}", kit.image.display()))?;
-    ensure!(done.status.success(), "its kernel fails: {}", done.status);
+    let done = Command::new(&kit.program)
+        .args("vm --machine uml --private-tmp --timeout 60 -- uname -r".split(' '))
+        .current_dir("/")
+        .output()?;
+    let errors = String::from_utf8_lossy(&done.stderr);
+    ensure!(done.status.success(), "it does not boot:\n{}", errors.trim());
     let landlock = match write_rules() {
         Some(_) => "with Landlock",
         None => "without Landlock: only the guest's mounts keep the host's files read-only",
     };
-    let version = String::from_utf8_lossy(&done.stdout);
-    Ok(format!("User-Mode Linux {}, {landlock}", version.trim()))
+    let release = String::from_utf8_lossy(&done.stdout);
+    Ok(format!("User-Mode Linux {}, {landlock}", release.trim()))
 }
 
 /// Every way to change a file that Landlock can refuse.

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The real path: ONNX Runtime, the plug-in, libvnpu, the driver and the PCI device.
+"""The real path: ONNX Runtime, the plug-in, libvnpu, the driver and the device.
 
 These run in a guest, after prepare_guest.py has run on the host.
 """
