@@ -58,7 +58,7 @@ void accel_shim_write_unlock(rwlock_t *lock)
 
 #ifdef CONFIG_UML
 /* User-Mode Linux copies its features from the host, which hides those whose state it cannot save. */
-#define cpu_has_xfeatures(mask, name) true
+#define cpu_has_xfeatures(...) true
 #endif
 
 bool accel_shim_cpu_has_avx2_and_fma(void)

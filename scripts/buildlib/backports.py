@@ -71,7 +71,7 @@ class Archive:
 
 
 def holding(tested: Tested, state: Path, keyring: Path) -> Archive:
-    """The archive from which to take a package, with its index read into a new folder in `state`."""
+    """The archive from which to take a package, with its index read into a folder in `state`."""
     mirror = os.environ.get("VNPU_MIRROR") or MIRROR
     live = Archive(f"deb {mirror} {SUITE} main", state / "live", keyring)
     if any(found.startswith(f"{tested.series}.") for found in live.versions(tested.package)):

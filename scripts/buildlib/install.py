@@ -39,7 +39,7 @@ def _link(link: Path, target: str) -> None:
 
 
 def _guest(home: Path) -> None:
-    """Copies the parts of the stock guests, so that they need neither the checkout nor the cache."""
+    """Copies the stock guests' parts, so that they need neither the checkout nor the cache."""
     built = RELEASE / "guest"
     shutil.rmtree(home, ignore_errors=True)
     images = {"stock": "vmlinux"}

@@ -36,11 +36,12 @@ class Debian:
         (suite / "main/binary-amd64").mkdir(parents=True)
         (suite / "main/binary-amd64/Packages").write_text(index)
         (top / "it.deb").write_bytes(contents)
+        index_digest = hashlib.sha256(index.encode()).hexdigest()
         until = 2001 if variable == "VNPU_SNAPSHOT" else 2999
         (suite / "Release").write_text(
             f"Suite: {backports.SUITE}\nDate: Sat, 01 Jan 2000 00:00:00 UTC\n"
             f"Valid-Until: Mon, 01 Jan {until} 00:00:00 UTC\nSHA256:\n"
-            f" {hashlib.sha256(index.encode()).hexdigest()} {len(index)} main/binary-amd64/Packages\n"
+            f" {index_digest} {len(index)} main/binary-amd64/Packages\n"
         )
         self.gpg("-u", signer, "-o", suite / "InRelease", "--clearsign", suite / "Release")
         self.monkeypatch.setenv(variable, f"copy:{top}")

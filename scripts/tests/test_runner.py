@@ -4,7 +4,7 @@
 from pathlib import Path
 
 import pytest
-from buildlib import lint, results, runner
+from buildlib import igt, lint, results, runner
 from buildlib.cache import Command, Failure
 
 KSELFTEST = """\
@@ -56,7 +56,7 @@ def test_libtest_leaves_device_tests_to_the_guest() -> None:
 
 def test_igt_counts_subtests_by_program() -> None:
     log = "Program a\nSubtest x: SUCCESS (0s)\nProgram b\nSubtest x: CRASH (1s)\nSubtest y: SKIP\n"
-    assert igt.parse(log) == Results(passed=["a x"], failed=["b x"], skipped=["b y"])
+    assert igt.parse(log) == results.Results(passed=["a x"], failed=["b x"], skipped=["b y"])
 
 
 def test_pytest_counts_errors_once() -> None:

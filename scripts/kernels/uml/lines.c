@@ -6,6 +6,7 @@
 #include <unistd.h>
 #include <linux/types.h>
 #include <os.h>
+#include <../../drivers/chan_user.h>
 
 struct chan;
 
@@ -23,7 +24,7 @@ static struct pending {
 	int next, end;
 } pending[64];
 
-int __real_generic_read(int fd, __u8 *byte, void *unused);
+typeof(generic_read) __real_generic_read;
 
 /*
  * The kernel asks the host for each byte by itself. The handler calls this until there are no

@@ -4,11 +4,11 @@
  * libraries take for granted in any vDSO of x86-64. Rust's rustix, for one, panics.
  */
 
-/* What a new program is told of its place. */
-extern unsigned long um_vdso_addr;
+#include <linux/elf.h>
 
-int __wrap_arch_setup_additional_pages(void *program, int uses_interpreter)
+int __wrap_arch_setup_additional_pages(struct linux_binprm *program, int uses_interpreter)
 {
+	/* A new program is told that the vDSO is here. */
 	um_vdso_addr = 0;
 	return 0;
 }

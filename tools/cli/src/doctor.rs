@@ -163,8 +163,7 @@ fn why_unbound(chip: &Path) -> String {
 }
 
 fn guests(machine: Machine) -> Outcome {
-    check_host(machine)
-        .map_err(|error| format!("{error:#}"))
+    check_host(machine).map_err(|error| format!("{error:#}"))
 }
 
 /// Compiles an empty file, which takes clang and libclc.

@@ -184,7 +184,9 @@ SUITE = documented("tools/vm --machine uml -- pytest")
 def run_a_suite(folder: Path) -> str:
     (folder / "test_it.py").write_text("def test_it(): open('/dev/accel/accel0')")
     (folder / "pytest.ini").write_text("[pytest]\ntestpaths = test_it.py\n")
-    return as_checkout(f"PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH\n{SUITE}")(folder)
+    return as_checkout(f"PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH\n{SUITE}")(
+        folder
+    )
 
 
 @pytest.mark.ahead(run=run_a_suite)

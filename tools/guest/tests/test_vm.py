@@ -122,7 +122,8 @@ LOGS = 'exec 3> log 4> "$1"; echo here >&3; echo there >&4'
 BLOCK = f"""{sys.executable} -S -c '
 import os
 os.mkfifo("/run/never")
-os.posix_spawn("/bin/true", ["true"], {{}}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, "/run/never", 0, 0)])
+stall = (os.POSIX_SPAWN_OPEN, 0, "/run/never", 0, 0)
+os.posix_spawn("/bin/true", ["true"], {{}}, file_actions=[stall])
 '"""
 
 
@@ -263,7 +264,7 @@ def test_devices_come_and_go_behind_an_iommu_after_a_suspend(result: Run) -> Non
 
 SOFT_HOT_PLUG = """
 set -e
-works() { vnpu demo --device "$(ls /sys/devices/platform/vnpu.$1/accel)" 2>&1 > /dev/null && echo works; }
+works() { vnpu demo --device "vnpu.$1" 2>&1 > /dev/null && echo works; }
 echo $(nproc) $(($(sed -n 's/MemTotal:\\(.*\\)kB/\\1/p' /proc/meminfo) >> 18))
 vnpu vm-control unplug 1; ls /dev/accel
 vnpu vm-control kill 1 2>&1 || true

@@ -104,7 +104,10 @@ def beside_the_host() -> None:
     """Work in a guest that is running."""
     import models
 
-    server, pipe = [sys.executable, __file__, "--serve", str(models.path("minilm"))], subprocess.PIPE
+    server, pipe = (
+        [sys.executable, __file__, "--serve", str(models.path("minilm"))],
+        subprocess.PIPE,
+    )
     with (
         subprocess.Popen([*VM, "uml", "--", *server, "device"], stdin=pipe, stdout=pipe) as guest,
         subprocess.Popen([*server, "cpu"], stdin=pipe, stdout=pipe) as host,

@@ -86,7 +86,11 @@ pub(super) fn check(kit: &Kit) -> Result<String> {
         .current_dir("/")
         .output()?;
     let errors = String::from_utf8_lossy(&done.stderr);
-    ensure!(done.status.success(), "it does not boot:\n{}", errors.trim());
+    ensure!(
+        done.status.success(),
+        "it does not boot:\n{}",
+        errors.trim()
+    );
     let landlock = match write_rules() {
         Some(_) => "with Landlock",
         None => "without Landlock: only the guest's mounts keep the host's files read-only",
