@@ -101,8 +101,8 @@ impl Chip {
         };
         let this = Arc::new(this, GFP_KERNEL)?;
 
-        // An unbind releases managed resources in reverse order. Register `stop` last, so that the
-        // model is told to stop before the unbind waits for its threads.
+        // An unbind releases managed resources in reverse order. Register `stop` after the threads,
+        // so that the model is told to stop before the unbind waits for them.
         let stop = StopOnUnbind(this.clone());
         this.spawn_threads(dev)?;
         devres::register(dev, stop, GFP_KERNEL)?;

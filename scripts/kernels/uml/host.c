@@ -9,7 +9,8 @@
 
 /*
  * The kernel turns address randomisation off and runs itself again, until it finds that off. For a
- * root who has dropped capabilities the host turns it back on each time. The kernel can do with it.
+ * root who has dropped capabilities the host turns it back on each time. So skip that step:
+ * the kernel works with randomisation on.
  */
 int __wrap_personality(unsigned long persona)
 {

@@ -16,6 +16,7 @@
 
 typeof(ptep_clear_flush) __real_ptep_clear_flush;
 typeof(try_to_unmap) __real_try_to_unmap;
+typeof(tlb_finish_mmu) __real_tlb_finish_mmu;
 typeof(free_pages_and_swap_cache) __real_free_pages_and_swap_cache;
 
 /* Migration, copy on write, and writeback. */
@@ -34,7 +35,7 @@ void __wrap_try_to_unmap(struct folio *folio, enum ttu_flags flags)
 	stop_stubs();
 }
 
-/* fork(), and truncation. The kernel's own function walks the VMAs, for which it may have no lock. */
+/* fork(). The kernel's own function walks the VMAs, for which some callers have no lock. */
 void __wrap_flush_tlb_mm(struct mm_struct *mm)
 {
 	um_tlb_mark_sync(mm, 0, TASK_SIZE);
@@ -46,4 +47,11 @@ void __wrap_free_pages_and_swap_cache(struct encoded_page **pages, int count)
 {
 	stop_stubs();
 	__real_free_pages_and_swap_cache(pages, count);
+}
+
+/* The same where the pages are a driver's, which moves or frees them afterwards. */
+void __wrap_tlb_finish_mmu(struct mmu_gather *gather)
+{
+	__real_tlb_finish_mmu(gather);
+	stop_stubs();
 }

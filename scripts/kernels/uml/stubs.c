@@ -3,6 +3,7 @@
 
 #include <sched.h>
 #include <stdatomic.h>
+#include <kern_util.h>
 #include <os.h>
 #include <smp.h>
 #include <stub-data.h>
@@ -18,6 +19,7 @@ static struct visit {
 } visits[CONFIG_NR_CPUS];
 
 typeof(enter_turnstile) __real_enter_turnstile, __real_exit_turnstile;
+typeof(fatal_sigsegv) __real_fatal_sigsegv;
 
 /* A task stays on its processor from here to the exit, and updates the stub's mappings after this. */
 void __wrap_enter_turnstile(struct mm_id *stub)
@@ -35,6 +37,15 @@ void __wrap_exit_turnstile(struct mm_id *stub)
 {
 	visits[uml_curr_cpu()].count++;
 	__real_exit_turnstile(stub);
+}
+
+/* A task whose stub has died ends here, and never comes to the exit. */
+void __wrap_fatal_sigsegv(void)
+{
+	struct visit *visit = &visits[uml_curr_cpu()];
+
+	visit->count += visit->count % 2;
+	__real_fatal_sigsegv();
 }
 
 void stop_stubs(void)

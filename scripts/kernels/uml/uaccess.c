@@ -2,7 +2,10 @@
 /*
  * Copies to and from a program's memory, under the lock of each page's entry. The kernel's own
  * functions take no lock, so another processor can free the page meanwhile, and they leave the
- * entry clean, so that reclaim can drop what they wrote.
+ * entry clean, so that reclaim can drop what they wrote. Reads of strings and futex operations
+ * are left to them.
+ *
+ * Nothing in this configuration copies while it holds that lock.
  */
 
 #include <linux/mm.h>
@@ -76,6 +79,21 @@ unsigned long __wrap_raw_copy_from_user(void *to, const void __user *from, unsig
 unsigned long __wrap_raw_copy_to_user(void __user *to, const void *from, unsigned long size)
 {
 	return copy((unsigned long)to, (void *)from, size, true);
+}
+
+unsigned long __wrap___clear_user(void __user *to, unsigned long size)
+{
+	void *zeroes = page_address(ZERO_PAGE(0));
+
+	for (size_t part; size; to += part, size -= part) {
+		size_t left;
+
+		part = min(size, PAGE_SIZE);
+		left = copy((unsigned long)to, zeroes, part, true);
+		if (left)
+			return size - part + left;
+	}
+	return 0;
 }
 
 /*

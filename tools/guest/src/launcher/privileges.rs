@@ -45,7 +45,8 @@ pub(super) fn reduce(command: &mut Command, machine: Machine) {
             // A filter cannot tell a file from a folder, and each folder made inside a set-group-ID
             // one asks for that bit. So it is better left to the kernel, which clears the bit for
             // a caller outside the file's group. Some containers let no process change its groups.
-            // User-Mode Linux must not, as its new files have its own group. It never asks so.
+            // User-Mode Linux keeps its groups, since its new files get its group. Its hostfs does
+            // not ask for that bit when it makes a folder.
             let filter = match machine == Machine::Qemu && leave_groups().is_ok() {
                 true => &refuse_setuid,
                 false => &refuse_both,

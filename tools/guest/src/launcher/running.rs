@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use rustix::fs::{memfd_create, MemfdFlags};
+use rustix::process::{kill_process_group, Pid, Signal};
 
 use super::{Args, Bound};
 
@@ -28,7 +29,7 @@ pub(super) struct Running {
 /// A machine's process, which is killed when this is dropped.
 pub(super) struct Process {
     messages: File,
-    _child: Bound,
+    child: Bound,
 }
 
 impl Process {
@@ -39,8 +40,8 @@ impl Process {
             .stdin(Stdio::null())
             .stdout(messages.try_clone()?)
             .stderr(messages.try_clone()?);
-        let _child = Bound::spawn(command, descriptors)?;
-        Ok(Self { messages, _child })
+        let child = Bound::spawn(command, descriptors)?;
+        Ok(Self { messages, child })
     }
 
     /// The last lines that it has printed, which matter only if it failed.
@@ -52,6 +53,14 @@ impl Process {
         let text = String::from_utf8_lossy(&bytes);
         let older = text.lines().count().saturating_sub(SHOWN);
         Ok(text.lines().skip(older).map(str::to_owned).collect())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // A child that User-Mode Linux has only just started does not yet die with it. The group's
+        // leader has not been reaped, so its id is still ours.
+        _ = kill_process_group(Pid::from_child(&self.child.0), Signal::KILL);
     }
 }
 

@@ -57,7 +57,8 @@ pub(super) fn start(args: &Args, kit: &Kit, folders: &Folders) -> Result<Running
         "uml_dir=/proc",
         // Any value saves the measuring of the delay loop, which no driver here uses.
         "lpj=10000000",
-        // The guest's clock runs on while the host has stopped the machine, which cannot be asked.
+        // The guest's clock runs on while the host has stopped the machine, and there is no
+        // monitor through which to detect such a pause.
         "rcupdate.rcu_cpu_stall_suppress=1",
     ]);
     let mut kernel = Command::new(&kit.image);
