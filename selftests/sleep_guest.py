@@ -89,7 +89,7 @@ def boot(arguments: argparse.Namespace, folder: Path) -> str:
             *["-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off"],
             *["-object", f"memory-backend-memfd,id=ram,size={MEMORY_MB}M,share=on"],
             *["-drive", f"file={folder}/disk,format=raw,if=virtio,cache=unsafe", *chip],
-            *["-kernel", f"{arguments.kernel}/vmlinux", "-initrd", f"{folder}/initramfs"],
+            *["-kernel", f"{arguments.kernel}/vmlinuz", "-initrd", f"{folder}/initramfs"],
             *["-append", " ".join(KERNEL_ARGUMENTS + variables)],
         ]
         console = subprocess.check_output(
@@ -102,7 +102,7 @@ def boot(arguments: argparse.Namespace, folder: Path) -> str:
 def main() -> int:
     """Succeeds if sleep_test has run to its end and passed."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kernel", type=Path, help="a folder with vmlinux and lib/modules")
+    parser.add_argument("kernel", type=Path, help="a folder with vmlinuz and lib/modules")
     parser.add_argument("module", type=Path, help="vnpu.ko")
     parser.add_argument("test", type=Path, help="sleep_test")
     parser.add_argument("--device", type=Path, help="vnpu-device [default: use a soft chip]")

@@ -18,6 +18,7 @@ GUEST_FILES = [
     "usr/bin/busybox",
     f"{LIBRARIES}/ld-linux-x86-64.so.2",
     "usr/share/qemu/kvmvapic.bin",
+    "usr/share/qemu/linuxboot_dma.bin",
     "usr/share/qemu/pvh.bin",
     "usr/share/seabios/bios-256k.bin",
 ]
@@ -42,12 +43,12 @@ def _guest(home: Path) -> None:
     """Copies the stock guests' parts, so that they need neither the checkout nor the cache."""
     built = RELEASE / "guest"
     shutil.rmtree(home, ignore_errors=True)
-    images = {"stock": "vmlinux"}
+    images = {"stock": ["vmlinux", "vmlinuz"]}
     # `make` alone builds no kernel.
     if (built / "uml").exists():
-        images["uml"] = "linux"
-    for kernel, image in images.items():
-        for name in ["vnpu.ko", f"kernel/{image}"]:
+        images["uml"] = ["linux"]
+    for kernel, files in images.items():
+        for name in ["vnpu.ko", *(f"kernel/{file}" for file in files)]:
             _copy(built / kernel / name, home / kernel / name)
         modules = Path(kernel, "kernel/lib")
         # Kbuild leaves a link to its whole output among the modules.

@@ -2,7 +2,7 @@
 """The guests' kernels: Debian's stock one, prepared for modules, and those that are built here.
 
 Each is a folder with `build/` for Kbuild, `lib/modules/` for the guest's modprobe, and the kernel
-itself: `vmlinux` or `vmlinuz` for QEMU, or the program `linux` for User-Mode Linux.
+itself: `vmlinuz` for QEMU, or the program `linux` for User-Mode Linux.
 """
 
 import functools
@@ -100,8 +100,9 @@ def stock() -> Kernel:
         for name in [".config", "Module.symvers"]:
             shutil.copy(headers / name, kernel.build)
         kernel.run_make("preparing the stock kernel", "olddefconfig", "modules_prepare")
-        # An emulated guest would take seconds to unpack it.
-        image = packages / f"usr/lib/modules/{release}/vmlinuz.unsigned"
+        image = folder / "vmlinuz"
+        shutil.copy(packages / f"usr/lib/modules/{release}/vmlinuz.unsigned", image)
+        # An emulated guest takes seconds to unpack it, so most boot this.
         unpack = [linux.source() / "scripts/extract-vmlinux", image, folder / "vmlinux"]
         output(toolchain.inside(["sh", "-c", 'sh "$0" "$1" > "$2"', *unpack]))
         _copy_stock_modules(kernel, release)

@@ -273,9 +273,9 @@ def test_the_doctor_notices_a_missing_part(result: Path, folder: Path) -> None:
     doctor = '"$VNPU" doctor --json'
     healthy = findings(sh(doctor, VNPU=result))
     assert healthy["guests"].startswith("ok: QEMU") and healthy["compiler"].startswith("ok")
-    (folder / PREFIX / "lib/vnpu/guest/stock/kernel/vmlinux").unlink()
+    (folder / PREFIX / "lib/vnpu/guest/stock/kernel/vmlinuz").unlink()
     broken = findings(sh(doctor, status=1, VNPU=result, VNPU_CLANG="/no/clang"))
-    assert "vmlinux is missing" in broken["guests"]
+    assert "vmlinuz is missing" in broken["guests"]
     assert "install clang-19" in broken["compiler"]
 
 

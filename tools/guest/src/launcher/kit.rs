@@ -41,10 +41,9 @@ impl Kit {
                 )
             })
         };
-        let image = match (machine, kernel) {
-            (Machine::Qemu, Kernel::Stock) => "vmlinux",
-            (Machine::Qemu, Kernel::Debug) => "vmlinuz",
-            (Machine::Uml, _) => "linux",
+        let image = match machine {
+            Machine::Qemu => "vmlinuz",
+            Machine::Uml => "linux",
         };
         let kernel = part(&format!("{name}/kernel"))?;
         Ok(Self {

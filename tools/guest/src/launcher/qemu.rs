@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{bail, ensure, Context, Result};
@@ -16,7 +16,7 @@ use super::device::{port_id, Device};
 use super::initramfs::{self, ROOT_TAG};
 use super::kit::Kit;
 use super::running::{kernel_arguments, Process, Running};
-use super::{loader_words, privileges, Args};
+use super::{loader_words, privileges, Args, Kernel};
 use crate::folders::{Export, Folders};
 use crate::wire::{COMMAND_PORT, COMPILER_PORT, CONTROL_PORT};
 use crate::FIRST_SLOT;
@@ -43,7 +43,7 @@ pub(super) fn start(
     }
 
     let initramfs = initramfs::build(args, kit, folders)?;
-    qemu.arg("-kernel").arg(&kit.image);
+    qemu.arg("-kernel").arg(image(args, kit));
     qemu.args([
         "-initrd",
         &format!("/proc/self/fd/{}", initramfs.as_raw_fd()),
@@ -79,6 +79,15 @@ pub(super) fn start(
         monitor: Some(monitor),
         process: Process::spawn(qemu, &inherited)?,
     })
+}
+
+/// The kernel to boot. The unpacked one starts two seconds sooner without KVM. But QEMU loads it
+/// again, over the running kernel, on a wake from S3, which a guest with one processor can enter.
+fn image(args: &Args, kit: &Kit) -> PathBuf {
+    match args.kernel == Kernel::Stock && args.cpus() > 1 && !args.icount {
+        true => kit.image.with_file_name("vmlinux"),
+        false => kit.image.clone(),
+    }
 }
 
 /// Checks that QEMU runs on this host, and says how.
