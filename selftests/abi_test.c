@@ -38,12 +38,14 @@ static const struct {
 	SIZE(timestamp, 24), AT(timestamp, device_ns, 0), AT(timestamp, cpu_ns, 8),
 	AT(timestamp, deviation_ns, 16),
 
-	SIZE(statistics, 104), AT(statistics, compute_ns, 0), AT(statistics, copy_ns, 8),
+	SIZE(statistics, 128), AT(statistics, compute_ns, 0), AT(statistics, copy_ns, 8),
 	AT(statistics, jobs_completed, 16), AT(statistics, jobs_failed, 24),
 	AT(statistics, preemptions, 32), AT(statistics, page_faults, 40), AT(statistics, hangs, 48),
 	AT(statistics, engine_resets, 56), AT(statistics, device_resets, 64),
 	AT(statistics, interrupts, 72), AT(statistics, suspends, 80),
 	AT(statistics, recovery_ns, 88), AT(statistics, wedged, 96),
+	AT(statistics, link_errors, 104), AT(statistics, corrected_errors, 112),
+	AT(statistics, retired_pages, 120),
 
 	SIZE(buffer_create, 32), AT(buffer_create, size, 0), AT(buffer_create, flags, 8),
 	AT(buffer_create, vm, 12), AT(buffer_create, mmap_offset, 16),

@@ -4,6 +4,8 @@
 #include <kselftest_harness.h>
 
 #include "lib/control.h"
+#include "lib/memory.h"
+#include "lib/queue.h"
 #include "lib/work.h"
 
 FIXTURE(inject) {
@@ -86,11 +88,100 @@ TEST_F(inject, a_rule_for_one_process_spares_the_others)
 	EXPECT_FALSE(context_works(client, client->context));
 }
 
+TEST_F(inject, a_user_queue_fails_as_a_job_does)
+{
+	static const struct {
+		const char *rule;
+		__u32 cause;
+	} faults[] = {
+		{ "page-fault", DRM_VNPU_CAUSE_READ_UNMAPPED },
+		{ "unknown-error", DRM_VNPU_CAUSE_DEVICE_ERROR },
+		{ "link-error", DRM_VNPU_CAUSE_LINK_ERROR },
+	};
+	struct client client = faulting_client();
+	struct queue queue;
+
+	for (int i = 0; i < ARRAY_SIZE(faults); i++) {
+		inject("%s", faults[i].rule);
+		queue = plain_queue(&client);
+		EXPECT_FALSE(queue_works(&client, &queue));
+		EXPECT_EQ(faults[i].cause, query_context(client.fd, queue.context).cause);
+	}
+	queue = plain_queue(&client);
+	EXPECT_TRUE(queue_works(&client, &queue));
+}
+
+TEST_F(inject, a_hang_can_have_a_timeout_of_its_own)
+{
+	struct client *client = &self->client;
+
+	set_knob("timeout_ms", 3 * PATIENCE / MS);
+	inject("hang value=50");
+	EXPECT_FALSE(context_works(client, client->context));
+	EXPECT_EQ(DRM_VNPU_CAUSE_TIMEOUT, query_context(client->fd, client->context).cause);
+}
+
+TEST_F(inject, the_nth_buffer_gets_no_memory_and_leaves_nothing)
+{
+	int fd = self->client.fd;
+	__u64 used;
+	__u32 handle;
+
+	inject("no-memory nth=2 count=2");
+	EXPECT_EQ(0, try_create_buffer(fd, PAGE, 0, 0, &handle));
+	used = query_memory(fd).local.used;
+	EXPECT_EQ(-ENOMEM, try_create_buffer(fd, MIB, DRM_VNPU_BUFFER_LOCAL, 0, &handle));
+	EXPECT_EQ(-ENOMEM, try_pin(fd, map_anonymous(PAGE), PAGE, 0, &handle));
+	EXPECT_EQ(used, query_memory(fd).local.used);
+	EXPECT_EQ(0, try_create_buffer(fd, PAGE, 0, 0, &handle));
+}
+
+TEST_F(inject, a_failed_call_has_done_nothing)
+{
+	struct client *client = &self->client;
+	struct drm_vnpu_job job = make_job(client, client->context, NULL);
+	struct buffer buffer = create_buffer(client->fd, PAGE, 0, 0);
+
+	inject("fail-ioctl call=submit nth=2 errno=%d", EBUSY);
+	inject("fail-ioctl call=gem_close errno=%d", EIO);
+	inject("fail-ioctl call=open errno=%d", EMFILE);
+	EXPECT_EQ(1, submit(client->fd, job));
+	EXPECT_EQ(-EBUSY, try_submit(client->fd, &job, 1));
+	EXPECT_EQ(2, submit(client->fd, job));
+	EXPECT_EQ(-EIO, try_close_handle(client->fd, buffer.handle));
+	EXPECT_EQ(0, try_close_handle(client->fd, buffer.handle));
+	EXPECT_STREQ("fail-ioctl nth=1 count=1 call=open errno=24\n", pending());
+	EXPECT_EQ(-1, try_open_device(0));
+	EXPECT_GE(try_open_device(0), 0);
+}
+
+TEST_F(inject, a_stalled_call_holds_up_only_its_caller)
+{
+	int fd = self->client.fd;
+	__u64 start = now();
+	pid_t child;
+
+	inject("fail-ioctl call=vm_create stall_ms=100");
+	EXPECT_EQ(0, try_create_vm(fd, 0));
+	EXPECT_GE(now() - start, 100 * MS);
+
+	inject("fail-ioctl call=vm_create stall_ms=3600000");
+	child = spawn();
+	if (!child)
+		_exit(try_create_vm(fd, 0));
+	ASSERT_TRUE(eventually(!strcmp("", pending())));
+	EXPECT_EQ(0, try_create_vm(fd, 0));
+	unbind_driver();
+	kill(child, SIGKILL);
+	EXPECT_EQ(128 + SIGKILL, reap(child));
+}
+
 TEST_F(inject, bad_rules_are_refused)
 {
 	static const char * const bad[] = {
 		"explode", "hang job", "hang job=", "hang job=x", "hang job=-1", "hang job=0",
 		"hang job=99999999999999999999", "hang when=1", "job=1", "\xff\xfe", " ",
+		"fail-ioctl call=read errno=5", "fail-ioctl call=open", "ecc value=0",
 	};
 	int result = 0, rules;
 

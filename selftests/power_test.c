@@ -160,6 +160,35 @@ TEST_F(power, a_chip_that_was_asleep_works_after_a_system_suspend)
 	EXPECT_TRUE(eventually(is_suspended()));
 }
 
+TEST_F(power, a_chip_that_does_not_wake_is_wedged)
+{
+	struct client *client = &self->client;
+
+	expect_in_log("wedged");
+	inject("fail-resume nth=2");
+	ASSERT_TRUE(eventually(is_suspended()));
+	EXPECT_EQ(0, try_wait(client->fd, client->context, submit(client->fd, self->add)));
+	ASSERT_TRUE(eventually(is_suspended()));
+	EXPECT_EQ(-EIO, try_submit(client->fd, &self->add, 1));
+	EXPECT_EQ(1, query_statistics(client->fd).wedged);
+}
+
+TEST_F(power, a_failed_system_resume_ends_the_jobs_in_flight)
+{
+	struct client *client = &self->client;
+	struct held held;
+
+	if (why_no_suspend())
+		SKIP(return, "%s", why_no_suspend());
+	expect_in_log("wedged");
+	set_knob("timeout_ms", 3 * PATIENCE / MS);
+	held = hold_engine(client, client->context);
+	inject("fail-resume");
+	ask_host("suspend");
+	EXPECT_EQ(-EIO, await_fence(held.fence));
+	EXPECT_EQ(DRM_VNPU_CAUSE_WEDGED, query_context(client->fd, held.context).cause);
+}
+
 static void reset_function(void)
 {
 	MUST(write_text(parent_path("reset"), "1") == 0);

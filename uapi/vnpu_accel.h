@@ -120,6 +120,16 @@ enum drm_vnpu_device_flags {
 	DRM_VNPU_DEVICE_FAULT_STALLS = 1 << 1,
 	/** @DRM_VNPU_DEVICE_HW_SCHED: The chip switches between user queues by itself. */
 	DRM_VNPU_DEVICE_HW_SCHED = 1 << 2,
+	/**
+	 * @DRM_VNPU_DEVICE_F16: A runtime should round the weights and the results of an f32 model
+	 * to f16. The commands work as on any chip.
+	 */
+	DRM_VNPU_DEVICE_F16 = 1 << 3,
+	/**
+	 * @DRM_VNPU_DEVICE_STATIC_SHAPES: A runtime should give the chip only operators whose shapes
+	 * are fixed when the model is loaded.
+	 */
+	DRM_VNPU_DEVICE_STATIC_SHAPES = 1 << 4,
 };
 
 /**
@@ -252,6 +262,12 @@ struct drm_vnpu_statistics {
 	__u64 recovery_ns;
 	/** @wedged: 1 if recovery has given up, and otherwise 0. */
 	__u64 wedged;
+	/** @link_errors: Errors of the link between the chip and the machine. */
+	__u64 link_errors;
+	/** @corrected_errors: Errors in local memory that ECC has corrected. */
+	__u64 corrected_errors;
+	/** @retired_pages: Pages of local memory that an uncorrectable error has put out of use. */
+	__u64 retired_pages;
 };
 
 /**
@@ -617,6 +633,13 @@ enum drm_vnpu_cause {
 	DRM_VNPU_CAUSE_CANCELLED = 13,
 	/** @DRM_VNPU_CAUSE_NO_MEMORY: There was no memory to serve a page fault. ENOMEM. */
 	DRM_VNPU_CAUSE_NO_MEMORY = 14,
+	/**
+	 * @DRM_VNPU_CAUSE_MEMORY_ERROR: The job touched a buffer that has an uncorrectable error. So
+	 * does every later job that touches it: make a new buffer. EIO.
+	 */
+	DRM_VNPU_CAUSE_MEMORY_ERROR = 15,
+	/** @DRM_VNPU_CAUSE_LINK_ERROR: The link to the chip failed while the job ran. EIO. */
+	DRM_VNPU_CAUSE_LINK_ERROR = 16,
 };
 
 /**

@@ -129,6 +129,12 @@ pub trait Driver: Sized + Send + Sync + 'static {
         Ok(())
     }
 
+    /// Runs before every ioctl, DRM's own included, and may refuse it. It holds no lock, and may be
+    /// called after the device has been unplugged.
+    fn intercept(&self, _command: u32) -> Result {
+        Ok(())
+    }
+
     /// Adds the driver's keys to a file's fdinfo.
     fn show_fdinfo(_file: &File<Self>, _out: &SeqFile) {}
 }
@@ -167,9 +173,9 @@ impl<T: Driver> Device<T> {
         owner: kernel::module::this_module::<T::Module>().as_ptr(),
         open: Some(bindings::accel_open),
         release: Some(bindings::drm_release),
-        unlocked_ioctl: Some(bindings::drm_ioctl),
+        unlocked_ioctl: Some(File::<T>::ioctl_callback),
         #[cfg(CONFIG_COMPAT)]
-        compat_ioctl: Some(bindings::drm_compat_ioctl),
+        compat_ioctl: Some(File::<T>::compat_ioctl_callback),
         poll: Some(bindings::drm_poll),
         read: Some(bindings::drm_read),
         llseek: Some(bindings::noop_llseek),

@@ -4,8 +4,8 @@
 //!
 //! Nothing here knows of a particular device, so the crate can be lifted into another driver.
 //!
-//! - The device and its node: [`drm`], [`pci`], [`irq`], [`pm`] and [`param`].
-//! - Buffers: [`gem`], [`dma`], [`aperture`], [`pinned`] and [`shrinker`].
+//! - The device and its node: [`drm`], [`pci`], [`irq`], [`pm`], [`hwmon`] and [`param`].
+//! - Buffers: [`gem`], [`dma`], [`aperture`], [`pinned`], [`shrinker`] and [`dmem`].
 //! - Address spaces: [`gpuvm`] and [`hmm`].
 //! - Jobs: [`job_queue`], [`fence`], [`syncobj`] and [`eventfd`].
 //! - Helpers: [`work`], [`alarm`], [`fifo`], [`mutex`], [`cgroup`] and [`task`].
@@ -23,6 +23,7 @@ pub mod aperture;
 pub mod bindings;
 pub mod cgroup;
 pub mod dma;
+pub mod dmem;
 pub mod drm;
 pub mod eventfd;
 mod exec;
@@ -31,6 +32,7 @@ pub mod fifo;
 pub mod gem;
 pub mod gpuvm;
 pub mod hmm;
+pub mod hwmon;
 pub mod irq;
 pub mod job_queue;
 pub mod mutex;

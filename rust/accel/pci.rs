@@ -64,6 +64,8 @@ pub fn enable(pdev: &pci::Device<Core<'_>>, mask: DmaMask) -> Result<Arc<Domain>
         pdev.dma_set_max_seg_size(u32::MAX);
         pdev.dma_set_mask_and_coherent(mask)?;
     }
+    // SAFETY: `pdev` is valid. The recovery from a PCIe error restores what this saves.
+    to_result(unsafe { bindings::pci_save_state(raw(pdev)) })?;
     Domain::new(pdev.as_ref())
 }
 

@@ -87,6 +87,20 @@ pub trait Operations: Send + Sync + 'static {
 
     /// The reset that [`Operations::reset_prepare`] announced has ended, or has failed.
     fn reset_done(&self) {}
+
+    /// The bus has reported an uncorrectable error, and is about to reset the device, which is
+    /// awake. Its registers may not answer, and transfers may have been lost. As with
+    /// [`Operations::reset_prepare`], this needs [`crate::pci::WithReset`].
+    fn link_failed(&self) {}
+
+    /// The device has been reset after [`Operations::link_failed`], and answers again. It is no bus
+    /// master until the driver makes it one. An error tells the bus that the device is lost.
+    fn link_restored(&self) -> Result {
+        Ok(())
+    }
+
+    /// The bus has given up on the device, before or after [`Operations::link_restored`].
+    fn link_abandoned(&self) {}
 }
 
 #[derive(Default)]

@@ -57,3 +57,17 @@ pub fn load(address: u64) -> Result<u64> {
     to_result(unsafe { bindings::get_user_u64(&mut value, address) })?;
     Ok(value)
 }
+
+/// Sleeps for at least `millis`, or fails with `EINTR` if the caller is killed meanwhile.
+pub fn sleep_unless_killed(millis: u32) -> Result {
+    let jiffies = kernel::time::msecs_to_jiffies(millis).saturating_add(1);
+    let mut left = c_long::try_from(jiffies)?;
+    while left > 0 {
+        if is_killed() {
+            return Err(EINTR);
+        }
+        // SAFETY: Any task that may sleep can call this, with any time that is not negative.
+        left = unsafe { bindings::schedule_timeout_killable(left) };
+    }
+    Ok(())
+}

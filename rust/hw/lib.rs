@@ -17,5 +17,6 @@ pub mod queue;
 pub mod regs;
 pub mod settings;
 pub mod slot;
+pub mod thermal;
 pub mod tile;
 pub mod warp;

@@ -17,7 +17,7 @@ pub const SIZE: usize = 0x1000;
 pub const GONE: u32 = !0;
 /// The value of [`VERSION`]: the major version in the upper half, and the minor in the lower. A
 /// driver refuses another major version.
-pub const CHIP_VERSION: u32 = 1 << 16;
+pub const CHIP_VERSION: u32 = (1 << 16) | 1;
 
 /// Read-only: [`CHIP_VERSION`].
 pub const VERSION: usize = 0x00;
@@ -52,6 +52,32 @@ pub const QUEUES_LOW: usize = 0x40;
 pub const QUEUES_HIGH: usize = 0x44;
 /// While this is 1, the monitor watches the doorbells that the table names.
 pub const MONITOR: usize = 0x48;
+/// The `ERROR_` bits of the errors that the chip has met. Writing a bit clears it.
+pub const ERRORS: usize = 0x50;
+/// Reads as the page of local memory that [`ERROR_UNCORRECTABLE`] is about. Writing a page's number
+/// adds it to the *bad pages*, to which every access of a job fails. A reset forgets them.
+pub const BAD_PAGE: usize = 0x54;
+/// Makes the chip misbehave for as long as a bit is set. With [`ERROR_CORRECTED`] or
+/// [`ERROR_UNCORRECTABLE`], a job's access to local memory meets that error, unless [`ERRORS`] has
+/// it already. With [`TROUBLE_OVERHEAT`] the chip is too hot.
+pub const TROUBLE: usize = 0x58;
+/// Read-only: the temperature in thousandths of a degree Celsius.
+pub const TEMPERATURE: usize = 0x60;
+/// Read-only: the power that the chip draws, in milliwatts.
+pub const POWER: usize = 0x64;
+/// Read-only: the engines' clock in MHz.
+pub const FREQUENCY: usize = 0x68;
+
+/// ECC has corrected a flipped bit in local memory.
+pub const ERROR_CORRECTED: u32 = 1 << 0;
+/// ECC has found an error that it cannot correct. Its page is one of the bad pages.
+pub const ERROR_UNCORRECTABLE: u32 = 1 << 1;
+/// A transfer over the link has failed, so what any engine has read or written may be wrong.
+pub const ERROR_LINK: u32 = 1 << 2;
+/// The chip throttles.
+pub const TROUBLE_OVERHEAT: u32 = 1 << 8;
+/// The most bad pages. With so many, no more uncorrectable errors happen.
+pub const MAX_BAD_PAGES: usize = 64;
 
 /// No reset is in progress, and the last one, if any, worked.
 pub const RESET_DONE: u32 = 0;

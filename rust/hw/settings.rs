@@ -72,6 +72,26 @@ choice! {
     }
 }
 
+choice! {
+    /// What a runtime keeps the tensors of an `f32` model in.
+    Precision {
+        /// `f32`, as the model says.
+        F32 = "f32",
+        /// `f16`, as on most NPUs.
+        F16 = "f16",
+    }
+}
+
+choice! {
+    /// Which shapes a runtime may give the chip.
+    Shapes {
+        /// Any.
+        Dynamic = "dynamic",
+        /// Only those that are fixed when the model is loaded.
+        Static = "static",
+    }
+}
+
 /// How one chip is built.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -91,6 +111,10 @@ pub struct Settings {
     pub coherent: bool,
     /// If set, an engine switches between the user queues of a run list by itself.
     pub hw_sched: bool,
+    /// The chip only reports this, for runtimes to obey.
+    pub precision: Precision,
+    /// The chip only reports this, for runtimes to obey.
+    pub shapes: Shapes,
 }
 
 /// Why a setting was refused.
@@ -163,6 +187,8 @@ impl Settings {
         "mmu",
         "coherent",
         "hw_sched",
+        "precision",
+        "shapes",
     ];
 
     /// The defaults of the PCI device.
@@ -175,6 +201,8 @@ impl Settings {
         mmu: Mmu::Device,
         coherent: true,
         hw_sched: false,
+        precision: Precision::F32,
+        shapes: Shapes::Dynamic,
     };
 
     /// The defaults of the soft chip, whose local memory comes out of the kernel's.
@@ -211,6 +239,12 @@ impl Settings {
             "mmu" => self.mmu = Mmu::parse(value).ok_or(Error::BadValue("device or none"))?,
             "coherent" => self.coherent = switch()?,
             "hw_sched" => self.hw_sched = switch()?,
+            "precision" => {
+                self.precision = Precision::parse(value).ok_or(Error::BadValue("f32 or f16"))?;
+            }
+            "shapes" => {
+                self.shapes = Shapes::parse(value).ok_or(Error::BadValue("dynamic or static"))?;
+            }
             _ => return Err(Error::UnknownKey),
         }
         Ok(())
@@ -251,7 +285,8 @@ impl Settings {
     }
 
     /// The `FEATURES` register. It has four bits each, from bit 0 up, for the compute engines, the
-    /// copy engines, `preempt`, `fault`, `mmu`, `coherent` and `hw_sched`.
+    /// copy engines, `preempt`, `fault`, `mmu`, `coherent` and `hw_sched`. Bit 28 is `precision`,
+    /// and bit 29 is `shapes`.
     pub fn features(&self) -> u32 {
         let fields = [
             self.compute_engines,
@@ -261,6 +296,7 @@ impl Settings {
             self.mmu as u8,
             u8::from(self.coherent),
             u8::from(self.hw_sched),
+            self.precision as u8 | ((self.shapes as u8) << 1),
         ];
         (fields.iter().rev()).fold(0, |raw, &field| (raw << 4) | u32::from(field & 0xf))
     }
@@ -292,6 +328,8 @@ impl Settings {
             mmu: *Mmu::ALL.get(usize::from(field(16)))?,
             coherent: field(20) != 0,
             hw_sched: field(24) != 0,
+            precision: *Precision::ALL.get(usize::from(field(28) & 1))?,
+            shapes: *Shapes::ALL.get(usize::from(field(29) & 1))?,
         };
         settings.check().ok().map(|()| settings)
     }
@@ -309,7 +347,9 @@ mod tests {
     #[test]
     fn every_setting_reaches_the_driver() {
         let mut settings = Settings::PCI;
-        let values = ["8", "3", "7", "packet", "stall", "none", "0", "1"];
+        let values = [
+            "8", "3", "7", "packet", "stall", "none", "0", "1", "f16", "static",
+        ];
         for (key, value) in Settings::KEYS.iter().zip(values) {
             let before = settings;
             settings.set(key, value).unwrap();

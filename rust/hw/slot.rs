@@ -41,6 +41,8 @@ codes! {
         BadKernel = 5, "bad kernel code";
         Bus = 6, "the bus refused an access";
         BadSlot = 7, "bad slot or save area";
+        BadPage = 8, "local memory has an uncorrectable error";
+        Link = 9, "a transfer over the link failed";
     }
 }
 
@@ -58,6 +60,7 @@ codes! {
         UnknownError = 9, "the job fails, with the argument as the code of its cause";
         BadReport = 10, "the engine reports nonsense, of which the argument is the seed";
         InterruptStorm = 11, "the engine interrupts for no reason, as often as the argument says";
+        LinkError = 12, "the job's first transfer over the link fails";
     }
 }
 

@@ -2,12 +2,18 @@
 
 //! The registers. An access only changes atomics and wakes engines, so it never computes or blocks.
 
-use crate::{engine, Host};
+use crate::{
+    engine,
+    errors::Errors,
+    sensors::{self, Load},
+    Host,
+};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 use vnpu_hw::{
     address::BusAddress,
     regs::{self, engine::Doorbell, EngineIndex},
     settings::{Settings, MAX_ENGINES},
+    thermal::Readings,
 };
 
 /// In [`EngineRegisters::invalidated`]: the engine holds no translation and no dirty data.
@@ -47,6 +53,7 @@ pub(crate) struct EngineRegisters {
     retries: AtomicU32,
     /// The last invalidation that the engine has acted on, or [`HOLDS_NOTHING`].
     invalidated: AtomicU64,
+    pub(crate) load: Load,
 }
 
 impl EngineRegisters {
@@ -127,6 +134,8 @@ pub struct Chip {
     window_pages: AtomicU32,
     queues: [AtomicU32; 2],
     monitor: AtomicU32,
+    trouble: AtomicU32,
+    pub(crate) errors: Errors,
     engines: [EngineRegisters; MAX_ENGINES],
 }
 
@@ -161,6 +170,8 @@ impl Chip {
             window_pages: 0.into(),
             queues: Default::default(),
             monitor: 0.into(),
+            trouble: 0.into(),
+            errors: Errors::new(),
             engines: core::array::from_fn(|_| EngineRegisters {
                 invalidated: HOLDS_NOTHING.into(),
                 ..Default::default()
@@ -201,6 +212,12 @@ impl Chip {
             regs::QUEUES_LOW => self.queues[0].load(SeqCst),
             regs::QUEUES_HIGH => self.queues[1].load(SeqCst),
             regs::MONITOR => self.monitor.load(SeqCst),
+            regs::ERRORS => self.errors.met(),
+            regs::BAD_PAGE => self.errors.last_bad_page(),
+            regs::TROUBLE => self.trouble.load(SeqCst),
+            regs::TEMPERATURE => self.sensors(host).temperature,
+            regs::POWER => self.sensors(host).power,
+            regs::FREQUENCY => self.sensors(host).frequency,
             _ => match self.locate(offset) {
                 Some((_, engine, regs::engine::PAGE_LOW)) => engine.page[0].load(SeqCst),
                 Some((_, engine, regs::engine::PAGE_HIGH)) => engine.page[1].load(SeqCst),
@@ -232,6 +249,12 @@ impl Chip {
             regs::MONITOR => {
                 self.monitor.store(value, SeqCst);
                 host.wake(self.settings.paging_engine());
+            }
+            regs::ERRORS => self.errors.clear(value),
+            regs::BAD_PAGE => _ = self.errors.add_bad_page(value),
+            regs::TROUBLE => {
+                self.trouble.store(value, SeqCst);
+                self.errors.ask_for(value);
             }
             _ => self.write_engine(host, offset, value),
         }
@@ -270,6 +293,8 @@ impl Chip {
 
     fn reset(&self, host: &impl Host, fails: bool) {
         self.reset_failed.store(fails, SeqCst);
+        self.trouble.store(0, SeqCst);
+        self.errors.reset();
         for register in [&self.monitor, &self.queues[0], &self.queues[1]] {
             register.store(0, SeqCst);
         }
@@ -305,6 +330,19 @@ impl Chip {
             return asked as u32;
         }
         self.invalidate_done.load(SeqCst)
+    }
+
+    /// The sensors follow the compute engines, since the others draw next to nothing.
+    fn sensors(&self, host: &impl Host) -> Readings {
+        let (now, count) = (host.now(), self.settings.compute_engines);
+        let engines = self.engines.iter().take(count.into());
+        let shares = engines.filter_map(|engine| engine.load.at(now).checked_div(count.into()));
+        sensors::read(shares.sum(), self.is_hot())
+    }
+
+    #[inline]
+    pub(crate) fn is_hot(&self) -> bool {
+        self.trouble.load(SeqCst) & regs::TROUBLE_OVERHEAT != 0
     }
 
     fn take_injection(&self, bit: u32) -> bool {

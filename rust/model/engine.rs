@@ -20,12 +20,16 @@ use crate::{
     work::{self, Flow},
     Host, Memory, Stray,
 };
-use core::mem::offset_of;
+use core::{
+    mem::{offset_of, take},
+    ops::Range,
+};
 use vnpu_hw::{
     address::{BusAddress, Location, PAGE_SIZE},
-    regs::{EngineIndex, EngineKind},
+    regs::{EngineIndex, EngineKind, ERROR_LINK},
     settings::{self, Fault, Preempt, Settings},
     slot::{stamp, Cause, Counters, EnginePage, Injection, Outcome, Report, Slot, Stall, SLOTS},
+    thermal::THROTTLE_FACTOR,
 };
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -39,6 +43,10 @@ const HOLD_INTERRUPT: u64 = 300_000;
 /// An entry that is done in less than this many nanoseconds is shorter than its interrupt. So that
 /// is held back for as long again, to be shared if the next entry is as short.
 const SHORT_ENTRY: u64 = 10_000;
+
+/// The lengths, in nanoseconds, of a throttled engine's pauses. A host cannot time a shorter one,
+/// and a longer one would hold up a request to stop.
+const PAUSES: Range<u64> = 1_000_000..100_000_000;
 
 /// When to call [`Engine::run`] again. Sooner does no harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +63,7 @@ pub enum Wait {
 enum State {
     Idle,
     Running,
-    /// An injected slow tile, which is done at this time.
+    /// The next tile is done at this time, because of an injected fault or of throttling.
     Slowed(u64),
     /// On a page fault, until the count of retries is no longer this.
     Stalled(u32),
@@ -89,6 +97,8 @@ pub struct Engine<'a> {
     interrupt_due: Option<u64>,
     /// The interrupts that an injected storm has yet to raise.
     storm: u64,
+    /// How long the engine must pause, to make up for its work while the chip was too hot.
+    pause_owed: u64,
 }
 
 pub(crate) fn storage_size(kind: EngineKind, settings: &Settings) -> usize {
@@ -138,6 +148,7 @@ impl<'a> Engine<'a> {
             registers: chip.engine(index)?,
             port: PortState {
                 mmu: Mmu::new(tlb),
+                errors: &chip.errors,
                 cache,
                 staged,
                 counters: Counters::default(),
@@ -158,6 +169,7 @@ impl<'a> Engine<'a> {
             stalls: 0,
             interrupt_due: None,
             storm: 0,
+            pause_owed: 0,
         })
     }
 
@@ -186,12 +198,12 @@ impl<'a> Engine<'a> {
                 host.interrupt();
             }
             if self.chip.is_stopped() {
-                self.reset(self.registers.orders().resets);
+                self.reset(host, self.registers.orders().resets);
                 return Wait::Stopped;
             }
             let orders = self.registers.orders();
             if orders.resets != self.resets {
-                self.reset(orders.resets);
+                self.reset(host, orders.resets);
             }
             if self.chip.invalidations() != self.invalidations {
                 self.invalidate(host);
@@ -211,13 +223,23 @@ impl<'a> Engine<'a> {
                     let delay = self.slot.argument.saturating_mul(1000);
                     self.state = State::Slowed(host.now().saturating_add(delay));
                 }
+                State::Running if self.pause_owed >= PAUSES.start => {
+                    let pause = take(&mut self.pause_owed).min(PAUSES.end);
+                    self.state = State::Slowed(host.now().saturating_add(pause));
+                }
                 State::Slowed(until) if host.now() < until => return Wait::Until(until),
                 State::Running | State::Slowed(_) | State::Stalled(_) => {
                     self.state = State::Running;
+                    let throttled_since = self.chip.is_hot().then(|| host.now());
                     let wait = match self.list.is_active() {
                         true => self.step_list(host),
                         false => self.step(host),
                     };
+                    if let Some(since) = throttled_since {
+                        let worked = host.now().saturating_sub(since).min(PAUSES.end);
+                        let owed = worked * u64::from(THROTTLE_FACTOR - 1);
+                        self.pause_owed = self.pause_owed.saturating_add(owed);
+                    }
                     if let Some(wait) = wait {
                         return wait;
                     }
@@ -227,7 +249,8 @@ impl<'a> Engine<'a> {
         }
     }
 
-    fn reset(&mut self, resets: u32) {
+    fn reset(&mut self, host: &impl Host, resets: u32) {
+        self.registers.load.set_busy(host.now(), false);
         (self.state, self.resets, self.number, self.last_done) = (State::Idle, resets, 0, true);
         self.storm = 0;
         self.list.clear();
@@ -284,6 +307,7 @@ impl<'a> Engine<'a> {
     fn start(&mut self, host: &impl Host) {
         self.number = self.number.wrapping_add(1);
         self.start_time = host.now();
+        self.registers.load.set_busy(self.start_time, true);
         self.page = self.registers.page();
         self.port.counters = Counters::default();
         (self.state, self.injection, self.lost_data) = (State::Running, None, false);
@@ -354,16 +378,31 @@ impl<'a> Engine<'a> {
             )?;
         }
         match self.injection {
-            Some(Injection::Hang | Injection::IgnorePreemption) => self.job.hang(),
-            Some(Injection::PageFault) => return Err(Trap::at(Cause::ReadUnmapped, slot.commands)),
-            Some(Injection::UnknownError) => return Err(Cause::BadSlot.into()),
             Some(Injection::InterruptStorm) => self.storm = slot.argument,
             Some(Injection::StrayDma) => {
                 memory.store(Location::System(BusAddress(slot.argument & !7)), u64::MAX)?
             }
-            _ => (),
+            _ => self.spoil_job()?,
         }
         Ok(self.job.is_done().then_some(Outcome::Done))
+    }
+
+    /// Hangs or fails the job or the ring entry that has just begun, if an injected fault says so.
+    #[inline]
+    fn spoil_job(&mut self) -> Result<(), Trap> {
+        match self.injection {
+            Some(Injection::Hang | Injection::IgnorePreemption) => self.job.hang(),
+            Some(Injection::PageFault) => {
+                return Err(Trap::at(Cause::ReadUnmapped, self.slot.commands))
+            }
+            Some(Injection::UnknownError) => return Err(Cause::BadSlot.into()),
+            Some(Injection::LinkError) => {
+                self.chip.errors.raise(ERROR_LINK);
+                return Err(Cause::Link.into());
+            }
+            _ => (),
+        }
+        Ok(())
     }
 
     /// Does one tile of the job.
@@ -383,7 +422,7 @@ impl<'a> Engine<'a> {
             }
             flow
         };
-        if core::mem::take(&mut self.port.signalled) {
+        if take(&mut self.port.signalled) {
             self.chip.announce(host);
         }
         // A tile that trapped will be done again, or never.
@@ -462,6 +501,7 @@ impl<'a> Engine<'a> {
             self.list.clear();
             self.acknowledge();
             let now = host.now();
+            self.registers.load.set_busy(now, false);
             if self.report(memory, now, outcome, trap).is_err() {
                 self.chip.count_stray();
             }

@@ -13,10 +13,12 @@
 mod cache;
 mod chip;
 mod engine;
+mod errors;
 mod host;
 mod job;
 mod mmu;
 mod port;
+mod sensors;
 mod work;
 
 pub use chip::Chip;

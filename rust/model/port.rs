@@ -2,7 +2,7 @@
 
 //! An engine's way to memory: by device address, through its MMU and its cache.
 
-use crate::{cache::Cache, mmu::Mmu, Memory, Stray};
+use crate::{cache::Cache, errors::Errors, mmu::Mmu, Memory, Stray};
 use vnpu_hw::{
     address::{BusAddress, Location, LARGE_PAGE_SIZE, PAGE_SIZE},
     pte::Entry,
@@ -63,6 +63,7 @@ pub(crate) struct Staged {
 /// The part of a port that lasts from tile to tile.
 pub(crate) struct PortState<'a> {
     pub(crate) mmu: Mmu<'a>,
+    pub(crate) errors: &'a Errors,
     pub(crate) cache: Option<&'a mut Cache>,
     pub(crate) staged: &'a mut [Staged],
     pub(crate) counters: Counters,
@@ -117,6 +118,12 @@ impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
             Entry::Page {
                 writable: false, ..
             } if write => Err(Trap::at(Cause::WriteReadOnly, address)),
+            Entry::Page {
+                location: Location::Local(page),
+                ..
+            } if !self.state.errors.allow(page.wrapping_add(offset), len) => {
+                Err(Trap::at(Cause::BadPage, address))
+            }
             Entry::Page { location, .. } => Ok((Some(location.offset(offset)), len)),
             Entry::Sparse => Ok((None, len)),
             _ if write => Err(Trap::at(Cause::WriteUnmapped, address)),

@@ -22,7 +22,7 @@ FRAGMENTS = CHECKOUT / "scripts/kernels"
 STOCK_MODULES = [
     *["9p", "9pnet_virtio", "virtio_pci", "virtio_console", "overlay"],
     *["drm", "drm_exec", "drm_gpuvm"],
-    *["brd", "configfs", "fuse", "loop", "udmabuf", "vgem", "virtio_blk", "zram"],
+    *["aer_inject", "brd", "configfs", "fuse", "loop", "udmabuf", "vgem", "virtio_blk", "zram"],
 ]
 
 

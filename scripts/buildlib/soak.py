@@ -30,6 +30,7 @@ COUNTED: dict[str, tuple[str, ...]] = {
     "paging": (SOFT, "paging_test", "VNPU_RACE_STEPS=1000"),
     "lies-soft": (SOFT, "lying_test", "VNPU_LIES=300"),
     "lies-pci": (IOMMU, "lying_test", "VNPU_LIES=300"),
+    "link-errors": (IOMMU, "link_test", "VNPU_LINK_ERRORS=200"),
 }
 
 PARTS = [*STRESS, *COUNTED]

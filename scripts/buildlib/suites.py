@@ -166,6 +166,11 @@ def onnx_guest_tests(chosen: str = "") -> Prepare:
     return prepare
 
 
+def sweep_tests(chosen: str = "") -> Prepare:
+    """The tests of `vnpu sweep` that pytest's `-k` chooses, or all."""
+    return lambda: [*python_tests("tools/cli/tests/test_sweep.py")(), "-k", chosen]
+
+
 def booting(machine: str, *names: str) -> Prepare:
     """The launcher's Python tests of these names, whose guests are `machine` unless they say."""
 
@@ -220,6 +225,8 @@ SUITES = {
     "opencl-stale": Suite(libtest, guest(f"{UML} --devices 2 --set coherent=0", opencl_tests)),
     "opencl-piglit": Suite(piglit.parse, guest(UML, piglit.quick)),
     "opencl-programs": Suite(pytest, guest(UML, opencl_programs)),
+    "sweep-soft": Suite(pytest, guest(UML, sweep_tests())),
+    "sweep-pci": Suite(pytest, guest("--backend pci", sweep_tests("mended"))),
     "onnx-host": Suite(pytest, python_tests("tools/onnx/tests/host")),
     "onnx-guest": Suite(pytest, guest(UML, onnx_guest_tests())),
     "onnx-iommu": Suite(pytest, guest("--backend pci --iommu", onnx_guest_tests("booted_chip"))),

@@ -107,8 +107,9 @@ void stand_by(void)
 	while (!peek(&shared->bystander_must_leave)) {
 		__u64 outages = peek(&shared->outages);
 		int fd = try_open_device(0), result = fd < 0 ? -ENODEV : use_file(fd, outages);
+		bool was_reset = result == DRM_VNPU_CAUSE_RESET || result == DRM_VNPU_CAUSE_LINK_ERROR;
 
-		if (result == DRM_VNPU_CAUSE_RESET && peek(&shared->outages) == outages)
+		if (was_reset && peek(&shared->outages) == outages)
 			MUST(outages % 2 || query_statistics(fd).device_resets > 0);
 		else if (result && outages % 2 == 0 && peek(&shared->outages) == outages)
 			die("the bystander failed with %s %d", result < 0 ? "error" : "cause", result);

@@ -44,6 +44,8 @@ static void spoil_jobs(pid_t victim)
 	inject("slow pid=%d job=%llu count=4", victim, 1 + below(8));
 	inject("lose-interrupt count=4");
 	inject("spurious-interrupt");
+	inject("no-memory pid=%d nth=%llu", victim, 1 + below(8));
+	inject("ecc count=4");
 }
 
 /* Runs a job that will not stop, and so has its engine reset. */
@@ -83,6 +85,12 @@ static void reset_chip(pid_t victim)
 	inject("clear");
 	inject("fail-engine-reset");
 	hang_engine();
+}
+
+static void break_link(pid_t victim)
+{
+	inject("clear");
+	inject("link-error job=%llu count=2", 1 + below(8));
 }
 
 static void reclaim(pid_t victim)
@@ -132,6 +140,7 @@ const struct upset upsets[] = {
 	{ "spoilt jobs", spoil_jobs },
 	{ "an engine reset", reset_engine },
 	{ "a reset of the chip", reset_chip },
+	{ "an error of the link", break_link },
 	{ "memory pressure", reclaim },
 	{ "a new quantum", change_quantum },
 	{ "a suspend", suspend },

@@ -81,15 +81,18 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--no-cpu", action="store_true", help="fail if a node needs the CPU")
     parser.add_argument(
+        "--compare",
+        action="store_true",
+        help="print each node's error against the CPU provider, worst first",
+    )
+    parser.add_argument(
         "--repeat", type=int, default=0, metavar="N", help="time N more runs, and print the median"
     )
     return parser.parse_intermixed_args(arguments)
 
 
-def open_session(plugin: str, options: argparse.Namespace) -> ort.InferenceSession:
-    """Loads the model, and lists the nodes that are left to the CPU."""
-    if not options.model.is_file():
-        raise UserError(f"there is no model file {options.model}")
+def find_device(plugin: str, options: argparse.Namespace) -> ort.OrtEpDevice:
+    """Loads the plug-in, and chooses among its devices."""
     # Errors come as exceptions.
     ort.set_default_logger_severity(4)
     ort.register_execution_provider_library("vnpu", plugin)
@@ -100,13 +103,17 @@ def open_session(plugin: str, options: argparse.Namespace) -> ort.InferenceSessi
     if not chosen:
         nodes = ", ".join(d.ep_metadata["node"] for d in devices)
         raise UserError(f"{options.device} is not a vnpu device; these are: {nodes}")
+    return chosen[0]
 
+
+def open_session(device: ort.OrtEpDevice, options: argparse.Namespace) -> ort.InferenceSession:
+    """Loads the model, and lists the nodes that are left to the CPU."""
     settings = ort.SessionOptions()
     settings.log_severity_level = 4
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     with tempfile.NamedTemporaryFile("r", encoding="utf-8") as report:
         settings.add_provider_for_devices(
-            chosen[:1], {"report": report.name, "engines": str(options.engines)}
+            [device], {"report": report.name, "engines": str(options.engines)}
         )
         session = ort.InferenceSession(options.model, settings, enable_fallback=False)
         refusals = [line.rstrip("\n").split("\t", 2) for line in report]
@@ -253,10 +260,64 @@ def write_outputs(outputs: dict[str, Any], target: Path) -> None:
         print(f"{name}: {array.dtype.name}{list(array.shape)} -> {paths[name]}")
 
 
+def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
+    """The largest difference, as a part of the largest finite magnitude that was expected."""
+    if actual.shape != expected.shape:
+        return np.inf
+    actual, expected = actual.astype(float), expected.astype(float)
+    # In f16, the huge negative number that masks a score is about the least that f16 has.
+    masked = (expected <= -1e9) & (actual <= np.finfo(np.float16).min / 2)
+    differs = ~(masked | (actual == expected) | (np.isnan(actual) & np.isnan(expected)))
+    worst = np.nan_to_num(np.abs(actual[differs] - expected[differs]), nan=np.inf, posinf=np.inf)
+    scale = np.abs(expected[np.isfinite(expected) & ~masked]).max(initial=0) or 1
+    return float(worst.max(initial=0) / scale)
+
+
+def compare(device: ort.OrtEpDevice, path: Path, feeds: dict[str, NDArray[Any]]) -> None:
+    """Runs the model on both providers with every value as an output, and prints the errors."""
+    try:
+        import onnx
+    except ImportError as error:
+        raise UserError("--compare needs the package onnx; run `pip install onnx`") from error
+    model = onnx.load(path, load_external_data=False)
+    nodes = [node for node in model.graph.node if node.op_type != "Constant"]
+    names = [name for node in nodes for name in node.output if name]
+    given = {output.name for output in model.graph.output}
+    model.graph.output.extend(onnx.ValueInfoProto(name=it) for it in names if it not in given)
+
+    def values(devices: list[ort.OrtEpDevice]) -> dict[str, Any]:
+        settings = ort.SessionOptions()
+        settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        folder = "session.model_external_initializers_file_folder_path"
+        settings.add_session_config_entry(folder, str(path.resolve().parent))
+        settings.add_provider_for_devices(devices, {})
+        session = ort.InferenceSession(model.SerializeToString(), settings, enable_fallback=False)
+        return dict(zip(names, session.run(names, feeds), strict=True))
+
+    # The first session has named any node that overflows.
+    with silenced():
+        actual = values([device])
+    expected = values([d for d in ort.get_ep_devices() if d.ep_name == "CPUExecutionProvider"])
+    rows = []
+    for node in nodes:
+        arrays = [it for it in node.output if isinstance(expected.get(it), np.ndarray)]
+        numeric = [it for it in arrays if expected[it].dtype.kind in "biuf"]
+        if numeric:
+            worst = max(relative_error(actual[it], expected[it]) for it in numeric)
+            rows.append((worst, node.op_type, node.name or numeric[0]))
+    print(f"\n{'ERROR':>9}  NODE")
+    # Of equal errors the earlier node comes first, so an overflow heads the nodes that it spoils.
+    for worst, operator, name in sorted(rows, key=lambda row: -row[0]):
+        print(f"{worst:9.2e}  {operator} {name!r}")
+
+
 def run(plugin: str, arguments: Sequence[str]) -> None:
     """Does what the command line asks."""
     options = parse(arguments)
-    session = open_session(plugin, options)
+    if not options.model.is_file():
+        raise UserError(f"there is no model file {options.model}")
+    device = find_device(plugin, options)
+    session = open_session(device, options)
     feeds = read_inputs(options.inputs, session)
     names = [spec.name for spec in session.get_outputs()]
     write_outputs(dict(zip(names, session.run(names, feeds), strict=True)), options.output)
@@ -267,6 +328,8 @@ def run(plugin: str, arguments: Sequence[str]) -> None:
         times.append(time.perf_counter() - start)
     if times:
         print(f"median of {len(times)} runs: {statistics.median(times) * 1000:.2f} ms")
+    if options.compare:
+        compare(device, options.model, feeds)
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -38,11 +38,11 @@ pub(crate) trait Bus: Send + Sync {
     /// The chip's runtime PM state, from which references that keep it awake are taken.
     fn power(&self) -> &Arc<pm::Runtime>;
 
-    /// Lets the chip reach system memory. The driver calls this once, after its first reset.
+    /// Lets the chip reach system memory. The driver calls this after each reset of the chip.
     fn start_dma(&self);
 
-    /// Blocks the chip's DMA until the driver is unbound, and waits for any access in progress.
-    /// This works even if the chip does not respond.
+    /// Blocks the chip's DMA, and waits for any access in progress. This works even if the chip does
+    /// not respond. Only a bus that reports errors of its link need be able to start it again.
     fn stop_dma(&self);
 }
 

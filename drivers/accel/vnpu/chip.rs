@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The driver's side of the chip: its engines and their slots, resets, power, the paging engine
-//! and injected faults. Only this module touches registers.
+//! The driver's side of the chip: its engines and their slots, resets, power, the paging engine,
+//! errors, sensors and injected faults. Only this module touches registers.
 //!
 //! A [`Chip`] does not know what it runs. Its owner puts a [`Slot`] in an engine together with a
 //! value of any type `T`, and gets that value back when the entry has [ended](Ended). It has no
@@ -13,19 +13,22 @@
 
 mod dump;
 mod engine;
+mod errors;
 mod gate;
 mod inject;
 mod kind;
 mod paging;
 mod registers;
 mod reset;
+mod sensors;
 mod status;
 
 pub(crate) use self::{
     dump::{Blame, Dump},
     engine::{Ended, Ending, Engine, Trap},
+    errors::BadPages,
     gate::{Gate, Pass},
-    inject::{Misbehaviour, Rule, Rules},
+    inject::Misbehaviour,
     kind::{Kind, PerKind},
     registers::identify,
     status::{RemovalWatch, Status},
@@ -34,9 +37,10 @@ pub(crate) use self::{
 use crate::{
     bus::Bus,
     clock::{Deadline, Time},
+    inject::Injector,
     invariant::OrWarn,
 };
-use inject::Injector;
+use inject::Upsets;
 use kernel::{
     device::Device,
     prelude::*,
@@ -45,6 +49,7 @@ use kernel::{
 use paging::Pager;
 use registers::Registers;
 use reset::{Goal, Mode};
+use sensors::LastTemperature;
 use vnpu_hw::{
     address::BusAddress, dump::Trigger, regs::EngineIndex, settings::Settings, slot::Slot,
 };
@@ -55,6 +60,8 @@ pub(crate) struct Counters {
     pub(crate) engine_resets: u64,
     pub(crate) chip_resets: u64,
     pub(crate) suspends: u64,
+    pub(crate) link_errors: u64,
+    pub(crate) corrected_errors: u64,
     pub(crate) wedged: bool,
 }
 
@@ -98,7 +105,11 @@ pub(crate) struct Chip<T> {
     engines: KVec<Engine<T>>,
     pager: Pager,
     last_invalidation: Invalidation,
-    injector: Injector,
+    injector: Arc<Injector>,
+    upsets: Upsets,
+    /// What the `TROUBLE` register holds, while the chip is set up.
+    trouble: u32,
+    last_temperature: LastTemperature,
     dump: Dump,
     counters: Counters,
 }
@@ -111,6 +122,7 @@ impl<T: Copy> Chip<T> {
         settings: Settings,
         queue_table: BusAddress,
         status: Arc<Status>,
+        injector: Arc<Injector>,
     ) -> Result<Self> {
         let mut engines = KVec::new();
         for index in 0..settings.paging_engine().0 {
@@ -133,7 +145,10 @@ impl<T: Copy> Chip<T> {
             status,
             engines,
             last_invalidation: Invalidation::default(),
-            injector: Injector::default(),
+            injector,
+            upsets: Upsets::default(),
+            trouble: 0,
+            last_temperature: LastTemperature::default(),
             dump: Dump::new(&settings)?,
             counters: Counters::default(),
         })
@@ -310,27 +325,6 @@ impl<T: Copy> Chip<T> {
         if on != was_on && self.mode.is_set_up() {
             self.registers.set_monitor(on && self.goal == Goal::Run);
         }
-    }
-
-    /// The injected faults that wait for a job.
-    pub(crate) fn injections(&self) -> Rules {
-        self.injector.rules()
-    }
-
-    pub(crate) fn clear_injections(&mut self) {
-        self.injector = Injector::default();
-    }
-
-    pub(crate) fn inject(&mut self, rule: Rule) -> Result {
-        let registers = (self.mode == Mode::Running).then_some(&self.registers);
-        self.injector.add(rule, registers)
-    }
-
-    /// Counts a job or a user queue that the current process adds, and says how it is to misbehave.
-    #[inline]
-    pub(crate) fn next_misbehaviour(&mut self) -> Option<Misbehaviour> {
-        let registers = (self.mode == Mode::Running).then_some(&self.registers);
-        self.injector.count_job(registers)
     }
 
     /// Captures the state of all engines, unless the dump of another recovery is still open.

@@ -3,7 +3,7 @@
 //! The device's files in debugfs: the scheduler's settings, fault injection, and listings of the
 //! queues, slots, VMs and page tables.
 
-use crate::{chip::Rule, clock::Span, device::Npu, memory, sched};
+use crate::{clock::Span, device::Npu, inject::Rule, memory, sched};
 use accel::drm::debugfs::Entry;
 use core::{convert::identity, ops::RangeInclusive};
 use kernel::{prelude::*, seq_print};
@@ -75,7 +75,8 @@ pub(crate) const ENTRIES: &[Entry<Npu>] = &[
     Entry {
         name: c"inject",
         show: |npu, out| {
-            for rule in npu.scheduler.injections().iter() {
+            npu.scheduler.poll_errors();
+            for rule in npu.injector.rules().iter() {
                 seq_print!(out, "{}\n", rule);
             }
         },

@@ -7,11 +7,12 @@ use crate::{
     chip::{self, Gate},
     debugfs,
     file::Client,
+    inject::{Call, Injector},
     ioctl, memory, report,
     sched::Scheduler,
     sysfs,
 };
-use accel::{drm, pm};
+use accel::{drm, hwmon, pm};
 use kernel::{
     device::{Bound, Device},
     new_mutex,
@@ -28,6 +29,7 @@ pub(crate) struct Npu {
     pub(crate) settings: Settings,
     pub(crate) status: Arc<chip::Status>,
     pub(crate) gate: Arc<Gate>,
+    pub(crate) injector: Arc<Injector>,
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) memory: memory::Memory,
 }
@@ -41,7 +43,7 @@ impl drm::Driver for Npu {
         name: c"vnpu",
         description: c"A modelled NPU",
         major: 1,
-        minor: 0,
+        minor: 1,
     };
 
     const IOCTLS: &'static [drm::ioctl::Ioctl<Self>] = ioctl::TABLE;
@@ -49,6 +51,7 @@ impl drm::Driver for Npu {
     const SYSFS: &'static [drm::sysfs::Entry<Self>] = sysfs::ENTRIES;
 
     fn open(dev: &drm::Device<Self>, client_id: u64) -> Result<Pin<KBox<Client>>> {
+        dev.injector.intercept(Call::Open)?;
         dev.admit()?;
         Client::new(dev, client_id)
     }
@@ -60,6 +63,11 @@ impl drm::Driver for Npu {
             true => Err(ENODEV),
             false => Ok(()),
         }
+    }
+
+    #[inline]
+    fn intercept(&self, command: u32) -> Result {
+        self.injector.intercept(Call::ioctl(command))
     }
 
     fn show_fdinfo(file: &drm::File<Self>, out: &SeqFile) {
@@ -76,8 +84,8 @@ impl Drop for Started {
     }
 }
 
-/// Unregisters the memory manager's shrinker when it is dropped. The shrinker holds a reference to
-/// the device, which could otherwise never be freed.
+/// Unregisters the memory manager's shrinker and dmem region when it is dropped. They hold
+/// references to the device, which could otherwise never be freed.
 struct Attached(kernel::sync::aref::ARef<drm::Device<Npu>>);
 
 impl Drop for Attached {
@@ -94,6 +102,7 @@ pub(crate) struct Binding {
     started: Started,
     registration: drm::Registration<Npu>,
     _attached: Attached,
+    _hwmon: hwmon::Registration,
     /// Local memory's contents, while a hibernation image is being made.
     backup: Pin<KBox<Mutex<Option<memory::Backup>>>>,
 }
@@ -104,15 +113,18 @@ impl Binding {
         let backup = KBox::pin_init(new_mutex!(None), GFP_KERNEL)?;
         let (version, settings) = chip::identify(parent, &*bus)?;
         let status = chip::Status::new()?;
-        let scheduler = Scheduler::new(parent, bus.clone(), settings, status.clone())?;
+        let injector = Injector::new()?;
+        let scheduler = Scheduler::new(parent, bus.clone(), settings, &status, &injector)?;
+        let hwmon = hwmon::Registration::new(parent, c"vnpu", scheduler.clone())?;
         let started = Started(scheduler.clone());
         let npu = Npu {
-            memory: memory::Memory::new(&settings, scheduler.clone())?,
+            memory: memory::Memory::new(&settings, &status, scheduler.clone())?,
             gate: Gate::new(bus.clone())?,
             bus,
             version,
             settings,
             status,
+            injector,
             scheduler,
         };
 
@@ -126,8 +138,16 @@ impl Binding {
             started,
             registration,
             _attached: attached.ok_or(EINVAL)?,
+            _hwmon: hwmon,
             backup,
         })
+    }
+}
+
+impl Drop for Binding {
+    fn drop(&mut self) {
+        // An unbind can come between the steps of the bus's recovery, with threads at the gate.
+        self.registration.device().gate.open();
     }
 }
 
@@ -192,6 +212,24 @@ impl pm::Operations for Binding {
     fn reset_done(&self) {
         let dev = self.registration.device();
         dev.scheduler.resume();
+        dev.gate.open();
+    }
+
+    fn link_failed(&self) {
+        let dev = self.registration.device();
+        dev.scheduler.lose_link();
+        dev.gate.close();
+        memory::Memory::unmap_bar(dev);
+    }
+
+    fn link_restored(&self) -> Result {
+        self.reset_done();
+        drm::Driver::admit(&**self.registration.device())
+    }
+
+    fn link_abandoned(&self) {
+        let dev = self.registration.device();
+        dev.scheduler.abandon();
         dev.gate.open();
     }
 }

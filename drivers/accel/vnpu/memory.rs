@@ -57,9 +57,9 @@
 //! # The rest
 //!
 //! A [`lease`] is the fence that a submit adds. [`backup`] saves local memory for a hibernation.
-//! [`allowance`] decides which local buffers a memory cgroup pays for. [`window`] manages a chip
-//! that has no MMU. [`page`] provides the pages that user queues share with the chip. [`usage`] and
-//! [`show`] report to fdinfo and debugfs.
+//! [`allowance`] decides which local buffers a memory cgroup pays for, and [`quota`] how much
+//! local memory a cgroup may have. [`window`] manages a chip that has no MMU. [`page`] provides the
+//! pages that user queues share with the chip. [`usage`] and [`show`] report to fdinfo and debugfs.
 //!
 //! The lock order is in `Documentation/architecture.rst`.
 
@@ -74,6 +74,7 @@ mod lease;
 mod local;
 mod mirror;
 mod page;
+mod quota;
 mod residency;
 mod show;
 mod space;
@@ -95,7 +96,7 @@ pub(crate) use self::{
     vm::{Vm, Vms, ADDRESSES},
 };
 
-use crate::device::Npu;
+use crate::{chip::Status, device::Npu};
 use accel::{drm, gem::Lru, pinned, shrinker::Shrinker};
 use kernel::{
     new_mutex,
@@ -154,6 +155,7 @@ pub(crate) struct Memory {
     hardware: Arc<dyn Hardware>,
     /// Local memory, if the chip has any.
     heap: Option<local::Heap>,
+    quota: Pin<KBox<quota::Quota>>,
     /// Used only on a chip with no MMU.
     window: Pin<KBox<window::Window>>,
     /// The buffers in local memory that may be evicted, least recently placed first.
@@ -176,11 +178,18 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub(crate) fn new(settings: &Settings, hardware: Arc<dyn Hardware>) -> Result<Self> {
+    pub(crate) fn new(
+        settings: &Settings,
+        status: &Arc<Status>,
+        hardware: Arc<dyn Hardware>,
+    ) -> Result<Self> {
         let local = u64::from(settings.local_mb) << 20;
         Ok(Self {
             hardware,
-            heap: (local > 0).then(|| local::Heap::new(local)).transpose()?,
+            heap: (local > 0)
+                .then(|| local::Heap::new(local, status))
+                .transpose()?,
+            quota: KBox::pin_init(quota::Quota::new(), GFP_KERNEL)?,
             window: KBox::pin_init(window::Window::new(), GFP_KERNEL)?,
             evictable: Lru::new()?,
             swappable: Lru::new()?,
@@ -194,17 +203,19 @@ impl Memory {
         })
     }
 
-    /// Registers the shrinker. [`Memory::unplug`] must follow, or the device is never freed.
+    /// Registers the shrinker and the dmem region. [`Memory::unplug`] must follow, or the device is
+    /// never freed.
     pub(crate) fn attach(dev: &Device) -> Result {
         let shrinker = Shrinker::register(c"vnpu", residency::Reclaimer(dev.into()))?;
         *dev.memory.shrinker.lock() = Some(shrinker);
-        Ok(())
+        (dev.memory.heap.iter()).try_for_each(|heap| dev.memory.quota.attach(dev, heap.size()))
     }
 
     /// Undoes [`Memory::attach`]. Buffers and VMs live on for as long as their files do.
     pub(crate) fn unplug(dev: &Device) {
         let shrinker = dev.memory.shrinker.lock().take();
         drop(shrinker);
+        dev.memory.quota.unplug();
     }
 
     /// Removes the CPU mappings of local memory, because the BAR does not answer while the chip
@@ -223,7 +234,7 @@ impl Memory {
         };
         let local = self.heap.as_ref().map(|heap| drm_vnpu_region {
             size: heap.size(),
-            used: heap.size().saturating_sub(heap.free()),
+            used: heap.in_buffers(),
         });
         drm_vnpu_memory {
             system,

@@ -91,8 +91,9 @@ use self::{
 };
 use crate::{
     bus::Bus,
-    chip::{self, Chip, Ended, Ending, Kind, Rule, Rules},
+    chip::{self, Chip, Ended, Ending, Kind},
     clock::{self, Span, Time},
+    inject::{Injector, Rule},
     invariant,
 };
 use accel::{
@@ -129,15 +130,24 @@ impl Scheduler {
         parent: &Device,
         bus: Arc<dyn Bus>,
         settings: Settings,
-        status: Arc<chip::Status>,
+        status: &Arc<chip::Status>,
+        injector: &Arc<Injector>,
     ) -> Result<Arc<Self>> {
         let mut queues = Queues::new(&settings)?;
         let rings = Rings::new(bus.dma(), &settings, &mut queues)?;
         let table = rings.table_address();
+        let (status, injector) = (status.clone(), injector.clone());
         let state = State {
             now: Time::start(),
             tuning: Tuning::new(),
-            chip: Chip::new(parent, bus.clone(), settings, table, status.clone())?,
+            chip: Chip::new(
+                parent,
+                bus.clone(),
+                settings,
+                table,
+                status.clone(),
+                injector,
+            )?,
             queues,
             usage: Usage::new(&settings),
             rings,
@@ -247,8 +257,9 @@ impl Scheduler {
         });
     }
 
-    pub(crate) fn injections(&self) -> Rules {
-        self.state.lock().chip.injections()
+    /// Looks whether an injected memory error has happened.
+    pub(crate) fn poll_errors(&self) {
+        self.update(|state| state.chip.poll_errors(state.now));
     }
 
     pub(crate) fn clear_injections(&self) {
@@ -269,7 +280,8 @@ impl Scheduler {
     fn read_usage<R>(&self, read: impl FnOnce(&State) -> R) -> R {
         self.update(|state| {
             state.collect();
-            (state.rings).follow(state.now, &mut state.queues, &mut state.usage);
+            state.follow_rings();
+            state.chip.poll_errors(state.now);
             (state.usage).take_reading(state.now, &state.chip, &state.queues);
             read(state)
         })
@@ -297,6 +309,9 @@ impl Scheduler {
                 device_resets: chip.chip_resets,
                 suspends: chip.suspends,
                 wedged: chip.wedged.into(),
+                link_errors: chip.link_errors,
+                corrected_errors: chip.corrected_errors,
+                retired_pages: self.status.bad_pages.count() as u64,
             }
         })
     }
@@ -347,10 +362,10 @@ impl State {
         let now = self.now;
 
         // Find out what can run. Jobs that must fail end here.
+        self.follow_rings();
         if self.chip.take_change() {
             self.follow_chip();
         }
-        self.rings.follow(now, &mut self.queues, &mut self.usage);
         self.queues.refresh(now);
         let mut next = self.rings.offer(now, &mut self.queues);
 
@@ -403,6 +418,14 @@ impl State {
         (self.recovery).watch(self.now, &self.tuning, chip, queues, &self.rings);
     }
 
+    /// Acts on what the chip has written to the user queues' records.
+    #[inline]
+    fn follow_rings(&mut self) {
+        if (self.rings).follow(self.now, &mut self.queues, &mut self.usage) {
+            self.chip.check_errors(self.now);
+        }
+    }
+
     /// Acts on a reset or a change of power.
     #[cold]
     fn follow_chip(&mut self) {
@@ -423,6 +446,7 @@ impl State {
     /// Why work that the chip has dropped has failed.
     fn cause_of_loss(&self) -> Cause {
         match self.chip.status().check() {
+            Ok(()) if self.chip.has_lost_link() => Cause::LinkError,
             Ok(()) => Cause::Reset,
             Err(ENODEV) => Cause::Unplugged,
             Err(_) => Cause::Wedged,
@@ -480,15 +504,16 @@ impl State {
         if trace::retire::is_on() {
             work::trace_retire(&self.chip, &self.queues, engine, ended);
         }
-        if let Ending::Stopped { .. } = ended.ending {
-            self.preemptions = self.preemptions.wrapping_add(1);
+        match ended.ending {
+            Ending::Stopped { .. } => self.preemptions = self.preemptions.wrapping_add(1),
+            Ending::Failed(_) => self.chip.check_errors(self.now),
+            _ => {}
         }
         let (finished, charged) = match &ended.work {
             Work::Job(entry) => (self.retire_job(engine, entry, ended), ended.charged),
             Work::RunList(list) => {
+                self.follow_rings();
                 let loss = self.cause_of_loss();
-                self.rings
-                    .follow(self.now, &mut self.queues, &mut self.usage);
                 let clients =
                     (self.rings).end(self.now, list, &ended.ending, loss, &mut self.queues);
                 // A shared run list is one client to the policy, yet must get the shares of all the

@@ -10,6 +10,7 @@ mod debugfs;
 mod device;
 mod file;
 mod handles;
+mod inject;
 mod invariant;
 mod ioctl;
 mod memory;
@@ -48,6 +49,8 @@ accel::text_parameters! {
         mmu: "A soft chip's address translation: device (default) or none",
         coherent: "0 gives a soft chip's engines write-back caches (default 1)",
         hw_sched: "1 has a soft chip switch between user queues by itself (default 0)",
+        precision: "What runtimes compute f32 models in on a soft chip: f32 (default) or f16",
+        shapes: "The shapes that runtimes give a soft chip: dynamic (default) or static",
     }
 }
 

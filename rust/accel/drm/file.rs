@@ -67,6 +67,52 @@ impl<T: Driver> File<T> {
         drop(unsafe { Pin::<KBox<T::File>>::from_foreign((*raw).driver_priv) });
     }
 
+    /// Calls DRM's `handler` for an ioctl, unless [`Driver::intercept`] refuses it.
+    ///
+    /// # Safety
+    ///
+    /// `file` is an open file of a `Device<T>`, and `handler` is one of DRM's `file_operations`.
+    #[inline]
+    unsafe fn dispatch(
+        handler: unsafe extern "C" fn(*mut bindings::file, c_uint, c_ulong) -> c_long,
+        file: *mut bindings::file,
+        command: c_uint,
+        argument: c_ulong,
+    ) -> c_long {
+        // SAFETY: A DRM file's private data is its `drm_file`, which stays open during an ioctl.
+        let this = unsafe { Self::from_raw((*file).private_data.cast()) };
+        match this.device().intercept(command) {
+            // SAFETY: By the function's contract. DRM checks the other arguments.
+            Ok(()) => unsafe { handler(file, command, argument) },
+            Err(error) => error.to_errno() as c_long,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `file` is an open file of a `Device<T>`.
+    pub(super) unsafe extern "C" fn ioctl_callback(
+        file: *mut bindings::file,
+        command: c_uint,
+        argument: c_ulong,
+    ) -> c_long {
+        // SAFETY: By the function's contract.
+        unsafe { Self::dispatch(bindings::drm_ioctl, file, command, argument) }
+    }
+
+    /// # Safety
+    ///
+    /// `file` is an open file of a `Device<T>`.
+    #[cfg(CONFIG_COMPAT)]
+    pub(super) unsafe extern "C" fn compat_ioctl_callback(
+        file: *mut bindings::file,
+        command: c_uint,
+        argument: c_ulong,
+    ) -> c_long {
+        // SAFETY: By the function's contract.
+        unsafe { Self::dispatch(bindings::drm_compat_ioctl, file, command, argument) }
+    }
+
     /// # Safety
     ///
     /// `out` is valid, and `file` is an open file of a `Device<T>`.

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Inline functions behind pm.rs. */
+/* Inline functions behind pm.rs and pci/reset.rs. */
 
 #include <linux/device.h>
+#include <linux/pci.h>
 #include <linux/pm_runtime.h>
 
 int accel_shim_pm_runtime_resume_and_get(struct device *dev)
@@ -66,4 +67,10 @@ void accel_shim_dev_pm_forbid_direct_complete(struct device *dev)
 void *accel_shim_devres_alloc(dr_release_t release, size_t size)
 {
 	return devres_alloc(release, size, GFP_KERNEL);
+}
+
+void accel_shim_pci_restore_all_but_mastering(struct pci_dev *pdev)
+{
+	pdev->saved_config_space[PCI_COMMAND / 4] &= ~PCI_COMMAND_MASTER;
+	pci_restore_state(pdev);
 }

@@ -319,7 +319,10 @@ impl Engine<'_> {
         match step {
             Ok(wait) => Ok(wait.map(|wait| self.list.shorten(wait))),
             Err(_) if self.list.guest.is_none() => Err(Stray),
-            Err(trap) if trap.is_page_fault() => self.report_trap(host, QueueState::Faulted, trap),
+            // No mapping would cure a page fault that is injected.
+            Err(trap) if trap.is_page_fault() && self.injection != Some(Injection::PageFault) => {
+                self.report_trap(host, QueueState::Faulted, trap)
+            }
             Err(trap) => self.report_trap(host, QueueState::Failed, trap),
         }
     }
@@ -384,9 +387,7 @@ impl Engine<'_> {
                 return Ok(None);
             };
             self.begin_entry(entry);
-            if let Some(Injection::Hang | Injection::IgnorePreemption) = self.injection {
-                self.job.hang();
-            }
+            self.spoil_job()?;
         }
         if !self.job.is_done() {
             match self.tile(host)? {

@@ -76,6 +76,20 @@ impl Report {
         }
     }
 
+    fn precision(&self) -> &str {
+        match self.chip.f16 {
+            true => "f16",
+            false => "f32",
+        }
+    }
+
+    fn shapes(&self) -> &str {
+        match self.chip.static_shapes {
+            true => "static",
+            false => "dynamic",
+        }
+    }
+
     fn page_sizes(&self) -> impl Iterator<Item = u64> + '_ {
         (0..64)
             .map(|bit| 1 << bit)
@@ -102,6 +116,8 @@ impl Report {
                 "fault": self.fault(),
                 "coherent": chip.coherent,
                 "hw_sched": chip.hw_sched,
+                "precision": self.precision(),
+                "shapes": self.shapes(),
                 "mmu_levels": chip.mmu_levels,
                 "address_bits": chip.address_bits,
                 "page_sizes": self.page_sizes().collect::<Vec<_>>(),
@@ -115,7 +131,7 @@ impl Report {
                 device_user_queues ring_entries buffers mappings queued_bind_ops stride),
             "statistics": fields!(self.statistics; compute_ns copy_ns jobs_completed jobs_failed
                 preemptions page_faults hangs engine_resets device_resets interrupts suspends
-                recovery_ns),
+                recovery_ns link_errors corrected_errors retired_pages),
         })
     }
 
@@ -166,6 +182,10 @@ impl Report {
             }
             .into(),
         )?;
+        row(
+            "models",
+            format!("{}, with {} shapes", self.precision(), self.shapes()),
+        )?;
         row("system memory", region(self.memory.system))?;
         row("local memory", region(self.memory.local))?;
         row("a buffer", format!("up to {}", bytes(limits.buffer_size)))?;
@@ -198,6 +218,15 @@ impl Report {
         row(
             "recovery",
             format!("{hangs} hangs, {engine} engine resets, {device} device resets"),
+        )?;
+        let (link, corrected, retired) = (
+            counts.link_errors,
+            counts.corrected_errors,
+            counts.retired_pages,
+        );
+        row(
+            "errors",
+            format!("{link} of the link, {corrected} corrected, {retired} pages retired"),
         )
     }
 }

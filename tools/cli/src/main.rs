@@ -4,6 +4,7 @@
 
 mod cc;
 mod completions;
+mod debugfs;
 mod demo;
 mod disasm;
 mod doctor;
@@ -16,6 +17,8 @@ mod plain;
 mod profile;
 mod run;
 mod select;
+mod sensors;
+mod sweep;
 mod top;
 mod trace;
 mod units;
@@ -43,6 +46,7 @@ enum Command {
     Trace(trace::Args),
     Load(load::Args),
     Inject(inject::Args),
+    Sweep(sweep::Args),
     Dump(dump::Args),
     Doctor(doctor::Args),
     Path(path::Args),
@@ -65,6 +69,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Trace(args) => trace::run(args),
         Command::Load(args) => load::run(args),
         Command::Inject(args) => inject::run(args),
+        Command::Sweep(args) => sweep::run(args),
         Command::Dump(args) => dump::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Path(args) => path::run(args),

@@ -11,14 +11,15 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use libvnpu::{sys, Device};
+use libvnpu::{sys, Device, Node};
 use serde::Serialize;
 
 use crate::select::Select;
+use crate::sensors::Sensors;
 use crate::units::bytes;
 use clients::Usage;
 
-/// Show a device's engines, memory and clients, live.
+/// Show a device's engines, memory, sensors and clients, live.
 ///
 /// Only root sees the clients of other users. Ctrl-C ends it.
 #[derive(clap::Args)]
@@ -54,6 +55,7 @@ struct Sample {
     system_bytes: u64,
     local_bytes: u64,
     local_size: u64,
+    sensors: Option<Sensors>,
     jobs_per_second: f64,
     preemptions_per_second: f64,
     page_faults_per_second: f64,
@@ -86,7 +88,7 @@ impl Reading {
         })
     }
 
-    fn since(&self, before: &Self, device: &Device) -> Result<Sample> {
+    fn since(&self, before: &Self, node: &Node, device: &Device) -> Result<Sample> {
         let seconds = (self.time - before.time).as_secs_f64();
         let rate = |now: u64, then: u64| now.saturating_sub(then) as f64 / seconds;
         // The counters and the clock are not read at quite the same moment.
@@ -117,6 +119,7 @@ impl Reading {
             system_bytes: memory.system.used,
             local_bytes: memory.local.used,
             local_size: memory.local.size,
+            sensors: Sensors::read(node),
             jobs_per_second: rate(now.jobs_completed, then.jobs_completed),
             preemptions_per_second: rate(now.preemptions, then.preemptions),
             page_faults_per_second: rate(now.page_faults, then.page_faults),
@@ -152,6 +155,9 @@ impl fmt::Display for Sample {
             bytes(self.local_size)
         )?;
         writeln!(f, "system  {}", bytes(self.system_bytes))?;
+        if let Some(sensors) = &self.sensors {
+            writeln!(f, "sensors {sensors}")?;
+        }
         writeln!(
             f,
             "rates   {:.0} jobs/s, {:.0} preemptions/s, {:.0} page faults/s",
@@ -188,13 +194,14 @@ impl fmt::Display for Sample {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     const HOME_AND_CLEAR: &str = "\x1b[H\x1b[J";
-    let device = Device::open(args.select.node()?.path)?;
+    let node = args.select.node()?;
+    let device = Device::open(&node.path)?;
     let mut out = io::stdout().lock();
     let mut before = Reading::take(&device)?;
     loop {
         std::thread::sleep(Duration::from_millis(args.interval_ms.into()));
         let now = Reading::take(&device)?;
-        let sample = now.since(&before, &device)?;
+        let sample = now.since(&before, &node, &device)?;
         if args.json {
             writeln!(out, "{}", crate::plain::json(&sample)?)?;
         } else if args.once || !out.is_terminal() {

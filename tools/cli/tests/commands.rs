@@ -56,7 +56,18 @@ fn completions_know_the_commands_and_their_values() {
 fn bad_arguments_are_explained() {
     fails(&mut vnpu("inject hnag"), "similar value exists: 'hang'");
     fails(&mut vnpu("inject hang --job 0"), "--job");
-    fails(&mut vnpu("inject hang --value 1"), "take --value");
+    fails(
+        &mut vnpu("inject ecc --value 1"),
+        "--value is only for hang,",
+    );
+    fails(&mut vnpu("inject no-memory --job 2"), "use --nth");
+    fails(
+        &mut vnpu("inject fail-ioctl --call open"),
+        "needs --call, and",
+    );
+    fails(&mut vnpu("inject fail-ioctl --errno EWHAT"), "such as EIO");
+    fails(&mut vnpu("inject fail-ioctl --errno 200"), "such as EIO");
+    fails(&mut vnpu("sweep --deadline 0 -- true"), "seconds above 0");
     fails(
         &mut vnpu("dump /dev/zero"),
         "/dev/zero: this is not a vnpu dump",
@@ -132,6 +143,35 @@ fn an_injected_fault_waits_for_its_own_process() {
     let mut nobody = Command::new("/proc/self/fd/0");
     nobody.stdin(fs::File::open(VNPU).unwrap()).uid(65534);
     fails(nobody.args(["inject", "hang"]), "only root");
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn the_driver_knows_each_call_that_can_be_failed() {
+    let refusal = vnpu("inject fail-ioctl --call read")
+        .output()
+        .unwrap()
+        .stderr;
+    let refusal = String::from_utf8(refusal).unwrap();
+    let (_, calls) = refusal.split_once("[possible values: ").unwrap();
+    for call in calls.split(']').next().unwrap().split(", ") {
+        let rule = format!("inject --clear --list fail-ioctl --call {call} --errno eio --pid 1");
+        assert_has(&succeeds(&rule), &[&format!("call={call} pid=1 errno=5")]);
+    }
+    fails(
+        vnpu("inject --clear fail-ioctl --call VM_BIND --errno -28 --").args([VNPU, "demo"]),
+        "past a limit",
+    );
+}
+
+#[test]
+#[ignore = "needs a device"]
+fn top_shows_a_hot_chip() {
+    succeeds("inject overheat");
+    let text = succeeds("top --interval-ms 10");
+    succeeds("inject --clear");
+    assert_has(&text, &["sensors 105.0 °C", "THROTTLED"]);
+    assert!(!succeeds("top --interval-ms 10").contains("THROTTLED"));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-//! The function's configuration space: a PCI Express endpoint with power management and MSI.
+//! The function's configuration space: a PCI Express endpoint with power management, MSI and
+//! advanced error reporting (AER).
 
 use vnpu_hw::regs;
 
@@ -24,6 +25,7 @@ const PM_CONTROL: usize = PM + 4;
 const MSI: usize = 0x50;
 const EXPRESS: usize = 0x60;
 const DEVICE_CONTROL: usize = EXPRESS + 8;
+const AER: usize = 0x100;
 
 const COMMAND_MEMORY: u16 = 1 << 1;
 const COMMAND_MASTER: u16 = 1 << 2;
@@ -98,6 +100,13 @@ impl Config {
         field(DEVICE_CONTROL, 2, 0, 0xffff);
         field(EXPRESS + 12, 4, 0x11, 0);
         field(EXPRESS + 16, 4, 0x11 << 16, 0xff);
+
+        // Version 2, and the last extended capability. The masks and the severities start as the
+        // specification says. No status bit is ever set: Linux's aer_inject plays those itself.
+        field(AER, 4, 0x01 | 2 << 16, 0);
+        field(AER + 0x08, 4, 0, 0x001f_f010);
+        field(AER + 0x0c, 4, 0x0006_2010, 0x001f_f010);
+        field(AER + 0x14, 4, 0x2000, 0x31c1);
 
         Self {
             bytes,

@@ -57,6 +57,10 @@ pub struct Properties {
     pub fault_stalls: bool,
     /// Whether the chip switches between user queues by itself.
     pub hw_sched: bool,
+    /// Whether a runtime should compute an `f32` model in `f16`.
+    pub f16: bool,
+    /// Whether a runtime should give the chip only shapes that are fixed when a model is loaded.
+    pub static_shapes: bool,
     /// The levels of a page table, or zero if there is no MMU.
     pub mmu_levels: u32,
     /// The width of a device address.
@@ -80,6 +84,8 @@ impl From<sys::drm_vnpu_device> for Properties {
             coherent: raw.flags & sys::DRM_VNPU_DEVICE_COHERENT != 0,
             fault_stalls: raw.flags & sys::DRM_VNPU_DEVICE_FAULT_STALLS != 0,
             hw_sched: raw.flags & sys::DRM_VNPU_DEVICE_HW_SCHED != 0,
+            f16: raw.flags & sys::DRM_VNPU_DEVICE_F16 != 0,
+            static_shapes: raw.flags & sys::DRM_VNPU_DEVICE_STATIC_SHAPES != 0,
             mmu_levels: raw.mmu_levels,
             address_bits: raw.address_bits,
             page_sizes: raw.page_sizes,

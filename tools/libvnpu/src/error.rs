@@ -171,6 +171,8 @@ causes! {
     Unplugged = DRM_VNPU_CAUSE_UNPLUGGED, "the device is gone";
     Cancelled = DRM_VNPU_CAUSE_CANCELLED, "it was cancelled";
     NoMemory = DRM_VNPU_CAUSE_NO_MEMORY, "there was no memory to serve its page fault";
+    MemoryError = DRM_VNPU_CAUSE_MEMORY_ERROR, "one of its buffers has an uncorrectable memory error";
+    LinkError = DRM_VNPU_CAUSE_LINK_ERROR, "the link to the device failed";
 }
 
 /// The first job that failed on a queue.

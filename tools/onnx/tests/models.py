@@ -214,6 +214,41 @@ def distilgpt2() -> bytes:
     return net.model(logits=net.op("MatMul", last, words.T), **present)
 
 
+def flan_t5_encoder() -> bytes:
+    """The encoder of flan-T5-small, for one sentence of at most 128 tokens. It overflows in f16."""
+    net = Network("google/flan-t5-small")
+    ids = net.input("input_ids", np.int64, [1, "length"])
+
+    def norm(x: str, layer: str) -> str:
+        mean = net.op("ReduceMean", net.op("Pow", x, 2.0), axes=[-1])
+        scaled = net.op("Div", x, net.op("Sqrt", net.op("Add", mean, 1e-6)))
+        return net.op("Mul", net.weight(f"{layer}.weight"), scaled)
+
+    # Each distance between two tokens falls in one of 16 buckets for its direction.
+    offset = np.arange(128) - np.arange(128)[:, None]
+    far = 8 + (2 * np.log2(np.maximum(abs(offset), 8) / 8)).astype(int)
+    bucket = 16 * (offset > 0) + np.where(abs(offset) < 8, abs(offset), far)
+    table = net.weight("encoder.block.0.layer.0.SelfAttention.relative_attention_bias.weight")
+    length = net.op("Shape", ids, start=1)
+    ends = net.op("Concat", length, length, axis=0)
+    bias = net.op("Slice", table[bucket].transpose(2, 0, 1), [0, 0], ends, [1, 2])
+
+    x = net.op("Gather", net.weight("shared.weight"), ids)
+    for layer in (f"encoder.block.{i}.layer" for i in range(8)):
+        attention, dense = f"{layer}.0.SelfAttention", f"{layer}.1.DenseReluDense"
+        y = norm(x, f"{layer}.0.layer_norm")
+        query, key, value = (net.heads(net.linear(y, f"{attention}.{part}")) for part in "qkv")
+        scores = net.op("MatMul", query, net.op("Transpose", key, perm=[0, 1, 3, 2]))
+        y = net.op("MatMul", net.op("Softmax", net.op("Add", scores, bias), axis=-1), value)
+        y = net.op("Reshape", net.op("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1])
+        x = net.op("Add", x, net.linear(y, f"{attention}.o"))
+        y = norm(x, f"{layer}.1.layer_norm")
+        gate = net.gelu(net.linear(y, f"{dense}.wi_0"), tanh=True)
+        y = net.op("Mul", gate, net.linear(y, f"{dense}.wi_1"))
+        x = net.op("Add", x, net.linear(y, f"{dense}.wo"))
+    return net.model(last_hidden_state=norm(x, "encoder.final_layer_norm"))
+
+
 PUBLISHED = {"minilm": "onnx/model.onnx", "minilm-quantized": "onnx/model_quantized.onnx"}
 WRITTEN: dict[str, Callable[[], bytes]] = {
     "resnet18": lambda: resnet("timm/resnet18.a1_in1k"),
@@ -222,6 +257,7 @@ WRITTEN: dict[str, Callable[[], bytes]] = {
     "distilbert": distilbert,
     "whisper-encoder": whisper_encoder,
     "distilgpt2": distilgpt2,
+    "flan-t5-encoder": flan_t5_encoder,
 }
 
 

@@ -46,10 +46,20 @@ class Device:
         pid: int | None = None,
         value: int | None = None,
         timeout_ms: int | None = None,
+        nth: int | None = None,
+        call: str | None = None,
+        errno: int | str | None = None,
+        stall_ms: int | None = None,
+        uncorrectable: bool = False,
+        aer: bool = False,
     ) -> None:
         """Makes the device misbehave, as `vnpu inject` does with the same options."""
-        options = {"job": job, "count": count, "pid": pid, "value": value, "timeout-ms": timeout_ms}
-        self._inject(fault, *(f"--{key}={it}" for key, it in options.items() if it is not None))
+        options = {
+            **{"job": job, "nth": nth, "count": count, "pid": pid, "value": value},
+            **{"call": call, "errno": errno, "stall-ms": stall_ms, "timeout-ms": timeout_ms},
+        }
+        words = [f"--{key}={it}" for key, it in options.items() if it is not None]
+        self._inject(fault, *words, *["--uncorrectable"] * uncorrectable, *["--aer"] * aer)
 
     def pending_faults(self) -> list[str]:
         """The injected faults that have not struck."""

@@ -181,6 +181,8 @@ pub(crate) struct Engine<T> {
     /// The serial number of the last stall that has been handled.
     last_stall: u64,
     health: Health,
+    /// The link has failed, so no report of an entry's end counts until the engine is restarted.
+    distrusted: bool,
 }
 
 impl<T: Copy> Engine<T> {
@@ -194,6 +196,7 @@ impl<T: Copy> Engine<T> {
             must_ring: false,
             last_stall: 0,
             health: Health::Halted,
+            distrusted: false,
         })
     }
 
@@ -248,6 +251,15 @@ impl<T: Copy> Engine<T> {
         self.health = health;
     }
 
+    /// Has each entry that has started end as lost. The caller goes on to halt the engine.
+    pub(super) fn distrust(&mut self) {
+        self.distrusted = true;
+    }
+
+    pub(super) fn is_distrusted(&self) -> bool {
+        self.distrusted
+    }
+
     /// Whether a reset of the chip need not wait for this engine, because it has no entry that
     /// could still stop and save its state.
     pub(super) fn is_drained(&self) -> bool {
@@ -267,6 +279,7 @@ impl<T: Copy> Engine<T> {
             self.must_ring = false;
             self.last_stall = 0;
             self.health = Health::Working;
+            self.distrusted = false;
             registers.set_engine_page(self.index, BusAddress(self.page.address()));
         }
     }
@@ -329,7 +342,8 @@ impl<T: Copy> Engine<T> {
     #[inline]
     pub(super) fn take_ended(&mut self, now: Time) -> Option<Ended<T>> {
         let entry = self.entries[0].as_ref()?;
-        let (ending, claimed) = match self.report(offset_of!(Report, ended)) {
+        let report = self.report(offset_of!(Report, ended));
+        let (ending, claimed) = match report.filter(|_| !self.distrusted) {
             Some(report) => (
                 Ending::decode(&report, entry.is_stopping() || entry.follows),
                 Span::from_nanos(report.end_time.saturating_sub(report.start_time)),

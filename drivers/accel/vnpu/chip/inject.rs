@@ -1,170 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Fault injection: the rules that users write to debugfs, and the choice of the jobs they apply
-//! to.
+//! Has the chip act out the faults on demand that are its own.
 
-use super::registers::{Registers, Unit};
-use kernel::{fmt, prelude::*, task::Pid};
+use super::{registers::Unit, reset::Mode, Chip};
+use crate::{
+    clock::Span,
+    inject::{Event, Fault, Rule},
+};
+use kernel::prelude::*;
 use vnpu_hw::{
     regs,
     slot::{Injection, Slot},
 };
-
-/// The most rules that can be pending.
-const MAX_RULES: usize = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Fault {
-    /// The chosen job misbehaves.
-    Job(Injection),
-    /// The chip misbehaves once, by these bits of its `INJECT` register.
-    Chip(u32),
-}
-
-/// Each fault's name, and its `value` if the rule gives none.
-const FAULTS: &[(&str, Fault, u64)] = &[
-    ("hang", Fault::Job(Injection::Hang), 0),
-    (
-        "ignore-preemption",
-        Fault::Job(Injection::IgnorePreemption),
-        0,
-    ),
-    ("lose-interrupt", Fault::Job(Injection::LoseInterrupt), 0),
-    ("page-fault", Fault::Job(Injection::PageFault), 0),
-    ("slow", Fault::Job(Injection::Slow), 1000),
-    ("skip-invalidate", Fault::Job(Injection::SkipInvalidate), 0),
-    ("skip-flush", Fault::Job(Injection::SkipFlush), 0),
-    // The default is a bus address above any machine's RAM, so that the write is blocked.
-    ("stray-dma", Fault::Job(Injection::StrayDma), 1 << 62),
-    ("unknown-error", Fault::Job(Injection::UnknownError), 0xdead),
-    ("bad-report", Fault::Job(Injection::BadReport), 0),
-    (
-        "interrupt-storm",
-        Fault::Job(Injection::InterruptStorm),
-        10_000,
-    ),
-    ("all-ones", Fault::Chip(regs::INJECT_ALL_ONES), 0),
-    (
-        "fail-engine-reset",
-        Fault::Chip(regs::INJECT_ENGINE_RESET_FAILS),
-        0,
-    ),
-    (
-        "fail-device-reset",
-        Fault::Chip(regs::INJECT_RESET_FAILS),
-        0,
-    ),
-    (
-        "spurious-interrupt",
-        Fault::Chip(regs::INJECT_SPURIOUS_INTERRUPT),
-        0,
-    ),
-];
-
-/// One line of the form `NAME [job=N] [count=N] [pid=N] [value=N]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Rule {
-    name: &'static str,
-    fault: Fault,
-    value: u64,
-    /// The first job to pick, counted from 1 for the next that is submitted. Zero means that the
-    /// rule takes effect at once, and needs no job.
-    job: u64,
-    /// How many jobs are still to be picked.
-    count: u64,
-    /// The process whose jobs are counted, or zero for all.
-    pid: Pid,
-}
-
-impl Rule {
-    pub(crate) fn parse(text: &str) -> Result<Self> {
-        let mut words = text.split_ascii_whitespace();
-        let name = words.next().ok_or(EINVAL)?;
-        let &(name, fault, value) = FAULTS.iter().find(|it| it.0 == name).ok_or(EINVAL)?;
-        let mut rule = Self {
-            name,
-            fault,
-            value,
-            job: 0,
-            count: 1,
-            pid: 0,
-        };
-        for word in words {
-            let (key, number) = word.split_once('=').ok_or(EINVAL)?;
-            let number = match number.strip_prefix("0x") {
-                Some(digits) => u64::from_str_radix(digits, 16),
-                None => number.parse(),
-            };
-            match (key, number.map_err(|_| EINVAL)?) {
-                ("value", value) => rule.value = value,
-                (_, 0) => return Err(EINVAL),
-                ("job", job) => rule.job = job,
-                ("count", count) => rule.count = count,
-                ("pid", pid) => rule.pid = pid.try_into()?,
-                _ => return Err(EINVAL),
-            }
-        }
-        if matches!(fault, Fault::Job(_)) || rule.pid != 0 || rule.count > 1 {
-            rule.job = rule.job.max(1);
-        }
-        Ok(rule)
-    }
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} job={} count={}", self.name, self.job, self.count)?;
-        if self.pid != 0 {
-            write!(f, " pid={}", self.pid)?;
-        }
-        if self.value != 0 {
-            write!(f, " value={}", self.value)?;
-        }
-        Ok(())
-    }
-}
-
-/// The rules that wait for a job, oldest first.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Rules {
-    rules: [Option<Rule>; MAX_RULES],
-}
-
-impl Rules {
-    fn is_empty(&self) -> bool {
-        self.rules[0].is_none()
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Rule> {
-        self.rules.iter().flatten()
-    }
-
-    fn add(&mut self, rule: Rule) -> Result {
-        let vacant = self.rules.iter_mut().find(|slot| slot.is_none());
-        *vacant.ok_or(ENOSPC)? = Some(rule);
-        Ok(())
-    }
-
-    /// Counts a job that process `pid` submits, and calls `apply` for each rule that picks it.
-    fn count_job(&mut self, pid: Pid, mut apply: impl FnMut(&Rule)) {
-        let mut kept = Self::default();
-        let mut vacant = kept.rules.iter_mut();
-        for mut rule in self.iter().copied() {
-            match rule.job {
-                _ if rule.pid != 0 && rule.pid != pid => {}
-                2.. => rule.job = rule.job.saturating_sub(1),
-                _ => {
-                    apply(&rule);
-                    rule.count = rule.count.saturating_sub(1);
-                }
-            }
-            if let Some(slot) = (rule.count > 0).then(|| vacant.next()).flatten() {
-                *slot = Some(rule);
-            }
-        }
-        *self = kept;
-    }
-}
 
 /// How one job, or each entry of one user queue, is to misbehave.
 #[derive(Clone, Copy)]
@@ -182,6 +29,11 @@ impl Misbehaviour {
         )
     }
 
+    /// The time after which the watchdogs fire, for a hang whose rule gives one.
+    pub(crate) fn timeout(&self) -> Option<Span> {
+        (self.is_hang() && self.argument > 0).then(|| Span::from_millis(self.argument))
+    }
+
     /// Writes the injected fault into the work's slot, from which the chip acts it out.
     pub(crate) fn apply(&self, slot: &mut Slot) {
         slot.injection = self.injection as u32;
@@ -189,101 +41,105 @@ impl Misbehaviour {
     }
 }
 
-/// The faults that have been asked for and have not happened yet.
-///
-/// The methods that take an `Option<&Registers>` get `None` while the chip is not running.
+/// The faults that are in force. The chip would forget them when it sleeps.
 #[derive(Default)]
-pub(super) struct Injector {
-    rules: Rules,
-    /// The bits of the `INJECT` register that make resets fail. The chip would forget them when it
-    /// sleeps, so they are written just before the reset.
+pub(super) struct Upsets {
+    /// The bits of the `INJECT` register that make resets fail. Each is written just before its
+    /// reset.
     failing_resets: u32,
+    pub(super) overheated: bool,
 }
 
-impl Injector {
-    pub(super) fn rules(&self) -> Rules {
-        self.rules
-    }
-
-    pub(super) fn add(&mut self, rule: Rule, registers: Option<&Registers>) -> Result {
-        match rule.fault {
-            Fault::Chip(bits) if rule.job == 0 => self.upset_chip(bits, registers),
-            _ => self.rules.add(rule)?,
+impl<T: Copy> Chip<T> {
+    /// Makes a fault happen now, or adds its rule to those that wait.
+    pub(crate) fn inject(&mut self, rule: Rule) -> Result {
+        match rule.event {
+            None => self.upset(rule.fault),
+            Some(_) => self.injector.add(rule)?,
         }
+        self.ask_for_trouble();
         Ok(())
     }
 
-    /// Counts a job of the current process, and applies the rules that pick it.
+    pub(crate) fn clear_injections(&mut self) {
+        self.injector.clear();
+        self.upsets = Upsets::default();
+        self.ask_for_trouble();
+    }
+
+    /// Counts a job or a user queue that the current process adds, and says how it is to misbehave.
     #[inline]
-    pub(super) fn count_job(&mut self, registers: Option<&Registers>) -> Option<Misbehaviour> {
-        if self.rules.is_empty() {
-            return None;
-        }
-        let (mut bits, mut misbehaviour) = (0, None);
-        let apply = |rule: &Rule| match rule.fault {
-            Fault::Chip(more) => bits |= more,
-            Fault::Job(injection) => {
-                misbehaviour = Some(Misbehaviour {
-                    injection,
-                    argument: rule.value,
-                });
-            }
-        };
-        self.rules.count_job(current!().tgid(), apply);
-        self.upset_chip(bits, registers);
+    pub(crate) fn next_misbehaviour(&mut self) -> Option<Misbehaviour> {
+        self.injector.has_rules().then(|| self.count_job())?
+    }
+
+    #[cold]
+    fn count_job(&mut self) -> Option<Misbehaviour> {
+        let mut misbehaviour = None;
+        self.injector
+            .clone()
+            .count(Event::Job, |fault| match fault {
+                Fault::Job(injection, argument) => {
+                    misbehaviour = Some(Misbehaviour {
+                        injection,
+                        argument,
+                    });
+                }
+                _ => self.upset(fault),
+            });
+        self.ask_for_trouble();
         misbehaviour
     }
 
+    fn upset(&mut self, fault: Fault) {
+        self.upsets.overheated |= fault == Fault::Overheat;
+        if let Fault::Chip(bits) = fault {
+            let at_once = bits & (regs::INJECT_SPURIOUS_INTERRUPT | regs::INJECT_ALL_ONES);
+            self.upsets.failing_resets |= bits & !at_once;
+            if at_once != 0 && self.mode == Mode::Running {
+                self.registers.inject(at_once);
+            }
+        }
+    }
+
     /// Makes the next reset of `unit` fail, if that has been asked for.
-    pub(super) fn before_reset(&mut self, unit: Unit, registers: &Registers) {
+    pub(super) fn inject_before_reset(&mut self, unit: Unit) {
         let bit = match unit {
             Unit::Engine(_) => regs::INJECT_ENGINE_RESET_FAILS,
             Unit::Chip => regs::INJECT_RESET_FAILS,
         };
-        if self.failing_resets & bit != 0 {
-            self.failing_resets &= !bit;
-            registers.inject(bit);
+        if self.upsets.failing_resets & bit != 0 {
+            self.upsets.failing_resets &= !bit;
+            self.registers.inject(bit);
         }
     }
 
-    fn upset_chip(&mut self, bits: u32, registers: Option<&Registers>) {
-        let at_once = bits & (regs::INJECT_SPURIOUS_INTERRUPT | regs::INJECT_ALL_ONES);
-        self.failing_resets |= bits & !at_once;
-        if let Some(registers) = registers.filter(|_| at_once != 0) {
-            registers.inject(at_once);
+    /// Counts a resume, and makes its reset fail if that has been asked for.
+    pub(super) fn inject_before_resume(&self) {
+        if self.injector.strikes(Event::Resume) {
+            self.registers.inject(regs::INJECT_RESET_FAILS);
         }
     }
-}
 
-#[cfg(CONFIG_KUNIT)]
-#[kunit_tests(vnpu_inject)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_rule_picks_its_jobs_of_its_process() -> Result {
-        let mut rules = Rules::default();
-        rules.add(Rule::parse("slow job=2 count=2 pid=7 value=0x10")?)?;
-        let mut picked = [0; 6];
-        for (pid, picked) in [7, 8, 7, 8, 7, 7].into_iter().zip(&mut picked) {
-            rules.count_job(pid, |rule| *picked = rule.value);
-        }
-        assert_eq!(picked, [0, 0, 16, 0, 16, 0]);
-        assert!(rules.is_empty());
-        Ok(())
+    /// What the `TROUBLE` register should hold.
+    pub(super) fn wanted_trouble(&self) -> u32 {
+        let heat = match self.upsets.overheated {
+            true => regs::TROUBLE_OVERHEAT,
+            false => 0,
+        };
+        let add = |bits, rule: &Rule| match rule.event {
+            Some(Event::MemoryError(error)) => bits | error,
+            _ => bits,
+        };
+        self.injector.rules().iter().fold(heat, add)
     }
 
-    #[test]
-    fn bad_text_is_refused() {
-        for text in [
-            "",
-            "explode",
-            "hang 3",
-            "hang job=0",
-            "hang job=x",
-            "hang size=1",
-        ] {
-            assert_eq!(Rule::parse(text), Err(EINVAL));
+    /// Brings the `TROUBLE` register up to date.
+    pub(super) fn ask_for_trouble(&mut self) {
+        let wanted = self.wanted_trouble();
+        if self.mode.is_set_up() && wanted != self.trouble {
+            self.trouble = wanted;
+            self.registers.set_trouble(wanted);
         }
     }
 }

@@ -11,6 +11,7 @@ use vnpu_hw::{
     address::BusAddress,
     regs::{self, engine, EngineIndex},
     settings::Settings,
+    thermal::Readings,
 };
 
 /// Reads the chip's version and how it is built, or logs why the driver cannot use it.
@@ -82,7 +83,12 @@ impl Registers {
         }
     }
 
-    /// Takes system memory away from the chip for good. This needs no help from the chip.
+    /// Lets the chip reach system memory.
+    pub(super) fn start_dma(&self) {
+        self.bus.start_dma();
+    }
+
+    /// Takes system memory away from the chip. This needs no help from the chip.
     pub(super) fn stop_dma(&self) {
         self.bus.stop_dma();
     }
@@ -90,6 +96,41 @@ impl Registers {
     /// `bits` are some of `regs::INJECT_*`.
     pub(super) fn inject(&self, bits: u32) {
         self.bus.write(regs::INJECT, bits);
+    }
+
+    pub(super) fn set_trouble(&self, bits: u32) {
+        self.bus.write(regs::TROUBLE, bits);
+    }
+
+    /// Reads a register, unless it is all ones, which none of these can be on a chip that works.
+    fn read_valid(&self, offset: usize) -> Option<u32> {
+        Some(self.bus.read(offset)).filter(|&value| value != regs::GONE)
+    }
+
+    /// Some of `regs::ERROR_*`.
+    pub(super) fn errors(&self) -> u32 {
+        self.read_valid(regs::ERRORS).unwrap_or(0)
+    }
+
+    pub(super) fn clear_errors(&self, errors: u32) {
+        self.bus.write(regs::ERRORS, errors);
+    }
+
+    /// The page of the uncorrectable error.
+    pub(super) fn bad_page(&self) -> u32 {
+        self.bus.read(regs::BAD_PAGE)
+    }
+
+    pub(super) fn add_bad_page(&self, page: u32) {
+        self.bus.write(regs::BAD_PAGE, page);
+    }
+
+    pub(super) fn sensors(&self) -> Option<Readings> {
+        Some(Readings {
+            temperature: self.read_valid(regs::TEMPERATURE)?,
+            power: self.read_valid(regs::POWER)?,
+            frequency: self.read_valid(regs::FREQUENCY)?,
+        })
     }
 
     pub(super) fn invalidate(&self, serial: u32) {

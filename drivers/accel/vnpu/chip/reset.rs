@@ -13,7 +13,8 @@
 //!                            try_power_off
 //! ```
 //!
-//! A paging engine that hangs also leads to `Draining`. Any mode leads to `Wedged` if an
+//! A paging engine that hangs also leads to `Draining`. An error of the link leads straight to
+//! `Resetting` if the chip reports it, and to `Off` if the bus does. Any mode leads to `Wedged` if an
 //! invalidation is not acknowledged, and to `Gone` when the chip stops answering or the driver is
 //! unbound.
 //!
@@ -136,12 +137,14 @@ impl<T: Copy> Chip<T> {
     pub(crate) fn power_on(&mut self, now: Time) {
         self.goal = Goal::Run;
         if self.mode == Mode::Off {
+            self.inject_before_resume();
             self.reset_chip(now);
         }
     }
 
     /// Takes all engines offline, and stops the chip from watching doorbells.
-    pub(crate) fn prepare_power_off(&mut self) {
+    pub(crate) fn prepare_power_off(&mut self, now: Time) {
+        self.poll_errors(now);
         self.goal = Goal::Suspend;
         self.changed = true;
         if self.setup.monitor && self.mode.is_set_up() {
@@ -150,10 +153,11 @@ impl<T: Copy> Chip<T> {
     }
 
     /// After [`Chip::prepare_power_off`], returns true once the chip may lose its power.
-    pub(crate) fn try_power_off(&mut self) -> bool {
+    pub(crate) fn try_power_off(&mut self, now: Time) -> bool {
         if !self.is_idle() || self.is_resetting() {
             return false;
         }
+        self.read_sensors(now);
         self.counters.suspends = self.counters.suspends.saturating_add(1);
         if self.mode == Mode::Running {
             self.set_mode(Mode::Off);
@@ -177,7 +181,7 @@ impl<T: Copy> Chip<T> {
         self.counters.engine_resets = self.counters.engine_resets.saturating_add(1);
         trace::reset::fire(&self.parent, index.0.into());
         self.dump.escalate(Rung::EngineReset);
-        (self.injector).before_reset(Unit::Engine(index), &self.registers);
+        self.inject_before_reset(Unit::Engine(index));
         self.registers.reset(Unit::Engine(index));
         let deadline = now.after(RESET_TIMEOUT);
         self.set_health(index, Health::Resetting { deadline });
@@ -192,6 +196,11 @@ impl<T: Copy> Chip<T> {
             self.dump.escalate(Rung::Wedged);
             self.give_up(Mode::Wedged);
         }
+    }
+
+    /// Gives up on a chip that its bus has given up on.
+    pub(crate) fn abandon(&mut self) {
+        self.give_up(Mode::Gone);
     }
 
     /// Gives up on a chip that has power and no longer answers.
@@ -215,6 +224,7 @@ impl<T: Copy> Chip<T> {
         if self.is_in_use() {
             self.check_presence_when_due(now);
         }
+        self.poll_errors(now);
         match self.mode {
             Mode::Running => {
                 let failed = self.poll_engine_resets(now);
@@ -264,13 +274,18 @@ impl<T: Copy> Chip<T> {
     fn watch_drain(&mut self, now: Time, deadline: Deadline) {
         let drained = self.engines.iter().all(Engine::is_drained);
         if now.has_reached(deadline) || (drained && self.paging_engine().is_drained()) {
-            dev_info!(&*self.parent, "resetting the chip\n");
-            self.counters.chip_resets = self.counters.chip_resets.saturating_add(1);
-            trace::reset::fire(&self.parent, -1);
-            self.dump.escalate(Rung::DeviceReset);
-            self.injector.before_reset(Unit::Chip, &self.registers);
-            self.reset_chip(now);
+            self.recover_chip(now);
         }
+    }
+
+    /// Resets the chip because something has gone wrong.
+    pub(super) fn recover_chip(&mut self, now: Time) {
+        dev_info!(&*self.parent, "resetting the chip\n");
+        self.counters.chip_resets = self.counters.chip_resets.saturating_add(1);
+        trace::reset::fire(&self.parent, -1);
+        self.dump.escalate(Rung::DeviceReset);
+        self.inject_before_reset(Unit::Chip);
+        self.reset_chip(now);
     }
 
     fn reset_chip(&mut self, now: Time) {
@@ -307,17 +322,26 @@ impl<T: Copy> Chip<T> {
             resets: self.last_invalidation.resets.wrapping_add(1),
             serial: 0,
         };
+        // Only now has the chip forgotten the addresses that it had, perhaps from another driver.
+        self.registers.start_dma();
+        (self.status.bad_pages.numbers()).for_each(|page| self.registers.add_bad_page(page));
         self.registers.set_window(self.setup.window_pages);
         self.registers.set_queue_table(self.setup.queue_table);
         (self.registers).set_monitor(self.setup.monitor && self.goal == Goal::Run);
         self.set_mode(Mode::Running);
+        self.trouble = 0;
+        self.ask_for_trouble();
     }
 
     /// Cuts the chip off from memory, which makes it safe to end every entry.
-    fn give_up(&mut self, mode: Mode) {
+    pub(super) fn cut_off(&mut self, mode: Mode) {
         self.registers.stop_dma();
         self.halt_engines();
         self.set_mode(mode);
+    }
+
+    fn give_up(&mut self, mode: Mode) {
+        self.cut_off(mode);
         // Publish the status before any fence signals. A thread that a fence wakes then gets the
         // same error from its next ioctl.
         match mode {

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Whether the chip can still do work, for code that does not hold the scheduler's lock.
+//! Whether the chip can still do work, and which of its pages are bad, for code that does not hold
+//! the scheduler's lock.
 
+use super::BadPages;
 use accel::work::Worker;
 use kernel::{
     new_mutex,
@@ -24,6 +26,7 @@ struct Watches {
 pub(crate) struct Status {
     /// Zero, or the error that [`Status::check`] returns.
     errno: Atomic<i32>,
+    pub(crate) bad_pages: BadPages,
     #[pin]
     watches: Mutex<Watches>,
 }
@@ -32,6 +35,7 @@ impl Status {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let status = pin_init!(Self {
             errno: Atomic::new(0),
+            bad_pages: BadPages::new(),
             watches <- new_mutex!(Watches::default(), "vnpu::Status::watches"),
         });
         Arc::pin_init(status, GFP_KERNEL)

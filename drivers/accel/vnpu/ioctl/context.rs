@@ -54,6 +54,7 @@ impl ContextArgs {
         let vm = file.vms.get(vm)?;
         vm.check_caller()?;
         file.account.check()?;
+        vm.poison_damaged_buffers()?;
         Ok(Self {
             vm,
             kind,

@@ -8,7 +8,7 @@ use kernel::prelude::*;
 use vnpu_hw::{
     address::{ADDRESS_BITS, LARGE_PAGE_SIZE, PAGE_SIZE},
     pte, queue,
-    settings::{Fault, Mmu, Preempt},
+    settings::{Fault, Mmu, Precision, Preempt, Shapes},
     slot::SLOTS,
 };
 use vnpu_uapi::*;
@@ -51,7 +51,12 @@ fn device(npu: &Npu) -> drm_vnpu_device {
         chip_version: npu.version,
         flags: flag(settings.coherent, DRM_VNPU_DEVICE_COHERENT)
             | flag(settings.hw_sched, DRM_VNPU_DEVICE_HW_SCHED)
-            | flag(settings.fault == Fault::Stall, DRM_VNPU_DEVICE_FAULT_STALLS),
+            | flag(settings.fault == Fault::Stall, DRM_VNPU_DEVICE_FAULT_STALLS)
+            | flag(settings.precision == Precision::F16, DRM_VNPU_DEVICE_F16)
+            | flag(
+                settings.shapes == Shapes::Static,
+                DRM_VNPU_DEVICE_STATIC_SHAPES,
+            ),
         compute_engines: settings.compute_engines.into(),
         copy_engines: settings.copy_engines.into(),
         engine_slots: SLOTS as u32,

@@ -50,6 +50,7 @@ pub(super) fn submit(file: &File, args: &mut drm_vnpu_submit) -> Result {
     // that the chip has died in its sleep.
     let awake = file.device().bus.power().get()?;
     file.device().status.check()?;
+    vm.poison_damaged_buffers()?;
 
     let _submitting = file.submitting.lock()?;
     if file.account.queued_jobs().saturating_add(args.jobs.count) > MAX_QUEUED_JOBS {

@@ -11,10 +11,11 @@ use super::{
     window::WindowClaim,
     Device, File, MAX_BUFFERS,
 };
-use crate::{chip::Pass, device::Npu};
+use crate::{chip::Pass, device::Npu, inject::Event};
 use accel::{
     cgroup::Cgroup,
     dma::{Access, DmaBuf},
+    dmem::Charge,
     gem::{self, Shmem, View},
     pinned::Pinned,
 };
@@ -52,6 +53,8 @@ pub(crate) struct BufferData {
     process: Option<ARef<Mm>>,
     /// A local buffer with this is never charged to a cgroup.
     exemption: Option<Exemption>,
+    /// For a local buffer, a charge of no bytes that names its creator's dmem cgroup.
+    pub(super) creator: Charge,
     /// The contents were thrown away, and the owner has not yet asked for the buffer again. This
     /// changes under the reservation lock. A queued bind reads it without.
     pub(super) purged: Atomic<bool>,
@@ -59,15 +62,19 @@ pub(crate) struct BufferData {
 
 impl BufferData {
     fn new(dev: &Device, size: usize, kind: BufferKind) -> Result<Self> {
-        let exemption = match kind {
-            BufferKind::Movable { local: true } => dev.memory.allowances.take(size as u64)?,
-            _ => None,
+        let (exemption, creator) = match kind {
+            BufferKind::Movable { local: true } => (
+                dev.memory.allowances.take(size as u64)?,
+                dev.memory.quota.try_charge(0)?.unwrap_or(Charge::NONE),
+            ),
+            _ => (None, Charge::NONE),
         };
         Ok(Self {
             kind,
             stats: BufferStats::new(dev, size),
             process: None,
             exemption,
+            creator,
             purged: Atomic::new(false),
         })
     }
@@ -151,7 +158,7 @@ impl gem::DriverObject for BufferData {
                 };
                 Ok((view, pass))
             }
-            Store::Pinned(_) | Store::Imported(_) => Err(EFAULT),
+            Store::Pinned(_) | Store::Imported(_) | Store::Poison(_) => Err(EFAULT),
         }
     }
 
@@ -195,6 +202,9 @@ fn new_buffer(
         private_to: owner.map(|vm| &*vm.inner),
     };
     let buffer = Buffer::new(dev, config, data, residency)?;
+    if dev.injector.strikes(Event::Buffer) {
+        return Err(ENOMEM);
+    }
     residency::populate(&mut buffer.lock()?.locked())?;
     Ok(buffer)
 }

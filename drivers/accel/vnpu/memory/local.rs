@@ -1,25 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The allocator of local memory, on DRM's buddy allocator.
+//! The allocator of local memory, on DRM's buddy allocator. It never hands out a bad page.
 
 use super::tables::Runs;
-use accel::shrinker::without_shrinkers;
+use crate::chip::Status;
+use accel::{dmem::Charge, shrinker::without_shrinkers};
 use core::ops::Range;
 use kernel::{
     gpu::buddy::{
         AllocatedBlocks, GpuBuddy, GpuBuddyAllocFlag, GpuBuddyAllocFlags, GpuBuddyAllocMode,
         GpuBuddyParams,
     },
+    new_mutex,
     prelude::*,
     ptr::Alignment,
     rbtree::RBTree,
+    sync::{Arc, Mutex},
 };
 use vnpu_hw::address::{Location, PAGE_SIZE};
 
 const PAGE: Alignment = Alignment::new::<{ PAGE_SIZE as usize }>();
 
 /// All of a chip's local memory.
-pub(super) struct Heap(GpuBuddy);
+pub(super) struct Heap {
+    buddy: GpuBuddy,
+    status: Arc<Status>,
+    /// An allocation of each bad page that has been found free, which keeps it out of use.
+    retired: Pin<KBox<Mutex<KVec<Allocation>>>>,
+}
 
 /// A contiguous piece of an allocation: the bytes at `offsets` in it are at `address` in local
 /// memory.
@@ -33,24 +41,37 @@ struct Extent {
 pub(super) struct Allocation {
     extents: KVVec<Extent>,
     _blocks: Pin<KBox<AllocatedBlocks>>,
+    /// What it costs a dmem cgroup.
+    pub(super) charge: Charge,
 }
 
 impl Heap {
-    pub(super) fn new(size: u64) -> Result<Self> {
+    pub(super) fn new(size: u64, status: &Arc<Status>) -> Result<Self> {
         let params = GpuBuddyParams {
             base_offset: 0,
             size,
             chunk_size: PAGE,
         };
-        GpuBuddy::new(params).map(Self)
+        Ok(Self {
+            buddy: GpuBuddy::new(params)?,
+            status: status.clone(),
+            retired: KBox::pin_init(new_mutex!(KVec::new(), "vnpu retired pages"), GFP_KERNEL)?,
+        })
     }
 
     pub(super) fn size(&self) -> u64 {
-        self.0.size()
+        self.buddy.size()
     }
 
     pub(super) fn free(&self) -> u64 {
-        self.0.avail()
+        self.buddy.avail()
+    }
+
+    /// The bytes that are neither free nor retired.
+    pub(super) fn in_buffers(&self) -> u64 {
+        let retired = self.retired.lock();
+        let unused = PAGE_SIZE.saturating_mul(retired.len() as u64);
+        (self.size().saturating_sub(self.free())).saturating_sub(unused)
     }
 
     /// Allocates `size` bytes in as few pieces as possible, or fails with `ENOSPC`.
@@ -108,7 +129,38 @@ impl Heap {
         }
     }
 
+    /// Takes each bad page that is free.
+    fn retire_bad_pages(&self) -> Result {
+        for address in self.status.bad_pages.addresses() {
+            let mut retired = self.retired.lock();
+            let mode = GpuBuddyAllocMode::Range(address..address.saturating_add(PAGE_SIZE));
+            match self.take_any(PAGE_SIZE, mode, GpuBuddyAllocFlags::default()) {
+                Ok(page) => retired.push(page, GFP_KERNEL)?,
+                Err(ENOMEM) => return Err(ENOMEM),
+                // It is retired already, or a buffer still has it, or the chip has lied.
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
     fn take(
+        &self,
+        size: u64,
+        mode: GpuBuddyAllocMode,
+        flags: GpuBuddyAllocFlags,
+    ) -> Result<Allocation> {
+        loop {
+            self.retire_bad_pages()?;
+            // A buffer that has a bad page may be freed between these two steps.
+            let allocation = self.take_any(size, mode.clone(), flags)?;
+            if allocation.bad_page(&self.status).is_none() {
+                return Ok(allocation);
+            }
+        }
+    }
+
+    fn take_any(
         &self,
         size: u64,
         mode: GpuBuddyAllocMode,
@@ -116,7 +168,7 @@ impl Heap {
     ) -> Result<Allocation> {
         // The buddy allocator allocates under its lock. Our shrinker may free a buffer, which takes
         // that lock too, so it must not be called from here.
-        let blocks = self.0.alloc_blocks(mode, size, PAGE, flags);
+        let blocks = self.buddy.alloc_blocks(mode, size, PAGE, flags);
         let blocks = without_shrinkers(|| KBox::pin_init(blocks, GFP_KERNEL_ACCOUNT))?;
 
         let mut extents = KVVec::<Extent>::new();
@@ -134,11 +186,22 @@ impl Heap {
         Ok(Allocation {
             extents,
             _blocks: blocks,
+            charge: Charge::NONE,
         })
     }
 }
 
 impl Allocation {
+    /// The address of one of its pages that has an uncorrectable error, if it has any.
+    pub(super) fn bad_page(&self, status: &Status) -> Option<u64> {
+        status.bad_pages.addresses().find(|page| {
+            self.extents.iter().any(|extent| {
+                let len = extent.offsets.end.abs_diff(extent.offsets.start);
+                (extent.address..extent.address.saturating_add(len)).contains(page)
+            })
+        })
+    }
+
     /// The piece that holds byte `offset`: its offsets in the allocation, and where it starts.
     pub(super) fn extent_at(&self, offset: u64) -> Option<(Range<u64>, u64)> {
         let index = self.extents.partition_point(|e| e.offsets.end <= offset);

@@ -23,6 +23,7 @@ use super::{
 };
 use accel::{
     cgroup::Cgroup,
+    dmem::Pool,
     gem::{Locked, Reclaim, Shmem},
     shrinker::{self, Shrink},
 };
@@ -159,17 +160,51 @@ fn allocate_local(buffer: &Buffer, effort: Effort) -> Result<Option<local::Alloc
     else {
         return Ok(None);
     };
+    let charge = loop {
+        match dev.memory.quota.try_charge(size)? {
+            Ok(charge) => break charge,
+            Err(limit) if effort == Effort::Evict && evict(dev, Some(&limit), 0)? => {}
+            Err(_) => return Ok(None),
+        }
+    };
+    // A fault is served in a kernel thread, and the controller can charge only the calling task.
+    // A cgroup must not get past its limit that way.
+    if effort == Effort::FreeOnly && !charge.has_payer_of(&buffer.creator) {
+        return Ok(None);
+    }
     loop {
         match heap.allocate(size) {
-            Err(error) if error == ENOSPC => {}
-            other => return other.map(Some),
+            Ok(mut allocation) => {
+                allocation.charge = charge;
+                return Ok(Some(allocation));
+            }
+            Err(ENOSPC) => {}
+            Err(error) => return Err(error),
         }
-        // The scan skips buffers whose reservation is locked. The caller holds that of its VM, so a
-        // VM never evicts its own private buffers.
-        let short = (size.saturating_sub(heap.free()) >> PAGE_SHIFT).max(1) as usize;
-        if effort == Effort::FreeOnly || dev.memory.evictable.scan::<Evict>(dev, short) == 0 {
+        if effort == Effort::FreeOnly || !evict(dev, None, size.saturating_sub(heap.free()))? {
             return Ok(None);
         }
+    }
+}
+
+/// Evicts idle buffers from local memory, at least one and about `bytes`, and returns whether it
+/// could. With `limit`, only those count that are charged to this pool or below it.
+///
+/// The scan skips buffers whose reservation is locked. A caller that allocates holds that of its VM,
+/// so a VM never evicts its own private buffers.
+pub(super) fn evict(dev: &Device, limit: Option<&Pool>, bytes: u64) -> Result<bool> {
+    let pages = (bytes >> PAGE_SHIFT).max(1) as usize;
+    let scan = || dev.memory.evictable.scan::<Evict>(dev, pages) > 0;
+    dev.memory.quota.arbiter.evict(limit, scan)
+}
+
+/// What must stand in the page tables for a buffer that has a bad page. `None` for any other.
+pub(super) fn poison(buffer: &LockedBuffer<'_>) -> Option<Store> {
+    match buffer.store.as_deref()? {
+        Store::Local(local) => {
+            (local.bad_page(&buffer.object().device().status)).map(Store::Poison)
+        }
+        _ => None,
     }
 }
 
@@ -233,7 +268,10 @@ pub(super) fn acquire(buffer: &mut LockedBuffer<'_>, effort: Effort) -> Result<O
     }
     buffer.placed = true;
     update_lists(buffer);
-    Ok(buffer.store.clone())
+    match poison(buffer) {
+        Some(poison) => Ok(Some(Arc::new(poison, GFP_KERNEL_ACCOUNT)?)),
+        None => Ok(buffer.store.clone()),
+    }
 }
 
 /// As [`acquire`], for a bind that will run later and cannot allocate then.
@@ -252,8 +290,12 @@ pub(super) fn acquire_for_later(buffer: &mut LockedBuffer<'_>) -> Result<Option<
     Ok(buffer.store.clone())
 }
 
-/// Moves a buffer that no fenced job can be using from its store `local` to system memory.
+/// Moves a buffer that no fenced job can be using from its store `local` to system memory. One
+/// that has a bad page stays, since a copy would pass for sound.
 fn move_to_system(buffer: &mut LockedBuffer<'_>, local: &Store) -> Result {
+    if poison(buffer).is_some() {
+        return Err(EIO);
+    }
     let object = buffer.object();
     let moved = system_store(buffer).and_then(|system| {
         unmap_everywhere(buffer);
@@ -328,9 +370,12 @@ struct Evict;
 impl Reclaim<BufferData> for Evict {
     fn reclaim(mut buffer: LockedBuffer<'_>) -> bool {
         // The scan picks a buffer before it locks it, so the buffer may have moved since.
-        let local = buffer.store.clone();
-        let local = local.filter(|store| matches!(**store, Store::Local(_)));
-        let Some(local) = local.filter(|_| buffer.is_unused()) else {
+        let arbiter = &buffer.object().device().memory.quota.arbiter;
+        let may_go = |store: &Arc<Store>| match &**store {
+            Store::Local(local) => buffer.is_unused() && arbiter.may_evict(&local.charge),
+            _ => false,
+        };
+        let Some(local) = buffer.store.clone().filter(may_go) else {
             return false;
         };
         if buffer.purgeable {

@@ -9,6 +9,7 @@
 use super::{
     buffer::Buffer,
     mirror::{Chunk, Mirror},
+    residency,
     store::Store,
     tables::{self, EntryRun, MapTo, PageTables, Spares, TableId},
     vm::{GpuVm, VmData, ADDRESSES, READ_ONLY},
@@ -231,6 +232,26 @@ pub(super) fn map_buffer(vm: &GpuVm, buffer: &Buffer, store: &Store, within: Ran
     let mut next = within.start;
     while next < within.end {
         next = map_next(vm, buffer, store, next..within.end)?;
+    }
+    Ok(())
+}
+
+/// Points the page table entries of each buffer that has a bad page at that page.
+#[cold]
+pub(super) fn poison_damaged_buffers(vm: &GpuVm) -> Result {
+    let first_from = |start| {
+        let space = vm.lock();
+        let mapping = space.first_in(start..ADDRESSES.end)?;
+        Some((mapping.range, mapping.object.map(ARef::<Buffer>::from)))
+    };
+    let mut next = ADDRESSES.start;
+    while let Some((range, buffer)) = first_from(next) {
+        next = range.end;
+        let Some(buffer) = buffer else { continue };
+        let mut guard = buffer.lock()?;
+        if let Some(poison) = residency::poison(&guard.locked()) {
+            map_buffer(vm, &buffer, &poison, range)?;
+        }
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use accel::{
     pinned::Pinned,
 };
 use kernel::sync::Arc;
-use vnpu_hw::address::{BusAddress, Location};
+use vnpu_hw::address::{BusAddress, Location, PAGE_SIZE};
 
 /// Memory that the chip can reach. It never changes: a buffer that moves gets a new store.
 pub(super) enum Store {
@@ -21,6 +21,9 @@ pub(super) enum Store {
     Pinned(Mapping<Pinned>),
     /// Another device's dma-buf.
     Imported(Import),
+    /// The bad page at this address in local memory, over and over. It stands in the page tables
+    /// for the local store that has that page, so that a job fails wherever it touches the buffer.
+    Poison(u64),
 }
 
 /// [`Runs::run_at`] for a DMA mapping.
@@ -37,6 +40,11 @@ impl Runs for Store {
             Self::Local(allocation) => allocation.run_at(offset),
             Self::Pinned(mapping) => on_bus(mapping, offset),
             Self::Imported(mapping) => on_bus(mapping, offset),
+            Self::Poison(page) => {
+                let within = offset % PAGE_SIZE;
+                let location = Location::Local(*page).offset(within);
+                Some((location, PAGE_SIZE.saturating_sub(within)))
+            }
         }
     }
 }

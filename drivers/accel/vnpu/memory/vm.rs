@@ -20,7 +20,11 @@ use kernel::{
     mm::Mm,
     new_mutex,
     prelude::*,
-    sync::{aref::ARef, atomic::Atomic, Arc, Mutex, SetOnce},
+    sync::{
+        aref::ARef,
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex, SetOnce,
+    },
 };
 use vnpu_hw::address::{BusAddress, DeviceAddress, ADDRESS_BITS, PAGE_SIZE};
 
@@ -87,6 +91,8 @@ pub(crate) struct Vm {
     payer: Cgroup,
     /// Its client's limits, if it is a faulting VM.
     fault_limits: Option<FaultLimits>,
+    /// How many bad pages the chip had when the VM's buffers were last checked for them.
+    bad_pages_seen: Atomic<usize>,
     /// On a chip with no MMU, this keeps other clients out of the window. Contexts hold their VM,
     /// so it lasts until none of their jobs can be running.
     _claim: Option<WindowClaim>,
@@ -119,6 +125,7 @@ impl Vm {
             process: mm.map(|mm| ARef::from(&**mm)),
             payer: Cgroup::current(),
             fault_limits,
+            bad_pages_seen: Atomic::new(dev.status.bad_pages.count()),
             _claim: claim,
         });
         let vm = Arc::pin_init(vm, GFP_KERNEL_ACCOUNT)?;
@@ -154,6 +161,19 @@ impl Vm {
     /// reserves a slot for one fence. The buffers stay in place until that fence has signalled.
     pub(crate) fn prepare(&self) -> Result<gpuvm::Resident<'_>> {
         self.inner.validate()
+    }
+
+    /// Sees to it that the VM's next jobs fail if they touch any part of a buffer that has a bad
+    /// page. Until then, and on a chip with no MMU, only the page itself is out of their reach.
+    #[inline]
+    pub(crate) fn poison_damaged_buffers(&self) -> Result {
+        let dev = self.inner.device();
+        let bad_pages = dev.status.bad_pages.count();
+        if self.bad_pages_seen.load(Relaxed) != bad_pages && super::has_mmu(dev) {
+            space::poison_damaged_buffers(&self.inner)?;
+            self.bad_pages_seen.store(bad_pages, Relaxed);
+        }
+        Ok(())
     }
 
     /// Makes the worker in which one context of a faulting VM calls [`Vm::serve_fault`].

@@ -86,11 +86,13 @@ impl WindowClaim {
     /// Allocates `size` zeroed bytes in one piece, inside the window.
     pub(super) fn allocate(&self, size: u64) -> Result<Allocation> {
         let memory = &self.dev.memory;
-        let allocation = memory
+        let charge = memory.quota.try_charge(size)?.map_err(|_| ENOSPC)?;
+        let mut allocation = memory
             .heap
             .as_ref()
             .ok_or(ENOSPC)?
             .allocate_contiguous(size)?;
+        allocation.charge = charge;
         let (_, start) = allocation.extent_at(0).ok_or(ENOSPC)?;
 
         let mut limit = memory.window.limit.lock()?;

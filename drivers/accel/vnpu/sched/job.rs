@@ -32,9 +32,10 @@ impl Timeouts {
     /// as long as it likes. An injected hang is there to test a timeout, so it always gets one.
     pub(super) fn new(tuning: &Tuning, faulting: bool, misbehaviour: Option<Misbehaviour>) -> Self {
         let limited = !faulting || misbehaviour.is_some_and(|it| it.is_hang());
+        let own = misbehaviour.and_then(|it| it.timeout());
         Self {
-            total: limited.then_some(tuning.timeout),
-            preempt: tuning.preempt_timeout,
+            total: limited.then_some(own.unwrap_or(tuning.timeout)),
+            preempt: own.unwrap_or(tuning.preempt_timeout),
         }
     }
 }

@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Starting and stopping the chip: at probe and unbind, and around each loss of its state.
+//! Starting and stopping the chip: at probe and unbind, and around each loss of its state. Also
+//! the sensors, which tell of its power.
 
 use super::{alarm::Alarm, Scheduler, State, Workers};
 use crate::{clock, memory::Hardware};
 use accel::{
+    hwmon,
     pm::Awake,
     work::{Class, Worker},
 };
 use kernel::{prelude::*, sync::Arc};
+use vnpu_hw::thermal;
 
 /// Keeps the chip awake while any job is unfinished.
 ///
@@ -53,8 +56,6 @@ impl Scheduler {
         this.bus.interrupt().connect(this.clone());
         this.resume();
         this.status.check()?;
-        // Only now has the chip forgotten the addresses that an earlier driver or kernel gave it.
-        this.bus.start_dma();
         if let Some(workers) = &mut this.state.lock().workers {
             workers.reporter = Some(reporter);
         }
@@ -79,14 +80,14 @@ impl Scheduler {
     /// A job that cannot be stopped runs to its end, or until a watchdog ends it.
     pub(crate) fn suspend(&self) {
         let has_doorbells = self.update(|state| {
-            state.chip.prepare_power_off();
+            state.chip.prepare_power_off(state.now);
             !state.rings.is_empty()
         });
         if has_doorbells {
             // The chip may keep its power, so wait until it has really stopped reading them.
             self.invalidate(None);
         }
-        self.wait(|state| state.chip.try_power_off().then_some(()));
+        self.wait(|state| state.chip.try_power_off(state.now).then_some(()));
     }
 
     /// Resets a chip that has power, and sets it up. If that fails the chip is wedged or gone.
@@ -100,7 +101,29 @@ impl Scheduler {
         self.update(|state| state.chip.wedge(state.now));
     }
 
+    /// Fails the work that is on the engines, and holds the rest back until [`Scheduler::resume`].
+    pub(crate) fn lose_link(&self) {
+        self.update(|state| state.chip.lose_link());
+    }
+
+    /// Takes the chip for gone, in place of [`Scheduler::resume`].
+    pub(crate) fn abandon(&self) {
+        self.update(|state| state.chip.abandon());
+    }
+
     fn wait_for_reset(&self) {
         self.wait(|state| (!state.chip.is_resetting()).then_some(()));
+    }
+}
+
+impl hwmon::Sensors for Scheduler {
+    fn read(&self) -> hwmon::Readings {
+        let readings = self.update(|state| state.chip.read_sensors(state.now));
+        hwmon::Readings {
+            millidegrees: readings.temperature.into(),
+            critical_millidegrees: thermal::CRITICAL.into(),
+            microwatts: i64::from(readings.power).saturating_mul(1_000),
+            hertz: i64::from(readings.frequency).saturating_mul(1_000_000),
+        }
     }
 }

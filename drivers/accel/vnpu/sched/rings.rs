@@ -244,12 +244,15 @@ impl Rings {
         })
     }
 
-    /// Acts on what the chip has written to the records.
+    /// Acts on what the chip has written to the records, and returns whether any has failed.
     #[inline]
-    pub(super) fn follow(&mut self, now: Time, queues: &mut Queues, usage: &mut Usage) {
+    pub(super) fn follow(&mut self, now: Time, queues: &mut Queues, usage: &mut Usage) -> bool {
+        let mut failed = false;
         for index in self.live.iter() {
             self.follow_record(now, index, queues, usage);
+            failed |= self.table.state(index) == Some(QueueState::Failed);
         }
+        failed
     }
 
     fn follow_record(&mut self, now: Time, index: usize, queues: &mut Queues, usage: &mut Usage) {

@@ -42,6 +42,8 @@ pub(crate) enum Cause {
     Unplugged = DRM_VNPU_CAUSE_UNPLUGGED,
     Cancelled = DRM_VNPU_CAUSE_CANCELLED,
     NoMemory = DRM_VNPU_CAUSE_NO_MEMORY,
+    MemoryError = DRM_VNPU_CAUSE_MEMORY_ERROR,
+    LinkError = DRM_VNPU_CAUSE_LINK_ERROR,
 }
 
 impl Cause {
@@ -53,6 +55,8 @@ impl Cause {
             Some(slot::Cause::WriteReadOnly) => Self::WriteReadOnly,
             Some(slot::Cause::BadCommand) => Self::BadCommand,
             Some(slot::Cause::BadKernel) => Self::BadKernel,
+            Some(slot::Cause::BadPage) => Self::MemoryError,
+            Some(slot::Cause::Link) => Self::LinkError,
             _ => Self::DeviceError,
         }
     }
@@ -65,6 +69,7 @@ impl Cause {
             Self::Timeout | Self::Unresponsive => ETIMEDOUT,
             Self::Dependency | Self::Cancelled => ECANCELED,
             Self::Reset | Self::DeviceError | Self::Wedged => EIO,
+            Self::MemoryError | Self::LinkError => EIO,
             Self::Unplugged => ENODEV,
             Self::NoMemory => ENOMEM,
         }

@@ -21,6 +21,15 @@ pub struct Description {
     pub product: u32,
 }
 
+/// The ways in which a chip asks to be treated like a real NPU.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Restrictions {
+    /// An `f32` model is computed in `f16`.
+    pub f16: bool,
+    /// A node is refused unless all its shapes are fixed.
+    pub static_shapes: bool,
+}
+
 /// Who uses a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placement {
@@ -61,6 +70,8 @@ pub trait Device: Send + Sync + Sized + 'static {
     fn open(description: &Description) -> Result<Self>;
     /// Opens the device as another client. Gives `None` if the chip has room for only one.
     fn open_again(&self) -> Result<Option<Self>>;
+    /// What its chip asks for.
+    fn restrictions(&self) -> Restrictions;
     /// Whether the device has gone for good.
     fn is_lost(&self) -> bool;
     /// Whether `buffer` came from this opening of the device.

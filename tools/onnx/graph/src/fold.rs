@@ -99,6 +99,16 @@ impl Tensor {
             _ => None,
         }
     }
+
+    /// Its one element, if that is a known `f32` or `f16`.
+    pub fn known_real(&self) -> Option<f32> {
+        match self.storage {
+            Storage::Immediate(bits) if self.ty == Type::F16 && self.count() == 1 => {
+                Some(half::f16::from_bits(bits as u16).into())
+            }
+            _ => self.known_float(),
+        }
+    }
 }
 
 pub fn foldable(ty: Type, shape: &[usize]) -> bool {

@@ -17,6 +17,8 @@ use crate::{Attribute, Graph, Node, ValueId};
 pub struct Fused {
     pub node: Node,
     pub tail: Vec<Step<Operand>>,
+    /// Its `f32` outputs are stored as `f16`.
+    pub rounds: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -300,6 +302,7 @@ pub fn fuse(graph: &Graph, constants: &[Option<Tensor>]) -> Vec<Fused> {
         let next = extended.unwrap_or(Fused {
             node,
             tail: Vec::new(),
+            rounds: false,
         });
         if let (true, [Some(output)]) = (ops::takes_tail(&next.node), &next.node.outputs[..]) {
             heads[*output] = Some(fused.len());

@@ -24,7 +24,7 @@ pub struct Graph {
 }
 
 /// What is known of a value before any run.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Value {
     /// Its name in the model.
     pub name: String,

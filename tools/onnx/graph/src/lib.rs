@@ -3,9 +3,10 @@
 //! Lowers ONNX graphs to the chip's commands, and runs them on any [`Device`].
 //!
 //! [`partition`] says which nodes the chip can take. A [`Session`] uploads a graph's weights and
-//! rewrites it (`fuse`) once. For each new set of input shapes it then walks the nodes (`ops`),
-//! which describe their work to a `builder` in terms of strided views (`tensor`). The result is a
-//! `program`: commands and a plan of their working memory, which is recorded and replayed.
+//! rewrites it once (`fuse`, or `narrow` for a chip that wants `f16`). For each new set of input
+//! shapes it then walks the nodes (`ops`), which describe their work to a `builder` in terms of
+//! strided views (`tensor`). The result is a `program`: commands and a plan of their working
+//! memory, which is recorded and replayed.
 
 mod attention;
 mod builder;
@@ -15,7 +16,9 @@ mod fold;
 mod fuse;
 mod graph;
 mod imports;
+mod narrow;
 mod ops;
+mod overflow;
 mod partition;
 mod product;
 mod program;
@@ -24,9 +27,10 @@ mod session;
 mod spread;
 mod tensor;
 
-pub use device::{Argument, Buffer, Description, Device, Placement};
+pub use device::{Argument, Buffer, Description, Device, Placement, Restrictions};
 pub use error::{Error, Result};
 pub use graph::{Attribute, Graph, Node, Value, ValueId};
+pub use overflow::Alarm;
 pub use partition::{partition, Partition};
 pub use runtime::{Terminated, PATIENCE};
 pub use session::{Session, Weight};

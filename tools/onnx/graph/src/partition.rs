@@ -2,7 +2,8 @@
 
 //! Divides a graph between the device and the CPU.
 
-use crate::{ops, Graph};
+use crate::error::ensure;
+use crate::{ops, Graph, Node, Restrictions, Result};
 
 /// Who runs each node. Nodes are named by their index in [`Graph::nodes`].
 #[derive(Debug, Default)]
@@ -13,17 +14,37 @@ pub struct Partition {
     pub refused: Vec<(usize, String)>,
 }
 
-/// Puts the nodes that the device can run in as few groups as their dependencies allow.
+fn accept(graph: &Graph, node: &Node, chip: Restrictions, refused: &str) -> Result<()> {
+    let mut names = refused.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    ensure!(
+        !names.any(|name| name.eq_ignore_ascii_case(&node.operator)),
+        "VNPU_REFUSE names the operator"
+    );
+    ops::accept(graph, node)?;
+    for &value in node.inputs.iter().chain(&node.outputs).flatten() {
+        let value = &graph.values[value];
+        let is_fixed = (value.shape.as_ref()).is_some_and(|it| it.iter().all(|&n| n >= 0));
+        ensure!(
+            is_fixed || !chip.static_shapes,
+            "the chip has shapes=static, and the shape of {:?} is not fixed",
+            value.name
+        );
+    }
+    Ok(())
+}
+
+/// Puts the nodes that the device can run in as few groups as their dependencies allow. `refused`
+/// is the user's list of operators that it may not, with any separators.
 ///
 /// A node's stage is the most times that any path to it leaves the device. Nodes of one stage form
 /// a group: a path that leaves the group reaches a later stage, and so cannot come back.
-pub fn partition(graph: &Graph) -> Partition {
+pub fn partition(graph: &Graph, chip: Restrictions, refused: &str) -> Partition {
     let mut partition = Partition::default();
     // For each value, its producer's stage and whether that is on the device.
     let mut sources = vec![(0, false); graph.values.len()];
     for (index, node) in graph.nodes.iter().enumerate() {
         let mut on_device = !node.taken;
-        if let (true, Err(reason)) = (on_device, ops::accept(graph, node)) {
+        if let (true, Err(reason)) = (on_device, accept(graph, node, chip, refused)) {
             partition.refused.push((index, reason.to_string()));
             on_device = false;
         }

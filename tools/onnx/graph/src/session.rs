@@ -8,6 +8,8 @@ use std::sync::Arc;
 use crate::builder::{Builder, Services};
 use crate::error::fail;
 use crate::fuse::{fuse, Fused};
+use crate::narrow::narrow;
+use crate::overflow::{Alarm, Watch};
 use crate::program::{Bindings, Program};
 use crate::runtime::{Recorded, Runtime, Terminated};
 use crate::tensor::{count, extents, Storage, Tensor};
@@ -40,6 +42,8 @@ pub struct Session<D: Device> {
     /// The most recently used first.
     plans: VecDeque<Plan<D>>,
     reports: Reports<D>,
+    /// Only on a chip that wants `f16`.
+    watch: Option<Watch<D>>,
     runtime: Runtime<D>,
 }
 
@@ -139,17 +143,26 @@ impl<D: Device> Services for Context<'_, D> {
 
 impl<D: Device> Session<D> {
     /// Uploads `weights`, for runs on `engines` engines. Every node of `graph` must be
-    /// one that [`partition`](crate::partition) gave to the device.
+    /// one that [`partition`](crate::partition) gave to the device. `alarm` is for overflows in
+    /// `f16`.
     pub fn new(
         device: Arc<D>,
         engines: usize,
         terminated: Terminated,
-        graph: Graph,
+        alarm: Alarm,
+        mut graph: Graph,
         weights: &[Weight<'_>],
     ) -> Result<Self> {
         let mut runtime = Runtime::new(device, engines, terminated)?;
-        let constants = upload(&mut runtime, &graph, weights)?;
-        let nodes = fuse(&graph, &constants);
+        let mut constants = upload(&mut runtime, &graph, weights)?;
+        let (nodes, watch) = if runtime.device.restrictions().f16 {
+            let nodes = narrow(&mut graph);
+            constants.resize(graph.values.len(), None);
+            let watch = Watch::new(&*runtime.device, &graph, &nodes, &constants, alarm)?;
+            (nodes, Some(watch))
+        } else {
+            (fuse(&graph, &constants), None)
+        };
         let buffer = runtime
             .device
             .allocate((nodes.len() + 1) * WORD, Placement::Shared)?;
@@ -163,6 +176,7 @@ impl<D: Device> Session<D> {
             constants,
             plans: VecDeque::new(),
             reports,
+            watch,
             runtime,
         };
         session.compute_constants()?;
@@ -195,6 +209,7 @@ impl<D: Device> Session<D> {
         let shapes = plan.output_shapes.iter().enumerate();
         let outputs = shapes
             .map(|(index, shape)| output(index, shape))
+            .chain(self.watch.iter().map(|watch| Ok(watch.output())))
             .collect::<Result<Vec<_>>>()?;
         if !plan.program.is_empty() {
             let (program, tables) = (&plan.program, plan.tables.as_ref());
@@ -214,7 +229,8 @@ impl<D: Device> Session<D> {
         }
         // A plan that was lowered past a bad index may no longer look that index up.
         self.check_indices()
-            .inspect_err(|_| drop(self.plans.pop_front()))
+            .inspect_err(|_| drop(self.plans.pop_front()))?;
+        (self.watch.iter()).try_for_each(|watch| watch.check(&self.graph, &self.nodes))
     }
 
     fn check_indices(&self) -> Result<()> {
@@ -254,6 +270,7 @@ impl<D: Device> Session<D> {
             constants,
             runtime,
             reports,
+            watch,
             ..
         } = self;
         let types = graph
@@ -275,14 +292,24 @@ impl<D: Device> Session<D> {
         };
         let mut builder = Builder::new(&mut context);
         let mut tensors = constants.clone();
+        let begin = |watch| Ok((watch, Watch::begin(watch, &mut builder)?));
+        let watched: Option<(_, _)> = watch.as_ref().map(begin).transpose()?;
+        let measure = |b: &mut Builder, value, x: &Option<Tensor>| match (&watched, x) {
+            (Some((watch, words)), Some(x)) => watch.measure(b, words, value, x),
+            _ => Ok(()),
+        };
         for (index, &value) in graph.inputs.iter().enumerate() {
             tensors[value] = Some(builder.input(index, types[index], &inputs[index].shape)?);
+            measure(&mut builder, value, &tensors[value])?;
         }
         for (index, fused) in nodes.iter().enumerate() {
             if fused.reads().any(|value| constants[value].is_none()) {
                 builder.node = index;
                 ops::lower(&mut builder, graph, fused, &mut tensors)
                     .map_err(|e| at_node(graph, fused, e))?;
+                for &value in fused.node.outputs.iter().flatten() {
+                    measure(&mut builder, value, &tensors[value])?;
+                }
             }
         }
         let mut output_shapes = Vec::new();
@@ -290,8 +317,12 @@ impl<D: Device> Session<D> {
             let Some(tensor) = &tensors[value] else {
                 fail!("nothing computes the output {:?}", graph.values[value].name);
             };
-            builder.output(index, tensor)?;
-            output_shapes.push(tensor.shape.clone());
+            let tensor = builder.cast(tensor, graph.type_of(value)?)?;
+            builder.output(index, &tensor)?;
+            output_shapes.push(tensor.shape);
+        }
+        if let Some((_, words)) = &watched {
+            builder.output(graph.outputs.len(), words)?;
         }
         let mut program = builder.program();
         Ok(Plan {

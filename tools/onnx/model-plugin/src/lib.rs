@@ -2,12 +2,13 @@
 
 //! The provider on the chip's model in the calling process, so that tests of lowering need no
 //! guest. With `VNPU_PROFILE` set, it prints each command that it runs, and how long that took.
+//! `VNPU_MODEL_CHIP` may hold `precision=f16` and `shapes=static`, for the sessions made meanwhile.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use vnpu_graph::{Buffer, Description, Device, Error, Placement, Result};
+use vnpu_graph::{Buffer, Description, Device, Error, Placement, Restrictions, Result};
 use vnpu_hw::command::{Command, Fill};
 use vnpu_hw::settings::MAX_ENGINES_OF_A_KIND;
 use vnpu_sim::Sim;
@@ -101,6 +102,14 @@ impl Device for Model {
 
     fn open_again(&self) -> Result<Option<Self>> {
         Ok(None)
+    }
+
+    fn restrictions(&self) -> Restrictions {
+        let settings = std::env::var("VNPU_MODEL_CHIP").unwrap_or_default();
+        Restrictions {
+            f16: settings.contains("precision=f16"),
+            static_shapes: settings.contains("shapes=static"),
+        }
     }
 
     fn is_lost(&self) -> bool {

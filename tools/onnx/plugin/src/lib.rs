@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use libvnpu::command::Command;
 use libvnpu::{BufferOptions, CommandList, Event, Preempt, Queue, Vm};
-use vnpu_graph::{Buffer, Description, Device, Error, Placement, Result};
+use vnpu_graph::{Buffer, Description, Device, Error, Placement, Restrictions, Result};
 
 vnpu_provider::export_provider!(Npu);
 
@@ -95,6 +95,14 @@ impl Device for Npu {
     fn open_again(&self) -> Result<Option<Self>> {
         let open = || Self::at(self.vm.device().path());
         self.has_mmu().then(open).transpose()
+    }
+
+    fn restrictions(&self) -> Restrictions {
+        let chip = self.vm.device().properties();
+        Restrictions {
+            f16: chip.f16,
+            static_shapes: chip.static_shapes,
+        }
     }
 
     fn is_lost(&self) -> bool {

@@ -4,9 +4,9 @@
 
 use std::fs::OpenOptions;
 use std::io::Write;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 
-use vnpu_graph::{partition, Device, Error, Result, Session, Terminated};
+use vnpu_graph::{partition, Alarm, Device, Error, Restrictions, Result, Session, Terminated};
 
 use crate::abi::{self, Handle, Status, Text};
 use crate::call::{answer, array, c_string, check, hand_over, take_back};
@@ -20,6 +20,21 @@ pub extern "C" fn name(_: Handle) -> Text {
     c"VnpuExecutionProvider".as_ptr()
 }
 
+/// An alarm that names only the first node that it is told of. Those after it mostly follow from it.
+fn alarm() -> Alarm {
+    let once = Once::new();
+    Arc::new(move |node| {
+        once.call_once(|| {
+            let text = format!(
+                "vnpu: in f16, {node} is the first node to turn finite inputs into an infinity or \
+                 a NaN\n"
+            );
+            // A closed standard error is no reason to fail the run.
+            let _ = std::io::stderr().write_all(text.as_bytes());
+        });
+    })
+}
+
 #[repr(C)]
 pub struct Provider<D: Device> {
     table: abi::Provider,
@@ -30,9 +45,10 @@ pub struct Provider<D: Device> {
     /// using the CPU, and so does ONNX Runtime with one in claiming nodes. So it waits here, to fail
     /// the compilation or, if there is none, each run.
     failure: OnceLock<Error>,
-    /// Opened by the first compilation.
+    /// Opened when nodes are first claimed.
     client: OnceLock<Client<D>>,
     runs: Arc<Runs>,
+    alarm: Alarm,
 }
 
 impl<D: Device> Drop for Provider<D> {
@@ -71,6 +87,7 @@ impl<D: Device> Provider<D> {
             failure,
             client: OnceLock::new(),
             runs: Arc::default(),
+            alarm: alarm(),
         })
     }
 
@@ -98,7 +115,14 @@ impl<D: Device> Provider<D> {
     unsafe fn claim(&self, graph: Handle, support: Handle) -> Result<()> {
         // SAFETY: By the caller's promise.
         let imported = unsafe { Imported::new(graph) }?;
-        let partition = partition(&imported.graph);
+        // Nodes are claimed even with no device, so that their compilation reports that.
+        let chip = self.device().map(|device| device.restrictions());
+        let chip = chip.unwrap_or_else(|error| {
+            self.defer(Err(error));
+            Restrictions::default()
+        });
+        let refused = std::env::var_os("VNPU_REFUSE").unwrap_or_default();
+        let partition = partition(&imported.graph, chip, &refused.to_string_lossy());
         for (index, reason) in &partition.refused {
             let node = &imported.graph.nodes[*index];
             self.defer(self.report_refusal(&node.operator, imported.graph.label(node), reason));
@@ -171,6 +195,7 @@ impl<D: Device> Provider<D> {
                     device.clone(),
                     this.options.engines,
                     terminated.clone(),
+                    this.alarm.clone(),
                     graph,
                     &imported.constants()?,
                 )?);

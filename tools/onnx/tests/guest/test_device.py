@@ -331,3 +331,15 @@ def test_a_failed_job_releases_the_engine_that_waits_for_it(reload: Callable[[st
             session.run(None, feeds)
         np.testing.assert_array_equal(session.run(None, feeds)[0], expected)
     assert counters()["hangs"] == 0
+
+
+def test_the_booted_chip_can_be_made_fussy(reload, capfd):
+    reload("precision=f16")
+    assert json.loads(vnpu("info", "--json"))[0]["chip"]["precision"] == "f16"
+    (doubled,) = support.on_device(DOUBLE).run(None, {"x": 500 * X})
+    assert np.isinf(doubled[1, -1])
+    assert "is the first node to turn finite inputs into an infinity" in capfd.readouterr().err
+
+    reload("shapes=static")
+    with pytest.raises(package.Error, match="the chip has shapes=static"):
+        package.session(MINILM / "onnx/model_quantized.onnx")

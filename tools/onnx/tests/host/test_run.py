@@ -130,3 +130,17 @@ def test_nodes_left_to_the_cpu_are_listed(run: Run, capsys: pytest.CaptureFixtur
     assert np.load("y.npy") == 6
     with pytest.raises(SystemExit, match="does not run wholly on the device"):
         run("mixed.onnx", "square.npy", "--no-cpu")
+
+
+def test_compare_puts_an_overflow_first(run, monkeypatch, capfd):
+    monkeypatch.setenv("VNPU_MODEL_CHIP", "precision=f16")
+    graph = Graph()
+    third = graph.op("Div", graph.op("Neg", graph.input("x", np.float32, [2])), 3.0)
+    y = graph.op("Sqrt", graph.op("Mul", third, third))
+    Path("norm.onnx").write_bytes(graph.model(y=y))
+    run("norm.onnx", save("big.npy", [1000, 1]), "--compare")
+    printed = capfd.readouterr()
+    rows = [line.split() for line in printed.out.split("NODE\n")[1].splitlines()]
+    assert [row[1] for row in rows] == ["Mul", "Sqrt", "Identity", "Div", "Neg"]
+    assert [float(row[0]) for row in rows] == [np.inf, np.inf, np.inf, 2.5e-4, 0]
+    assert printed.err.count('in f16, Mul "mul2"') == 1

@@ -9,6 +9,7 @@ mod commands;
 mod device;
 mod engine;
 mod float;
+mod heat;
 mod hostile;
 mod maker;
 mod memory;

@@ -2,6 +2,7 @@
 
 //! Operators that work element by element.
 
+use half::f16;
 use vnpu_hw::command::{BinaryOp, Function, ReduceOp, TernaryOp, Type, UnaryOp};
 
 use super::reduce::over;
@@ -113,7 +114,7 @@ pub(super) fn formula(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
 
 pub(super) fn pow(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let (x, y) = (n.tensor(0)?, n.tensor(1)?);
-    let known = y.known_float().filter(|_| y.rank() == 0);
+    let known = y.known_real().filter(|_| y.rank() == 0);
     match (x.ty.is_float(), y.ty.is_float()) {
         _ if known == Some(2.0) => b.binary(BinaryOp::Mul, x, x),
         (false, true) if known == Some(3.0) => b.binary(BinaryOp::Pow, x, &Tensor::integer(3)),
@@ -221,6 +222,27 @@ pub(super) fn identity(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     }
 }
 
+/// Rounds a weight to `f16`. Models mask scores with a huge negative number, which they also
+/// multiply by zero. That must stay finite, or the product would be NaN.
+pub(super) fn round_weight(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    const HIGHEST_MASK: f32 = -1e9;
+    let x = n.tensor(0)?;
+    if let Some(number) = x.known_float() {
+        let rounded = match (f32::MIN..=HIGHEST_MASK).contains(&number) {
+            true => f16::MIN,
+            false => f16::from_f32(number),
+        };
+        return Ok(Tensor::filled(
+            Type::F16,
+            &x.shape,
+            rounded.to_bits().into(),
+        ));
+    }
+    let is_mask = b.binary(BinaryOp::LessEqual, x, &Tensor::float(HIGHEST_MASK))?;
+    let least = Tensor::float(f16::MIN.into());
+    b.ternary(TernaryOp::Select, Type::F16, [&is_mask, &least, x])
+}
+
 pub(super) fn bit_cast(_: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let x = n.tensor(0)?;
     ensure!(
@@ -244,7 +266,7 @@ pub(super) fn clip(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
         }
         // A float's bound is the greatest finite number by default, and is no bound if it is NaN.
         let given = given.unwrap_or(Tensor::float(n.float(name, widest)));
-        if given.known_float().is_some_and(|bound| !bound.is_nan()) {
+        if given.known_real().is_some_and(|bound| !bound.is_nan()) {
             return Ok(Some(given));
         }
         let is_nan = b.unary(UnaryOp::IsNan, &given)?;

@@ -21,6 +21,7 @@ use vnpu_hw::command::Type;
 use crate::builder::Builder;
 use crate::error::{ensure, fail};
 use crate::fuse::{Fused, Operand};
+use crate::narrow::ROUND_WEIGHT;
 use crate::product::{Step, Tail};
 use crate::tensor::Tensor;
 use crate::{Error, Graph, Node, Result, ValueId};
@@ -105,6 +106,7 @@ fn find(operator: &str) -> Option<(Lowering, &'static str)> {
         "Clip" => (One(elementwise::clip), "max min"),
         "Dropout" => (Many(elementwise::dropout), "ratio seed"),
         "Where" => (One(elementwise::select), ""),
+        ROUND_WEIGHT => (One(elementwise::round_weight), ""),
 
         "Concat" => (One(layout::concat), "axis"),
         "ConstantOfShape" => (One(layout::constant_of_shape), "value"),
@@ -241,7 +243,11 @@ pub fn lower(
     for (output, result) in node.outputs.iter().zip(results) {
         let result = b.finish_tail(result, &mut call.tail)?;
         if let Some(value) = *output {
-            tensors[value] = Some(b.cast(&result, graph.type_of(value)?)?);
+            let ty = match graph.type_of(value)? {
+                Type::F32 if fused.rounds => Type::F16,
+                declared => declared,
+            };
+            tensors[value] = Some(b.cast(&result, ty)?);
         }
     }
     Ok(())
