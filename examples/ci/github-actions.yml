@@ -24,3 +24,4 @@ jobs:
       - run: python make_model.py
       - run: vnpu doctor
       - run: vnpu vm --machine uml --set "$CHIP" --timeout 600 -- pytest --junitxml=report.xml
+      - run: vnpu vm --machine uml -- vnpu sweep --budget 600 --junit sweep.xml -- python infer.py

@@ -23,6 +23,7 @@ pub fn user_mode() -> Result<Vec<Figure>> {
             "cpu" => ("MiniLM on the CPU provider", "the host", 1.2),
             "check" => ("load MiniLM twice, check 60 runs", "the host", 2.5),
             "chip" => ("MiniLM on the soft chip", "one host thread", 1.25),
+            "f16" => ("MiniLM with precision=f16", "f32", 2.0),
             other => bail!("the script measured {other}, which has no target"),
         };
         let figure = Figure::new(format!("UML: {what}"), times.uml_s * 1e3, "ms");

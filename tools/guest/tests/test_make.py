@@ -155,11 +155,15 @@ def use_the_wheel(folder: Path) -> dict[str, str]:
     alone = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", "1000", "--gid", "1000"]
     alone += ["--tmpfs", str(CHECKOUT), "--tmpfs", sh("scripts/build.py path cache").strip()]
     alone += ["--ro-bind", sys.prefix, sys.prefix, "env", "-i", f"HOME={folder}", f"PATH={path}"]
+    job = (project / "github-actions.yml").read_text()
+    (ci_sweep,) = re.findall(r"run: (.* vnpu sweep .*)", job)
+    ci_sweep = ci_sweep.replace("vnpu sweep", "vnpu sweep --faults page-fault --at 1")
     return {
         "from git": from_git,
         "demo": sh(f"python make_model.py\n{FROM_WHEEL}", cwd=project, inside=alone),
         "no guest": sh("pytest -k put_back test_careless.py", cwd=project, inside=alone, status=1),
         "guest": sh(PYTEST, cwd=project, inside=alone, status=1),
+        "sweep": sh(f"{ci_sweep}\ncat sweep.xml", cwd=project, inside=alone),
     }
 
 
@@ -178,6 +182,12 @@ def test_the_fixtures_inject_count_and_clean_up(result: dict[str, str]) -> None:
     assert re.search(r" 5 passed, 1 error in ", result["guest"]), result["guest"]
 
 
+@pytest.mark.ahead(run=use_the_wheel)
+def test_the_ci_job_sweeps_its_program(result: dict[str, str]) -> None:
+    assert "0 recovered, 1 reported" in result["sweep"]
+    assert 'tests="1" failures="0" skipped="0"' in result["sweep"]
+
+
 SUITE = documented("tools/vm --machine uml -- pytest")
 
 
@@ -192,6 +202,19 @@ def run_a_suite(folder: Path) -> str:
 @pytest.mark.ahead(run=run_a_suite)
 def test_a_suite_runs_on_user_mode_linux(result: str) -> None:
     assert " 1 passed in " in result
+
+
+SWEEP = documented("tools/vm --machine uml -- vnpu sweep -- ./my-test")
+
+
+def sweep_a_program(folder: Path) -> str:
+    write_program(folder / "my-test", "vnpu demo > /dev/null")
+    return as_checkout(SWEEP)(folder)
+
+
+@pytest.mark.ahead(run=sweep_a_program)
+def test_a_program_is_swept(result: str) -> None:
+    assert re.search(r"[1-9]\d* reported, 0 wrong, 0 crashed, 0 stuck", result), result
 
 
 MY_TEST = documented("tools/vm --set compute_engines=2 --set coherent=0 -- ./my-test")

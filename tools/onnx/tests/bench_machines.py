@@ -19,6 +19,7 @@ import bench
 import support
 
 VM = [str(support.TARGET / "release/vnpu"), "vm", "--private-tmp", "--timeout", "600", "--machine"]
+F16 = ["--set", "precision=f16", "--"]
 
 TEST = """
 import numpy, onnxruntime
@@ -74,6 +75,7 @@ def serve(model: Path, place: str) -> None:
         "cpu": lambda: run("cpu"),
         "check": lambda: seconds(check, Path(__file__).parent),
         "chip": lambda: run(place),
+        "f16": lambda: run(place),
     }
     for line in sys.stdin:
         print(work[line.strip()](), flush=True)
@@ -110,16 +112,18 @@ def beside_the_host() -> None:
     )
     with (
         subprocess.Popen([*VM, "uml", "--", *server, "device"], stdin=pipe, stdout=pipe) as guest,
+        subprocess.Popen([*VM, "uml", *F16, *server, "device"], stdin=pipe, stdout=pipe) as f16,
         subprocess.Popen([*server, "cpu"], stdin=pipe, stdout=pipe) as host,
     ):
 
         def measure(work: str, uml: bool) -> float:
-            side = guest if uml else host
+            side, other = (f16, guest) if work == "f16" else (guest, host)
+            side = side if uml else other
             assert side.stdin and side.stdout
             os.write(side.stdin.fileno(), f"{work}\n".encode())
             return float(side.stdout.readline() or sys.exit(f"the work {work} failed"))
 
-        for work, rounds in [("loop", 7), ("cpu", 7), ("check", 3), ("chip", 7)]:
+        for work, rounds in [("loop", 7), ("cpu", 7), ("check", 3), ("chip", 7), ("f16", 7)]:
             compare(work, rounds, measure)
 
 

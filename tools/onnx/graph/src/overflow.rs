@@ -39,6 +39,19 @@ pub struct Watch<D: Device> {
     alarm: Alarm,
 }
 
+/// By value: whether it goes only to a softmax, directly or through additions.
+fn scores(graph: &Graph, nodes: &[Fused]) -> Vec<bool> {
+    let mut is_score = vec![true; graph.values.len()];
+    graph.outputs.iter().for_each(|&it| is_score[it] = false);
+    for fused @ Fused { node, .. } in nodes.iter().rev() {
+        let adds_to_score = node.operator == "Add" && node.output(0).is_some_and(|y| is_score[y]);
+        if node.operator != "Softmax" && !adds_to_score {
+            fused.reads().for_each(|it| is_score[it] = false);
+        }
+    }
+    is_score
+}
+
 impl<D: Device> Watch<D> {
     /// Watches the nodes that [`narrow`](crate::narrow::narrow) gave.
     pub fn new(
@@ -48,10 +61,7 @@ impl<D: Device> Watch<D> {
         constants: &[Option<Tensor>],
         alarm: Alarm,
     ) -> Result<Self> {
-        let mut is_score = vec![true; graph.values.len()];
-        let others = nodes.iter().filter(|it| it.node.operator != "Softmax");
-        let other_uses = others.flat_map(Fused::reads);
-        (other_uses.chain(graph.outputs.iter().copied())).for_each(|value| is_score[value] = false);
+        let is_score = scores(graph, nodes);
 
         // No sum of numbers that fit `f16` overflows `f32`. An input is not rounded yet, but one
         // whose sum overflows is too large for `f16` all the same.

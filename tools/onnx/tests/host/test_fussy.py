@@ -61,7 +61,10 @@ def test_an_overflow_inside_what_f32_would_fuse_is_named_once(f16):
 
 def test_a_session_that_is_split_by_the_cpu_names_one_node(f16, monkeypatch):
     monkeypatch.setenv("VNPU_REFUSE", "Tanh")
-    overflow = lambda g, x: g.op("Mul", g.op("Mul", x, 1000.0), 1000.0)  # noqa: E731
+
+    def overflow(g, x):
+        return g.op("Mul", g.op("Mul", x, 1000.0), 1000.0)
+
     session_of(lambda g, x: overflow(g, g.op("Tanh", overflow(g, x))), cpu=True)([1])
     assert f16() == ['Mul "mul1"']
 
@@ -86,8 +89,12 @@ def test_only_a_node_with_finite_inputs_is_named(f16, formula, x, named):
 @pytest.mark.parametrize("least", [LEAST, np.full(2, LEAST)], ids=["number", "array"])
 def test_a_mask_raises_no_alarm(f16, least):
     scores = np.full(2, -100, np.float32)
-    run = session_of(lambda g, x: g.op("Softmax", g.op("Add", g.op("Mul", x, least), scores)))
-    assert run([0, 1]).tolist() == [1, 0]
+
+    def formula(g, x):
+        mask = g.op("Mul", x, least)
+        return g.op("Softmax", g.op("Add", g.op("Add", mask, mask), scores))
+
+    assert session_of(formula)([0, 1]).tolist() == [1, 0]
     assert f16() == []
 
 
@@ -123,8 +130,8 @@ def test_flan_t5_overflows(f16, monkeypatch):
     feeds = {"input_ids": np.array([[13959, 1566, 12, 2968, 10, 37, 629, 19, 1627, 5, 1]])}
     (expected,) = support.on_cpu(path).run(None, feeds)
     support.on_device(path).run(None, feeds)
-    (node,) = f16()
-    print(node)
+    # The square in a normalisation, of a residual that has grown past 256.
+    assert f16() == ['Pow "pow47"']
     monkeypatch.delenv("VNPU_MODEL_CHIP")
     support.assert_same(support.on_device(path).run(None, feeds)[0], expected, 1e-4, 1e-4)
 

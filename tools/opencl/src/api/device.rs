@@ -74,7 +74,7 @@ fn of_all(name: cl_device_info) -> Option<Answer> {
         | CL_DEVICE_PREFERRED_INTEROP_USER_SYNC => truth(true),
 
         CL_DEVICE_ADDRESS_BITS => plain(&64u32),
-        // The model has no clock. Programs divide by this.
+        // The model has no cycles. Programs divide by this.
         CL_DEVICE_MAX_CLOCK_FREQUENCY => plain(&1000u32),
         CL_DEVICE_MAX_WORK_ITEM_DIMENSIONS => plain(&3u32),
         CL_DEVICE_MAX_WORK_ITEM_SIZES => plain(&[MAX_THREADS as usize; 3]),
