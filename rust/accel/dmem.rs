@@ -81,7 +81,7 @@ pub struct Charge {
 
 // SAFETY: Any thread may uncharge.
 unsafe impl Send for Charge {}
-// SAFETY: Any number of threads may look at a pool.
+// SAFETY: A shared reference only reads the pool's counters, which are atomic.
 unsafe impl Sync for Charge {}
 
 impl Charge {
@@ -189,7 +189,8 @@ struct Terms {
     hit_low: bool,
 }
 
-// SAFETY: Any thread may look at a pool.
+// SAFETY: The pointer is used only to read the pool's atomic counters, while by the invariant of
+// `Arbiter` it is alive.
 unsafe impl Send for Terms {}
 
 impl Terms {
@@ -230,7 +231,7 @@ impl Arbiter {
     /// Makes room under `limit`, or with `None` in the region, and returns whether it could.
     ///
     /// `scan` evicts some of what [`Arbiter::may_evict`] allows, and returns whether there was
-    /// anything. If `dmem.low` was all that kept it from that, it runs again without.
+    /// anything. If only `dmem.low` prevented an eviction, `scan` runs again and ignores that.
     pub fn evict(&self, limit: Option<&Pool>, scan: impl Fn() -> bool) -> Result<bool> {
         let _turn = self.turn.lock()?;
         // INVARIANT: The pointer is taken back below, before the borrow ends.

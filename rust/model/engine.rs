@@ -532,11 +532,25 @@ impl<'a> Engine<'a> {
         if self.lost_data {
             return Err(Stray.into());
         }
+        let is_job = self.slot.flags & Slot::RUN_LIST == 0;
         let goes_on = matches!(outcome, Outcome::Stopped | Outcome::Faulted);
-        if goes_on && self.slot.flags & Slot::RUN_LIST == 0 {
+        if is_job && (goes_on || outcome == Outcome::Done) {
+            self.check_link()?;
+        }
+        if is_job && goes_on {
             self.job.save(memory, &self.slot, self.port.counters)?;
         }
         Ok(())
+    }
+
+    /// Fails a client's work once the link has failed under any engine, so that none succeeds before
+    /// the driver has heard of that.
+    #[inline]
+    fn check_link(&self) -> Result<(), Trap> {
+        match self.chip.errors.met() & ERROR_LINK != 0 && self.job.kind() != EngineKind::Paging {
+            true => Err(Cause::Link.into()),
+            false => Ok(()),
+        }
     }
 
     fn report(

@@ -84,14 +84,19 @@ impl Errors {
         self.alerts.load(Relaxed) == 0 || self.check(address, len)
     }
 
+    /// Whether any of the `len` bytes of local memory at `address` is in a bad page.
+    pub(crate) fn is_bad(&self, address: u64, len: u64) -> bool {
+        let range = address / PAGE_SIZE..address.saturating_add(len).div_ceil(PAGE_SIZE);
+        let pages = self.bad_pages.iter().map(|page| page.load(SeqCst));
+        (pages.take_while(|&page| page != NO_PAGE)).any(|page| range.contains(&page.into()))
+    }
+
     #[cold]
     fn check(&self, address: u64, len: usize) -> bool {
-        let first = (address / PAGE_SIZE) as u32;
-        let end = address.saturating_add(len as u64).div_ceil(PAGE_SIZE) as u32;
-        let pages = self.bad_pages.iter().map(|page| page.load(SeqCst));
-        if (pages.take_while(|&page| page != NO_PAGE)).any(|page| (first..end).contains(&page)) {
+        if self.is_bad(address, len as u64) {
             return false;
         }
+        let first = (address / PAGE_SIZE) as u32;
         // The driver clears an error only after it has stopped asking for it. So with the reads in
         // this order, one request gives one error.
         let unmet = !self.met();

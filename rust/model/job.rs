@@ -3,6 +3,7 @@
 //! The command processor: it fetches a job's commands in order, and saves and restores its place.
 
 use crate::{
+    errors::Errors,
     port::{room, Port, Trap},
     work::{self, Flow, Progress, Resident, Work},
     Host, Memory, Wait,
@@ -10,6 +11,7 @@ use crate::{
 use vnpu_hw::{
     address::{BusAddress, Location},
     command::{Command, Nop, HEADER_SIZE, MAX_SIZE},
+    pte::Entry,
     regs::EngineKind,
     slot::{Cause, Counters, Move, Slot, SAVE_AREA_SIZE},
 };
@@ -116,7 +118,7 @@ impl<'a> Job<'a> {
             return Ok(Flow::Wait(Wait::Wake));
         }
         let flow = if self.kind == EngineKind::Paging {
-            self.step_move(port.memory)?
+            self.step_move(port.memory, port.state.errors)?
         } else {
             if self.fetched == 0 {
                 self.fetch(&mut port, show)?;
@@ -197,7 +199,7 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    fn step_move(&mut self, memory: &mut impl Memory) -> Result<Flow, Trap> {
+    fn step_move(&mut self, memory: &mut impl Memory, errors: &Errors) -> Result<Flow, Trap> {
         let mut command = Move::default();
         self.fetched = size_of::<Move>();
         self.expect(self.fetched)?;
@@ -209,6 +211,16 @@ impl<'a> Job<'a> {
         ] {
             *word =
                 memory.load(Location::System(BusAddress(self.command() & !7)).offset(offset))?;
+        }
+        // A copy of a bad page would hide its error. Clearing one does no harm.
+        if let Entry::Page {
+            location: Location::Local(from),
+            ..
+        } = Entry::decode(command.from, 0)
+        {
+            if errors.is_bad(from, command.size) {
+                return Err(Cause::BadPage.into());
+            }
         }
         work::step_move(memory, self.scratch, &command, &mut self.progress.tile)
     }

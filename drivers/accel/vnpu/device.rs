@@ -223,8 +223,10 @@ impl pm::Operations for Binding {
     }
 
     fn link_restored(&self) -> Result {
-        self.reset_done();
-        drm::Driver::admit(&**self.registration.device())
+        let dev = self.registration.device();
+        dev.scheduler.restore_link();
+        dev.gate.open();
+        drm::Driver::admit(&**dev)
     }
 
     fn link_abandoned(&self) {

@@ -430,6 +430,7 @@ impl Engine<'_> {
         if core::mem::take(&mut self.lost_data) {
             return Err(Stray.into());
         }
+        self.check_link()?;
         let guest = self.list.guest.as_mut().ok_or(Cause::BadSlot)?;
         (guest.get, guest.in_entry) = (guest.get.wrapping_add(1), false);
         let progress = &mut guest.record.progress;

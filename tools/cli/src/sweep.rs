@@ -46,7 +46,7 @@ pub struct Args {
     /// Chooses those positions
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// Try only the Nth job or buffer, and show what the command prints then
+    /// Try only the Nth job, submit or buffer, and show what the command prints then
     #[arg(long, value_name = "N", conflicts_with_all = ["samples", "seed"], value_parser = value_parser!(u32).range(1..))]
     at: Option<u32>,
     /// The time after which a run is stuck [default: 10 s more than five times a clean run's]
@@ -123,7 +123,7 @@ impl Sweep<'_> {
         );
         if let Some(check) = &self.args.check {
             ensure!(
-                self.program.passes(check, &run)?,
+                self.program.passes(check, &run, self.args.deadline)?,
                 "even with no fault, the command's output fails --check"
             );
         }
@@ -131,7 +131,7 @@ impl Sweep<'_> {
     }
 
     fn try_fault(&self, trial: Trial, clean: &Run, deadline: Duration) -> Result<Outcome> {
-        let mut staged = self.stage.prepare(trial)?;
+        let staged = self.stage.prepare(trial)?;
         let run = (self.program).run(Some(deadline), Some(clean), || staged.follow())?;
         let has_struck = staged.has_struck()?;
         self.stage.restore()?;
@@ -139,11 +139,10 @@ impl Sweep<'_> {
             run.show()?;
         }
         let is_right = || match &self.args.check {
-            Some(check) => self.program.passes(check, &run),
+            Some(check) => self.program.passes(check, &run, Some(deadline)),
             None => Ok(run.first_difference(clean)?.is_none()),
         };
         let (class, detail) = match run.ending {
-            _ if !has_struck => (Class::NotTried, "the fault never struck".into()),
             Ending::Status(0) if is_right()? => (Class::Recovered, String::new()),
             Ending::Status(0) if self.args.check.is_some() => (
                 Class::Wrong,
@@ -161,6 +160,12 @@ impl Sweep<'_> {
                 };
                 (class, format!("it {ending}{}", run.last_words()?))
             }
+        };
+        // Staging a fault changes the timing, which can show a bug by itself.
+        let (class, detail) = match (has_struck, class.is_finding()) {
+            (true, _) => (class, detail),
+            (false, true) => (class, format!("the fault never struck, and {detail}")),
+            (false, false) => (Class::NotTried, "the fault never struck".into()),
         };
         Ok(self.outcome(trial, class, detail, run.time))
     }

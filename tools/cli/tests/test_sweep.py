@@ -67,7 +67,11 @@ def assert_restored():
 
 def test_the_mended_example_passes():
     vnpu("inject", "--timeout-ms", "12345")
+    control = Path("/sys/class/accel/accel0/device/power/control")
+    control.write_text("on")
     runs = sweep("--", MENDED)
+    assert control.read_text() == "on\n"
+    control.write_text("auto")
     assert_copes(runs)
     assert faults_of(runs, "recovered") >= {"hang", "page-fault", "no-memory", "ecc"}
     assert not faults_of(runs, "recovered") & {"unplug", "wedge", "fail-resume"}
@@ -103,6 +107,15 @@ def test_what_was_not_tried_is_listed():
     late = sweep("--budget", "0.000001", "--", MENDED)
     assert {(run["class"], run["detail"]) for run in late} == {("not-tried", "the budget ran out")}
     assert_restored()
+
+
+def test_a_finding_counts_though_its_fault_never_struck():
+    script = "$0; echo >> runs; test $(wc -l < runs) -le 2 || kill -ABRT $$"
+    (run,) = sweep("--faults", "hang", "--at", "99", "--", "sh", "-c", script, MENDED)
+    assert (run["class"], run["detail"]) == (
+        "crashed",
+        "the fault never struck, and it died of SIGABRT",
+    )
 
 
 def test_output_that_varies_needs_a_check():

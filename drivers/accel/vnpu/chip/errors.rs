@@ -77,11 +77,13 @@ impl<T: Copy> Chip<T> {
             self.status.bad_pages.add(page);
             (self.injector).strikes(Event::MemoryError(regs::ERROR_UNCORRECTABLE));
         }
-        // In this order, or the chip could meet an error again that was asked for only once.
+        // Update `TROUBLE` before clearing `ERRORS`, or an error could strike twice. An error of the
+        // link stays set until the reset, since it keeps the engines from reporting success.
         self.trouble = self.wanted_trouble();
         self.registers.set_trouble(self.trouble);
-        self.registers.clear_errors(errors);
+        self.registers.clear_errors(errors & MEMORY_ERRORS);
         if errors & regs::ERROR_LINK != 0 {
+            self.count_link_error();
             self.distrust_entries();
             self.recover_chip(now);
         }
@@ -98,6 +100,12 @@ impl<T: Copy> Chip<T> {
     /// The bus has reported an error of the link, and will reset the chip. This ends all entries
     /// with no help from the chip, and leaves it off until [`Chip::power_on`].
     pub(crate) fn lose_link(&mut self) {
+        self.count_link_error();
+        self.drop_entries();
+    }
+
+    /// As [`Chip::lose_link`], but counts no error.
+    pub(crate) fn drop_entries(&mut self) {
         self.distrust_entries();
         if !matches!(self.mode, Mode::Wedged | Mode::Gone) {
             self.cut_off(Mode::Off);
@@ -109,9 +117,12 @@ impl<T: Copy> Chip<T> {
         self.engines.iter().any(Engine::is_distrusted)
     }
 
-    fn distrust_entries(&mut self) {
+    fn count_link_error(&mut self) {
         dev_info!(&*self.parent, "the link has failed\n");
         self.counters.link_errors = self.counters.link_errors.saturating_add(1);
+    }
+
+    fn distrust_entries(&mut self) {
         self.engines.iter_mut().for_each(Engine::distrust);
         self.pager.engine_mut().distrust();
     }

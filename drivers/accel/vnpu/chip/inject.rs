@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Has the chip act out the faults on demand that are its own.
+//! Passes injected hardware faults to the chip.
 
 use super::{registers::Unit, reset::Mode, Chip};
 use crate::{
@@ -41,7 +41,8 @@ impl Misbehaviour {
     }
 }
 
-/// The faults that are in force. The chip would forget them when it sleeps.
+/// The faults that are in force. They are kept here and written to the chip when they are due, because
+/// it loses them in a suspend.
 #[derive(Default)]
 pub(super) struct Upsets {
     /// The bits of the `INJECT` register that make resets fail. Each is written just before its

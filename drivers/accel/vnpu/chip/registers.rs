@@ -102,7 +102,7 @@ impl Registers {
         self.bus.write(regs::TROUBLE, bits);
     }
 
-    /// Reads a register, unless it is all ones, which none of these can be on a chip that works.
+    /// Reads a register. `None` for all ones, which means that the chip is gone or broken.
     fn read_valid(&self, offset: usize) -> Option<u32> {
         Some(self.bus.read(offset)).filter(|&value| value != regs::GONE)
     }

@@ -78,8 +78,8 @@ pub(crate) enum Event {
     Call(Call),
     /// The chip gets its power back.
     Resume,
-    /// The chip reports this bit of its `ERRORS` register. It is asked for the error for as long as
-    /// a rule waits for that.
+    /// The chip reports this bit of its `ERRORS` register. While a rule waits for that, the driver
+    /// keeps the same bit set in `TROUBLE`, which makes the error happen.
     MemoryError(u32),
 }
 
@@ -157,7 +157,7 @@ impl Fault {
         Ok(())
     }
 
-    /// The event that the fault is a failure of, unless it needs none or is that of a call.
+    /// The event that triggers the fault. `None` if it is immediate, or chosen by `call=`.
     fn event(self) -> Option<Event> {
         match self {
             Self::Job(..) => Some(Event::Job),
@@ -221,6 +221,7 @@ impl Rule {
             {
                 Some(Event::Call(call))
             }
+            (Fault::Resume, None, _, Some(call)) => Some(Event::Call(call)),
             (Fault::Call { .. }, ..) | (.., Some(_)) => return Err(EINVAL),
             (Fault::NoMemory | Fault::Resume | Fault::Job(..), None, ..) => fault.event(),
             (Fault::NoMemory, ..) | (_, _, Some(_), _) => return Err(EINVAL),
@@ -249,7 +250,8 @@ impl Rule {
         match self.fault.event() {
             _ if self.event != Some(event) || (self.pid != 0 && self.pid != pid) => {}
             _ if self.nth > 1 => self.nth = self.nth.saturating_sub(1),
-            // The job has only chosen the moment from which on the rule waits for its own event.
+            // `job=` or `call=` has only armed the rule. It now waits for its own event, from any
+            // process.
             Some(own) if own != event => (self.event, self.pid) = (Some(own), 0),
             _ => {
                 strike(self.fault);

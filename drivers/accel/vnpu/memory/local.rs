@@ -67,6 +67,12 @@ impl Heap {
         self.buddy.avail()
     }
 
+    /// The size without the bad pages.
+    pub(super) fn capacity(&self) -> u64 {
+        let bad = PAGE_SIZE.saturating_mul(self.status.bad_pages.count() as u64);
+        self.size().saturating_sub(bad)
+    }
+
     /// The bytes that are neither free nor retired.
     pub(super) fn in_buffers(&self) -> u64 {
         let retired = self.retired.lock();

@@ -156,7 +156,7 @@ fn allocate_local(buffer: &Buffer, effort: Effort) -> Result<Option<local::Alloc
         .memory
         .heap
         .as_ref()
-        .filter(|heap| wanted && size <= heap.size())
+        .filter(|heap| wanted && size <= heap.capacity())
     else {
         return Ok(None);
     };
@@ -198,7 +198,7 @@ pub(super) fn evict(dev: &Device, limit: Option<&Pool>, bytes: u64) -> Result<bo
     dev.memory.quota.arbiter.evict(limit, scan)
 }
 
-/// What must stand in the page tables for a buffer that has a bad page. `None` for any other.
+/// The store to map in place of a buffer that has a bad page. `None` for any other buffer.
 pub(super) fn poison(buffer: &LockedBuffer<'_>) -> Option<Store> {
     match buffer.store.as_deref()? {
         Store::Local(local) => {
@@ -291,7 +291,7 @@ pub(super) fn acquire_for_later(buffer: &mut LockedBuffer<'_>) -> Result<Option<
 }
 
 /// Moves a buffer that no fenced job can be using from its store `local` to system memory. One
-/// that has a bad page stays, since a copy would pass for sound.
+/// that has a bad page stays, since a copy would hide the error from later jobs.
 fn move_to_system(buffer: &mut LockedBuffer<'_>, local: &Store) -> Result {
     if poison(buffer).is_some() {
         return Err(EIO);

@@ -163,15 +163,21 @@ impl Vm {
         self.inner.validate()
     }
 
-    /// Sees to it that the VM's next jobs fail if they touch any part of a buffer that has a bad
-    /// page. Until then, and on a chip with no MMU, only the page itself is out of their reach.
+    /// Remaps all of each buffer that has a bad page to that page, so that the VM's next jobs fail
+    /// wherever they touch it. Until then, and on a chip with no MMU, they fail only in that page.
     #[inline]
     pub(crate) fn poison_damaged_buffers(&self) -> Result {
         let dev = self.inner.device();
         let bad_pages = dev.status.bad_pages.count();
         if self.bad_pages_seen.load(Relaxed) != bad_pages && super::has_mmu(dev) {
+            // A bind that was prepared before the error maps the real pages. Wait for one that is in
+            // progress, and look again next time if any is queued.
+            drop(self.inner.lock_reservations(core::iter::empty(), 0)?);
+            let is_settled = self.inner.queued.load(Relaxed) == 0;
             space::poison_damaged_buffers(&self.inner)?;
-            self.bad_pages_seen.store(bad_pages, Relaxed);
+            if is_settled {
+                self.bad_pages_seen.store(bad_pages, Relaxed);
+            }
         }
         Ok(())
     }

@@ -101,12 +101,20 @@ impl Scheduler {
         self.update(|state| state.chip.wedge(state.now));
     }
 
-    /// Fails the work that is on the engines, and holds the rest back until [`Scheduler::resume`].
+    /// Fails the work that is on the engines, and holds the rest back until the link is restored.
     pub(crate) fn lose_link(&self) {
         self.update(|state| state.chip.lose_link());
     }
 
-    /// Takes the chip for gone, in place of [`Scheduler::resume`].
+    /// Starts a chip that the bus has reset after [`Scheduler::lose_link`]. The bus drops the device's
+    /// lock between those steps, so a function reset or a new binding may have started it already,
+    /// only for it to lose its state again.
+    pub(crate) fn restore_link(&self) {
+        self.update(|state| state.chip.drop_entries());
+        self.resume();
+    }
+
+    /// Takes the chip for gone, in place of [`Scheduler::restore_link`].
     pub(crate) fn abandon(&self) {
         self.update(|state| state.chip.abandon());
     }

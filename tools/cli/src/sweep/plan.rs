@@ -18,7 +18,7 @@ pub enum Fault {
     DeviceError,
     /// The buffer cannot be created
     NoMemory,
-    /// The chip goes to sleep before the job, and does not come back
+    /// The chip goes to sleep before the submit, and does not come back
     FailResume,
     /// The device is removed while the job is in flight
     Unplug,
@@ -39,10 +39,11 @@ impl Fault {
 #[derive(Clone, Copy, Serialize)]
 pub struct Counts {
     pub jobs: u32,
+    pub submits: u32,
     pub buffers: u32,
 }
 
-/// One fault, at one job or buffer. The first has position 1.
+/// One fault, at one job, submit or buffer. The first has position 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Trial {
     pub fault: Fault,
@@ -53,6 +54,7 @@ impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let unit = match self.fault {
             Fault::NoMemory => "buffer",
+            Fault::FailResume => "submit",
             _ => "job",
         };
         write!(f, "{} at {unit} {}", self.fault.name(), self.position)
@@ -80,6 +82,7 @@ pub fn trials(
     for fault in faults {
         let count = match fault {
             Fault::NoMemory => counts.buffers,
+            Fault::FailResume => counts.submits,
             _ => counts.jobs,
         };
         // Each has a sample of its own, whichever others are chosen.
@@ -94,7 +97,14 @@ pub fn trials(
 #[test]
 fn the_ends_come_first_and_no_position_twice() {
     let plan = |jobs, samples, seed| -> Vec<_> {
-        let (faults, counts) = ([Fault::Hang, Fault::NoMemory], Counts { jobs, buffers: 2 });
+        let (faults, counts) = (
+            [Fault::Hang, Fault::NoMemory],
+            Counts {
+                jobs,
+                submits: 0,
+                buffers: 2,
+            },
+        );
         let trials = trials(faults.into_iter(), counts, samples, seed);
         trials.iter().map(|trial| trial.position).collect()
     };

@@ -223,7 +223,7 @@ impl Program {
     }
 
     /// Whether the shell command `check` accepts the output of `run`.
-    pub fn passes(&self, check: &OsStr, run: &Run) -> Result<bool> {
+    pub fn passes(&self, check: &OsStr, run: &Run, deadline: Option<Duration>) -> Result<bool> {
         (&run.output).rewind()?;
         let mut shell = Command::new("sh");
         shell
@@ -231,6 +231,15 @@ impl Program {
             .arg(check)
             .stdin(run.output.try_clone()?)
             .stdout(Stdio::null());
-        Ok(self.supervise(&mut shell, || Ok(None))? == Ending::Status(0))
+        let start = Instant::now();
+        let ending = self.supervise(&mut shell, || {
+            let is_overdue = deadline.is_some_and(|time| start.elapsed() > time);
+            ensure!(
+                !is_overdue,
+                "the command of --check has outlived the deadline"
+            );
+            Ok(None)
+        })?;
+        Ok(ending == Ending::Status(0))
     }
 }

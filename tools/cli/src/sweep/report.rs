@@ -31,7 +31,7 @@ impl Class {
         [Recovered, Reported, Wrong, Crashed, Stuck, NotTried]
     };
 
-    fn is_finding(self) -> bool {
+    pub fn is_finding(self) -> bool {
         matches!(self, Self::Wrong | Self::Crashed | Self::Stuck)
     }
 }

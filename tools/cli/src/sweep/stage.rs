@@ -19,6 +19,8 @@ const KNOBS: [&str; 4] = [
     "quantum_us",
     "hang_limit",
 ];
+/// The same in sysfs: whether the chip may sleep, and after how long.
+const POWER: [&str; 2] = ["power/control", "power/autosuspend_delay_ms"];
 /// A position that no run reaches. A rule for it counts down, and so counts the run's events.
 const NEVER: u32 = u32::MAX;
 /// The timeout of the one job that hangs. The other jobs keep theirs.
@@ -35,7 +37,7 @@ pub struct Stage {
     device: PathBuf,
     driver: PathBuf,
     knobs: Vec<String>,
-    autosuspend_delay: String,
+    power: Vec<String>,
 }
 
 fn write(file: &Path, text: &str) -> Result<()> {
@@ -51,14 +53,22 @@ impl Stage {
         );
         let device = fs::canonicalize(format!("/sys/class/accel/accel{}/device", node.index))?;
         let knobs = KNOBS.iter().map(|name| files.read(name));
-        Ok(Self {
+        let power = POWER
+            .iter()
+            .map(|name| fs::read_to_string(device.join(name)));
+        let stage = Self {
             bus_address: node.parent,
             knobs: knobs.collect::<Result<_>>()?,
             files,
             driver: fs::canonicalize(device.join("driver"))?,
-            autosuspend_delay: fs::read_to_string(device.join("power/autosuspend_delay_ms"))?,
+            power: power.collect::<Result<_, _>>()?,
             device,
-        })
+        };
+        ensure!(
+            stage.is_sound(),
+            "the device is wedged or has retired pages; unbind and bind its driver first"
+        );
+        Ok(stage)
     }
 
     pub fn bus_address(&self) -> &str {
@@ -78,6 +88,7 @@ impl Stage {
 
     pub fn start_counting(&self) -> Result<()> {
         self.inject(format!("hang job={NEVER}"))?;
+        self.inject(format!("fail-ioctl nth={NEVER} call=submit stall_ms=1"))?;
         self.inject(format!("no-memory nth={NEVER}"))
     }
 
@@ -92,6 +103,7 @@ impl Stage {
         };
         Ok(Counts {
             jobs: count("hang")?,
+            submits: count("fail-ioctl")?,
             buffers: count("no-memory")?,
         })
     }
@@ -111,6 +123,7 @@ impl Stage {
                 self.inject("fail-device-reset".into())?;
                 ("ignore-preemption", format!("job={at} value={HANG_MS}"))
             }
+            // The first wake may come before the first submit, or in a program that has none.
             Fault::FailResume if at == 1 => {
                 self.let_sleep()?;
                 ("fail-resume", String::new())
@@ -118,7 +131,7 @@ impl Stage {
             Fault::FailResume => {
                 self.let_sleep()?;
                 self.inject(format!("fail-ioctl call=submit nth={at} stall_ms={NAP_MS}"))?;
-                ("fail-resume", format!("job={}", at - 1))
+                ("fail-resume", format!("call=submit nth={at}"))
             }
         };
         self.inject(format!("{rule} {parameters}"))?;
@@ -129,14 +142,19 @@ impl Stage {
         }
         Ok(Staged {
             stage: self,
+            fault: trial.fault,
             rule,
-            unplugs: trial.fault == Fault::Unplug,
         })
     }
 
     /// Has the chip sleep whenever it is idle.
     fn let_sleep(&self) -> Result<()> {
-        write(&self.device.join("power/autosuspend_delay_ms"), "0")
+        self.set_power(["auto", "0"])
+    }
+
+    fn set_power<'a>(&self, values: impl IntoIterator<Item = &'a str>) -> Result<()> {
+        let mut settings = POWER.iter().zip(values);
+        settings.try_for_each(|(name, value)| write(&self.device.join(name), value))
     }
 
     fn is_asleep(&self) -> Result<bool> {
@@ -167,30 +185,37 @@ impl Stage {
         for (name, value) in KNOBS.iter().zip(&self.knobs) {
             self.files.write(name, value)?;
         }
-        let delay = self.device.join("power/autosuspend_delay_ms");
-        write(&delay, &self.autosuspend_delay)
+        self.set_power(self.power.iter().map(String::as_str))
     }
 }
 
 /// A failure that has been asked for.
 pub struct Staged<'a> {
     stage: &'a Stage,
-    /// The fault whose rule is pending until the failure has struck.
+    fault: Fault,
+    /// The name of the rule that is pending until the run has reached its position.
     rule: &'static str,
-    unplugs: bool,
 }
 
 impl Staged<'_> {
     /// Takes the steps that the driver cannot. Call it often while the command runs.
-    pub fn follow(&mut self) -> Result<()> {
-        if self.unplugs && self.has_struck()? {
-            self.unplugs = false;
+    pub fn follow(&self) -> Result<()> {
+        if self.fault == Fault::Unplug && self.stage.is_bound() && self.is_reached()? {
             write(&self.stage.driver.join("unbind"), &self.stage.bus_address)?;
         }
         Ok(())
     }
 
+    fn is_reached(&self) -> Result<bool> {
+        Ok(self.stage.pending(self.rule)?.is_none())
+    }
+
     pub fn has_struck(&self) -> Result<bool> {
-        Ok(!self.stage.is_bound() || self.stage.pending(self.rule)?.is_none())
+        match self.fault {
+            // A program that does not wait for its job can end before these.
+            Fault::Unplug => Ok(!self.stage.is_bound()),
+            Fault::Wedge => Ok(!self.stage.is_sound()),
+            _ => self.is_reached(),
+        }
     }
 }

@@ -9,13 +9,13 @@ mod commands;
 mod device;
 mod engine;
 mod float;
-mod heat;
 mod hostile;
 mod maker;
 mod memory;
 mod overlap;
 mod queues;
 mod reference;
+mod trouble;
 mod value;
 
 /// The seeds of a test that takes `count` by default.
