@@ -384,8 +384,8 @@ enum drm_vnpu_advice {
 /**
  * struct drm_vnpu_buffer_advise - Argument of DRM_IOCTL_VNPU_BUFFER_ADVISE.
  *
- * Fails with EINVAL for a buffer that is pinned, imported or exported. On a chip with no MMU nothing
- * is ever purged, and this fails with EOPNOTSUPP.
+ * Fails with EINVAL for a buffer that is pinned, imported or exported. On a chip with no MMU
+ * nothing is ever purged, and this fails with EOPNOTSUPP.
  */
 struct drm_vnpu_buffer_advise {
 	/** @handle: The buffer. */
@@ -798,8 +798,9 @@ struct drm_vnpu_submit {
  * struct drm_vnpu_wait - Argument of DRM_IOCTL_VNPU_WAIT.
  *
  * Waits for a job, or for a value in memory that one of the context's jobs writes. The value is
- * read whenever a job of the context ends. Fails with ETIME at the deadline, with EINTR on a signal,
- * and with ECANCELED if the job has failed, or if the context is banned and the value is short.
+ * read whenever a job of the context ends. Fails with ETIME at the deadline, with EINTR on a
+ * signal, and with ECANCELED if the job has failed, or if the context is banned and the value is
+ * short.
  */
 struct drm_vnpu_wait {
 	/** @context: The context. */

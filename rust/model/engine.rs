@@ -354,7 +354,7 @@ impl<'a> Engine<'a> {
                 Space::Window { base, pages }
             }
         });
-        // What an injected fault left dirty is not this job's, and neither is a failure to write it.
+        // What an injected fault left dirty is not this job's, nor is a failure to write it.
         if self.port.flush(memory).is_err() {
             self.chip.count_stray();
         }
@@ -543,8 +543,8 @@ impl<'a> Engine<'a> {
         Ok(())
     }
 
-    /// Fails a client's work once the link has failed under any engine, so that none succeeds before
-    /// the driver has heard of that.
+    /// Fails a client's work once the link has failed under any engine, so that none succeeds
+    /// before the driver has heard of that.
     #[inline]
     fn check_link(&self) -> Result<(), Trap> {
         match self.chip.errors.met() & ERROR_LINK != 0 && self.job.kind() != EngineKind::Paging {

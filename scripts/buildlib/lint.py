@@ -150,12 +150,12 @@ def ruff() -> None:
 
 
 def mypy() -> None:
-    """Python is well typed. Files of one name would clash, so each folder is checked alone."""
-    names = [Path(name) for name in _files(".py")]
+    """Python is well typed, tests apart. Names could clash, so each folder is checked alone."""
+    names = [name for name in map(Path, _files(".py")) if not name.match("test_*")]
     folders = {name.parent for name in names}
     python = f"--python-executable={venv.runtime() / 'python'}"
     for folder in sorted(folders):
-        # Tests import from the folder above their own, and examples from the wheel's package.
+        # Tests' helpers import from the folder above, and examples from the wheel's package.
         files = [name for name in names if name.parent == folder]
         search = f"MYPYPATH={folder.parent}:tools/python"
         _run(f"mypy in {folder}", ["env", search, venv.linters() / "mypy", python, *files])

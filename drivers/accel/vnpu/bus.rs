@@ -41,8 +41,8 @@ pub(crate) trait Bus: Send + Sync {
     /// Lets the chip reach system memory. The driver calls this after each reset of the chip.
     fn start_dma(&self);
 
-    /// Blocks the chip's DMA, and waits for any access in progress. This works even if the chip does
-    /// not respond. Only a bus that reports errors of its link need be able to start it again.
+    /// Blocks the chip's DMA, and waits for any access in progress. This works even if the chip
+    /// does not respond. Only a bus that reports errors of its link need be able to start it again.
     fn stop_dma(&self);
 }
 

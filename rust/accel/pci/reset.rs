@@ -110,8 +110,8 @@ static HANDLERS: bindings::pci_error_handlers = bindings::pci_error_handlers {
 
 /// A PCI adapter whose driver gets [`pm::Operations::reset_prepare`] and
 /// [`pm::Operations::reset_done`] around each reset of its function or its bus, and
-/// after a PCIe error [`pm::Operations::link_failed`], and then [`pm::Operations::link_restored`] or
-/// [`pm::Operations::link_abandoned`].
+/// after a PCIe error [`pm::Operations::link_failed`], and then [`pm::Operations::link_restored`]
+/// or [`pm::Operations::link_abandoned`].
 pub struct WithReset<A>(A);
 
 // SAFETY: The layout is that of `A`.

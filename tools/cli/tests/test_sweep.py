@@ -14,7 +14,16 @@ import pytest
 CHECKOUT = Path(__file__).resolve().parents[3]
 RELEASE = CHECKOUT / os.environ.get("CARGO_TARGET_DIR", "target") / "release"
 FRAGILE, MENDED = RELEASE / "fragile", RELEASE / "mended"
-FAULTS = "hang page-fault device-error no-memory fail-resume unplug wedge ecc".split()
+FAULTS = {
+    "hang",
+    "page-fault",
+    "device-error",
+    "no-memory",
+    "fail-resume",
+    "unplug",
+    "wedge",
+    "ecc",
+}
 
 OPENCL_PROGRAM = """
 import numpy as np, pyopencl as cl
@@ -55,7 +64,7 @@ def faults_of(runs, *classes):
 
 def assert_copes(runs, faults=FAULTS):
     assert not [run for run in runs if run["class"] in {"wrong", "crashed", "stuck"}]
-    assert faults_of(runs, "recovered", "reported") >= set(faults)
+    assert faults_of(runs, "recovered", "reported") >= faults
 
 
 def assert_restored():
@@ -147,7 +156,7 @@ def test_a_sweep_that_cannot_start_says_why(arguments, message):
 
 def test_an_interrupted_sweep_restores_the_device():
     os.mkfifo("failed")
-    script = '$0 || { echo $$ > failed; exec sleep 1000; }'
+    script = "$0 || { echo $$ > failed; exec sleep 1000; }"
     command = ["vnpu", "sweep", "--faults", "wedge", "--", "sh", "-c", script, MENDED]
     with subprocess.Popen(command) as running:
         sleeper = int(Path("failed").read_text())
@@ -159,7 +168,7 @@ def test_an_interrupted_sweep_restores_the_device():
 
 def test_our_own_demo():
     check = "test $(grep -c -e 'every sum is 2.000000' -e 'match the CPU') = 2"
-    assert_copes(sweep("--check", check, "--", "vnpu", "demo"), set(FAULTS) - {"ecc"})
+    assert_copes(sweep("--check", check, "--", "vnpu", "demo"), FAULTS - {"ecc"})
 
 
 def test_our_own_model_runner():
@@ -178,4 +187,4 @@ def test_our_own_model_runner():
 def test_our_own_opencl():
     samples = os.environ.get("VNPU_SAMPLES", "0")
     runs = sweep("--samples", samples, "--", sys.executable, "-c", OPENCL_PROGRAM)
-    assert_copes(runs, set(FAULTS) - {"ecc"})
+    assert_copes(runs, FAULTS - {"ecc"})

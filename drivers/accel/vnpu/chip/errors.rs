@@ -77,8 +77,8 @@ impl<T: Copy> Chip<T> {
             self.status.bad_pages.add(page);
             (self.injector).strikes(Event::MemoryError(regs::ERROR_UNCORRECTABLE));
         }
-        // Update `TROUBLE` before clearing `ERRORS`, or an error could strike twice. An error of the
-        // link stays set until the reset, since it keeps the engines from reporting success.
+        // Update `TROUBLE` before clearing `ERRORS`, or an error could strike twice. An error of
+        // the link stays set until the reset, since it keeps the engines from reporting success.
         self.trouble = self.wanted_trouble();
         self.registers.set_trouble(self.trouble);
         self.registers.clear_errors(errors & MEMORY_ERRORS);

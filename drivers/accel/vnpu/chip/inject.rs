@@ -41,8 +41,8 @@ impl Misbehaviour {
     }
 }
 
-/// The faults that are in force. They are kept here and written to the chip when they are due, because
-/// it loses them in a suspend.
+/// The faults that are in force. They are kept here and written to the chip when they are due,
+/// because it loses them in a suspend.
 #[derive(Default)]
 pub(super) struct Upsets {
     /// The bits of the `INJECT` register that make resets fail. Each is written just before its

@@ -14,9 +14,9 @@
 //! ```
 //!
 //! A paging engine that hangs also leads to `Draining`. An error of the link leads straight to
-//! `Resetting` if the chip reports it, and to `Off` if the bus does. Any mode leads to `Wedged` if an
-//! invalidation is not acknowledged, and to `Gone` when the chip stops answering or the driver is
-//! unbound.
+//! `Resetting` if the chip reports it, and to `Off` if the bus does. Any mode leads to `Wedged` if
+//! an invalidation is not acknowledged, and to `Gone` when the chip stops answering or the driver
+//! is unbound.
 //!
 //! The only way to `Running` is through a reset. The driver never relies on what a loss of power
 //! has done to the chip, because an aborted suspend leaves the power on.

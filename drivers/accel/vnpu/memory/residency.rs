@@ -190,8 +190,8 @@ fn allocate_local(buffer: &Buffer, effort: Effort) -> Result<Option<local::Alloc
 /// Evicts idle buffers from local memory, at least one and about `bytes`, and returns whether it
 /// could. With `limit`, only those count that are charged to this pool or below it.
 ///
-/// The scan skips buffers whose reservation is locked. A caller that allocates holds that of its VM,
-/// so a VM never evicts its own private buffers.
+/// The scan skips buffers whose reservation is locked. A caller that allocates holds that of its
+/// VM, so a VM never evicts its own private buffers.
 pub(super) fn evict(dev: &Device, limit: Option<&Pool>, bytes: u64) -> Result<bool> {
     let pages = (bytes >> PAGE_SHIFT).max(1) as usize;
     let scan = || dev.memory.evictable.scan::<Evict>(dev, pages) > 0;

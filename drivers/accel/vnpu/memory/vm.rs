@@ -170,8 +170,8 @@ impl Vm {
         let dev = self.inner.device();
         let bad_pages = dev.status.bad_pages.count();
         if self.bad_pages_seen.load(Relaxed) != bad_pages && super::has_mmu(dev) {
-            // A bind that was prepared before the error maps the real pages. Wait for one that is in
-            // progress, and look again next time if any is queued.
+            // A bind that was prepared before the error maps the real pages. Wait for one that is
+            // in progress, and look again next time if any is queued.
             drop(self.inner.lock_reservations(core::iter::empty(), 0)?);
             let is_settled = self.inner.queued.load(Relaxed) == 0;
             space::poison_damaged_buffers(&self.inner)?;

@@ -106,9 +106,9 @@ impl Scheduler {
         self.update(|state| state.chip.lose_link());
     }
 
-    /// Starts a chip that the bus has reset after [`Scheduler::lose_link`]. The bus drops the device's
-    /// lock between those steps, so a function reset or a new binding may have started it already,
-    /// only for it to lose its state again.
+    /// Starts a chip that the bus has reset after [`Scheduler::lose_link`]. The bus drops the
+    /// device's lock between those steps, so a function reset or a new binding may have started it
+    /// already, only for it to lose its state again.
     pub(crate) fn restore_link(&self) {
         self.update(|state| state.chip.drop_entries());
         self.resume();

@@ -51,7 +51,9 @@ def test_sums_are_kept_in_f32(f16):
 
 def test_an_overflow_inside_what_f32_would_fuse_is_named_once(f16):
     weights = np.full((2, 64), 200, np.float32)
-    run = session_of(lambda g, x: g.op("Tanh", g.op("Mul", g.op("MatMul", x, weights), 1e-3)), [1, 2])
+    run = session_of(
+        lambda g, x: g.op("Tanh", g.op("Mul", g.op("MatMul", x, weights), 1e-3)), [1, 2]
+    )
     run([[1, 1]])
     assert f16() == []
     for _ in range(2):
