@@ -32,6 +32,9 @@ bench: ## run every benchmark beside its baseline
 piglit: ## run piglit's OpenCL tests beside PoCL; TESTS="PATTERN..." runs only those
 	@set -f; $(BUILD) piglit $(TESTS)
 
+models: ## export published models with their usual tools, and test them; MATCH=... is pytest's -k
+	@$(BUILD) models $(if $(MATCH),--match "$(MATCH)")
+
 fuzz: ## fuzz each parser for TIME seconds (default 60); FUZZ="NAME..." runs only those
 	@$(BUILD) fuzz $(if $(TIME),--time "$(TIME)") $(FUZZ)
 
@@ -64,5 +67,5 @@ help: ## list the targets
 	@sed -En 's/^([a-z]+): ## /make \1\t/p' Makefile | expand -t 14
 
 .PHONY: all demo test soak piglit bench lint docs dist install clean help
-.PHONY: fuzz sanitize miri
+.PHONY: models fuzz sanitize miri
 .NOTPARALLEL:

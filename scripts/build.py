@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from buildlib import (
+    exports,
     fuzz,
     generations,
     install,
@@ -147,6 +148,14 @@ def parser() -> argparse.ArgumentParser:
     step(
         "path", "print where something is, setting it up first", lambda a: print(PATHS[a.what]())
     ).add_argument("what", choices=PATHS)
+    step(
+        "model",
+        "print the folder of a model as its usual tools export it, making it first",
+        lambda a: print(exports.model(a.name)),
+    ).add_argument("name", choices=exports.NAMES)
+    step(
+        "models", "test the models that people ship, in a guest", lambda a: become(exports.tests(a.match))
+    ).add_argument("--match", default="", help="as pytest's -k")
     step(
         "run",
         "run a command in the toolchain root",

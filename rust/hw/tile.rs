@@ -86,6 +86,25 @@ pub struct Block {
     pub ahead: Span,
 }
 
+/// One panel of the weights of a [`MatMulBits`](crate::command::MatMulBits), in scratch memory.
+#[derive(Clone, Copy, Debug)]
+pub struct BitPanel {
+    /// Offset of the words of weights, in rows of 64.
+    pub words: u32,
+    /// Offset of a row of 64 `f32`s for each block.
+    pub steps: u32,
+    /// Likewise, unless every zero is half of `2^bits`.
+    pub zeros: Option<u32>,
+    /// Bits in a weight.
+    pub bits: u32,
+    /// Weights in each column.
+    pub depth: u32,
+    /// How many of them belong to the first block, which may have begun before the panel.
+    pub first_block: u32,
+    /// How many belong to each of the others.
+    pub block: u32,
+}
+
 /// Where a tile lies along rows that may be longer than it.
 #[derive(Clone, Copy, Debug)]
 pub struct Piece {
@@ -158,6 +177,15 @@ pub enum Step {
     Warps { budget: u32 },
     /// Multiplies a block. A NaN among its sums may have any payload until `Finish`.
     Multiply(Block),
+    /// Writes the numbers that the weights stand for to `dst`, as a panel of `f32`s.
+    Expand { weights: BitPanel, dst: u32 },
+    /// Adds the product of the one row at `a` and the weights to the 64 sums at `sums`. It gives the
+    /// bits of `Expand` and `Multiply`.
+    MultiplyBits {
+        weights: BitPanel,
+        a: u32,
+        sums: u32,
+    },
     /// `x = clip(x * scale + bias + residual, low, high)` in `f32`, rounded after each operation.
     /// An empty operand is left out. With `from_integers`, `x` holds `i32`s at first.
     Finish {

@@ -13,6 +13,7 @@
 //! gives `None`, and index arithmetic wraps before it is checked.
 
 mod arrange;
+mod bits;
 mod cast;
 mod elementwise;
 pub mod float;
@@ -173,6 +174,8 @@ unsafe fn step<V: multiply::Vector>(call: &mut Call<'_>) -> Option<()> {
         }
         // SAFETY: The caller vouches for `V`.
         Step::Multiply(block) => unsafe { multiply::run::<V>(scratch, &block) },
+        Step::Expand { weights, dst } => bits::expand(scratch, &weights, dst),
+        Step::MultiplyBits { weights, a, sums } => bits::multiply(scratch, &weights, a, sums),
         Step::Finish {
             x,
             from_integers,

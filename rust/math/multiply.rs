@@ -450,8 +450,13 @@ pub(crate) unsafe fn run<V: Vector>(scratch: &mut [u8], block: &Block) -> Option
     let mut column = 0;
     while column < columns {
         let left = columns.wrapping_sub(column);
+        // One row leaves registers for a whole panel, whose sums do not wait for each other.
+        let is_whole = rows == 1 && kind == FLOATS && left >= WIDTH && V::LANES == WIDTH / 8;
         let wide = V::WIDE && left > const { 2 * V::LANES } && column % WIDTH == 0;
-        let width = V::LANES.wrapping_mul(if wide { 4 } else { 2 });
+        let width = match is_whole {
+            true => WIDTH,
+            false => V::LANES.wrapping_mul(if wide { 4 } else { 2 }),
+        };
         let panel = (column / WIDTH).wrapping_mul(depth).wrapping_mul(WIDTH);
         let mut row = 0;
         while row < rows {
@@ -497,7 +502,9 @@ pub(crate) unsafe fn run<V: Vector>(scratch: &mut [u8], block: &Block) -> Option
             // divides `WIDTH`. `sums` has `width` columns left, or else `edge` stands in for it.
             // `strides * pace >> 16` is at most the number of `lines`, and 0 if there are none.
             unsafe {
-                if V::WIDE && wide {
+                if is_whole {
+                    V::kernel::<1, 8, FLOATS>(&task);
+                } else if V::WIDE && wide {
                     dispatch::<V, 4>(&task, height, kind);
                 } else {
                     dispatch::<V, 2>(&task, height, kind);

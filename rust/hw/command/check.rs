@@ -152,6 +152,18 @@ impl Command {
                 require(work <= MAX_ELEMENTS << 8, Invalid::Shape)?;
                 c.product.check(&c.shape, 4)
             }
+            Self::MatMulBits(c) => {
+                let work = elements(&c.shape).saturating_mul(c.k.into());
+                let has_blocks = c.block > 0 && c.block % MatMulBits::GRAIN == 0;
+                require(work <= MAX_ELEMENTS << 8 && has_blocks, Invalid::Shape)?;
+                let typed = matches!(c.bits, 2 | 4 | 8)
+                    && c.a.ty.is_float()
+                    && c.dst.ty == Type::F32
+                    && c.activation.op != UnaryOp::BitNot;
+                require(typed, Invalid::Type)?;
+                in_memory(&c.a)?;
+                operands(&c.shape, &c.dst, &[])
+            }
             Self::Pack(c) => {
                 require(c.src.ty.is_float() || is_byte(c.src.ty), Invalid::Type)?;
                 bounded(&[1, 1, 1, 1, c.k, c.n])?;

@@ -103,6 +103,23 @@ fn halve_columns(c: &MatMul) -> Option<(Command, Command)> {
     (steps > 0).then(|| (first.into(), second.into()))
 }
 
+/// Halves a [`MatMulBits`] of one row between two panels.
+fn halve_columns_of_bits(c: &MatMulBits) -> Option<(Command, Command)> {
+    let columns = (c.shape[5].div_ceil(PANEL) / 2).checked_mul(PANEL)?;
+    let (mut first, mut second) = (*c, *c);
+    first.shape[5] = columns;
+    second.shape[5] = c.shape[5].checked_sub(columns)?;
+    let s = &mut second;
+    for tensor in [&mut s.dst, &mut s.scale, &mut s.bias, &mut s.residual] {
+        tensor.advance(5, columns);
+    }
+    let [weights, steps] = c.sizes(columns);
+    s.weights = c.weights.wrapping_add(weights);
+    s.steps = c.steps.wrapping_add(steps);
+    s.zeros = c.zeros.wrapping_add(if c.zeros == 0 { 0 } else { steps });
+    (columns > 0).then(|| (first.into(), second.into()))
+}
+
 impl Command {
     /// About how many nanoseconds the command takes on one core of a current host, erring long.
     /// An emulated processor is up to a thousand times slower. Waiting is not counted.
@@ -147,6 +164,7 @@ impl Command {
                 each(shape, 2).saturating_add(elements(&lookups).saturating_mul(200))
             }
             Self::MatMul(c) => product(&c.shape, c.k.into()),
+            Self::MatMulBits(c) => product(&c.shape, c.k.into()),
             Self::Conv(c) => product(&c.shape, c.k()),
             Self::Attention(c) => {
                 let mut scores = c.shape;
@@ -186,6 +204,8 @@ impl Command {
             Self::Scatter(c) => halves!(c, RANK, [dst, src, lookup.indices]),
             Self::MatMul(c) if elements(&c.shape[..5]) == 1 => halve_columns(c),
             Self::MatMul(c) => halves!(c, 5, [product.a], advance_matmul),
+            Self::MatMulBits(c) if elements(&c.shape[..5]) == 1 => halve_columns_of_bits(c),
+            Self::MatMulBits(c) => halves!(c, 5, [dst, a, scale, bias, residual]),
             Self::Conv(c) => halves!(c, 5, [], advance_conv),
             Self::Pool(c) => halves!(c, RANK, [dst, bias], advance_pool),
             Self::Attention(c) => halves!(c, 5, [dst, query, scale, bias], advance_attention),

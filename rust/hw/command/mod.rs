@@ -162,6 +162,7 @@ commands! {
     Conv = 0x22,
     Pool = 0x23,
     Attention = 0x24,
+    MatMulBits = 0x25,
     Launch = 0x40,
 }
 

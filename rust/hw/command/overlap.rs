@@ -301,6 +301,16 @@ impl Command {
                 let (left, right) = (matrices(&c.shape, m, c.k), matrices(&c.shape, c.k, n));
                 c.product.overlaps(&c.shape, &left, &right)
             }
+            Self::MatMulBits(c) => {
+                let [.., m, n] = c.shape;
+                let [weights, steps] = c.sizes(n);
+                let zeros = if c.zeros == 0 { 0 } else { steps };
+                let output = Footprint::of(&c.dst, &c.shape);
+                let meets = |(at, size)| both_meet(output, Footprint::bytes(at, size));
+                let packed = [(c.weights, weights), (c.steps, steps), (c.zeros, zeros)];
+                let left = matrices(&c.shape, m, c.k);
+                c.product().overlaps(&c.shape, &left, &[0; RANK]) || packed.into_iter().any(meets)
+            }
             Self::Conv(c) => {
                 let mut left = windowed(&c.shape, c.window.input);
                 left[5] = c.channels;

@@ -329,6 +329,67 @@ records! {
         /// From 1 to [`Attention::MAX_KEYS`].
         keys: u32,
     }
+
+    /// A [`MatMul`] of floats by one matrix of weights of a few bits each, which stay so in memory.
+    /// Weight `q` stands for `(q - zero) * step` in `f32`, and the bits of the result are those of a
+    /// [`MatMul`] by these numbers.
+    MatMulBits {
+        /// Five extents that count rows, and `n`.
+        shape: Shape,
+        /// The output, as `F32`.
+        dst: Tensor,
+        /// The left factor. Dimension 5 is `k`.
+        a: Tensor,
+        /// Optional factors.
+        scale: Tensor,
+        /// Optional addends.
+        bias: Tensor,
+        /// More optional addends.
+        residual: Tensor,
+        /// Applied last.
+        activation: Function,
+        /// A matrix of `U8`s that [`Pack`] wrote. A byte holds neighbours along `k`, the first in its
+        /// low bits.
+        weights: u64,
+        /// A matrix of floats that [`Pack`] wrote, with a row for each block.
+        steps: u64,
+        /// Likewise, or 0 if every zero is half of `2^bits`.
+        zeros: u64,
+        /// The length of each sum.
+        k: u32,
+        /// 2, 4 or 8.
+        bits: u32,
+        /// The weights along `k` that share a step and a zero: a multiple of [`MatMulBits::GRAIN`].
+        block: u32,
+    }
+}
+
+impl MatMulBits {
+    /// The most weights in a word. No word then lies across two blocks.
+    pub const GRAIN: u32 = 16;
+
+    /// Its float operands, as those of the product that it stands for.
+    pub fn product(&self) -> Product {
+        Product {
+            dst: self.dst,
+            a: self.a,
+            b: Tensor::immediate(Type::F32, 0),
+            scale: self.scale,
+            bias: self.bias,
+            residual: self.residual,
+            activation: self.activation,
+            ..Product::default()
+        }
+    }
+
+    /// The bytes of `weights`, and of `steps` or `zeros`, that `columns` columns take.
+    pub fn sizes(&self, columns: u32) -> [u64; 2] {
+        let per_byte = 8u32.checked_div(self.bits).unwrap_or(1);
+        [
+            packed_size(Type::U8, self.k.div_ceil(per_byte.max(1)), columns),
+            packed_size(Type::F32, self.k.div_ceil(self.block.max(1)), columns),
+        ]
+    }
 }
 
 impl Attention {

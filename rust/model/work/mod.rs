@@ -7,6 +7,7 @@
 //! [`Progress`]. Scratch memory is never cleared: no result depends on what a tile did not put there.
 
 mod attention;
+mod bits;
 mod bytes;
 mod elementwise;
 mod index;
@@ -171,6 +172,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             Command::Gather(c) => self.gather(c),
             Command::Scatter(c) => self.scatter(c),
             Command::MatMul(c) => self.matmul(c),
+            Command::MatMulBits(c) => self.matmul_bits(c),
             Command::Pack(c) => self.pack(c),
             Command::Conv(c) => self.conv(c),
             Command::Pool(c) => self.pool(c),

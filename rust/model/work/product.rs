@@ -71,17 +71,17 @@ pub(super) struct Left<'t> {
 }
 
 /// Where the left factor comes from.
-enum Source<'c> {
+pub(super) enum Source<'c> {
     Matrix(Operand),
     Windows(&'c Conv),
 }
 
 /// How a product is cut up. Tiles go by batch, strip of columns, layer of terms, and then rows.
-struct Plan {
+pub(super) struct Plan {
     /// Rows are the dimensions from this to 4.
     first_row: usize,
     rows: Tiling,
-    row_tiles: u64,
+    pub(super) row_tiles: u64,
     n: u32,
     columns: u32,
     strips: u64,
@@ -90,15 +90,17 @@ struct Plan {
     layers: u64,
 }
 
-struct Tile {
-    outputs: Region,
-    terms: Range<u32>,
+pub(super) struct Tile {
+    pub(super) outputs: Region,
+    pub(super) terms: Range<u32>,
 }
 
 impl Plan {
-    fn new(ty: Type, shape: &Shape, first_row: usize, k: u32) -> Self {
-        let n = shape[5];
-        let depth = even_part(k.div_ceil(per_word(ty)), DEPTH);
+    /// Each layer of terms starts at a multiple of `grain` words.
+    pub(super) fn new(ty: Type, shape: &Shape, first_row: usize, k: u32, grain: u32) -> Self {
+        let (n, grain) = (shape[5], grain.max(1));
+        let grains = k.div_ceil(per_word(ty)).div_ceil(grain);
+        let depth = (even_part(grains, DEPTH / grain) * grain).max(1);
         let panels = even_part(
             n.div_ceil(PANEL),
             PANELS.min(area::B_SIZE / PANEL_ROW / depth),
@@ -130,14 +132,14 @@ impl Plan {
         }
     }
 
-    fn count(&self) -> u64 {
+    pub(super) fn count(&self) -> u64 {
         self.rows
             .count(0..RANK)
             .saturating_mul(self.strips)
             .saturating_mul(self.layers)
     }
 
-    fn tile(&self, index: u64) -> Tile {
+    pub(super) fn tile(&self, index: u64) -> Tile {
         let (block, row_tile) = divide(index, self.row_tiles);
         let (blocks, layer) = divide(block, self.layers);
         let (batch, strip) = divide(blocks, self.strips);
@@ -163,13 +165,13 @@ impl Plan {
 impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
     #[inline(never)]
     pub(super) fn matmul(&mut self, c: &MatMul) -> Result<Flow, Trap> {
-        let plan = Plan::new(c.product.a.ty, &c.shape, 4, c.k);
+        let plan = Plan::new(c.product.a.ty, &c.shape, 4, c.k, 1);
         self.product(&c.product, &plan, &Source::Matrix((&c.product.a).into()))
     }
 
     #[inline(never)]
     pub(super) fn conv(&mut self, c: &Conv) -> Result<Flow, Trap> {
-        let plan = Plan::new(c.product.a.ty, &c.shape, 1, c.k() as u32);
+        let plan = Plan::new(c.product.a.ty, &c.shape, 1, c.k() as u32, 1);
         self.product(
             &c.product,
             &plan,
@@ -196,7 +198,12 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         })
     }
 
-    fn load_left(&mut self, ty: Type, source: &Source<'_>, tile: &Tile) -> Result<(), Trap> {
+    pub(super) fn load_left(
+        &mut self,
+        ty: Type,
+        source: &Source<'_>,
+        tile: &Tile,
+    ) -> Result<(), Trap> {
         let (rows, k) = (tile.outputs.without(5..RANK), &tile.terms);
         let pitch = (k.len() as u32).div_ceil(per_word(ty)) * per_word(ty);
         let at = if matches!(ty, Type::F16 | Type::Bf16) {
@@ -289,7 +296,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
     }
 
     /// Adds `terms` to the sums of `region`, from the factors in scratch memory, and stores them.
-    fn multiply(
+    pub(super) fn multiply(
         &mut self,
         p: &Product,
         region: &Region,
@@ -556,7 +563,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
 }
 
 /// Where `row` and the panel that starts at `column` are in the packed matrix of `k` rows at `base`.
-fn packed_address(base: u64, ty: Type, k: u32, row: u32, column: u32) -> u64 {
+pub(super) fn packed_address(base: u64, ty: Type, k: u32, row: u32, column: u32) -> u64 {
     base.wrapping_add(packed_size(ty, k, column))
         .wrapping_add(packed_size(ty, row, PANEL))
 }

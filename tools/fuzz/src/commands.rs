@@ -208,11 +208,28 @@ fn attention() -> Command {
     .into()
 }
 
+fn matmul_bits() -> Command {
+    let [a, weights, steps, dst, zeros] = [0, 1, 2, 3, 4].map(|place| tensor(place, Type::F32));
+    MatMulBits {
+        shape: SHAPE,
+        dst,
+        a,
+        weights: weights.address,
+        steps: steps.address,
+        zeros: zeros.address,
+        k: 4,
+        bits: 4,
+        block: MatMulBits::GRAIN,
+        ..MatMulBits::default()
+    }
+    .into()
+}
+
 pub fn seeds() -> Vec<Vec<u8>> {
     let tensors = [Type::F32, Type::I64].map(tensor_commands);
     let products = [Type::F32, Type::U8].map(products);
     let mut commands = [byte_commands(), tensors.concat(), products.concat()].concat();
-    commands.push(attention());
+    commands.extend([attention(), matmul_bits()]);
     let data: Vec<u8> = (0..64).map(|index| index * 3).collect();
     commands
         .iter()

@@ -283,7 +283,7 @@ impl Context {
             Err(error) => return error,
         };
         let progress = lock(&self.progress);
-        let mut lists = progress.running.iter();
+        let lists = || progress.running.iter().map(|(_, list)| list);
         Error::Failed(Box::new(Failure {
             cause: Cause::decode(status.cause),
             guilty: status.state == sys::DRM_VNPU_CONTEXT_GUILTY,
@@ -292,7 +292,8 @@ impl Context {
                 .as_ref()
                 .map_or(status.first_failed, |ring| ring.get() + 1),
             address: status.address,
-            command: lists.find_map(|(_, list)| list.command_at(status.command)),
+            command: lists().find_map(|list| list.command_at(status.command)),
+            index: lists().find_map(|list| list.index_at(status.command)),
         }))
     }
 }

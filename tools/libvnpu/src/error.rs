@@ -189,6 +189,8 @@ pub struct Failure {
     pub address: u64,
     /// The command at which it failed, if that is known and valid.
     pub command: Option<command::Command>,
+    /// The position among those that were recorded of that command, or of the one that it is part of.
+    pub index: Option<usize>,
 }
 
 impl fmt::Display for Failure {

@@ -36,6 +36,8 @@ pub(crate) struct Recorded {
     vm: Vm,
     room: Room,
     jobs: Vec<Range<usize>>,
+    /// As [`Plan::ends`].
+    ends: Vec<usize>,
     /// The first command that a copy engine cannot run.
     computes: Option<&'static str>,
     kept: Vec<Buffer>,
@@ -57,6 +59,7 @@ impl Recorded {
             vm: vm.clone(),
             room,
             jobs: plan.jobs.clone(),
+            ends: plan.ends.clone(),
             computes,
             kept,
             template: None,
@@ -144,6 +147,7 @@ impl Vm {
         let plan = Plan {
             bytes: bytes.into(),
             jobs: std::iter::once(0..bytes.len()).collect(),
+            ends: Vec::new(),
         };
         let commands = command::decode_all(bytes).filter_map(|(_, command)| command.ok());
         Ok(Recorded::new(self, &plan, None, self.named_by(commands)?)?.finish(None))
@@ -194,6 +198,13 @@ impl CommandList {
 
     pub(crate) fn never_reuse(&self) {
         self.0.room.never_reuse();
+    }
+
+    /// Which of the commands that were recorded is at a device address, whole or in part.
+    pub(crate) fn index_at(&self, address: u64) -> Option<usize> {
+        let offset = address.checked_sub(self.0.room.address())? as usize;
+        let index = self.0.ends.partition_point(|&end| end <= offset);
+        (index < self.0.ends.len()).then_some(index)
     }
 
     /// The command at a device address, if it is in this list and valid.

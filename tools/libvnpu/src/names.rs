@@ -28,6 +28,7 @@ pub(crate) fn collect(command: &Command, found: &mut Vec<u64>) {
         Command::Gather(c) => (&[c.lookup.report], &[c.dst, c.src, c.lookup.indices]),
         Command::Scatter(c) => (&[c.lookup.report], &[c.dst, c.src, c.lookup.indices]),
         Command::MatMul(c) => (&[], &operands(&c.product)),
+        Command::MatMulBits(c) => (&[c.weights, c.steps, c.zeros], &operands(&c.product())),
         Command::Pack(c) => (&[c.dst], &[c.src]),
         Command::Conv(c) => (&[], &operands(&c.product)),
         Command::Pool(c) => (&[], &[c.dst, c.src, c.weights, c.bias]),

@@ -48,6 +48,8 @@ impl Budget {
 pub(crate) struct Plan {
     pub bytes: Vec<u8>,
     pub jobs: Vec<Range<usize>>,
+    /// Where the bytes for each of the commands that were given end.
+    pub ends: Vec<usize>,
 }
 
 struct Planner {
@@ -99,6 +101,7 @@ pub(crate) fn plan(commands: &[Command], budget: Budget, coherent: bool) -> Plan
         starts: vec![0],
         nanoseconds: 0,
     };
+    let mut ends = Vec::with_capacity(commands.len());
     for command in commands {
         // A value tells others that the data before it is ready, and a wait is for others' data.
         if !coherent && matches!(command, Command::WriteValue(_)) {
@@ -108,15 +111,16 @@ pub(crate) fn plan(commands: &[Command], budget: Budget, coherent: bool) -> Plan
         if !coherent && matches!(command, Command::WaitValue(_)) {
             planner.barrier(false, true);
         }
+        ends.push(planner.bytes.len());
     }
     let Planner { bytes, starts, .. } = planner;
-    let ends = starts.iter().skip(1).copied().chain([bytes.len()]);
+    let job_ends = starts.iter().skip(1).copied().chain([bytes.len()]);
     let jobs = starts
         .iter()
-        .zip(ends)
+        .zip(job_ends)
         .map(|(&start, end)| start..end)
         .collect();
-    Plan { bytes, jobs }
+    Plan { bytes, jobs, ends }
 }
 
 #[cfg(test)]
@@ -135,7 +139,7 @@ mod tests {
     }
 
     fn jobs(commands: &[Command], budget: Budget, coherent: bool) -> Vec<Vec<Command>> {
-        let Plan { bytes, jobs } = plan(commands, budget, coherent);
+        let Plan { bytes, jobs, .. } = plan(commands, budget, coherent);
         let decode = |job| decode_all(&bytes[job]).map(|(_, c)| c.unwrap()).collect();
         jobs.into_iter().map(decode).collect()
     }

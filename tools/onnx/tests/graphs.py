@@ -37,13 +37,15 @@ class Graph:
         return self.constants[-1].name
 
     def ops(self, operator: str, count: int, *operands: Operand, **attributes: Any) -> list[str]:
-        """Adds a node with `count` outputs."""
+        """Adds a node with `count` outputs. The operator's name may start with its domain."""
+        domain, _, operator = operator.rpartition(".")
         name = f"{operator.lower()}{len(self.nodes)}"
         outputs = [f"{name}_{index}" for index in range(count)]
         inputs = [self.value(operand) for operand in operands]
-        while not inputs[-1]:
+        while inputs and not inputs[-1]:
             inputs.pop()
-        self.nodes.append(helper.make_node(operator, inputs, outputs, name, **attributes))
+        node = helper.make_node(operator, inputs, outputs, name, domain=domain, **attributes)
+        self.nodes.append(node)
         return outputs
 
     def op(self, operator: str, *operands: Operand, **attributes: Any) -> str:
@@ -55,6 +57,6 @@ class Graph:
         ends = [helper.make_node("Identity", [value], [name]) for name, value in outputs.items()]
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes + ends, "graph", self.inputs, results, self.constants)
-        opsets = [helper.make_opsetid("", self.opset)]
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
         return bytes(model.SerializeToString())

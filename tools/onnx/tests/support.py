@@ -69,12 +69,22 @@ def placement(session: ort.InferenceSession) -> list[tuple[bool, list[str]]]:
     ]
 
 
+def stored(array: Array) -> Array:
+    """`array` as ONNX Runtime wants it in memory: row-major, and packed if its type is narrow."""
+    from onnx import numpy_helper
+
+    if not array.dtype.name.endswith("int4"):
+        return np.asarray(array, order="C")
+    packed = numpy_helper.from_array(array).raw_data.ljust(array.size, b"\0")
+    return np.frombuffer(packed, array.dtype).reshape(array.shape)
+
+
 def run(session: ort.InferenceSession, feeds: Feeds) -> list[Array]:
-    """Like `session.run`, but it also takes and gives bfloat16."""
+    """Like `session.run`, but it also takes and gives bfloat16, and takes narrow integers."""
     from onnx import helper
 
     # These must outlive the values that point into them.
-    arrays = {name: np.asarray(array, order="C") for name, array in feeds.items()}
+    arrays = {name: stored(np.asarray(array)) for name, array in feeds.items()}
     values = {
         name: ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
             array.view(f"u{array.itemsize}"), helper.np_dtype_to_tensor_dtype(array.dtype)

@@ -26,22 +26,28 @@ impl Sim {
 
     /// The device address of new, zeroed, writable memory, with an unmapped page after it.
     pub fn alloc(&mut self, size: usize) -> u64 {
+        self.try_alloc(size)
+            .expect("the simulator is out of memory")
+    }
+
+    /// As [`Sim::alloc`], but gives `None` if that would leave no room for the driver's own memory.
+    pub fn try_alloc(&mut self, size: usize) -> Option<u64> {
         let level = u32::from(size as u64 >= LARGE_PAGE_SIZE);
         let page = pte::span(level);
         let start = self.next.next_multiple_of(page);
-        let end = (start + size as u64).next_multiple_of(page);
+        let end = (start.checked_add(size as u64)?).checked_next_multiple_of(page)?;
+        // Page tables and commands come from the top.
+        if end > self.system_top - self.system_top / 64 {
+            return None;
+        }
         self.next = end + PAGE_SIZE;
-        assert!(
-            self.next <= self.system_top,
-            "the simulator is out of memory"
-        );
         if self.chip.settings().mmu == Mmu::None {
-            return start;
+            return Some(start);
         }
         for offset in (start..end).step_by(page as usize) {
             self.map(self.base + offset, level, self.backing(self.base + offset));
         }
-        self.base + start
+        Some(self.base + start)
     }
 
     /// The bytes of address space from the base to the end of the last allocation.

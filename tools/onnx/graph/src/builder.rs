@@ -12,7 +12,8 @@ use vnpu_hw::command::{
 
 use crate::error::{ensure, fail};
 use crate::fold;
-use crate::program::{slot_address, Program, Slot};
+use crate::program::{slot_address, Program, Slot, Tagged};
+use crate::series::Trace;
 use crate::tensor::{broadcast, count, each_index, Storage, Tensor};
 use crate::Result;
 
@@ -23,6 +24,9 @@ const MAX_READ: usize = 1 << 16;
 /// The most bytes from the host that commands write. More are worth a buffer.
 const MAX_WRITTEN: usize = 256;
 
+/// Names a tensor that is made once: its kind, and the numbers that tell it from others of that kind.
+pub type Key = (&'static str, Vec<i64>);
+
 /// What lowering needs of the session.
 pub trait Services {
     /// Reads the first `size` bytes of an input. The plan then holds only for those values.
@@ -32,8 +36,8 @@ pub trait Services {
     fn evaluate(&mut self, program: Program, size: usize) -> Result<Vec<u8>>;
     /// Device memory that lasts as long as the session.
     fn reserve(&mut self, size: usize) -> Result<u64>;
-    /// The addresses of weights that are already packed, by a key that describes the packing.
-    fn packed(&mut self) -> &mut HashMap<Vec<i64>, u64>;
+    /// What [`Builder::once`] has made.
+    fn kept(&mut self) -> &mut HashMap<Key, Tensor>;
     /// The address at which the device reports a bad index of the node being lowered.
     fn index_report(&mut self, node: usize) -> u64;
 }
@@ -42,7 +46,8 @@ pub struct Builder<'a> {
     pub services: &'a mut dyn Services,
     /// The node being lowered.
     pub node: usize,
-    commands: Vec<Command>,
+    pub trace: Trace,
+    commands: Vec<Tagged>,
     slots: Vec<Slot>,
 }
 
@@ -69,6 +74,7 @@ impl<'a> Builder<'a> {
         Self {
             services,
             node: 0,
+            trace: Trace::default(),
             commands: Vec::new(),
             slots: Vec::new(),
         }
@@ -76,6 +82,49 @@ impl<'a> Builder<'a> {
 
     pub fn program(&self) -> Program {
         Program::new(&self.commands, &self.slots)
+    }
+
+    /// `x` in memory that lasts as long as the session.
+    pub fn resident(&mut self, x: &Tensor) -> Result<Tensor> {
+        if let Storage::Resident { .. } = x.storage {
+            return Ok(x.clone());
+        }
+        let resident = self.reserve(x.ty, &x.shape)?;
+        self.copy(&resident, x)?;
+        Ok(resident)
+    }
+
+    /// A new row-major tensor that lasts as long as the session.
+    pub fn reserve(&mut self, ty: Type, shape: &[usize]) -> Result<Tensor> {
+        let size = count(shape).saturating_mul(ty.size());
+        let (address, copy) = (self.services.reserve(size.max(1))?, None);
+        Ok(Tensor::dense(
+            ty,
+            shape,
+            Storage::Resident {
+                address,
+                size,
+                copy,
+            },
+        ))
+    }
+
+    /// What `make` computes from constants. Only the session's first call with `key` runs it.
+    pub fn once(
+        &mut self,
+        key: Key,
+        make: impl FnOnce(&mut Builder) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        if let Some(kept) = self.services.kept().get(&key) {
+            return Ok(kept.clone());
+        }
+        let mut maker = Builder::new(self.services);
+        maker.node = self.node;
+        let made = make(&mut maker).and_then(|x| maker.resident(&x))?;
+        let program = maker.program();
+        self.services.evaluate(program, 0)?;
+        self.services.kept().insert(key, made.clone());
+        Ok(made)
     }
 
     fn in_slot(&mut self, slot: Slot, ty: Type, shape: &[usize]) -> Result<Tensor> {
@@ -140,7 +189,7 @@ impl<'a> Builder<'a> {
         if let Err(invalid) = command.check() {
             fail!("the chip cannot run {command}: {invalid}");
         }
-        self.commands.push(command);
+        self.commands.push((command, self.node));
         Ok(())
     }
 
@@ -297,6 +346,9 @@ impl<'a> Builder<'a> {
             return Ok(x.clone());
         }
         if let Some(folded) = fold::cast(ty, x) {
+            if ty == Type::Bool {
+                self.trace.note_signs(x);
+            }
             return Ok(folded);
         }
         let dst = self.working_like(ty, &[x])?;
@@ -333,19 +385,35 @@ impl<'a> Builder<'a> {
         let shape = broadcast(&a.shape, &b.shape)?;
         let (a, b) = (a.broadcast(&shape)?, b.broadcast(&shape)?);
         if let Some(folded) = fold::binary(op, ty, &a, &b) {
+            self.trace.note_binary(op, &a, &b);
             return Ok(folded);
         }
         let dst = self.working_like(ty, &[&a, &b])?;
-        self.cover(&shape, 0, [&dst, &a, &b].map(Some), |shape, [dst, a, b]| {
-            hw::Binary {
+        self.binary_into(op, &dst, &a, &b)?;
+        Ok(dst)
+    }
+
+    /// Writes `op(a, b)` to `dst`, which may be `a` itself.
+    pub fn binary_into(
+        &mut self,
+        op: BinaryOp,
+        dst: &Tensor,
+        a: &Tensor,
+        b: &Tensor,
+    ) -> Result<()> {
+        let (a, b) = (a.broadcast(&dst.shape)?, b.broadcast(&dst.shape)?);
+        self.cover(
+            &dst.shape,
+            0,
+            [dst, &a, &b].map(Some),
+            |shape, [dst, a, b]| hw::Binary {
                 shape,
                 dst,
                 a,
                 b,
                 op,
-            }
-        })?;
-        Ok(dst)
+            },
+        )
     }
 
     pub fn ternary(&mut self, op: TernaryOp, ty: Type, [a, b, c]: [&Tensor; 3]) -> Result<Tensor> {
@@ -359,6 +427,7 @@ impl<'a> Builder<'a> {
             .then(|| fold::select(ty, &a, &b, &c))
             .flatten()
         {
+            self.trace.note_signs(&a);
             return Ok(folded);
         }
         let dst = self.working_like(ty, &[&a, &b, &c])?;
@@ -552,6 +621,7 @@ impl<'a> Builder<'a> {
         if let Some(bits) = x.known_bits() {
             return Ok(bits);
         }
+        self.trace.has_read = true;
         let input = match x.storage {
             Storage::Slot(slot) if x.offset == 0 && x.is_dense() => Some(&self.slots[slot]),
             _ => None,

@@ -6,9 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use vnpu_hw::command::Command;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// A device that has been found, but not opened.
 #[derive(Clone, Debug)]
@@ -22,7 +23,7 @@ pub struct Description {
 }
 
 /// The ways in which a chip asks to be treated like a real NPU.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Restrictions {
     /// An `f32` model is computed in `f16`.
     pub f16: bool,
@@ -88,10 +89,20 @@ pub trait Device: Send + Sync + Sized + 'static {
     fn record(&self, commands: &[Command]) -> Result<Self::Recording>;
     /// Starts commands.
     fn submit(&self, queue: &Self::Queue, recording: &Self::Recording) -> Result<Self::Job>;
-    /// Waits for a job for at most `patience`, and says whether it has ended.
+    /// Waits for a job for at most `patience`, and says whether it has ended. The error of one that
+    /// failed is of [`Kind::Command`](crate::Kind::Command) if the device knows where.
     fn wait(&self, job: &mut Self::Job, patience: Duration) -> Result<bool>;
     /// Ends `queues`, whose unfinished jobs are `jobs`, and returns once those have stopped.
     fn cancel(&self, queues: Vec<Self::Queue>, jobs: Vec<Self::Job>);
+}
+
+/// `size` bytes of the host's memory. Unlike `vec!`, it does not abort if there are not that many.
+pub fn zeros(size: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let reserved = bytes.try_reserve_exact(size);
+    reserved.map_err(|_| Error::new(format!("cannot allocate {size} bytes: out of memory")))?;
+    bytes.resize(size, 0);
+    Ok(bytes)
 }
 
 /// An input or output of a run: a row-major tensor in an exported buffer.
@@ -102,9 +113,27 @@ pub struct Argument<D: Device> {
     pub memory: Option<(Arc<D::Buffer>, usize)>,
 }
 
+impl<D: Device> Clone for Argument<D> {
+    fn clone(&self) -> Self {
+        Self {
+            shape: self.shape.clone(),
+            memory: self.memory.clone(),
+        }
+    }
+}
+
 impl<D: Device> Argument<D> {
+    /// A new one of `size` bytes, which the CPU can reach.
+    pub(crate) fn new(device: &D, shape: &[usize], size: usize) -> Result<Self> {
+        let buffer = (size > 0).then(|| device.allocate(size, Placement::Shared));
+        Ok(Self {
+            shape: shape.to_vec(),
+            memory: buffer.transpose()?.map(|buffer| (Arc::new(buffer), 0)),
+        })
+    }
+
     pub(crate) fn read(&self, size: usize) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; size];
+        let mut bytes = zeros(size)?;
         if let Some((buffer, offset)) = &self.memory {
             buffer.read(*offset, &mut bytes)?;
         }

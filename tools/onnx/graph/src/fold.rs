@@ -7,8 +7,9 @@ use vnpu_hw::command::{BinaryOp, Type};
 
 use crate::tensor::{count, each_index, Storage, Tensor};
 
-/// The most elements that are worth computing on the host.
-const LIMIT: usize = 64;
+/// The most elements that are computed on the host: enough for the pads of eight axes. Tensors that
+/// grow with a sequence soon pass it, and are then lowered alike at every length.
+const LIMIT: usize = 16;
 
 /// The bits of the element that `bytes` start with.
 pub fn bits(ty: Type, bytes: &[u8]) -> u64 {
@@ -52,6 +53,14 @@ impl Tensor {
             1 => Self::filled(ty, shape, bits(ty, bytes)),
             _ => Self::dense(ty, shape, Storage::Host(bytes.into())),
         }
+    }
+
+    /// Whether the host has its elements, and they may differ.
+    pub fn is_known(&self) -> bool {
+        matches!(
+            self.storage,
+            Storage::Host(_) | Storage::Resident { copy: Some(_), .. }
+        )
     }
 
     /// The bits of each element in row-major order, if the host has them.

@@ -5,7 +5,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
-use vnpu_hw::command::{Type, UnaryOp};
+use vnpu_hw::command::{MatMulBits, Type, UnaryOp};
 
 use crate::builder::function;
 use crate::ops;
@@ -179,6 +179,25 @@ impl Matcher<'_> {
         }
     }
 
+    /// The one node for a product by narrow weights, which then need never be held as floats.
+    fn product_by_bits(&self, node: &Node) -> Option<Node> {
+        let source = self.producers[node.input(1).filter(|_| node.operator == "MatMul")?]?;
+        let (_, shape) = self.graph.narrow(source.input(0)?)?;
+        let block = source.int("block_size", 0);
+        let fits = source.operator == "DequantizeLinear"
+            && shape.len() == 2
+            && matches!(source.int("axis", 1), 0 | -2)
+            && (1..=i32::MAX.into()).contains(&block)
+            && block % i64::from(MatMulBits::GRAIN) == 0
+            && (source.inputs.iter().flatten()).all(|&value| self.constants[value].is_some());
+        fits.then(|| Node {
+            operator: ops::MATMUL_DEQUANTIZED.into(),
+            inputs: [&node.inputs[..1], &source.inputs].concat(),
+            attributes: source.attributes.clone(),
+            ..node.clone()
+        })
+    }
+
     /// The one node that does the formula of which `node` is the last step.
     fn replacement(&self, node: &Node) -> Option<Node> {
         FORMULAS
@@ -275,7 +294,10 @@ pub fn fuse(graph: &Graph, constants: &[Option<Tensor>]) -> Vec<Fused> {
             .flatten()
             .any(|&output| uses[output] > 0)
         {
-            let node = matcher.replacement(node).unwrap_or_else(|| node.clone());
+            let replacement = matcher
+                .product_by_bits(node)
+                .or_else(|| matcher.replacement(node));
+            let node = replacement.unwrap_or_else(|| node.clone());
             let is_score = node.output(0).is_some_and(|y| softmax_uses[y] == uses[y]);
             let to_softmax = node.operator == "Softmax" || node.operator == "Add" && is_score;
             for &input in node.inputs.iter().flatten() {

@@ -2,16 +2,18 @@
 
 //! An ONNX graph, as far as lowering needs it.
 
+use serde::{Deserialize, Serialize};
 use vnpu_hw::command::Type;
 
 use crate::error::fail;
+use crate::tensor::{count, extents};
 use crate::Result;
 
 /// An index into [`Graph::values`].
 pub type ValueId = usize;
 
 /// Nodes, and the values that flow between them.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Graph {
     /// Every value that a node reads or writes.
     pub values: Vec<Value>,
@@ -24,7 +26,7 @@ pub struct Graph {
 }
 
 /// What is known of a value before any run.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Value {
     /// Its name in the model.
     pub name: String,
@@ -32,10 +34,37 @@ pub struct Value {
     pub element_type: i32,
     /// Its extents, negative where they vary, if its rank is known.
     pub shape: Option<Vec<i64>>,
+    /// Whether the model holds its contents.
+    pub is_constant: bool,
+}
+
+impl Value {
+    pub(crate) fn scalar_u64(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            element_type: 13,
+            shape: Some(Vec::new()),
+            is_constant: false,
+        }
+    }
+}
+
+/// An integer type of which a byte holds several, the first in its low bits.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Narrow {
+    pub bits: usize,
+    pub is_signed: bool,
+}
+
+impl Narrow {
+    pub fn unsigned(bits: usize) -> Self {
+        let is_signed = false;
+        Self { bits, is_signed }
+    }
 }
 
 /// One use of an operator.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Node {
     /// Its name in the model, which may be empty.
     pub name: String,
@@ -58,15 +87,15 @@ pub struct Node {
 }
 
 /// An attribute's value. A single number is a list of one.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Attribute {
     /// Integers.
     Ints(Vec<i64>),
     /// Floats.
     Floats(Vec<f32>),
-    /// A string.
+    /// A string, or several with a space after each.
     Text(String),
-    /// The bytes of a tensor.
+    /// The bytes of a tensor, or of a string that is no text.
     Tensor(Vec<u8>),
     /// A kind that no supported operator has.
     Other,
@@ -115,6 +144,25 @@ impl Graph {
     pub(crate) fn type_of(&self, value: ValueId) -> Result<Type> {
         chip_type(self.values[value].element_type)
     }
+
+    /// The type and shape of a value that has a narrow type and a fixed shape.
+    pub(crate) fn narrow(&self, value: ValueId) -> Option<(Narrow, Vec<usize>)> {
+        let (bits, is_signed) = match self.values[value].element_type {
+            21 => (4, false),
+            22 => (4, true),
+            _ => return None,
+        };
+        let shape = extents(self.values[value].shape.as_ref()?).ok()?;
+        Some((Narrow { bits, is_signed }, shape))
+    }
+
+    /// The type and shape of the tensor for a value of `shape`. A narrow one is a row of bytes.
+    pub(crate) fn stored(&self, value: ValueId, shape: &[usize]) -> Result<(Type, Vec<usize>)> {
+        Ok(match self.narrow(value) {
+            Some((kind, _)) => (Type::U8, vec![count(shape).div_ceil(8 / kind.bits)]),
+            None => (self.type_of(value)?, shape.to_vec()),
+        })
+    }
 }
 
 impl Node {
@@ -126,7 +174,8 @@ impl Node {
         *self.outputs.get(index)?
     }
 
-    pub(crate) fn attribute(&self, name: &str) -> Option<&Attribute> {
+    /// An attribute, if it is given.
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
         let found = self.attributes.iter().find(|(key, _)| key == name);
         found.map(|(_, value)| value)
     }
@@ -145,7 +194,8 @@ impl Node {
         }
     }
 
-    pub(crate) fn int(&self, name: &str, default: i64) -> i64 {
+    /// An attribute that is one integer.
+    pub fn int(&self, name: &str, default: i64) -> i64 {
         *self.ints(name).and_then(<[_]>::first).unwrap_or(&default)
     }
 
@@ -157,7 +207,8 @@ impl Node {
         *self.floats(name).and_then(<[_]>::first).unwrap_or(&default)
     }
 
-    pub(crate) fn text<'a>(&'a self, name: &str, default: &'a str) -> &'a str {
+    /// An attribute that is text.
+    pub fn text<'a>(&'a self, name: &str, default: &'a str) -> &'a str {
         match self.attribute(name) {
             Some(Attribute::Text(text)) => text,
             _ => default,

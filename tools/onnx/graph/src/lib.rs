@@ -6,16 +6,19 @@
 //! rewrites it once (`fuse`, or `narrow` for a chip that wants `f16`). For each new set of input
 //! shapes it then walks the nodes (`ops`), which describe their work to a `builder` in terms of
 //! strided views (`tensor`). The result is a `program`: commands and a plan of their working
-//! memory, which is recorded and replayed.
+//! memory, which is recorded and replayed. The steps of a decoder take theirs from a `series`.
 
 mod attention;
 mod builder;
+pub mod compiled;
 mod device;
 mod error;
 mod fold;
+mod formula;
 mod fuse;
 mod graph;
 mod imports;
+mod lower;
 mod narrow;
 mod ops;
 mod overflow;
@@ -23,12 +26,13 @@ mod partition;
 mod product;
 mod program;
 mod runtime;
+mod series;
 mod session;
 mod spread;
 mod tensor;
 
-pub use device::{Argument, Buffer, Description, Device, Placement, Restrictions};
-pub use error::{Error, Result};
+pub use device::{zeros, Argument, Buffer, Description, Device, Placement, Restrictions};
+pub use error::{Error, Kind, Result};
 pub use graph::{Attribute, Graph, Node, Value, ValueId};
 pub use overflow::Alarm;
 pub use partition::{partition, Partition};

@@ -20,7 +20,14 @@ pub const ROUND_WEIGHT: &str = "vnpu.RoundWeight";
 fn is_parameter(node: &Node, index: usize) -> bool {
     match node.operator.as_str() {
         "DequantizeLinear" | "QuantizeLinear" | "Resize" | "Upsample" => index > 0,
-        "QLinearConv" | "QLinearMatMul" | "Range" => true,
+        "GatherBlockQuantized"
+        | "MatMulIntegerToFloat"
+        | "QLinearConv"
+        | "QLinearMatMul"
+        | "Range" => true,
+        "DynamicQuantizeMatMul" | "MatMulNBits" => index > 0,
+        "DynamicQuantizeLSTM" => index > 7,
+        "QAttention" => matches!(index, 3 | 4),
         _ => false,
     }
 }

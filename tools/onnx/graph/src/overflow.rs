@@ -13,7 +13,7 @@ use crate::builder::Builder;
 use crate::fuse::Fused;
 use crate::narrow::ROUND_WEIGHT;
 use crate::tensor::Tensor;
-use crate::{Argument, Device, Graph, Placement, Result, ValueId};
+use crate::{Argument, Device, Graph, Result, ValueId};
 
 /// Is told of a node that has overflowed.
 pub type Alarm = Arc<dyn Fn(&str) + Send + Sync>;
@@ -84,26 +84,19 @@ impl<D: Device> Watch<D> {
         }
 
         let count = watched.len().max(1);
-        let buffer = device.allocate(count * size_of::<f32>(), Placement::Shared)?;
         let number = |constant: &Option<Tensor>| constant.as_ref()?.known_real();
         let is_infinite = |constant| number(constant).is_some_and(|it| !it.is_finite());
         Ok(Self {
             probes,
             was_infinite: constants.iter().map(is_infinite).collect(),
-            words: Argument {
-                shape: vec![count],
-                memory: Some((Arc::new(buffer), 0)),
-            },
+            words: Argument::new(device, &[count], count * size_of::<f32>())?,
             alarm,
         })
     }
 
     /// Where a run must put the tensor that [`Watch::begin`] made.
     pub fn output(&self) -> Argument<D> {
-        Argument {
-            shape: self.words.shape.clone(),
-            memory: self.words.memory.clone(),
-        }
+        self.words.clone()
     }
 
     /// Makes the words of one lowering.

@@ -117,6 +117,42 @@ impl From<&Tensor> for Factor {
     }
 }
 
+fn packed_type(ty: Type) -> Type {
+    if ty.is_float() {
+        Type::F32
+    } else {
+        ty
+    }
+}
+
+/// The operands of a product: its output, its left factor, and the others that go by output.
+type ByRow = [Option<Tensor>; 7];
+
+/// Rearranges a batch of products of one row each, such as the attention of a decoder's step, so that
+/// the right factor is read once and in its own order. No sum changes.
+fn rearrange_rows(extents: &mut [usize], by_row: &mut ByRow, right: &mut Tensor) {
+    let rows = extents.len() - 2;
+    let swap = |extents: &mut [usize], by_row: &mut ByRow, d| {
+        extents.swap(d, rows);
+        for x in by_row.iter_mut().flatten() {
+            x.shape.swap(d, rows);
+            x.strides.swap(d, rows);
+        }
+    };
+    // Products that share their right factor are rows of one.
+    if let Some(d) = (0..rows).rfind(|&d| extents[d] > 1 && right.strides[d] == 0) {
+        swap(extents, by_row, d);
+    }
+    // The engine would transpose such a factor, but takes it as it is on the left.
+    if right.strides[rows] == 1 && right.strides[rows + 1] != 1 {
+        swap(extents, by_row, rows + 1);
+        *right = right.move_axis(rows, rows + 1);
+        by_row[1]
+            .iter_mut()
+            .for_each(|left| std::mem::swap(left, right));
+    }
+}
+
 impl Builder<'_> {
     /// Does the steps that no command took.
     pub fn finish_tail(&mut self, mut x: Tensor, tail: &mut Tail) -> Result<Tensor> {
@@ -142,11 +178,7 @@ impl Builder<'_> {
         let Storage::Resident { address, size, .. } = weights.storage else {
             return Ok(None);
         };
-        let ty = if weights.ty.is_float() {
-            Type::F32
-        } else {
-            weights.ty
-        };
+        let ty = packed_type(weights.ty);
         let each = hw::packed_size(ty, k as u32, n as u32) as usize;
         // Narrow matrices would be mostly padding.
         if weights.size() != size || each > 8 * k * n * ty.size() {
@@ -161,37 +193,26 @@ impl Builder<'_> {
         ];
         key.extend(weights.shape.iter().map(|&extent| extent as i64));
         key.extend(weights.strides.iter().map(|&stride| stride as i64));
-        let size = groups * each;
-        let address = match self.services.packed().get(&key) {
-            Some(&address) => address,
-            None => {
-                let address = self.services.reserve(size)?;
-                let mut packer = Builder::new(self.services);
-                let matrices = packer.reshape(weights, &[groups, k, n])?;
-                for group in 0..groups {
-                    let src = packer.operand(&matrices.select(0, group))?;
-                    let dst = address + (group * each) as u64;
-                    packer.push(hw::Pack {
-                        dst,
-                        src,
-                        k: k as u32,
-                        n: n as u32,
-                    })?;
-                }
-                let program = packer.program();
-                self.services.evaluate(program, 0)?;
-                self.services.packed().insert(key, address);
-                address
-            }
+        let pack = |b: &mut Builder| {
+            b.reshape(weights, &[groups, k, n])
+                .and_then(|it| b.pack(&it))
         };
-        let storage = Storage::Resident {
-            address,
-            size,
-            copy: None,
-        };
-        Ok(Some(
-            Tensor::dense(ty, &[groups, each / ty.size()], storage).select(1, 0),
-        ))
+        self.once(("packed", key), pack).map(Some)
+    }
+
+    /// Packs each of a row of `matrices` into resident memory. The result has one element for each, at
+    /// its start.
+    pub fn pack(&mut self, matrices: &Tensor) -> Result<Tensor> {
+        let (matrices, ty) = (self.addressable(matrices)?, packed_type(matrices.ty));
+        let [groups, k, n] = [0, 1, 2].map(|d| matrices.shape[d] as u32);
+        let each = hw::packed_size(ty, k, n) as usize / ty.size();
+        let starts = self.reserve(ty, &[groups as usize, each])?.select(1, 0);
+        for group in 0..groups as usize {
+            let dst = self.operand(&starts.select(0, group))?.address;
+            let src = self.operand(&matrices.select(0, group))?;
+            self.push(hw::Pack { dst, src, k, n })?;
+        }
+        Ok(starts)
     }
 
     /// The product, of `shape`, of matrices of integers that are too wide for the matrix unit.
@@ -294,6 +315,9 @@ impl Builder<'_> {
             by_row = by_row.map(|operand| as_rows(&operand?));
             right = right.permute(&[batch.len(), batch.len() + 1]);
             extents = vec![count(&batch) * m, n];
+        }
+        if extents[extents.len() - 2] == 1 && x.ty.is_float() && packed.is_none() {
+            rearrange_rows(&mut extents, &mut by_row, &mut right);
         }
         let [out, left, a_zero, b_zero, scale, bias, residual] =
             by_row.each_ref().map(Option::as_ref);

@@ -67,6 +67,13 @@ fn addresses(command: &mut Command) -> Vec<&mut u64> {
         Command::Gather(c) => in_memory([&mut c.dst, &mut c.src, &mut c.lookup.indices]),
         Command::Scatter(c) => in_memory([&mut c.dst, &mut c.src, &mut c.lookup.indices]),
         Command::MatMul(c) => product(&mut c.product),
+        Command::MatMulBits(c) => in_memory([
+            &mut c.dst,
+            &mut c.a,
+            &mut c.scale,
+            &mut c.bias,
+            &mut c.residual,
+        ]),
         Command::Conv(c) => product(&mut c.product),
         Command::Pool(c) => in_memory([&mut c.dst, &mut c.src, &mut c.weights, &mut c.bias]),
         Command::Attention(c) => in_memory([
@@ -96,9 +103,13 @@ pub struct Bindings {
     pub outputs: Vec<u64>,
 }
 
+/// A command, and the index of the node that it is for.
+pub type Tagged = (Command, usize);
+
+#[derive(Clone)]
 pub struct Program {
-    commands: Vec<Command>,
-    slots: Vec<Slot>,
+    pub commands: Vec<Tagged>,
+    pub slots: Vec<Slot>,
     /// Where each working slot is in the arena, and each table in `tables`.
     offsets: Vec<usize>,
     /// What the commands expect at [`Bindings::tables`].
@@ -110,15 +121,16 @@ pub struct Program {
 
 impl Program {
     /// Keeps the commands that lead to an output or to resident memory, and lays out the arena.
-    pub fn new(all: &[Command], slots: &[Slot]) -> Self {
+    pub fn new(all: &[Tagged], slots: &[Slot]) -> Self {
         let mut needed: Vec<bool> = slots.iter().map(|s| matches!(s, Slot::Output(_))).collect();
         let mut kept = Vec::new();
-        for command in attention::fuse(all).into_iter().rev() {
+        let (commands, nodes): (Vec<_>, Vec<_>) = all.iter().copied().unzip();
+        for (command, node) in attention::fuse(&commands).into_iter().zip(nodes).rev() {
             let used = slots_of(command);
             if used[0].is_none_or(|written| needed[written]) {
                 let used: Vec<usize> = used.into_iter().flatten().collect();
                 used.iter().for_each(|&slot| needed[slot] = true);
-                kept.push((command, used));
+                kept.push(((command, node), used));
             }
         }
         let (commands, uses): (Vec<_>, Vec<_>) = kept.into_iter().rev().unzip();
@@ -152,10 +164,14 @@ impl Program {
         self.commands.is_empty()
     }
 
+    pub fn has_tables(&self) -> bool {
+        self.slots.iter().any(|it| matches!(it, Slot::Table(_)))
+    }
+
     /// The commands with their final addresses.
-    pub fn bind(&self, bindings: &Bindings) -> Vec<Command> {
+    pub fn bind(&self, bindings: &Bindings) -> Vec<Tagged> {
         let mut commands = self.commands.clone();
-        for address in commands.iter_mut().flat_map(addresses) {
+        for address in commands.iter_mut().flat_map(|it| addresses(&mut it.0)) {
             let Some(slot) = slot_of(*address) else {
                 continue;
             };
@@ -167,6 +183,8 @@ impl Program {
             };
             *address = *address - slot_address(slot) + start;
         }
+        // A cache that is given as both an input and an output need not be copied.
+        commands.retain(|it| !matches!(it.0, Command::Convert(c) if c.dst == c.src));
         commands
     }
 }
@@ -212,14 +230,10 @@ mod tests {
     use super::*;
     use vnpu_hw::command::{Convert, Type};
 
-    fn copy(from: usize, to: usize) -> Command {
+    fn copy(from: usize, to: usize) -> Tagged {
         let [src, dst] = [from, to].map(|s| Tensor::strided(slot_address(s), Type::U8, [0; 6]));
-        Convert {
-            shape: [1; 6],
-            dst,
-            src,
-        }
-        .into()
+        let shape = [1; 6];
+        (Convert { shape, dst, src }.into(), 0)
     }
 
     #[test]

@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use vnpu_hw::command::{Command, CopyBytes};
 
+use crate::builder::Key;
 use crate::error::ensure;
 use crate::imports::Imports;
-use crate::program::{Bindings, Program, ALIGNMENT};
+use crate::program::{Bindings, Program, Tagged, ALIGNMENT};
 use crate::spread::{spread, COUNTER_STRIDE};
-use crate::{Argument, Buffer, Device, Placement, Result};
+use crate::tensor::Tensor;
+use crate::{Argument, Buffer, Device, Kind, Placement, Result};
 
 /// Weights go to the device through a buffer of this size. Reusing its pages is far cheaper than
 /// touching new ones, and than writing to local memory across the bus.
@@ -27,8 +29,8 @@ pub const PATIENCE: Duration = Duration::from_millis(50);
 /// Gives an error if the run that the calling thread works for has been told to stop.
 pub type Terminated = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
-/// A recording for each engine.
-pub type Recorded<D> = Vec<<D as Device>::Recording>;
+/// For each engine, a recording and the node of each of its commands.
+pub type Recorded<D> = Vec<(<D as Device>::Recording, Vec<usize>)>;
 
 pub struct Runtime<D: Device> {
     pub device: Arc<D>,
@@ -42,7 +44,7 @@ pub struct Runtime<D: Device> {
     /// Bytes used of the last of `resident`.
     used: usize,
     arena: Option<D::Buffer>,
-    pub packed: HashMap<Vec<i64>, u64>,
+    pub kept: HashMap<Key, Tensor>,
 }
 
 impl<D: Device> Runtime<D> {
@@ -64,7 +66,7 @@ impl<D: Device> Runtime<D> {
             resident: Vec::new(),
             used: 0,
             arena: None,
-            packed: HashMap::new(),
+            kept: HashMap::new(),
         })
     }
 
@@ -170,10 +172,14 @@ impl<D: Device> Runtime<D> {
             Some(counters) => spread(&commands, self.engines, counters.address()),
             None => vec![commands],
         };
-        lists.iter().map(|list| self.device.record(list)).collect()
+        let record = |list: Vec<Tagged>| {
+            let (commands, nodes): (Vec<_>, _) = list.into_iter().unzip();
+            Ok((self.device.record(&commands)?, nodes))
+        };
+        lists.into_iter().map(record).collect()
     }
 
-    pub fn run(&mut self, recorded: &[D::Recording]) -> Result<()> {
+    pub fn run(&mut self, recorded: &Recorded<D>) -> Result<()> {
         while self.queues.len() < recorded.len() {
             self.queues.push(self.device.queue()?);
         }
@@ -183,29 +189,36 @@ impl<D: Device> Runtime<D> {
 
     /// Runs jobs that may wait for each other, and leaves none running. If one fails, the others are
     /// let past every meeting, so that they end at once and do not count as hangs.
-    fn run_together(&mut self, recorded: &[D::Recording]) -> Result<()> {
+    fn run_together(&mut self, recorded: &Recorded<D>) -> Result<()> {
         let set_counters = |byte| {
             let mut counters = self.counters.iter();
             counters.try_for_each(|buffer| buffer.write(0, &vec![byte; buffer.size()]))
         };
         set_counters(0)?;
-        let submit = |(queue, recording)| self.device.submit(queue, recording);
+        let submit = |(queue, list)| {
+            let (recording, nodes): &(_, Vec<usize>) = list;
+            (self.device.submit(queue, recording), nodes)
+        };
         let mut jobs: VecDeque<_> = self.queues.iter().zip(recorded).map(submit).collect();
         let mut result = Ok(());
-        while let Some(job) = jobs.pop_front() {
+        while let Some((job, nodes)) = jobs.pop_front() {
             match job.and_then(|mut job| Ok((self.device.wait(&mut job, PATIENCE)?, job))) {
                 Ok((true, _)) => {}
                 Ok((false, job)) => {
-                    jobs.push_back(Ok(job));
+                    jobs.push_back((Ok(job), nodes));
                     if let Err(terminated) = (self.terminated)() {
                         let queues = std::mem::take(&mut self.queues);
-                        let jobs = jobs.into_iter().flatten().collect();
+                        let jobs = jobs.into_iter().flat_map(|it| it.0).collect();
                         self.device.cancel(queues, jobs);
                         return Err(terminated);
                     }
                 }
                 Err(error) => {
-                    result = result.and(Err(error));
+                    let kind = match error.kind {
+                        Kind::Command(at) if at < nodes.len() => Kind::Node(nodes[at]),
+                        other => other,
+                    };
+                    result = result.and(Err(error.of(kind)));
                     // This fails only if the device is gone, and then all its jobs have ended.
                     let _ = set_counters(u8::MAX);
                 }
@@ -214,10 +227,7 @@ impl<D: Device> Runtime<D> {
         result
     }
 
-    pub fn run_once(&mut self, commands: &[Command]) -> Result<()> {
-        if commands.is_empty() {
-            return Ok(());
-        }
-        self.run(&[self.device.record(commands)?])
+    fn run_once(&mut self, commands: &[Command]) -> Result<()> {
+        self.run(&vec![(self.device.record(commands)?, Vec::new())])
     }
 }

@@ -5,6 +5,8 @@
 
 use vnpu_hw::command::{elements, packed_size, Command, WaitValue, WriteValue, PANEL};
 
+use crate::program::Tagged;
+
 /// The least [`Command::cost`] that is worth a meeting of the engines.
 const WORTH_SHARING: u64 = 100_000;
 /// Bytes from one engine's counter to the next: a cache line.
@@ -62,31 +64,26 @@ fn parts(command: &Command, count: usize) -> Vec<Command> {
 
 /// The commands for each of `engines` engines. The counters start at `counters`, and must be 0 when
 /// a run starts. If no command is worth sharing, only the first engine gets any.
-pub fn spread(commands: &[Command], engines: usize, counters: u64) -> Vec<Vec<Command>> {
+pub fn spread(commands: &[Tagged], engines: usize, counters: u64) -> Vec<Vec<Tagged>> {
     let counter = |engine: usize| counters + (engine * COUNTER_STRIDE) as u64;
     let mut lists = vec![Vec::new(); engines];
     let (mut value, mut was_shared) = (0, false);
-    for (index, command) in commands.iter().enumerate() {
+    for (index, &(ref command, node)) in commands.iter().enumerate() {
         let parts = parts(command, engines);
         let is_shared = parts.len() > 1;
         if index > 0 && (is_shared || was_shared) {
             value += 1;
             for (engine, list) in lists.iter_mut().enumerate() {
-                list.push(
-                    WriteValue {
-                        address: counter(engine),
-                        value,
-                    }
-                    .into(),
-                );
+                let address = counter(engine);
+                list.push((WriteValue { address, value }.into(), node));
                 let others = (0..engines).filter(|&other| other != engine).map(counter);
-                list.extend(others.map(|address| Command::from(WaitValue { address, value })));
+                list.extend(others.map(|address| (WaitValue { address, value }.into(), node)));
             }
         }
         lists
             .iter_mut()
             .zip(parts)
-            .for_each(|(list, part)| list.push(part));
+            .for_each(|(list, part)| list.push((part, node)));
         was_shared = is_shared;
     }
     lists.retain(|list| !list.is_empty());

@@ -42,7 +42,8 @@ struct Memory {
 
 /// The size that is really allocated: one of eight to each doubling.
 fn rounded(size: usize) -> usize {
-    size.next_multiple_of((size.next_power_of_two() / 16).max(4096))
+    let step = (size.checked_next_power_of_two().unwrap_or(0) / 16).max(4096);
+    size.checked_next_multiple_of(step).unwrap_or(size)
 }
 
 impl Drop for Memory {
@@ -123,7 +124,10 @@ impl Device for Model {
     fn allocate(&self, size: usize, placement: Placement) -> Result<Memory> {
         let mut chip = self.chip();
         let spare = chip.spare.get_mut(&rounded(size)).and_then(Vec::pop);
-        let address = spare.unwrap_or_else(|| chip.sim.alloc(rounded(size)));
+        let Some(address) = spare.or_else(|| chip.sim.try_alloc(rounded(size))) else {
+            let message = format!("cannot allocate {size} bytes: the model is out of memory");
+            return Err(Error::new(message));
+        };
         // NaNs show up a command that reads what none has written.
         let pattern = if placement == Placement::Device {
             u64::MAX

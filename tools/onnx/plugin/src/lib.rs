@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use libvnpu::command::Command;
 use libvnpu::{BufferOptions, CommandList, Event, Preempt, Queue, Vm};
-use vnpu_graph::{Buffer, Description, Device, Error, Placement, Restrictions, Result};
+use vnpu_graph::{Buffer, Description, Device, Error, Kind, Placement, Restrictions, Result};
 
 vnpu_provider::export_provider!(Npu);
 
@@ -36,7 +36,11 @@ impl Npu {
         result.map_err(|error| {
             self.lost
                 .fetch_or(error.is_device_lost(), Ordering::Relaxed);
-            Error::new(error)
+            let index = match &error {
+                libvnpu::Error::Failed(failure) => failure.index,
+                _ => None,
+            };
+            Error::new(error).of(index.map_or(Kind::Other, Kind::Command))
         })
     }
 }

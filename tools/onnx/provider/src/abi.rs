@@ -18,6 +18,10 @@ pub type Text = *const c_char;
 
 /// The status code for all our errors. After `ORT_EP_FAIL` Python would rerun on the CPU.
 pub const FAIL: c_int = 1;
+/// For a compiled model that is of no use.
+pub const INVALID_GRAPH: c_int = 10;
+pub const COMPILED_SUPPORTED: c_int = 1;
+pub const COMPILED_UNSUPPORTED: c_int = 3;
 pub const LOG_INFO: c_int = 1;
 pub const TYPE_TENSOR: c_int = 1;
 pub const HARDWARE_NPU: c_int = 2;
@@ -31,10 +35,12 @@ pub const ATTRIBUTE_INTS: c_int = 2;
 pub const ATTRIBUTE_FLOAT: c_int = 3;
 pub const ATTRIBUTE_FLOATS: c_int = 4;
 pub const ATTRIBUTE_STRING: c_int = 5;
+pub const ATTRIBUTE_STRINGS: c_int = 6;
 pub const ATTRIBUTE_TENSOR: c_int = 8;
 
 static API: AtomicPtr<Handle> = AtomicPtr::new(std::ptr::null_mut());
 static PROVIDER_API: AtomicPtr<Handle> = AtomicPtr::new(std::ptr::null_mut());
+static EDITOR_API: AtomicPtr<Handle> = AtomicPtr::new(std::ptr::null_mut());
 
 /// Declares entries of a function table as functions.
 macro_rules! table {
@@ -71,10 +77,14 @@ table! { API:
     94 release_memory_info(info: Handle);
     96 release_value(value: Handle);
     97 release_run_options(options: Handle);
+    211 create_attribute(name: Text, data: Handle, count: c_int, kind: c_int, out: *mut Handle) -> Status;
+    212 release_attribute(attribute: Handle);
     247 log(logger: Handle, severity: c_int, message: Text, file: Text, line: c_int, function: Text) -> Status;
     272 read_attribute(attribute: Handle, kind: c_int, data: *mut c_void, size: usize, needed: *mut usize) -> Status;
+    286 release_node(node: Handle);
     289 value_name(value: Handle, out: *mut Text) -> Status;
     290 value_type(value: Handle, out: *mut Handle) -> Status;
+    291 editor_api() -> Handle;
     295 create_pairs(out: *mut Handle);
     296 add_pair(pairs: Handle, key: Text, value: Text);
     297 pair_value(pairs: Handle, key: Text) -> Text;
@@ -89,6 +99,7 @@ table! { API:
     320 create_memory_info(name: Text, device_type: c_int, vendor: u32, device: i32, memory_type: c_int, alignment: usize, allocator_type: c_int, out: *mut Handle) -> Status;
     326 value_initializer(value: Handle, out: *mut Handle) -> Status;
     331 value_is_constant(value: Handle, out: *mut bool) -> Status;
+    334 graph_model_path(graph: Handle, out: *mut Text) -> Status;
     344 graph_node_count(graph: Handle, out: *mut usize) -> Status;
     345 graph_nodes(graph: Handle, out: *mut Handle, count: usize) -> Status;
     349 node_name(node: Handle, out: *mut Text) -> Status;
@@ -124,6 +135,10 @@ table! { PROVIDER_API:
     17 release_hardware(device: Handle);
 }
 
+table! { EDITOR_API:
+    6 create_node(operator: Text, domain: Text, name: Text, inputs: *const Text, input_count: usize, outputs: *const Text, output_count: usize, attributes: *mut Handle, attribute_count: usize, out: *mut Handle) -> Status;
+}
+
 /// The root of ONNX Runtime's interface.
 #[repr(C)]
 pub struct ApiBase {
@@ -142,7 +157,8 @@ pub unsafe fn connect(base: &ApiBase) -> bool {
     API.store(table.cast_mut().cast(), Ordering::Release);
     if !current.is_null() {
         // SAFETY: The table just stored is of `VERSION`.
-        let provider = unsafe { provider_api() };
+        let (provider, editor) = unsafe { (provider_api(), editor_api()) };
+        EDITOR_API.store(editor.cast_mut().cast(), Ordering::Release);
         PROVIDER_API.store(provider.cast_mut().cast(), Ordering::Release);
     }
     !current.is_null()
@@ -176,7 +192,13 @@ pub struct Factory {
     pub release_provider: unsafe extern "C" fn(this: Handle, provider: Handle),
     pub vendor_id: extern "C" fn(this: Handle) -> u32,
     pub release: extern "C" fn(this: Handle) -> Text,
-    pub validate_compiled_model: usize,
+    pub validate_compiled_model: unsafe extern "C" fn(
+        this: Handle,
+        hardware: *const Handle,
+        count: usize,
+        compatibility: Text,
+        out: *mut c_int,
+    ) -> Status,
     pub create_allocator: unsafe extern "C" fn(
         this: Handle,
         info: Handle,
@@ -206,7 +228,9 @@ pub struct Provider {
     pub layouts_and_dynamic_options: [usize; 3],
     pub run_started: unsafe extern "C" fn(this: Handle, options: Handle) -> Status,
     pub run_ended: unsafe extern "C" fn(this: Handle, options: Handle, sync: bool) -> Status,
-    pub unused: [usize; 5],
+    pub allocators_and_streams: [usize; 2],
+    pub compatibility: unsafe extern "C" fn(this: Handle, graph: Handle) -> Text,
+    pub unused: [usize; 2],
 }
 
 #[repr(C)]

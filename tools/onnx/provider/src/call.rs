@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::{ptr, slice};
 
-use vnpu_graph::{Error, Result};
+use vnpu_graph::{Error, Kind, Result};
 
 use crate::abi::{self, Handle, Status, Text};
 
@@ -115,13 +115,37 @@ pub unsafe fn take_back<T>(object: Handle) {
 
 /// Runs the body of a callback, and gives its error or panic to ONNX Runtime as a status.
 pub fn answer(body: impl FnOnce() -> Result<()>) -> Status {
-    let message = match catch_unwind(AssertUnwindSafe(body)) {
+    let error = match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => return ptr::null_mut(),
-        Ok(Err(error)) => format!("vnpu: {error}"),
-        Err(_) => "vnpu: internal error; standard error has the details".into(),
+        Ok(Err(error)) => error,
+        Err(_) => Error::new("internal error; standard error has the details"),
+    };
+    let code = match error.kind {
+        Kind::BadModel => abi::INVALID_GRAPH,
+        _ => abi::FAIL,
     };
     // SAFETY: Callbacks run only after `connect`, and the message is copied.
-    unsafe { abi::create_status(abi::FAIL, c_string(&message).as_ptr()) }
+    unsafe { abi::create_status(code, c_string(&format!("vnpu: {error}")).as_ptr()) }
+}
+
+/// Writes a line to ONNX Runtime's log, at level `INFO`.
+///
+/// # Safety
+///
+/// `logger` is live.
+pub unsafe fn log(logger: Handle, message: &str) -> Result<()> {
+    let (message, source) = (c_string(message), c"vnpu".as_ptr());
+    // SAFETY: The caller vouches for the logger, and the strings outlive the call.
+    unsafe {
+        check(abi::log(
+            logger,
+            abi::LOG_INFO,
+            message.as_ptr(),
+            source,
+            0,
+            source,
+        ))
+    }
 }
 
 /// A tensor of ONNX Runtime's, in the CPU's memory or the device's.

@@ -2,11 +2,11 @@
 
 //! The library's factory: it lists the devices, and makes providers, allocators and copiers.
 
-use std::ffi::CStr;
+use std::ffi::{c_int, CStr};
 use std::ptr;
 use std::sync::Arc;
 
-use vnpu_graph::{Description, Device, Error, Result};
+use vnpu_graph::{compiled, Description, Device, Error, Result};
 
 use crate::abi::{self, Handle, Status, Text};
 use crate::call::{answer, array, c_string, check, get, hand_over, string, take_back};
@@ -123,7 +123,7 @@ impl<D: Device> Factory<D> {
             release_provider: Self::release_provider,
             vendor_id,
             release,
-            validate_compiled_model: 0,
+            validate_compiled_model: Self::validate_compiled_model,
             create_allocator: Self::create_allocator,
             release_allocator: Self::release_allocator,
             create_transfer: Self::create_transfer,
@@ -204,6 +204,37 @@ impl<D: Device> Factory<D> {
             let heap = heaps.find(|heap| Some(&heap.description.name) == name.as_ref());
             let heap = heap.ok_or_else(|| Error::new("the session was given no vnpu device"))?;
             out.write(Provider::create(heap.clone(), options, logger));
+            Ok(())
+        })
+    }
+
+    /// Says whether a model that was compiled for `compatibility` runs on each of `hardware`.
+    unsafe extern "C" fn validate_compiled_model(
+        this: Handle,
+        hardware: *const Handle,
+        count: usize,
+        compatibility: Text,
+        out: *mut c_int,
+    ) -> Status {
+        // SAFETY: `this` came from `create`, `hardware` holds `count` live devices, the text ends in
+        // a NUL, and `out` is writable.
+        answer(|| unsafe {
+            let (given, mut fits) = (array(hardware, count), true);
+            for entry in &(*this.cast::<Self>()).devices {
+                if given
+                    .iter()
+                    .any(|&it| it == entry.spare_hardware || entry.is(it))
+                {
+                    let chip = entry.heap.client()?.device.restrictions();
+                    entry.heap.session_ended();
+                    fits &= compiled::compatibility(chip) == string(compatibility);
+                }
+            }
+            out.write(if fits {
+                abi::COMPILED_SUPPORTED
+            } else {
+                abi::COMPILED_UNSUPPORTED
+            });
             Ok(())
         })
     }

@@ -5,10 +5,11 @@
 use std::collections::HashMap;
 use std::ptr;
 
-use vnpu_graph::{Attribute, Graph, Node, Result, Value, ValueId, Weight};
+use vnpu_graph::{Attribute, Error, Graph, Node, Result, Value, ValueId, Weight};
 
 use crate::abi::{self, Handle};
 use crate::call::{array, check, get, list, string, Tensor};
+use crate::context;
 
 /// A graph, with what ties it to ONNX Runtime's own.
 #[derive(Default)]
@@ -80,10 +81,9 @@ impl Imported {
             let captures = values(abi::node_capture_count as _, abi::node_captures as _)?;
             let mut attributes = Vec::new();
             for handle in list(abi::node_attribute_count, abi::node_attributes, node)? {
-                attributes.push((
-                    string(get(abi::attribute_name, handle)?),
-                    attribute(handle)?,
-                ));
+                let name = string(get(abi::attribute_name, handle)?);
+                let value = attribute(handle, name == context::CONTENT)?;
+                attributes.push((name, value));
             }
             Ok(Node {
                 name: string(get(abi::node_name, node)?),
@@ -115,6 +115,7 @@ impl Imported {
             }
             let mut imported = Value {
                 name: name.clone(),
+                is_constant: get(abi::value_is_constant, value)?,
                 ..Value::default()
             };
             // A value whose type could not be inferred is left without one, and so to the CPU.
@@ -127,7 +128,7 @@ impl Imported {
                 }
             }
             let id = self.graph.add_value(imported);
-            if get(abi::value_is_constant, value)? {
+            if self.graph.values[id].is_constant {
                 self.constants.push((id, value));
             }
             self.ids.insert(name, id);
@@ -136,16 +137,19 @@ impl Imported {
     }
 }
 
-unsafe fn attribute(handle: Handle) -> Result<Attribute> {
+/// With `is_binary`, a string is no text.
+unsafe fn attribute(handle: Handle, is_binary: bool) -> Result<Attribute> {
     // SAFETY: The attribute is live, and each read uses the item type of its kind.
     unsafe {
         let kind = get(abi::attribute_kind, handle).unwrap_or_default();
         Ok(match kind {
             abi::ATTRIBUTE_INT | abi::ATTRIBUTE_INTS => Attribute::Ints(read(handle, kind)?),
             abi::ATTRIBUTE_FLOAT | abi::ATTRIBUTE_FLOATS => Attribute::Floats(read(handle, kind)?),
-            abi::ATTRIBUTE_STRING => {
-                Attribute::Text(String::from_utf8_lossy(&read::<u8>(handle, kind)?).into())
-            }
+            abi::ATTRIBUTE_STRING if is_binary => Attribute::Tensor(read(handle, kind)?),
+            // Several strings each end in a NUL.
+            abi::ATTRIBUTE_STRING | abi::ATTRIBUTE_STRINGS => Attribute::Text(
+                String::from_utf8_lossy(&read::<u8>(handle, kind)?).replace('\0', " "),
+            ),
             abi::ATTRIBUTE_TENSOR => {
                 let value = get(abi::attribute_tensor, handle)?;
                 let copy = Tensor::new(value)
@@ -169,7 +173,9 @@ unsafe fn read<T: Copy + Default>(attribute: Handle, kind: i32) -> Result<Vec<T>
             0,
             &mut size,
         ));
-        let mut items = vec![T::default(); size.div_ceil(size_of::<T>())];
+        let (mut items, count) = (Vec::new(), size.div_ceil(size_of::<T>()));
+        items.try_reserve_exact(count).map_err(Error::new)?;
+        items.resize(count, T::default());
         if size > 0 {
             let data = items.as_mut_ptr().cast();
             check(abi::read_attribute(attribute, kind, data, size, &mut size))?;

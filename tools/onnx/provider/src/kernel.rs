@@ -9,20 +9,27 @@ use parking_lot::Mutex;
 use vnpu_graph::{Argument, Device, Error, Result, Session, Terminated, PATIENCE};
 
 use crate::abi::{self, Handle, Status};
-use crate::call::{answer, array, check, hand_over, Tensor};
+use crate::call::{answer, array, check, hand_over, log, Tensor};
 use crate::heap::Heap;
 
 #[repr(C)]
 pub struct Kernel<D: Device> {
     table: abi::Kernel,
     heap: Arc<Heap<D>>,
+    logger: Handle,
     terminated: Terminated,
     /// Runs take turns, as they share the session's working memory.
     session: Mutex<Session<D>>,
 }
 
 impl<D: Device> Kernel<D> {
-    pub fn create(heap: Arc<Heap<D>>, terminated: Terminated, session: Session<D>) -> Handle {
+    /// `logger` must outlive the kernel.
+    pub fn create(
+        heap: Arc<Heap<D>>,
+        logger: Handle,
+        terminated: Terminated,
+        session: Session<D>,
+    ) -> Handle {
         extern "C" fn create_state(_: Handle, _: Handle, _: *mut Handle) -> Status {
             ptr::null_mut()
         }
@@ -38,6 +45,7 @@ impl<D: Device> Kernel<D> {
         hand_over(Self {
             table,
             heap,
+            logger,
             terminated,
             session,
         })
@@ -76,7 +84,8 @@ impl<D: Device> Kernel<D> {
             // SAFETY: The input is in the CPU's memory, and nothing writes it during the run.
             heap.write(*address, unsafe { array(tensor.data, tensor.size) })?;
         }
-        session.run(&inputs, |index, shape| {
+        let lowerings = session.lowerings();
+        session.run(inputs, |index, shape| {
             let shape: Vec<i64> = shape.iter().map(|&size| size as i64).collect();
             let mut value = ptr::null();
             // SAFETY: The context has an output for each of the session's, and owns them.
@@ -91,6 +100,15 @@ impl<D: Device> Kernel<D> {
                 self.argument(value, &mut staged_outputs)
             }
         })?;
+        if session.lowerings() > lowerings {
+            // SAFETY: The logger outlives the kernel.
+            unsafe {
+                log(
+                    self.logger,
+                    "vnpu has lowered a graph for this run's inputs",
+                )
+            }?;
+        }
         for Staged {
             heap,
             address,

@@ -8,6 +8,7 @@
 
 mod abi;
 mod call;
+mod context;
 mod factory;
 mod heap;
 mod import;

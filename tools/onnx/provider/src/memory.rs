@@ -6,7 +6,7 @@
 use std::slice;
 use std::sync::Arc;
 
-use vnpu_graph::{Device, Error, Result};
+use vnpu_graph::{zeros, Device, Error, Result};
 
 use crate::abi::{self, Handle, Status};
 use crate::call::{answer, array, hand_over, take_back, Tensor};
@@ -144,7 +144,7 @@ impl<D: Device> Transfer<D> {
                     from.read(source_address, slice::from_raw_parts_mut(target.data, size))
                 }
                 [Some(Location::Device(from)), Some(Location::Device(to))] => {
-                    let mut bytes = vec![0; size];
+                    let mut bytes = zeros(size)?;
                     from.read(source_address, &mut bytes)?;
                     to.write(target_address, &bytes)
                 }

@@ -2,6 +2,7 @@
 
 //! The provider's options.
 
+use std::path::PathBuf;
 use std::ptr;
 
 use vnpu_graph::{Error, Result};
@@ -17,6 +18,12 @@ pub struct Options {
     pub engines: usize,
     /// A file that gets a line for each node left to the CPU.
     pub report: Option<String>,
+    /// Whether ONNX Runtime is to write a compiled model.
+    pub saves_contexts: bool,
+    /// Whether that holds its contexts itself.
+    pub embeds_contexts: bool,
+    /// The path of a compiled model that is written, or is loaded from memory.
+    pub context_path: Option<PathBuf>,
 }
 
 impl Default for Options {
@@ -24,6 +31,9 @@ impl Default for Options {
         Self {
             engines: 1,
             report: None,
+            saves_contexts: false,
+            embeds_contexts: false,
+            context_path: None,
         }
     }
 }
@@ -48,7 +58,14 @@ impl Options {
                         "there is no option {other:?}; the options are engines and report"
                     )))
                 }
-                None => {}
+                None => match key.as_str() {
+                    "ep.context_enable" => this.saves_contexts = value == "1",
+                    "ep.context_embed_mode" => this.embeds_contexts = value == "1",
+                    "ep.context_file_path" if !value.is_empty() => {
+                        this.context_path = Some(value.into())
+                    }
+                    _ => {}
+                },
             }
         }
         Ok(this)

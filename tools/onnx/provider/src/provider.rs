@@ -2,22 +2,30 @@
 
 //! The provider of one ONNX Runtime session: it claims nodes, and compiles them into kernels.
 
+use std::ffi::{CStr, CString};
 use std::fs::OpenOptions;
 use std::io::Write;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Once, OnceLock};
 
-use vnpu_graph::{partition, Alarm, Device, Error, Restrictions, Result, Session, Terminated};
+use vnpu_graph::compiled::{self, Loaded};
+use vnpu_graph::{
+    partition, Alarm, Device, Error, Graph, Restrictions, Result, Session, Terminated, Weight,
+};
 
 use crate::abi::{self, Handle, Status, Text};
-use crate::call::{answer, array, c_string, check, hand_over, take_back};
+use crate::call::{answer, array, c_string, check, get, hand_over, log, string, take_back};
+use crate::context;
 use crate::heap::{Client, Heap};
 use crate::import::Imported;
 use crate::kernel::Kernel;
 use crate::options::Options;
 use crate::terminate::Runs;
 
+pub const NAME: &CStr = c"VnpuExecutionProvider";
+
 pub extern "C" fn name(_: Handle) -> Text {
-    c"VnpuExecutionProvider".as_ptr()
+    NAME.as_ptr()
 }
 
 /// An alarm that names only the first node that it is told of. Those after it mostly follow from it.
@@ -49,6 +57,9 @@ pub struct Provider<D: Device> {
     client: OnceLock<Client<D>>,
     runs: Arc<Runs>,
     alarm: Alarm,
+    /// How many contexts it has saved.
+    contexts: AtomicUsize,
+    compatibility: OnceLock<CString>,
 }
 
 impl<D: Device> Drop for Provider<D> {
@@ -72,7 +83,9 @@ impl<D: Device> Provider<D> {
             layouts_and_dynamic_options: [0; 3],
             run_started: Self::run_started,
             run_ended: Self::run_ended,
-            unused: [0; 5],
+            allocators_and_streams: [0; 2],
+            compatibility: Self::compatibility,
+            unused: [0; 2],
         };
         // SAFETY: By the caller's promise.
         let (options, failure) = match unsafe { Options::of(options) } {
@@ -88,6 +101,8 @@ impl<D: Device> Provider<D> {
             client: OnceLock::new(),
             runs: Arc::default(),
             alarm: alarm(),
+            contexts: AtomicUsize::new(0),
+            compatibility: OnceLock::new(),
         })
     }
 
@@ -114,7 +129,15 @@ impl<D: Device> Provider<D> {
     /// `graph` must be live, and `support` must be about it.
     unsafe fn claim(&self, graph: Handle, support: Handle) -> Result<()> {
         // SAFETY: By the caller's promise.
-        let imported = unsafe { Imported::new(graph) }?;
+        let mut imported = unsafe { Imported::new(graph) }?;
+        // A compiled node is a group by itself.
+        let mut groups = Vec::new();
+        for (index, node) in imported.graph.nodes.iter_mut().enumerate() {
+            if !node.taken && context::is_ours(node) {
+                node.taken = true;
+                groups.push(vec![index]);
+            }
+        }
         // Nodes are claimed even with no device, so that their compilation reports that.
         let chip = self.device().map(|device| device.restrictions());
         let chip = chip.unwrap_or_else(|error| {
@@ -131,7 +154,7 @@ impl<D: Device> Provider<D> {
             version: abi::VERSION,
             drop_constants: true,
         };
-        for group in &partition.groups {
+        for group in groups.iter().chain(&partition.groups) {
             let nodes: Vec<_> = group.iter().map(|&index| imported.nodes[index]).collect();
             // SAFETY: The nodes belong to the graph that `support` is about.
             unsafe {
@@ -147,21 +170,9 @@ impl<D: Device> Provider<D> {
     }
 
     fn report_refusal(&self, operator: &str, node: &str, reason: &str) -> Result<()> {
-        let message = c_string(&format!(
-            "vnpu leaves {operator} {node:?} to the CPU: {reason}"
-        ));
-        let (file, function) = (c"provider.rs".as_ptr(), c"capability".as_ptr());
-        // SAFETY: The logger outlives the provider, and the strings outlive the call.
-        unsafe {
-            check(abi::log(
-                self.logger,
-                abi::LOG_INFO,
-                message.as_ptr(),
-                file,
-                0,
-                function,
-            ))
-        }?;
+        let message = format!("vnpu leaves {operator} {node:?} to the CPU: {reason}");
+        // SAFETY: The logger outlives the provider.
+        unsafe { log(self.logger, &message) }?;
         let Some(path) = &self.options.report else {
             return Ok(());
         };
@@ -176,39 +187,100 @@ impl<D: Device> Provider<D> {
         fused: *const Handle,
         count: usize,
         out: *mut Handle,
-        _context_nodes: *mut Handle,
+        context_nodes: *mut Handle,
     ) -> Status {
         // SAFETY: `this` came from `create`. Each array has `count` entries, and the graphs and
         // nodes last for this call.
         answer(|| unsafe {
             let this = &*this.cast::<Self>();
             this.check_failure()?;
-            let device = this.device()?;
             let runs = this.runs.clone();
             let terminated: Terminated = Arc::new(move || runs.check());
-            let mut sessions = Vec::new();
+            let mut compiled = Vec::new();
             for (&graph, &fused) in array(graphs, count).iter().zip(array(fused, count)) {
-                let mut imported = Imported::new(graph)?;
-                imported.set_interface(fused)?;
-                let graph = std::mem::take(&mut imported.graph);
-                sessions.push(Session::new(
-                    device.clone(),
-                    this.options.engines,
-                    terminated.clone(),
-                    this.alarm.clone(),
-                    graph,
-                    &imported.constants()?,
-                )?);
+                compiled.push(this.compile_one(graph, fused, &terminated)?);
             }
-            for (index, session) in sessions.into_iter().enumerate() {
+            for (index, (session, node)) in compiled.into_iter().enumerate() {
+                let heap = this.heap.clone();
                 out.add(index).write(Kernel::create(
-                    this.heap.clone(),
+                    heap,
+                    this.logger,
                     terminated.clone(),
                     session,
                 ));
+                if let Some(node) = node {
+                    context_nodes.add(index).write(node.hand_over());
+                }
             }
             Ok(())
         })
+    }
+
+    /// The session for `graph`, and its `EPContext` node if one is wanted. `graph` and `fused`, the
+    /// node that stands for it, must be live.
+    unsafe fn compile_one(
+        &self,
+        graph: Handle,
+        fused: Handle,
+        terminated: &Terminated,
+    ) -> Result<(Session<D>, Option<context::OwnedNode>)> {
+        // SAFETY: By the caller's promise.
+        let (mut imported, model, name) = unsafe {
+            let mut imported = Imported::new(graph)?;
+            imported.set_interface(fused)?;
+            (
+                imported,
+                context::model_path(graph)?,
+                string(get(abi::node_name, fused)?),
+            )
+        };
+        let (device, options) = (self.device()?, &self.options);
+        let finish = |graph: Graph, weights: &[Weight]| {
+            let mut node = None;
+            if options.saves_contexts {
+                let saved = compiled::save(device.restrictions(), &graph, weights)?;
+                let index = self.contexts.fetch_add(1, Ordering::Relaxed);
+                let file = context::write_file(&saved, index, options, model.as_deref())?;
+                let content = file.as_ref().unwrap_or(&saved);
+                node = Some(context::create_node(
+                    &name,
+                    &graph,
+                    content,
+                    file.is_none(),
+                )?);
+            }
+            let (terminated, alarm) = (terminated.clone(), self.alarm.clone());
+            let session = Session::new(
+                device.clone(),
+                options.engines,
+                terminated,
+                alarm,
+                graph,
+                weights,
+            );
+            Ok((session?, node))
+        };
+        let graph = std::mem::take(&mut imported.graph);
+        let Some(node) = graph.nodes.first().filter(|it| context::is_ours(it)) else {
+            return finish(graph, &imported.constants()?);
+        };
+        let context = context::read(node, model.as_deref().or(options.context_path.as_deref()))?;
+        let mut loaded = Loaded::new(&context, device.restrictions())?;
+        context::adopt_interface(&mut loaded.graph, &graph)?;
+        finish(std::mem::take(&mut loaded.graph), &loaded.weights())
+    }
+
+    unsafe extern "C" fn compatibility(this: Handle, _graph: Handle) -> Text {
+        // SAFETY: `this` came from `create`.
+        let this = unsafe { &*this.cast::<Self>() };
+        let chip = this
+            .device()
+            .map(|it| it.restrictions())
+            .unwrap_or_default();
+        (this
+            .compatibility
+            .get_or_init(|| c_string(&compiled::compatibility(chip))))
+        .as_ptr()
     }
 
     fn device(&self) -> Result<&Arc<D>> {

@@ -32,9 +32,11 @@ def runs_on_device(case: Case) -> bool:
     try:
         session = support.on_device(model)
         if newer:
-            # Such a case counts only if it means something in the older opset.
-            feeds = dict(zip(names, map(array, case.data_sets[0][0]), strict=True))
-            support.run(support.on_cpu(model), feeds)
+            # Such a case counts only if it means the same in the older opset.
+            inputs, outputs = case.data_sets[0]
+            feeds = dict(zip(names, map(array, inputs), strict=True))
+            first = support.run(support.on_cpu(model), feeds)[0]
+            support.assert_same(first, array(outputs[0]), 1e-2, 1e-3)
     except Exception as error:
         # Any other error is ONNX Runtime's: it cannot load the model, or a node needs the CPU.
         if "vnpu: " in str(error):
@@ -45,7 +47,9 @@ def runs_on_device(case: Case) -> bool:
     for inputs, outputs in case.data_sets:
         feeds = dict(zip(names, map(array, inputs), strict=True))
         for actual, expected in zip(support.run(session, feeds), outputs, strict=True):
-            support.assert_same(actual, array(expected), case.rtol, case.atol)
+            # ONNX names no generator, so only the type and shape of random numbers can be compared.
+            tolerance = 1 if "bernoulli" in case.name else case.atol
+            support.assert_same(actual, array(expected), case.rtol, tolerance)
     return True
 
 
@@ -63,4 +67,4 @@ def test_node_cases() -> None:
             wrong.append(f"{case.name}: {' '.join(str(error).split())[:300]}")
     print(f"of {len(cases)} cases {passed[True]} pass, and {passed[False]} more as opset {OPSET}")
     assert not wrong, "\n".join(wrong)
-    assert passed[True] >= 1000
+    assert passed[True] >= 1420

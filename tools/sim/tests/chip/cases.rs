@@ -11,8 +11,21 @@ use vnpu_sim::Sim;
 pub type Kind = fn(&mut Maker<'_>) -> Command;
 
 pub const KINDS: &[Kind] = &[
-    fill, copy, convert, unary, binary, ternary, reduce, rows, gather, scatter, matmul, conv, pool,
+    fill,
+    copy,
+    convert,
+    unary,
+    binary,
+    ternary,
+    reduce,
+    rows,
+    gather,
+    scatter,
+    matmul,
+    conv,
+    pool,
     attention,
+    matmul_bits,
 ];
 
 pub struct Case {
@@ -250,6 +263,43 @@ pub fn matmul(m: &mut Maker<'_>) -> Command {
         k,
     }
     .into()
+}
+
+pub fn matmul_bits(m: &mut Maker<'_>) -> Command {
+    let mut shape = [1, 1, 1, 1, m.size(30), m.size(150)];
+    let mut k = m.size(200) - 1;
+    match m.rng.u8(..3) {
+        0 if m.large => (shape[4], shape[5], k) = (m.size(3), m.size(80), m.rng.u32(1100..5200)),
+        1 if m.large => (shape[4], shape[5]) = (m.size(3), m.rng.u32(500..1100)),
+        _ if m.large => shape[4] = m.rng.u32(100..300),
+        _ => shape[m.rng.usize(..4)] = m.size(3),
+    }
+    let (mut left, ty) = (shape, m.pick(FLOATS));
+    left[5] = k;
+    let [scale, bias, residual] = [(); 3].map(|()| m.optional(&shape));
+    let mut c = MatMulBits {
+        shape,
+        dst: m.tensor(Type::F32, &shape),
+        a: m.tensor(ty, &left),
+        scale,
+        bias,
+        residual,
+        activation: m.activation(),
+        k,
+        bits: m.pick(&[2, 4, 8]),
+        block: m.pick(&[16, 32, 48, 128, 2048]),
+        ..MatMulBits::default()
+    };
+    let [weights, steps] = c.sizes(shape[5]);
+    let bytes: Vec<u8> = (0..weights).map(|_| m.rng.u8(..)).collect();
+    c.weights = m.buffer(&bytes);
+    [c.steps, c.zeros] = [0.1, 9.0].map(|most| {
+        let floats = (0..steps / 4).flat_map(|_| (most * m.rng.f32()).to_le_bytes());
+        let bytes: Vec<u8> = floats.collect();
+        m.buffer(&bytes)
+    });
+    c.zeros *= m.rng.u64(..2);
+    c.into()
 }
 
 pub fn attention(m: &mut Maker<'_>) -> Command {

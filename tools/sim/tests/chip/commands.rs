@@ -107,6 +107,44 @@ fn attention_gives_the_bits_of_its_three_parts() {
 }
 
 #[test]
+fn a_product_by_bits_gives_the_bits_of_one_by_the_numbers_that_they_stand_for() {
+    for seed in seeds(150) {
+        let (mut packed, mut plain) = (Sim::new(), Sim::new());
+        let [first, second] =
+            [&mut packed, &mut plain].map(|sim| Case::new(sim, cases::matmul_bits, seed));
+        let Command::MatMulBits(c) = second.command else {
+            unreachable!()
+        };
+        let (n, per_word) = (c.shape[5], 32 / c.bits);
+        let word = |matrix: u64, rows: u32, row: u32, column: u32| {
+            let index = (column / PANEL * rows + row) * PANEL + column % PANEL;
+            plain.read::<u32>(matrix + 4 * u64::from(index), 1)[0]
+        };
+        let number = |index: u32| {
+            let (row, column) = (index / n, index % n);
+            let weights = word(c.weights, c.k.div_ceil(per_word), row / per_word, column);
+            let weight = (weights >> (row % per_word * c.bits)) % (1 << c.bits);
+            let of_block = |at| word(at, c.k.div_ceil(c.block), row / c.block, column);
+            let zero = match c.zeros {
+                0 => (1 << (c.bits - 1)) as f32,
+                zeros => f32::from_bits(of_block(zeros)),
+            };
+            (weight as f32 - zero) * f32::from_bits(of_block(c.steps))
+        };
+        let numbers: Vec<f32> = (0..c.k * n).map(number).chain([0.0]).collect();
+        let b = Tensor::strided(plain.upload(&numbers), Type::F32, [0, 0, 0, 0, n as i32, 1]);
+        let (shape, product, k) = (c.shape, Product { b, ..c.product() }, c.k);
+        plain.run(&[MatMul { shape, product, k }.into()]).unwrap();
+        packed.run(&first.job).unwrap();
+        assert!(
+            first.contents(&packed) == second.contents(&plain),
+            "seed {seed}: {}",
+            first.command
+        );
+    }
+}
+
+#[test]
 fn the_greatest_sums_of_bytes_do_not_saturate() {
     const SHAPE: Shape = [1, 1, 1, 1, 13, 64];
     for weight in [-128, -65, -64, 64, 65, 127i8] {

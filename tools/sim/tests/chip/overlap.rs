@@ -57,6 +57,10 @@ fn operands(command: &mut Command) -> Option<(&mut Tensor, Vec<&mut Tensor>)> {
             inputs.extend([&mut p.scale, &mut p.bias, &mut p.residual]);
             (&mut p.dst, inputs)
         }
+        Command::MatMulBits(c) => {
+            let inputs = vec![&mut c.a, &mut c.scale, &mut c.bias, &mut c.residual];
+            (&mut c.dst, inputs)
+        }
         Command::Pool(c) => (&mut c.dst, vec![&mut c.src, &mut c.weights, &mut c.bias]),
         Command::Attention(c) => {
             let inputs = vec![
@@ -81,7 +85,8 @@ fn every_input_of_every_command_is_checked() {
     {
         let valid = *Case::new(&mut Sim::new(), kind, seed).job.last().unwrap();
         let is_empty = valid.to_string().contains("shape=[0,")
-            || matches!(valid, Command::MatMul(c) if c.k == 0);
+            || matches!(valid, Command::MatMul(MatMul { k: 0, .. }))
+            || matches!(valid, Command::MatMulBits(MatMulBits { k: 0, .. }));
         for index in (0..7).filter(|_| !is_empty) {
             let mut command = valid;
             let Some((dst, mut inputs)) = operands(&mut command) else {
@@ -102,7 +107,7 @@ fn every_input_of_every_command_is_checked() {
             checked.insert((command.name(), index));
         }
     }
-    assert_eq!(checked.len(), 37, "{checked:?}");
+    assert_eq!(checked.len(), 41, "{checked:?}");
 }
 
 #[test]

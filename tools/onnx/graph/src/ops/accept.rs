@@ -6,7 +6,9 @@
 use vnpu_hw::command::MAX_POOL_TAPS;
 
 use super::convolution::MAX_STEP;
-use super::{find, index, linear, Lowering};
+use super::random::is_random;
+use super::signal::MAX_FRAME;
+use super::{find, index, linear, microsoft, recurrent, Lowering, MICROSOFT};
 use crate::builder::MAX_ELEMENTS;
 use crate::error::{ensure, fail};
 use crate::tensor::count;
@@ -21,9 +23,13 @@ fn choices(operator: &str, attribute: &str) -> Option<&'static str> {
         ("Pad", "mode") => "constant edge reflect wrap",
         ("Resize" | "Upsample", "mode") => "nearest linear cubic",
         ("DepthToSpace" | "SpaceToDepth", "mode") => "DCR CRD",
+        ("GridSample", "mode") => "nearest linear bilinear cubic bicubic",
+        ("TensorScatter", "mode") => "linear circular",
+        ("BitShift", "direction") => "LEFT RIGHT",
         (_, "approximate") => "none tanh",
         (_, "auto_pad") => "NOTSET VALID SAME_UPPER SAME_LOWER",
-        (_, "direction") => "LEFT RIGHT",
+        (_, "direction") => "forward reverse bidirectional",
+        (_, "padding_mode") => "zeros border reflection",
         (_, "keep_aspect_ratio_policy") => "stretch not_larger not_smaller",
         (_, "nearest_mode") => "round_prefer_floor round_prefer_ceil floor ceil",
         (_, "coordinate_transformation_mode") => {
@@ -34,8 +40,11 @@ fn choices(operator: &str, attribute: &str) -> Option<&'static str> {
     })
 }
 
-fn accept_value(graph: &Graph, value: ValueId) -> Result<()> {
-    graph.type_of(value)?;
+fn accept_value(graph: &Graph, node: &Node, value: ValueId) -> Result<()> {
+    let unpacks = matches!(&*node.operator, "DequantizeLinear" | "GatherBlockQuantized");
+    if !unpacks || graph.narrow(value).is_none() {
+        graph.type_of(value)?;
+    }
     // An extent that varies is at least 1 in all but an empty tensor.
     let shape = graph.values[value].shape.iter().flatten();
     let least: Vec<usize> = shape.map(|&n| n.try_into().unwrap_or(1)).collect();
@@ -105,10 +114,10 @@ pub fn accept(graph: &Graph, node: &Node) -> Result<()> {
         ..
     } = node;
     ensure!(
-        domain.is_empty() || domain == "ai.onnx",
+        matches!(domain.as_str(), "" | "ai.onnx" | MICROSOFT),
         "operators of the domain {domain} are not supported"
     );
-    let Some((lowering, known)) = find(operator) else {
+    let Some((lowering, known)) = find(node) else {
         fail!("the operator is not supported");
     };
     ensure!(
@@ -116,18 +125,24 @@ pub fn accept(graph: &Graph, node: &Node) -> Result<()> {
         "version {version} of the operator is not supported"
     );
     for (name, _) in &node.attributes {
+        let word = node.text(name, "");
+        let settings = [
+            format!("{name}={word}"),
+            format!("{name}={}", node.int(name, -1)),
+        ];
         ensure!(
-            known.split(' ').any(|known| known == name),
+            known
+                .split(' ')
+                .any(|known| known == name || settings.iter().any(|it| it == known)),
             "the attribute {name} is not supported"
         );
-        let word = node.text(name, "");
         ensure!(
             choices(operator, name).is_none_or(|words| words.split(' ').any(|known| known == word)),
             "the {name} {word:?} is not supported"
         );
     }
     for &value in node.inputs.iter().chain(&node.outputs).flatten() {
-        if let Err(error) = accept_value(graph, value) {
+        if let Err(error) = accept_value(graph, node, value) {
             fail!(
                 "{:?} cannot be on the device: {error}",
                 graph.values[value].name
@@ -140,10 +155,16 @@ pub fn accept(graph: &Graph, node: &Node) -> Result<()> {
     ) {
         fail!("output {index} of the operator is not supported");
     }
+    if domain == MICROSOFT {
+        microsoft::accept(graph, node)?;
+    }
+    if is_random(node) {
+        return Ok(());
+    }
     let Some(first) = node.input(0) else {
         fail!("input 0 is missing");
     };
-    let ty = graph.type_of(first)?;
+    let (ty, _) = graph.stored(first, &[])?;
     match operator.as_str() {
         "BatchNormalization" => {
             ensure!(!node.flag("training_mode"), "training is not supported");
@@ -153,6 +174,20 @@ pub fn accept(graph: &Graph, node: &Node) -> Result<()> {
             );
         }
         "Scatter" | "ScatterElements" | "ScatterND" => drop(index::reduction(node)?),
+        "DynamicQuantizeLSTM" | "GRU" | "LSTM" | "RNN" => drop(recurrent::activations(node)?),
+        "SimplifiedLayerNormalization" => {
+            ensure!(node.output(1).is_none(), "training is not supported");
+        }
+        "STFT" => {
+            // Only a window's shape shows the length of a frame before a run, or else the result's.
+            let extent =
+                |value: Option<ValueId>, d| graph.values[value?].shape.as_ref()?.get(d).copied();
+            let least = extent(node.input(2), 0).max(extent(node.output(0), 2));
+            ensure!(
+                least <= Some(MAX_FRAME as i64),
+                "a frame has at most {MAX_FRAME} samples"
+            );
+        }
         "Dropout" => ensure!(node.input(2).is_none(), "training is not supported"),
         "Gemm" if !ty.is_float() => drop(linear::fractions(node, ty)?),
         "LpNormalization" => ensure!(matches!(node.int("p", 2), 1 | 2), "p is neither 1 nor 2"),

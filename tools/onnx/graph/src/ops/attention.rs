@@ -9,28 +9,27 @@ use super::layout::surround;
 use super::reduce::over;
 use super::Call;
 use crate::builder::{function, Builder};
-use crate::error::ensure;
+use crate::error::{ensure, fail};
 use crate::product::{Step, Tail};
 use crate::tensor::{extents, Tensor};
 use crate::Result;
 
-/// Input `index` as batch, head, position and feature. At rank 3, `heads` counts the heads.
-fn by_head(n: &Call, index: usize, heads: &str) -> Result<Tensor> {
-    let x = n.ranked(index, 3)?;
-    ensure!(
-        x.rank() <= 4,
-        "input {index} has shape {:?}, but needs rank 3 or 4",
-        x.shape
-    );
-    if x.rank() == 4 {
-        return Ok(x.clone());
+/// `x` as batch, head, position and feature. At rank 3 it has `heads` heads in its last axis.
+pub(super) fn split_heads(x: &Tensor, heads: i64) -> Result<Tensor> {
+    match x.rank() {
+        3 => Ok(x.split_axis(2, extents(&[heads])?[0])?.move_axis(2, 1)),
+        4 => Ok(x.clone()),
+        _ => fail!("an input has shape {:?}, but needs rank 3 or 4", x.shape),
     }
-    Ok(x.split_axis(2, extents(&[n.int(heads, 0)])?[0])?
-        .move_axis(2, 1))
 }
 
-/// Undoes [`by_head`] if the first input has rank 3.
-fn like_input(b: &mut Builder, n: &Call, x: Tensor) -> Result<Tensor> {
+/// Input `index` by head. The attribute `heads` counts them.
+fn by_head(n: &Call, index: usize, heads: &str) -> Result<Tensor> {
+    split_heads(n.tensor(index)?, n.int(heads, 0))
+}
+
+/// Undoes [`split_heads`] if the first input has rank 3.
+pub(super) fn like_input(b: &mut Builder, n: &Call, x: Tensor) -> Result<Tensor> {
     if n.tensor(0)?.rank() == 4 {
         return Ok(x);
     }
@@ -149,41 +148,61 @@ pub(super) fn attention(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
     Ok(vec![like_input(b, n, result)?, key, value, shown])
 }
 
+/// Turns pairs of the first features of `x`, which is by head. The cosines and sines in `angles` are by
+/// batch, position and pair. A pair is two neighbours if `interleaved`, or else one from each half.
+pub(super) fn rotate(
+    b: &mut Builder,
+    x: &Tensor,
+    angles: &[Tensor; 2],
+    interleaved: bool,
+) -> Result<Tensor> {
+    let pairs = angles[0].shape.last().copied().unwrap_or(0);
+    ensure!(
+        2 * pairs <= x.shape[3],
+        "cannot rotate {pairs} pairs of {} features",
+        x.shape[3]
+    );
+    let mut by_head = |table| {
+        let table = b.cast(table, Type::F32)?;
+        Ok(table
+            .broadcast(&[x.shape[0], x.shape[2], pairs])?
+            .insert(1, 1))
+    };
+    let (cosine, sine) = (by_head(&angles[0])?, by_head(&angles[1])?);
+    let half = |x: &Tensor, second: usize| match interleaved {
+        true => x.slice(3, second, pairs, 2),
+        false => x.narrow(3, second * pairs, pairs),
+    };
+    let result = b.working(x.ty, &x.shape)?;
+    let rest = |x: &Tensor| x.narrow(3, 2 * pairs, x.shape[3] - 2 * pairs);
+    b.copy(&rest(&result), &rest(x))?;
+    for (second, op, [p, q]) in [
+        (0, BinaryOp::Sub, [&cosine, &sine]),
+        (1, BinaryOp::Add, [&sine, &cosine]),
+    ] {
+        let real = b.binary(BinaryOp::Mul, &half(x, 0), p)?;
+        let imaginary = b.binary(BinaryOp::Mul, &half(x, 1), q)?;
+        b.binary_into(op, &half(&result, second), &real, &imaginary)?;
+    }
+    Ok(result)
+}
+
 pub(super) fn rotary(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let x = by_head(n, 0, "num_heads")?;
     let features = x.shape[3];
     let turned = Some(extents(&[n.int("rotary_embedding_dim", 0)])?[0])
         .filter(|&d| d > 0)
         .unwrap_or(features);
-    ensure!(
-        turned % 2 == 0 && turned <= features,
-        "cannot rotate {turned} of {features} features"
-    );
+    ensure!(turned % 2 == 0, "cannot rotate {turned} features in pairs");
     let mut angles = |index| {
         let table = n.ranked(index, 2)?;
         let table = match n.optional(3) {
             Some(positions) => take(b, table, 0, positions)?,
             None => table.clone(),
         };
-        let table = b.cast(&table, Type::F32)?;
-        Ok(table
-            .broadcast(&[x.shape[0], x.shape[2], turned / 2])?
-            .insert(1, 1))
+        table.broadcast(&[x.shape[0], x.shape[2], turned / 2])
     };
-    let (cosine, sine) = (angles(1)?, angles(2)?);
-    let half = |x: &Tensor, second: usize| match n.flag("interleaved") {
-        true => x.slice(3, second, turned / 2, 2),
-        false => x.narrow(3, second * turned / 2, turned / 2),
-    };
-    let result = b.duplicate(&x)?;
-    for (second, op, [p, q]) in [
-        (0, BinaryOp::Sub, [&cosine, &sine]),
-        (1, BinaryOp::Add, [&sine, &cosine]),
-    ] {
-        let real = b.binary(BinaryOp::Mul, &half(&x, 0), p)?;
-        let imaginary = b.binary(BinaryOp::Mul, &half(&x, 1), q)?;
-        let sum = b.binary(op, &real, &imaginary)?;
-        b.copy(&half(&result, second), &sum)?;
-    }
+    let angles = [angles(1)?, angles(2)?];
+    let result = rotate(b, &x, &angles, n.flag("interleaved"))?;
     like_input(b, n, result)
 }

@@ -17,6 +17,9 @@ pub(super) fn take(b: &mut Builder, x: &Tensor, axis: usize, indices: &Tensor) -
         .known_integers()
         .filter(|known| known.iter().all(|i| (-extent..extent).contains(i)));
     if let Some(known) = known {
+        if x.is_known() {
+            b.trace.steady.extend(&known);
+        }
         let shape = [&x.shape[..axis], &indices.shape, &x.shape[axis + 1..]].concat();
         let parts: Vec<_> = known
             .iter()
@@ -145,6 +148,28 @@ pub(super) fn scatter_nd(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     );
     b.scatter(reduction(n)?, &table, &indices, updates)?;
     Ok(result)
+}
+
+pub(super) fn tensor_scatter(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    let (cache, update) = (b.duplicate(n.ranked(0, 2)?)?, n.tensor(1)?);
+    let (axis, last) = (cache.axis(n.int("axis", -2))?, cache.rank() - 1);
+    let fits = |d| d == axis || update.shape[d] == cache.shape[d];
+    ensure!(
+        axis > 0 && update.rank() == cache.rank() && (0..=last).all(fits),
+        "an update of shape {:?} does not fit axis {axis} of {:?}",
+        update.shape,
+        cache.shape
+    );
+    let mut places = b.iota(update.shape[axis])?.trailing(last - axis);
+    if let Some(starts) = n.optional(2) {
+        places = b.binary(BinaryOp::Add, &starts.trailing(last), &places)?;
+    }
+    if n.text("mode", "linear") == "circular" {
+        places = b.binary(BinaryOp::Mod, &places, &(cache.shape[axis] as i64).into())?;
+    }
+    let table = cache.insert(axis, 1).move_axis(axis + 1, last + 1);
+    b.scatter(ScatterOp::Replace, &table, &places, update)?;
+    Ok(cache)
 }
 
 pub(super) fn range(b: &mut Builder, n: &mut Call) -> Result<Tensor> {

@@ -4,15 +4,24 @@
 
 mod accept;
 mod attention;
+mod bits;
 mod convolution;
 mod elementwise;
+mod grid;
 mod index;
 mod layout;
 mod linear;
+mod microsoft;
 mod normalize;
+mod order;
 mod quantize;
+mod random;
+mod recurrent;
 mod reduce;
 mod resize;
+mod signal;
+mod suppress;
+mod trigonometry;
 
 use std::ops::Deref;
 
@@ -27,10 +36,14 @@ use crate::tensor::Tensor;
 use crate::{Error, Graph, Node, Result, ValueId};
 
 pub use accept::accept;
+pub use bits::MATMUL_DEQUANTIZED;
 pub use elementwise::activation;
+pub use microsoft::DOMAIN as MICROSOFT;
+pub use random::count_runs;
 
 /// A node with the tensors of its inputs.
 struct Call<'a> {
+    graph: &'a Graph,
     node: &'a Node,
     inputs: &'a [Option<Tensor>],
     /// The type of its first output. Results of another type are converted.
@@ -68,6 +81,22 @@ impl<'a> Call<'a> {
         Ok(x)
     }
 
+    /// What `make` computes from `inputs`: once a session if they are constants, and otherwise in each
+    /// run. `part` tells it from the node's other such tensors.
+    fn derived(
+        &self,
+        b: &mut Builder,
+        inputs: &[usize],
+        part: &[i64],
+        make: impl FnOnce(&mut Builder) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let mut values = inputs.iter().filter_map(|&index| self.input(index));
+        match values.all(|value| self.graph.values[value].is_constant) {
+            true => b.once(("derived", [&[b.node as i64], part].concat()), make),
+            false => make(b),
+        }
+    }
+
     /// Integers that older opsets give as an attribute, and newer ones as an input.
     fn list(&self, b: &mut Builder, name: &str, index: usize) -> Result<Option<Vec<i64>>> {
         match self.optional(index) {
@@ -82,13 +111,20 @@ enum Lowering {
     Many(fn(&mut Builder, &mut Call) -> Result<Vec<Tensor>>),
 }
 
-/// An operator's lowering, and the attributes that it knows. Any other might change the meaning.
+const RECURRENT: &str =
+    "activations clip direction hidden_size input_forget layout linear_before_reset";
+
+/// A node's lowering, and the attributes that it knows. Any other might change the meaning. One that
+/// is written `name=value` may have only that value.
 #[rustfmt::skip]
-fn find(operator: &str) -> Option<(Lowering, &'static str)> {
+fn find(node: &Node) -> Option<(Lowering, &'static str)> {
     use Lowering::{Many, One};
+    if node.domain == MICROSOFT {
+        return microsoft::find(&node.operator);
+    }
     const WINDOW: &str = "auto_pad ceil_mode count_include_pad dilations group kernel_shape \
         output_padding output_shape p pads storage_order strides";
-    Some(match operator {
+    Some(match node.operator.as_str() {
         "Abs" | "BitwiseNot" | "Ceil" | "Cos" | "Erf" | "Exp" | "Floor" | "HardSwish" | "IsNaN"
         | "Log" | "Neg" | "Not" | "Reciprocal" | "Relu" | "Round" | "Sigmoid" | "Sign" | "Sin"
         | "Softplus" | "Sqrt" | "Tan" | "Atan" | "Tanh" => (One(elementwise::unary), ""),
@@ -100,6 +136,8 @@ fn find(operator: &str) -> Option<(Lowering, &'static str)> {
         | "Greater" | "GreaterOrEqual" | "Less" | "LessOrEqual" | "Max" | "Mean" | "Min" | "Mod"
         | "Mul" | "Or" | "PRelu" | "Sub" | "Sum" | "Xor"
             => (One(elementwise::binary), "direction fmod"),
+        "Acos" | "Acosh" | "Asin" | "Asinh" | "Atanh" | "Cosh" | "Sinh"
+            => (One(trigonometry::function), ""),
         "Pow" => (One(elementwise::pow), ""),
         "Cast" | "CastLike" | "Identity" => (One(elementwise::identity), "round_mode saturate to"),
         "BitCast" => (One(elementwise::bit_cast), "to"),
@@ -133,7 +171,13 @@ fn find(operator: &str) -> Option<(Lowering, &'static str)> {
         "Range" => (One(index::range), "stash_type"),
         "Scatter" | "ScatterElements" => (One(index::scatter_elements), "axis reduction"),
         "ScatterND" => (One(index::scatter_nd), "reduction"),
+        "TensorScatter" => (One(index::tensor_scatter), "axis mode"),
         "Trilu" => (One(index::trilu), "upper"),
+
+        "Compress" => (One(order::compress), "axis"),
+        "NonMaxSuppression" => (One(suppress::suppress), "center_point_box"),
+        "NonZero" => (One(order::non_zero), ""),
+        "TopK" => (Many(order::top), "axis k largest sorted"),
 
         "ArgMax" | "ArgMin" => (One(reduce::arg), "axis keepdims select_last_index"),
         "CumSum" => (One(reduce::cumulative_sum), "exclusive reverse"),
@@ -146,13 +190,16 @@ fn find(operator: &str) -> Option<(Lowering, &'static str)> {
         "GroupNormalization" | "InstanceNormalization"
             => (One(normalize::group), "epsilon num_groups stash_type"),
         "Hardmax" | "LogSoftmax" | "Softmax" => (One(normalize::softmax), "axis"),
-        "LayerNormalization" | "RMSNormalization"
+        "LayerNormalization" | "RMSNormalization" | "SimplifiedLayerNormalization"
             => (Many(normalize::layer), "axis epsilon stash_type"),
+        "LRN" => (One(normalize::local_response), "alpha beta bias size"),
         "LpNormalization" => (One(normalize::lp), "axis p"),
 
         "Einsum" => (One(linear::einsum), "equation"),
         "Gemm" => (One(linear::gemm), "alpha beta transA transB"),
         "MatMul" | "MatMulInteger" => (One(linear::matmul), ""),
+        MATMUL_DEQUANTIZED => (One(bits::matmul_dequantized), ""),
+        "GRU" | "LSTM" | "RNN" => (Many(recurrent::recurrent), RECURRENT),
         "Attention" => (Many(attention::attention), "is_causal kv_num_heads left_window_size \
             q_num_heads qk_matmul_output_mode right_window_size scale softcap softmax_precision"),
         "RotaryEmbedding" => (One(attention::rotary), "interleaved num_heads rotary_embedding_dim"),
@@ -162,6 +209,14 @@ fn find(operator: &str) -> Option<(Lowering, &'static str)> {
         "Resize" | "Upsample" => (One(resize::resize), "antialias axes \
             coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value \
             keep_aspect_ratio_policy mode nearest_mode scales"),
+        "AffineGrid" => (One(grid::affine), "align_corners"),
+        "GridSample" => (One(grid::sample), "align_corners mode padding_mode"),
+
+        "BlackmanWindow" | "HammingWindow" | "HannWindow"
+            => (One(signal::window), "output_datatype periodic"),
+        "STFT" => (One(signal::short_time), "onesided"),
+        "Bernoulli" | "RandomNormal" | "RandomNormalLike" | "RandomUniform" | "RandomUniformLike"
+            => (One(random::random), "dtype high low mean scale seed shape"),
 
         "DequantizeLinear" => (One(quantize::dequantize), "axis block_size output_dtype"),
         "DynamicQuantizeLinear" => (Many(quantize::dynamic), ""),
@@ -179,9 +234,14 @@ pub fn takes_tail(node: &Node) -> bool {
         "Conv",
         "ConvInteger",
         "ConvTranspose",
+        "DynamicQuantizeMatMul",
+        "FusedMatMul",
         "Gemm",
         "MatMul",
         "MatMulInteger",
+        "MatMulIntegerToFloat",
+        "MatMulNBits",
+        MATMUL_DEQUANTIZED,
     ];
     products.contains(&&*node.operator)
         || node.operator == "LayerNormalization" && node.inputs.len() == 1
@@ -224,13 +284,13 @@ pub fn lower(
         .iter()
         .map(|input| input.map(tensor).transpose());
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
-    let (Some((lowering, _)), Some(&first)) =
-        (find(&node.operator), node.outputs.iter().flatten().next())
+    let (Some((lowering, _)), Some(&first)) = (find(node), node.outputs.iter().flatten().next())
     else {
         fail!("the operator is not supported");
     };
     let tail = fused.tail.iter().map(step).collect::<Result<_>>()?;
     let mut call = Call {
+        graph,
         node,
         inputs: &inputs,
         ty: graph.type_of(first)?,

@@ -4,9 +4,11 @@
 
 use vnpu_hw::command::{BinaryOp, ReduceOp, RowOp, TernaryOp, Type, UnaryOp};
 
+use super::layout::surround;
 use super::reduce::over;
 use super::Call;
 use crate::builder::Builder;
+use crate::error::ensure;
 use crate::product::{Epilogue, Room};
 use crate::tensor::{count, extents, Tensor};
 use crate::Result;
@@ -81,10 +83,10 @@ pub(super) fn layer(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
     };
     let scale = as_rows(n.optional(1).or(scale.as_ref()))?;
     let bias = as_rows(n.optional(2).or(bias.as_ref()))?;
-    let op = if n.operator == "RMSNormalization" {
-        RowOp::RmsNorm
-    } else {
+    let op = if n.operator == "LayerNormalization" {
         RowOp::LayerNorm
+    } else {
+        RowOp::RmsNorm
     };
     let rows = b.reshape(x, &shape)?;
     let rows = b.cast(&rows, if x.ty == n.ty { x.ty } else { Type::F32 })?;
@@ -151,4 +153,25 @@ pub(super) fn lp(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     // A row of zeros stays one.
     let divisor = b.select(&norm, &norm, &Tensor::float(f32::INFINITY))?;
     b.binary(BinaryOp::Div, x, &divisor)
+}
+
+pub(super) fn local_response(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
+    let (x, size) = (
+        &b.cast(n.ranked(0, 2)?, Type::F32)?,
+        extents(&[n.int("size", 0)])?[0],
+    );
+    ensure!(size > 0, "the size is 0");
+    let mut widths = vec![[0; 2]; x.rank()];
+    widths[1] = [(size - 1) / 2, size / 2];
+    let padded = surround(b, x, &widths, &Tensor::float(0.0))?;
+    // A last axis walks each channel's neighbours.
+    let mut windows = padded.narrow(1, 0, x.shape[1]).insert(x.rank(), size);
+    windows.strides[x.rank()] = padded.strides[1];
+    let squares = b.reduce(ReduceOp::SumSquares, Type::F32, &windows, &[x.rank()])?;
+    (b.from(squares.select(x.rank(), 0)))
+        .with(BinaryOp::Mul, n.float("alpha", 1e-4) / size as f32)
+        .with(BinaryOp::Add, n.float("bias", 1.0))
+        .with(BinaryOp::Pow, -n.float("beta", 0.75))
+        .with(BinaryOp::Mul, x)
+        .end()
 }

@@ -4,50 +4,37 @@
 
 use vnpu_hw::command::{BinaryOp, ReduceOp, TernaryOp, Type};
 
+use super::bits::{numbers, repeat_blocks};
 use super::convolution::{by_channel, convolve};
 use super::linear::by_row;
 use super::reduce::over;
 use super::Call;
 use crate::builder::Builder;
-use crate::error::ensure;
 use crate::graph::chip_type;
-use crate::product::{Factor, Step};
+use crate::product::{Factor, Step, Tail};
 use crate::tensor::{extents, Tensor};
 use crate::Result;
 
-/// The scale or zero point at input `index`, for each element of the first input. It is given for
-/// the whole tensor, for each position along an axis, or for each block along it.
-fn parameter(b: &mut Builder, n: &Call, index: usize) -> Result<Tensor> {
-    let (x, block) = (n.tensor(0)?, extents(&[n.int("block_size", 0)])?[0]);
-    let Some(given) = n.optional(index) else {
+/// The scale or zero point at input `index`, for each element of `x`. It is given for the whole
+/// tensor, for each position along an axis, or for each block along it.
+fn parameter(b: &mut Builder, n: &Call, x: &Tensor, index: usize) -> Result<Tensor> {
+    let Some(given) = numbers(b, n, index)? else {
         return Ok(Tensor::integer(0));
     };
     if given.count() == 1 {
-        return b.reshape(given, &[]);
+        return b.reshape(&given, &[]);
     }
     let axis = x.axis(n.int("axis", 1))?;
-    if block == 0 {
-        return given.trailing(x.rank() - axis - 1).broadcast(&x.shape);
-    }
-    let fits = given.rank() == x.rank() && given.shape[axis] == x.shape[axis].div_ceil(block);
-    ensure!(
-        fits,
-        "input {index} of shape {:?} does not fit blocks of {block} in {:?}",
-        given.shape,
-        x.shape
-    );
-    let mut shape = given.shape.clone();
-    shape[axis] *= block;
-    let repeated = b.reshape(&given.insert(axis + 1, block), &shape)?;
-    repeated.narrow(axis, 0, x.shape[axis]).broadcast(&x.shape)
+    let each = match extents(&[n.int("block_size", 0)])?[0] {
+        0 => given.trailing(x.rank() - axis - 1),
+        block => repeat_blocks(b, &given, axis, block, x.shape[axis])?,
+    };
+    each.broadcast(&x.shape)
 }
 
 pub(super) fn quantize(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
-    let (mut x, mut scale, zero) = (
-        n.tensor(0)?.clone(),
-        parameter(b, n, 1)?,
-        parameter(b, n, 2)?,
-    );
+    let mut x = n.tensor(0)?.clone();
+    let (mut scale, zero) = (parameter(b, n, &x, 1)?, parameter(b, n, &x, 2)?);
     // From opset 23 the division has the precision of the scale, unless the node names another.
     let precision = chip_type(n.int("precision", 0) as i32).unwrap_or(scale.ty);
     if n.version >= 23 && matches!(precision, Type::F16 | Type::Bf16) {
@@ -61,8 +48,8 @@ pub(super) fn quantize(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
 }
 
 pub(super) fn dequantize(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
-    let (scale, zero) = (parameter(b, n, 1)?, parameter(b, n, 2)?);
-    let x = n.tensor(0)?;
+    let x = &numbers(b, n, 0)?.map_or_else(|| n.tensor(0).cloned(), Ok)?;
+    let (scale, zero) = (parameter(b, n, x, 1)?, parameter(b, n, x, 2)?);
     if x.ty.size() < 4 || zero.known_integers().is_some_and(|all| all == [0]) {
         return b.ternary(TernaryOp::Dequantize, n.ty, [x, &scale, &zero]);
     }
@@ -72,8 +59,47 @@ pub(super) fn dequantize(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     b.binary(BinaryOp::Mul, &steps, &scale)
 }
 
+/// A factor of bytes, and the number that one step of them stands for.
+pub(super) struct Quantized {
+    pub factor: Factor,
+    pub scale: Tensor,
+}
+
+impl Quantized {
+    /// From the inputs with the bytes, their scale and their optional zero point.
+    pub fn of(n: &Call, [bytes, scale, zero]: [usize; 3]) -> Result<Self> {
+        let (tensor, zero) = (n.tensor(bytes)?.clone(), n.optional(zero).cloned());
+        Ok(Self {
+            factor: Factor { tensor, zero },
+            scale: n.tensor(scale)?.clone(),
+        })
+    }
+}
+
+/// The product in `f32` of the numbers that two factors stand for, after which `tail` is done.
+pub(super) fn scaled_product(
+    b: &mut Builder,
+    left: &Quantized,
+    right: &Quantized,
+    tail: &mut Tail,
+) -> Result<Tensor> {
+    let scale = b.cast(&left.scale, Type::F32)?;
+    let scale = b.binary(BinaryOp::Mul, &scale, &right.scale)?;
+    tail.splice(..0, [Step::ToFloat, Step::Mul(scale)]);
+    b.matmul(left.factor.clone(), right.factor.clone(), tail)
+}
+
 pub(super) fn dynamic(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
-    let (x, zero) = (n.tensor(0)?, &Tensor::float(0.0));
+    let Quantized { factor, scale } = dynamically(b, n.tensor(0)?)?;
+    Ok([factor.tensor, scale]
+        .into_iter()
+        .chain(factor.zero)
+        .collect())
+}
+
+/// `x` as unsigned bytes that span its range.
+pub(super) fn dynamically(b: &mut Builder, x: &Tensor) -> Result<Quantized> {
+    let zero = &Tensor::float(0.0);
     let axes: Vec<usize> = (0..x.rank()).collect();
     let mut bound = |reduce, with_zero| {
         let extreme = over(b, reduce, Type::F32, x, &axes)?.permute(&[]);
@@ -89,8 +115,10 @@ pub(super) fn dynamic(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
     let scale = b.select(&range, &scale, &Tensor::float(1.0))?;
     let depth = b.binary(BinaryOp::Sub, zero, &low)?;
     let zero_point = b.ternary(TernaryOp::Quantize, Type::U8, [&depth, &scale, zero])?;
-    let quantized = b.ternary(TernaryOp::Quantize, Type::U8, [x, &scale, &zero_point])?;
-    Ok(vec![quantized, scale, zero_point])
+    let tensor = b.ternary(TernaryOp::Quantize, Type::U8, [x, &scale, &zero_point])?;
+    let zero = Some(zero_point);
+    let factor = Factor { tensor, zero };
+    Ok(Quantized { factor, scale })
 }
 
 /// The factor at input `index`, which its scale and its zero point follow.

@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: MIT
+"""Published models as their usual tools export them, and the environment that has those tools."""
+
+import functools
+import shutil
+from pathlib import Path
+
+from . import tools
+from .cache import CHECKOUT, Command, Failure, entry, run_logged, significant_lines
+
+SCRIPT = CHECKOUT / "tools/onnx/tests/export.py"
+REQUIREMENTS = CHECKOUT / "scripts/requirements-export.txt"
+# PyPI's PyTorch for Linux needs gigabytes of a GPU's libraries. conda-forge has one for the CPU alone.
+PACKAGES = ["python=3.12", "pip", "pytorch=*=cpu_generic*"]
+
+NAMES = ["smollm2", "smollm2-int4", "smollm2-optimum", "minilm", "whisper-tiny", "voices"]
+
+
+@functools.cache
+def python() -> Path:
+    """The Python that has the exporters."""
+
+    def make(folder: Path) -> None:
+        if not shutil.which("micromamba"):
+            raise Failure("exporting a model needs micromamba, which installs PyTorch for the CPU")
+        prefix, log = folder / "env", folder / "install.log"
+        create = ["micromamba", "create", "--yes", "--channel", "conda-forge", "--prefix"]
+        run_logged("installing PyTorch", [*create, prefix, *PACKAGES], log)
+        pip: Command = [prefix / "bin/pip", "install", "--no-compile", "-r", REQUIREMENTS]
+        run_logged("installing the exporters", pip, log)
+
+    recipe = [*PACKAGES, *significant_lines(REQUIREMENTS)]
+    return entry("exporters", "the exporters' environment", recipe, make) / "env/bin/python"
+
+
+def model(name: str) -> Path:
+    """The folder of one of `NAMES`."""
+
+    def make(folder: Path) -> None:
+        run_logged(f"exporting {name}", [python(), SCRIPT, name, folder], folder / "export.log")
+
+    recipe = [*significant_lines(REQUIREMENTS), *significant_lines(SCRIPT)]
+    return entry(f"model-{name}", f"the model {name}", recipe, make)
+
+
+def tests(match: str) -> Command:
+    """Runs the tests of these models in a guest, which has no network, so this makes them first."""
+    folders = [f"VNPU_MODEL_{name.replace('-', '_')}={model(name)}" for name in NAMES]
+    pytest: Command = [python(), "-m", "pytest", "-v", "tools/onnx/tests/shipped", "-k", match]
+    guest = ["--machine", "uml", "--memory", "6144", "--private-tmp", "--timeout", "3600"]
+    return tools.vm([*guest, "--set", "local_mb=2048", "--", "env", *folders, *pytest])
