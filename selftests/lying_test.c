@@ -41,7 +41,7 @@ static bool a_new_context_works(struct client *client)
 
 TEST_F(lying, an_unknown_error_code_fails_one_context)
 {
-	static const __u32 codes[] = { 0, 9, 0xdead, ~0U };
+	static const __u32 codes[] = { 0, 10, 0xdead, ~0U };
 	struct client *client = &self->client;
 
 	for (int i = 0; i < ARRAY_SIZE(codes); i++) {

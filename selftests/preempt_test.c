@@ -71,8 +71,11 @@ static int run_pestered(struct client *client, struct drm_vnpu_job job, struct c
 	__u64 seqno = submit_copies(client->fd, job, 2);
 	int result;
 
-	while ((result = try_wait_for(client->fd, job.context, seqno, 500 * US)) == -ETIME)
+	/* A wait's deadline cannot space them: it is rounded up to ticks, which may outlast a job. */
+	while ((result = try_wait_for(client->fd, job.context, seqno, 0)) == -ETIME) {
+		usleep(500);
 		MUST(try_run(other, urgent, NULL) == 0);
+	}
 	return result;
 }
 

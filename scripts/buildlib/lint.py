@@ -25,7 +25,7 @@ LICENCES = {
 
 # Files that are generated, are licences themselves, or have no place for a comment.
 UNMARKED = re.compile(
-    r"^(Cargo\.lock|LICENSES/.*|selftests/(config|settings)|tools/cli/tests/stored/.*"
+    r"^(Cargo\.lock|LICENSES/.*|selftests/(config|settings)|tools/.*/stored/.*"
     r"|.*\.(json|png|vnpu|clbin))$"
 )
 

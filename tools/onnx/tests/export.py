@@ -14,7 +14,9 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def module(name: str, *arguments: str | Path) -> None:
     """Runs a tool."""
-    subprocess.run([sys.executable, "-m", name, *arguments], check=True)
+    # PyTorch comes first, since it needs a newer C++ library than the others would load.
+    start = f"import runpy, torch; runpy.run_module({name!r}, run_name='__main__')"
+    subprocess.run([sys.executable, "-c", start, *arguments], check=True)
 
 
 def genai(folder: Path, precision: str) -> None:
