@@ -82,7 +82,8 @@ def bench(arguments: list[str]) -> NoReturn:
     """Runs the benchmarks' program, which boots the guests that it needs."""
     benchmarks = list(itertools.takewhile(lambda word: not word.startswith("-"), arguments))
     build_all()
-    if "uml" in output([tools.RELEASE / "vnpu-bench", "--list", *benchmarks]).split():
+    chosen = output([tools.RELEASE / "vnpu-bench", "--list", *benchmarks]).split()
+    if {"uml", "decoding"} & set(chosen):
         tools.prepare_guest("uml")
     os.environ["VNPU_PYTHON"] = str(venv.runtime() / "python")
     become([tools.RELEASE / "vnpu-bench", *arguments])

@@ -12,13 +12,15 @@ SCRIPT = CHECKOUT / "tools/onnx/tests/export.py"
 REQUIREMENTS = CHECKOUT / "scripts/requirements-export.txt"
 # PyPI's PyTorch for Linux needs gigabytes of a GPU's libraries. conda-forge has one for the CPU alone.
 PACKAGES = ["python=3.12", "pip", "pytorch=*=cpu_generic*"]
+# onnxruntime-genai's builder needs a newer one than optimum allows, so it has a folder of its own.
+FOR_BUILDER = "transformers==5.27.1"
 
 NAMES = ["smollm2", "smollm2-int4", "smollm2-optimum", "minilm", "whisper-tiny", "voices"]
 
 
 @functools.cache
-def python() -> Path:
-    """The Python that has the exporters."""
+def python() -> Command:
+    """Runs the Python that has the exporters."""
 
     def make(folder: Path) -> None:
         if not shutil.which("micromamba"):
@@ -26,18 +28,21 @@ def python() -> Path:
         prefix, log = folder / "env", folder / "install.log"
         create = ["micromamba", "create", "--yes", "--channel", "conda-forge", "--prefix"]
         run_logged("installing PyTorch", [*create, prefix, *PACKAGES], log)
-        pip: Command = [prefix / "bin/pip", "install", "--no-compile", "-r", REQUIREMENTS]
-        run_logged("installing the exporters", pip, log)
+        pip: Command = [prefix / "bin/pip", "install", "--no-compile"]
+        run_logged("installing the exporters", [*pip, "-r", REQUIREMENTS], log)
+        run_logged("installing the builder", [*pip, "--target", folder / "builder", FOR_BUILDER], log)
 
-    recipe = [*PACKAGES, *significant_lines(REQUIREMENTS)]
-    return entry("exporters", "the exporters' environment", recipe, make) / "env/bin/python"
+    recipe = [*PACKAGES, FOR_BUILDER, *significant_lines(REQUIREMENTS)]
+    prefix = entry("exporters", "the exporters' environment", recipe, make) / "env"
+    # PyTorch needs a newer C++ library than the host's, which another module could load first.
+    return ["env", f"LD_PRELOAD={prefix}/lib/libstdc++.so.6", prefix / "bin/python"]
 
 
 def model(name: str) -> Path:
     """The folder of one of `NAMES`."""
 
     def make(folder: Path) -> None:
-        run_logged(f"exporting {name}", [python(), SCRIPT, name, folder], folder / "export.log")
+        run_logged(f"exporting {name}", [*python(), SCRIPT, name, folder], folder / "export.log")
 
     recipe = [*significant_lines(REQUIREMENTS), *significant_lines(SCRIPT)]
     return entry(f"model-{name}", f"the model {name}", recipe, make)
@@ -46,6 +51,6 @@ def model(name: str) -> Path:
 def tests(match: str) -> Command:
     """Runs the tests of these models in a guest, which has no network, so this makes them first."""
     folders = [f"VNPU_MODEL_{name.replace('-', '_')}={model(name)}" for name in NAMES]
-    pytest: Command = [python(), "-m", "pytest", "-v", "tools/onnx/tests/shipped", "-k", match]
+    pytest: Command = [*python(), "-m", "pytest", "-v", "tools/onnx/tests/shipped", "-k", match]
     guest = ["--machine", "uml", "--memory", "6144", "--private-tmp", "--timeout", "3600"]
-    return tools.vm([*guest, "--set", "local_mb=2048", "--", "env", *folders, *pytest])
+    return tools.vm([*guest, "--", "env", *folders, *pytest])

@@ -47,6 +47,8 @@ except ImportError as missing:
     )
 
 PROVIDER = "VnpuExecutionProvider"
+# ONNX Runtime runs these itself, and offers the nodes in their bodies to the device.
+CONTROL_FLOW = {"If", "Loop", "Scan"}
 NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "str"}
 
 
@@ -123,7 +125,7 @@ def open_session(device: ort.OrtEpDevice, options: argparse.Namespace) -> ort.In
         for part in session.get_provider_graph_assignment_info()
         if part.ep_name != PROVIDER
         for node in part.get_nodes()
-    }
+    } - CONTROL_FLOW
     left = dict.fromkeys(f"  {op} {name}: {why}" for op, name, why in refusals if op in on_cpu)
     if left:
         print("vnpu: these nodes are left to the CPU:", *left, sep="\n", file=sys.stderr)

@@ -60,6 +60,7 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark("opencl", Place::Host, opencl::kernels),
     Benchmark("models", Place::Host, models::latency),
     Benchmark("uml", Place::Host, machines::user_mode),
+    Benchmark("decoding", Place::Host, models::decoding),
 ];
 
 /// Measure vnpu, and show each figure beside its baseline from the same run.

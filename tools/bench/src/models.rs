@@ -56,3 +56,26 @@ pub fn latency() -> Result<Vec<Figure>> {
     }
     Ok(figures)
 }
+
+/// Seconds on the device, and then on the CPU provider.
+#[derive(serde::Deserialize)]
+struct Decoding {
+    model: String,
+    load_s: (f64, f64),
+    /// Each after the length of the sequence.
+    token_s: Vec<(u32, f64, f64)>,
+}
+
+pub fn decoding() -> Result<Vec<Figure>> {
+    let mut figures = Vec::new();
+    for times in script_lines::<Decoding>("bench_decoding.py")? {
+        let name = format!("UML: SmolLM2 in {}", times.model);
+        let load = Figure::new(format!("{name}, to load"), times.load_s.0, "s");
+        figures.push(load.beside("one host thread", times.load_s.1));
+        for (length, device, cpu) in times.token_s {
+            let rate = Figure::new(format!("{name}, after {length} tokens"), 1.0 / device, "tokens/s");
+            figures.push(rate.beside("one host thread", 1.0 / cpu).at_least(0.8));
+        }
+    }
+    Ok(figures)
+}

@@ -12,20 +12,15 @@ from huggingface_hub import hf_hub_download, snapshot_download
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def module(name: str, *arguments: str | Path) -> None:
-    """Runs a tool."""
-    # PyTorch comes first, since it needs a newer C++ library than the others would load.
-    start = f"import runpy, torch; runpy.run_module({name!r}, run_name='__main__')"
-    subprocess.run([sys.executable, "-c", start, *arguments], check=True)
-
-
 def genai(folder: Path, precision: str) -> None:
     """SmolLM2 from onnxruntime-genai's builder."""
     source = snapshot_download(SMOLLM2, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     options: list[str | Path] = ["-i", source, "-o", folder, "-p", precision, "-e", "cpu"]
     # Otherwise the CPU provider, which is the reference, rounds its activations to 8 bits.
     extra = ["--extra_options", "hf_token=false", "int4_accuracy_level=1"]
-    module("onnxruntime_genai.models.builder", *options, "-c", folder / "cache", *extra)
+    packages = f"PYTHONPATH={Path(sys.prefix).parent}/builder"
+    builder = ["env", packages, sys.executable, "-m", "onnxruntime_genai.models.builder"]
+    subprocess.run([*builder, *options, "-c", folder / "cache", *extra], check=True)
 
 
 def optimum(repository: str, folder: Path, task: str) -> None:

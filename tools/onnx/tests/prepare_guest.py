@@ -3,10 +3,20 @@
 
 import models
 import numpy as np
+import onnx.parser
 import support
 from graphs import Graph
 
 SHAPES = [(1, 128), (3, 17), (1, 1), (2, 65)]
+
+BRANCHES = """
+<ir_version: 10, opset_import: ["" : 21]>
+branches (float[2, 64] x, bool condition) => (float[2, 64] y) {
+    y = If (condition) <
+        then_branch = same () => (float[2, 64] a) { a = Abs (x) },
+        else_branch = negated () => (float[2, 64] b) { b = Neg (x) }>
+}
+"""
 
 
 def decoder() -> bytes:
@@ -36,6 +46,7 @@ def main() -> None:
     layer = graph.model(y=graph.op("MatMul", x, 2 * np.eye(64, dtype=np.float32)))
     (support.PREPARED / "double.onnx").write_bytes(layer)
     (support.PREPARED / "decoder.onnx").write_bytes(decoder())
+    onnx.save(onnx.parser.parse_model(BRANCHES), support.PREPARED / "branches.onnx")
     needs_cpu = graph.model(y=graph.op("Det", graph.op("Relu", x)))
     (support.PREPARED / "determinant.onnx").write_bytes(needs_cpu)
 

@@ -6,6 +6,6 @@ Devices exist in a guest, so run your program with `vnpu vm -- python program.py
 
 from ._device import Device
 from ._files import Error, path
-from ._onnx import PROVIDER, session
+from ._onnx import PROVIDER, options, session
 
-__all__ = ["PROVIDER", "Device", "Error", "path", "session"]
+__all__ = ["PROVIDER", "Device", "Error", "options", "path", "session"]

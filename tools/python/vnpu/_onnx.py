@@ -11,6 +11,9 @@ from ._device import Device
 from ._files import Error, path
 
 PROVIDER = "VnpuExecutionProvider"
+# ONNX Runtime runs these itself, and offers the nodes in their bodies to the device.
+CONTROL_FLOW = {"If", "Loop", "Scan"}
+REFUSES = "vnpu: the device refuses these nodes"
 
 
 @functools.cache
@@ -26,10 +29,31 @@ def _runtime() -> Any:
     return onnxruntime
 
 
-def _refusals(report: bytes) -> str:
-    """A line for each node in the provider's report."""
+def _refusals(report: bytes, operators: set[str] | None) -> str:
+    """A line for each node in the provider's report, or only for those of `operators`."""
     rows = (line.split("\t", 2) for line in report.decode(errors="replace").splitlines())
-    return "".join(dict.fromkeys(f"\n  {operator} {name}: {why}" for operator, name, why in rows))
+    kept = (row for row in rows if operators is None or row[0] in operators)
+    return "".join(dict.fromkeys(f"\n  {operator} {name}: {why}" for operator, name, why in kept))
+
+
+def _add_provider(to: Any, device: Device | int | str | None, settings: dict[str, object]) -> Any:
+    address = (device if isinstance(device, Device) else Device(device)).bus_address
+    ort = _runtime()
+    ours = [it for it in ort.get_ep_devices() if it.ep_name == PROVIDER]
+    chosen = [it for it in ours if it.ep_metadata["bus_address"] == address]
+    if not chosen:
+        raise Error(f"ONNX Runtime looks for devices only once, and {address} was not there then")
+    to = to or ort.SessionOptions()
+    to.add_provider_for_devices(chosen, {key: str(it) for key, it in settings.items()})
+    return to
+
+
+def options(*, device: Device | int | str | None = None, **settings: object) -> Any:
+    """`onnxruntime.SessionOptions` that choose a device, for a library that makes its own sessions.
+
+    The CPU gets the nodes that the device refuses. `settings` are the provider's.
+    """
+    return _add_provider(None, device, settings)
 
 
 def session(
@@ -46,26 +70,28 @@ def session(
     refuses a model with nodes that the device cannot run, unless `allow_cpu` is set. `options` are
     the `SessionOptions` to start from, and `settings` are the provider's, such as `engines=2`.
     """
-    address = (device if isinstance(device, Device) else Device(device)).bus_address
-    ort = _runtime()
-    ours = [it for it in ort.get_ep_devices() if it.ep_name == PROVIDER]
-    chosen = [it for it in ours if it.ep_metadata["bus_address"] == address]
-    if not chosen:
-        raise Error(f"ONNX Runtime looks for devices only once, and {address} was not there then")
-    options = options or ort.SessionOptions()
-    if not allow_cpu:
-        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     with tempfile.NamedTemporaryFile() as scratch:
-        given = {"report": scratch.name} | {key: str(it) for key, it in settings.items()}
-        options.add_provider_for_devices(chosen, given)
-        report = Path(given["report"])
+        settings = {"report": scratch.name} | settings
+        report = Path(str(settings["report"]))
         earlier = report.stat().st_size if report.is_file() else 0
+        options = _add_provider(options, device, settings)
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        failure = None
         try:
-            return ort.InferenceSession(model, options, enable_fallback=False)
+            made = _runtime().InferenceSession(model, options, enable_fallback=False)
         except Exception as error:
-            refusals = _refusals(report.read_bytes()[earlier:]) if report.is_file() else ""
-            if not refusals or "vnpu: " in str(error):
+            if "vnpu: " in str(error) or not report.is_file():
                 raise
-            advice = "" if allow_cpu else ", which allow_cpu=True would leave to the CPU"
-            message = f"{str(error).strip()}\nvnpu: the device refuses these nodes{advice}:"
-            raise type(error)(message + refusals) from None
+            failure = error
+        written = report.read_bytes()[earlier:] if report.is_file() else b""
+    if failure:
+        # The CPU provider may have no kernel for a node that the device has refused.
+        refusals = _refusals(written, None)
+        raise type(failure)(f"{str(failure).strip()}\n{REFUSES}:{refusals}") if refusals else failure
+    parts = (it for it in made.get_provider_graph_assignment_info() if it.ep_name != PROVIDER)
+    on_cpu = {node.op_type for part in parts for node in part.get_nodes()} - CONTROL_FLOW
+    if on_cpu and not allow_cpu:
+        fail = _runtime().capi.onnxruntime_pybind11_state.Fail
+        advice = "which allow_cpu=True would leave to the CPU"
+        raise fail(f"{REFUSES}, {advice}:{_refusals(written, on_cpu)}")
+    return made

@@ -43,6 +43,14 @@ def vnpu_counters(vnpu_device: Device) -> Callable[[], dict[str, int]]:
 
 
 @pytest.fixture
+def vnpu_used(vnpu_counters: Callable[[], dict[str, int]]) -> Iterator[None]:
+    """Fails a test in which the device finished no job, as when a library has used the CPU instead."""
+    yield
+    if not vnpu_counters()["jobs_completed"]:
+        pytest.fail("the test did no work on the device", pytrace=False)
+
+
+@pytest.fixture
 def vnpu_inject(vnpu_device: Device) -> Iterator[Callable[..., None]]:
     """`Device.inject`, undone after the test. A fault that never struck is an error."""
     timeout_ms = vnpu_device.info()["limits"]["timeout_ms"]

@@ -156,7 +156,7 @@ def test_a_failed_job_is_an_error_and_the_session_goes_on() -> None:
     session = careless_session()
     assert_works(session)
     inject("page-fault")
-    with pytest.raises(Fail, match=r"vnpu: job \d+ failed: it (read|wrote to) an unmapped address"):
+    with pytest.raises(Fail, match=r'vnpu: \w+ "\w+": job \d+ failed: it read an unmapped address'):
         session.run(None, {"x": X})
     assert_works(session)
 
@@ -274,6 +274,28 @@ def test_a_session_names_the_nodes_that_it_refuses(tmp_path: Path) -> None:
     assert "Det\t" in report.read_text()
 
 
+def test_a_session_takes_an_if_whose_branches_are_on_the_device() -> None:
+    model = support.PREPARED / "branches.onnx"
+    session = package.session(model)
+    for condition, expected in [(True, X), (False, -X)]:
+        (y,) = session.run(None, {"x": X, "condition": np.array(condition)})
+        np.testing.assert_array_equal(y, expected)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Fail, match=r"CPU:\n  Neg [^\n]*$"):
+        patch.setenv("VNPU_REFUSE", "Neg")
+        package.session(model)
+
+
+def test_a_test_that_leaves_the_device_idle_can_be_failed(tmp_path: Path) -> None:
+    busy = f"import vnpu\ndef test_busy(vnpu_used): vnpu.session({str(DOUBLE)!r})\n"
+    (tmp_path / "test_it.py").write_text(f"{busy}def test_idle(vnpu_used): pass\n")
+    command = [sys.executable, "-m", "pytest", "-p", "vnpu.pytest_plugin", str(tmp_path)]
+    search = {"PYTHONPATH": str(support.CHECKOUT / "tools/python")}
+    done = subprocess.run(command, env=os.environ | search, capture_output=True, text=True, check=False)
+    assert "the test did no work on the device" in done.stdout
+    assert "::test_idle" in done.stdout
+    assert "2 passed, 1 error" in done.stdout
+
+
 @pytest.fixture(scope="module")
 def reload() -> Iterator[Callable[[str], None]]:
     """Replaces the chip with one of other settings, which needs the device to be closed."""
@@ -341,5 +363,5 @@ def test_the_booted_chip_can_be_made_fussy(reload, capfd):
     assert "is the first node to turn finite inputs into an infinity" in capfd.readouterr().err
 
     reload("shapes=static")
-    with pytest.raises(package.Error, match="the chip has shapes=static"):
+    with pytest.raises(Fail, match="the chip has shapes=static"):
         package.session(MINILM / "onnx/model_quantized.onnx")
