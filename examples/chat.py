@@ -3,6 +3,7 @@
 
 import argparse
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -30,15 +31,16 @@ TEMPLATE = (
 class Decoder:
     """One sequence of a model, whose keys and values stay in the memory of its provider."""
 
-    def __init__(self, session: ort.InferenceSession) -> None:
+    def __init__(self, session: ort.InferenceSession, folder: Path) -> None:
         self.session, self.length = session, 0
         self.memory = "npu" if vnpu.PROVIDER in session.get_providers() else "cpu"
         self.inputs = {it.name: it.shape for it in session.get_inputs()}
-        self.cache = {
-            name: ort.OrtValue.ortvalue_from_numpy(np.zeros((1, shape[1], 0, shape[3]), np.float32))
-            for name, shape in self.inputs.items()
-            if name.startswith("past_key_values")
-        }
+        _, heads, _, features = self.inputs["past_key_values.0.key"]
+        if isinstance(features, str):
+            config = json.loads((folder / "genai_config.json").read_bytes())
+            features = config["model"]["decoder"]["head_size"]
+        empty = ort.OrtValue.ortvalue_from_numpy(np.zeros((1, heads, 0, features), np.float32))
+        self.cache = {name: empty for name in self.inputs if name.startswith("past_key_values")}
 
     def step(self, ids: Sequence[int]) -> NDArray[np.float32]:
         """Appends `ids`, and gives the logits of the token after them."""
@@ -73,7 +75,7 @@ def answer(folder: Path, prompt: str, most: int) -> None:
 
     tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
     (end,) = tokenizer.encode(END).ids
-    decoder = Decoder(vnpu.session(folder / "model.onnx"))
+    decoder = Decoder(vnpu.session(folder / "model.onnx"), folder)
     tokens = decoder.generate(tokenizer.encode(TEMPLATE.format(prompt)).ids)
     ids, shown, times = [], 0, []
     for token in itertools.islice(itertools.takewhile(end.__ne__, tokens), most):

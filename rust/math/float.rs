@@ -41,7 +41,7 @@ macro_rules! fused_polynomial {
 /// `a * b + c`, rounded once. On the host it is a slow call, unless it is inlined into the function
 /// of an instruction set.
 #[inline(always)]
-pub(crate) fn fma(a: f32, b: f32, c: f32) -> f32 {
+fn fma(a: f32, b: f32, c: f32) -> f32 {
     #[cfg(not(MODULE))]
     return a.mul_add(b, c);
     // SAFETY: The module's entry requires a processor with FMA.

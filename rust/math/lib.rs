@@ -5,7 +5,7 @@
 //! Every path gives the same bits. Sums have a fixed order, an FMA is on every path or on
 //! none, the transcendental functions are our own, and NaNs are made canonical.
 //!
-//! Only the matrix product and the warp interpreter are written with intrinsics. The other loops
+//! Only the matrix products and the warp interpreter are written with intrinsics. The other loops
 //! are plain code, inlined into one function for each instruction set and vectorised there by the
 //! compiler.
 //!
@@ -174,8 +174,12 @@ unsafe fn step<V: multiply::Vector>(call: &mut Call<'_>) -> Option<()> {
         }
         // SAFETY: The caller vouches for `V`.
         Step::Multiply(block) => unsafe { multiply::run::<V>(scratch, &block) },
-        Step::Expand { weights, dst } => bits::expand(scratch, &weights, dst),
-        Step::MultiplyBits { weights, a, sums } => bits::multiply(scratch, &weights, a, sums),
+        // SAFETY: As above.
+        Step::Expand { weights, dst } => unsafe { bits::expand::<V>(scratch, &weights, dst) },
+        // SAFETY: As above.
+        Step::MultiplyBits { weights, a, sums } => unsafe {
+            bits::multiply::<V>(scratch, &weights, a, sums)
+        },
         Step::Finish {
             x,
             from_integers,

@@ -45,6 +45,10 @@ pub(crate) trait Vector: Copy {
     unsafe fn fma(self, a: Self, b: Self) -> Self;
     /// `self` plus the four products of the unsigned bytes of `a` and the signed bytes of `b`.
     unsafe fn dot(self, a: Self, b: Self) -> Self;
+    /// `((self & mask) - zero) * step` in `f32`. The mask has no more than 8 bits.
+    unsafe fn dequantize(self, mask: Self, zero: Self, step: Self) -> Self;
+    /// `self >> bits`, for less than 32 bits.
+    unsafe fn shift_right(self, bits: u32) -> Self;
     /// With `SATURATES`, `self` plus the two products of the 16-bit integers of `a` and `b`.
     unsafe fn dot_halves(self, _a: Self, _b: Self) -> Self {
         self
@@ -62,6 +66,8 @@ macro_rules! vector {
     ($name:ident, $lanes:literal, $wide:literal, $(#[$features:meta])?
      load: |$from:ident| $load:expr, store: |$value:ident, $to:ident| $store:expr, splat: |$word:ident| $splat:expr,
      |$sum:ident, $a:ident, $b:ident| fma: $fma:expr, dot: $dot:expr,
+     dequantize: |$packed:ident, $mask:ident, $zero:ident, $step:ident| $dequantize:expr,
+     shift_right: |$whole:ident, $bits:ident| $shift:expr,
      $(dot_halves: $halves:expr, half: |$bytes:ident, $odd:ident| $half:expr,)?) => {
         // The portable methods need no `unsafe`, nor do all intrinsics in every version of Rust.
         #[allow(unused_unsafe, clippy::incompatible_msrv)]
@@ -104,6 +110,20 @@ macro_rules! vector {
                 let ($sum, $a, $b) = (self.0, a.0, b.0);
                 // SAFETY: As in `fma`.
                 Self(unsafe { $dot })
+            }
+
+            #[inline(always)]
+            unsafe fn dequantize(self, mask: Self, zero: Self, step: Self) -> Self {
+                let ($packed, $mask, $zero, $step) = (self.0, mask.0, zero.0, step.0);
+                // SAFETY: As in `fma`.
+                Self(unsafe { $dequantize })
+            }
+
+            #[inline(always)]
+            unsafe fn shift_right(self, $bits: u32) -> Self {
+                let $whole = self.0;
+                // SAFETY: As in `fma`.
+                Self(unsafe { $shift })
             }
 
             $(
@@ -150,6 +170,11 @@ vector! {
         let pairs = a[i].to_le_bytes().into_iter().zip(b[i].to_le_bytes());
         sum[i].wrapping_add_signed(pairs.map(|(a, b)| i32::from(a) * i32::from(b as i8)).sum())
     }),
+    dequantize: |packed, mask, zero, step| core::array::from_fn(|i| {
+        let [zero, step] = [zero[i], step[i]].map(f32::from_bits);
+        (((packed[i] & mask[i]) as f32 - zero) * step).to_bits()
+    }),
+    shift_right: |whole, bits| whole.map(|word| word.wrapping_shr(bits)),
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -208,6 +233,14 @@ vector! {
     |sum, a, b|
     fma: _mm256_fmadd_ps(a, b, sum),
     dot: avx2_dot_bytes(sum, a, b),
+    dequantize: |packed, mask, zero, step| {
+        let weights = _mm256_and_si256(_mm256_castps_si256(packed), _mm256_castps_si256(mask));
+        _mm256_mul_ps(_mm256_sub_ps(_mm256_cvtepi32_ps(weights), zero), step)
+    },
+    shift_right: |whole, bits| {
+        let bits = _mm256_set1_epi32(bits as i32);
+        _mm256_castsi256_ps(_mm256_srlv_epi32(_mm256_castps_si256(whole), bits))
+    },
     dot_halves: avx2_dot_halves,
     half: |bytes, odd| {
         let bytes = _mm256_castps_si256(bytes);
@@ -234,6 +267,14 @@ vector! {
         _mm512_castps_si512(a),
         _mm512_castps_si512(b),
     )),
+    dequantize: |packed, mask, zero, step| {
+        let weights = _mm512_and_si512(_mm512_castps_si512(packed), _mm512_castps_si512(mask));
+        _mm512_mul_ps(_mm512_sub_ps(_mm512_cvtepi32_ps(weights), zero), step)
+    },
+    shift_right: |whole, bits| {
+        let bits = _mm512_set1_epi32(bits as i32);
+        _mm512_castsi512_ps(_mm512_srlv_epi32(_mm512_castps_si512(whole), bits))
+    },
 }
 
 /// What one call of a kernel works on.

@@ -51,6 +51,6 @@ def model(name: str) -> Path:
 def tests(match: str) -> Command:
     """Runs the tests of these models in a guest, which has no network, so this makes them first."""
     folders = [f"VNPU_MODEL_{name.replace('-', '_')}={model(name)}" for name in NAMES]
-    pytest: Command = [*python(), "-m", "pytest", "-v", "tools/onnx/tests/shipped", "-k", match]
+    pytest: Command = [*python(), "-m", "pytest", "-v", "--tb=short", "--durations=5", "tools/onnx/tests/shipped", "-k", match]
     guest = ["--machine", "uml", "--memory", "6144", "--private-tmp", "--timeout", "3600"]
     return tools.vm([*guest, "--", "env", *folders, *pytest])

@@ -35,6 +35,7 @@ void __wrap_enter_turnstile(struct mm_id *stub)
 
 void __wrap_exit_turnstile(struct mm_id *stub)
 {
+	check_last_batch(stub);
 	visits[uml_curr_cpu()].count++;
 	__real_exit_turnstile(stub);
 }

@@ -8,4 +8,9 @@
  */
 void stop_stubs(void);
 
+struct mm_id;
+
+/* To be called in the turnstile whenever a stub has been resumed, and has stopped again. */
+void check_last_batch(struct mm_id *stub);
+
 #endif

@@ -73,7 +73,11 @@ pub fn decoding() -> Result<Vec<Figure>> {
         let load = Figure::new(format!("{name}, to load"), times.load_s.0, "s");
         figures.push(load.beside("one host thread", times.load_s.1));
         for (length, device, cpu) in times.token_s {
-            let rate = Figure::new(format!("{name}, after {length} tokens"), 1.0 / device, "tokens/s");
+            let rate = Figure::new(
+                format!("{name}, after {length} tokens"),
+                1.0 / device,
+                "tokens/s",
+            );
             figures.push(rate.beside("one host thread", 1.0 / cpu).at_least(0.8));
         }
     }

@@ -42,6 +42,26 @@ def test_the_host_refuses_what_the_guests_mounts_would_allow(tmp_path: Path) -> 
         assert [path.read_text() for path in Path(outside).iterdir()] == ["host\n"]
 
 
+SCATTERED = """
+import mmap, os, sys
+pages = int(sys.argv[1])
+memory = mmap.mmap(-1, pages * 8192, mmap.MAP_PRIVATE)
+marks = memoryview(memory).cast("I")[::2048]
+# A gap follows each page, so no two share a mapping on the host.
+for page in range(pages):
+    marks[page] = page
+if os.fork():
+    marks[0] = os.wait()[1]
+print(marks.tolist() == list(range(pages)), flush=True)
+"""
+
+
+def test_a_process_may_have_more_pages_than_the_host_allows_mappings(tmp_path: Path) -> None:
+    pages = min(int(Path("/proc/sys/vm/max_map_count").read_text()), 100_000) + 5000
+    done = run([VNPU, "vm", "--", sys.executable, "-c", SCATTERED, str(pages)], cwd=tmp_path)
+    assert lines(done) == ["True", "True"]
+
+
 def test_a_finished_run_leaves_not_even_a_zombie(tmp_path: Path) -> None:
     with started(tmp_path, "", "sleep 100000 & echo up; read line") as guest:
         guest.expect(b"up\n")

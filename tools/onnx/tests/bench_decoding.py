@@ -19,7 +19,12 @@ sys.path.insert(0, str(support.CHECKOUT / "examples"))
 
 from chat import Decoder
 
-MODELS = {"f32": "smollm2", "4 bits": "smollm2-int4"}
+# The device computes the last two alike. In the last, the CPU provider rounds activations to 8 bits.
+MODELS = [
+    ("f32", "smollm2", "model.onnx"),
+    ("4 bits, f32 sums", "smollm2-int4", "exact.onnx"),
+    ("4 bits, as exported", "smollm2-int4", "model.onnx"),
+]
 LENGTHS = [64, 768]
 ROUNDS, TOKENS = 7, 6
 
@@ -29,7 +34,8 @@ def serve(path: Path, place: str) -> None:
     start = time.perf_counter()
     if place == "device":
         support.register(support.PLUGIN)
-    decoder = Decoder(support.on_device(path) if place == "device" else support.on_cpu(path))
+    session = support.on_device(path) if place == "device" else support.on_cpu(path)
+    decoder = Decoder(session, path.parent)
     # Weights are packed for their first use.
     decoder.step([1])
     print(time.perf_counter() - start, flush=True)
@@ -52,11 +58,11 @@ def ask(side: subprocess.Popen[bytes], length: int | None = None) -> float:
     return float(side.stdout.readline() or sys.exit("a side has failed"))
 
 
-def compare(label: str, name: str) -> None:
+def compare(label: str, name: str, file: str) -> None:
     """Prints the line for one model."""
     build = [str(support.CHECKOUT / "scripts/build.py"), "model", name]
     folder = subprocess.check_output(build, text=True).rstrip("\n")
-    server, pipe = [sys.executable, __file__, "--serve", f"{folder}/model.onnx"], subprocess.PIPE
+    server, pipe = [sys.executable, __file__, "--serve", f"{folder}/{file}"], subprocess.PIPE
     vm = [str(support.TARGET / "release/vnpu"), "vm", "--machine", "uml", "--timeout", "900"]
     vm += ["--memory", "4096", "--"]
     with subprocess.Popen([*server, "cpu"], stdin=pipe, stdout=pipe) as host:
@@ -74,5 +80,5 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--serve"]:
         serve(Path(sys.argv[2]), sys.argv[3])
     else:
-        for item in MODELS.items():
+        for item in MODELS:
             compare(*item)

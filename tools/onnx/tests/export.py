@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import onnx
 from huggingface_hub import hf_hub_download, snapshot_download
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -16,11 +17,16 @@ def genai(folder: Path, precision: str) -> None:
     """SmolLM2 from onnxruntime-genai's builder."""
     source = snapshot_download(SMOLLM2, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     options: list[str | Path] = ["-i", source, "-o", folder, "-p", precision, "-e", "cpu"]
-    # Otherwise the CPU provider, which is the reference, rounds its activations to 8 bits.
-    extra = ["--extra_options", "hf_token=false", "int4_accuracy_level=1"]
+    extra = ["--extra_options", "hf_token=false"]
     packages = f"PYTHONPATH={Path(sys.prefix).parent}/builder"
     builder = ["env", packages, sys.executable, "-m", "onnxruntime_genai.models.builder"]
     subprocess.run([*builder, *options, "-c", folder / "cache", *extra], check=True)
+    # The builder lets the CPU provider round activations to 8 bits. This copy keeps them in f32.
+    model = onnx.load(folder / "model.onnx", load_external_data=False)
+    for attribute in (it for node in model.graph.node for it in node.attribute):
+        if attribute.name == "accuracy_level":
+            attribute.i = 1
+    onnx.save(model, folder / "exact.onnx")
 
 
 def optimum(repository: str, folder: Path, task: str) -> None:
@@ -32,7 +38,6 @@ def optimum(repository: str, folder: Path, task: str) -> None:
 
 def minilm(folder: Path) -> None:
     """MiniLM from optimum, and what ONNX Runtime's optimiser and quantizers make of it."""
-    import onnx
     from onnxruntime.quantization import QuantFormat, quantize_dynamic
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
     from onnxruntime.transformers.fusion_options import FusionOptions

@@ -53,6 +53,9 @@ pub(super) fn start(args: &Args, kit: &Kit, folders: &Folders) -> Result<Running
     words.extend([
         // The other way to catch a process's system calls, ptrace, is slower and often forbidden.
         "seccomp=on",
+        // With short lists for each processor, freed pages merge, and are handed out again in
+        // ascending order. A run of those takes one of the host's mappings, not one for each.
+        "sysctl.vm.percpu_pagelist_high_fraction=1000000",
         // Nothing can be made there, so the kernel goes without its files of process id and console.
         "uml_dir=/proc",
         // Any value saves the measuring of the delay loop, which no driver here uses.

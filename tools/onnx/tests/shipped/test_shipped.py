@@ -49,7 +49,9 @@ def test_smollm2(name, capfd):
     path, (tokenizer, ids) = folder(name) / "model.onnx", question(name)
     options = ort.SessionOptions()
     options.log_severity_level = 1
-    device, cpu = Decoder(vnpu.session(path, options=options)), Decoder(support.on_cpu(path))
+    exact = path.with_name("exact.onnx") if name == "smollm2_int4" else path
+    sessions = vnpu.session(path, options=options), support.on_cpu(exact)
+    device, cpu = (Decoder(it, folder(name)) for it in sessions)
     answer = []
     for _ in range(24):
         actual, expected = (it.step(answer[-1:] or ids) for it in (device, cpu))
@@ -167,6 +169,6 @@ print(*generator.get_sequence(0)[-8:])
     search = {"PYTHONPATH": f"{EXAMPLES}:{support.CHECKOUT}/tools/python"}
     command = [sys.executable, "-c", program, folder("smollm2_int4"), QUESTION]
     printed = subprocess.check_output(command, env=os.environ | search)
-    cpu = Decoder(support.on_cpu(folder("smollm2_int4") / "model.onnx"))
+    cpu = Decoder(support.on_cpu(folder("smollm2_int4") / "exact.onnx"), folder("smollm2_int4"))
     expected = itertools.islice(cpu.generate(question("smollm2_int4")[1]), 8)
     assert list(map(int, printed.split())) == list(expected)

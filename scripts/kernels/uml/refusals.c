@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Lets a process have more pages than the host allows it mappings.
+ *
+ * A guest process runs in a host process, its stub, where each scattered page takes a mapping. At
+ * vm.max_map_count the host refuses the next. The kernel would not notice, and would drop the rest
+ * of that batch of changes. But the mappings are only a TLB, so this empties it, and faults.c maps
+ * the pages again as they are touched.
+ */
+
+#include <stdbool.h>
+#include <as-layout.h>
+#include <os.h>
+#include <skas.h>
+#include <smp.h>
+#include <stub-data.h>
+
+#include "stubs.h"
+
+/* By processor. A task does not leave its own between the setting of either and its use. */
+static bool must_empty[CONFIG_NR_CPUS], has_not_run[CONFIG_NR_CPUS];
+
+void __real_wait_stub_done_seccomp(struct mm_id *stub, int running, int wait_sigsys);
+typeof(current_mm_sync) __real_current_mm_sync;
+typeof(handle_syscall) __real_handle_syscall;
+
+/* Whether the stub's last batch has failed. This tells of each failure once. */
+static bool has_failed(struct mm_id *stub)
+{
+	struct stub_data *shared = (struct stub_data *)stub->stack;
+	bool failed = shared->err < 0;
+
+	shared->err = 0;
+	return failed;
+}
+
+/* Makes the stub unmap everything before it runs again, in place of its other changes. */
+static void empty(struct mm_id *stub)
+{
+	stub->syscall_data_len = 0;
+	stub->syscall_fd_num = 0;
+	unmap(stub, 0, STUB_START);
+}
+
+/* A batch that is full is done in the middle of a sync. */
+void __wrap_wait_stub_done_seccomp(struct mm_id *stub, int running, int wait_sigsys)
+{
+	__real_wait_stub_done_seccomp(stub, running, wait_sigsys);
+	must_empty[uml_curr_cpu()] |= has_failed(stub);
+}
+
+void __wrap_current_mm_sync(void)
+{
+	__real_current_mm_sync();
+	if (must_empty[uml_curr_cpu()])
+		empty(current_mm_id());
+	must_empty[uml_curr_cpu()] = false;
+}
+
+void check_last_batch(struct mm_id *stub)
+{
+	has_not_run[uml_curr_cpu()] = has_failed(stub);
+	if (has_not_run[uml_curr_cpu()])
+		empty(stub);
+}
+
+/* A stub reports the failure of its last batch as it does a system call. */
+void __wrap_handle_syscall(struct uml_pt_regs *regs)
+{
+	if (!has_not_run[uml_curr_cpu()])
+		__real_handle_syscall(regs);
+}
