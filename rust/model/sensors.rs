@@ -37,8 +37,9 @@ impl Load {
 /// The readings of a chip with this `load`.
 pub(crate) fn read(load: u32, is_hot: bool) -> Readings {
     let (idle, busy) = (Readings::IDLE, Readings::BUSY);
-    let between =
-        |low: u32, high: u32| low + (u64::from(high - low) * u64::from(load) / FULL as u64) as u32;
+    let between = |low: u32, high: u32| {
+        low + (u64::from(high - low) * u64::from(load) / u64::from(FULL)) as u32
+    };
     match is_hot {
         false => Readings {
             temperature: between(idle.temperature, busy.temperature),
