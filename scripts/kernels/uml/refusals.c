@@ -5,7 +5,8 @@
  * A guest process runs in a host process, its stub, where each scattered page takes a mapping. At
  * vm.max_map_count the host refuses the next. The kernel would not notice, and would drop the rest
  * of that batch of changes. But the mappings are only a TLB, so this empties it, and faults.c maps
- * the pages again as they are touched.
+ * the pages again as they are touched. A read of a page that is only PROT_WRITE then fails, as it
+ * does here for any that was not written first.
  */
 
 #include <stdbool.h>
@@ -17,8 +18,12 @@
 
 #include "stubs.h"
 
-/* By processor. A task does not leave its own between the setting of either and its use. */
-static bool must_empty[CONFIG_NR_CPUS], has_not_run[CONFIG_NR_CPUS];
+/* Nothing preempts a task, so it stays on its processor from setting these to their use. */
+
+/* A batch has failed during this sync. */
+static bool must_empty[CONFIG_NR_CPUS];
+/* The last batch has failed, so the program was not resumed. */
+static bool has_not_run[CONFIG_NR_CPUS];
 
 void __real_wait_stub_done_seccomp(struct mm_id *stub, int running, int wait_sigsys);
 typeof(current_mm_sync) __real_current_mm_sync;
@@ -42,7 +47,10 @@ static void empty(struct mm_id *stub)
 	unmap(stub, 0, STUB_START);
 }
 
-/* A batch that is full is done in the middle of a sync. */
+/*
+ * Only the call for a batch that has filled up during a sync comes here. The one that resumes the
+ * program is in the function's own file, and check_last_batch() sees its failure.
+ */
 void __wrap_wait_stub_done_seccomp(struct mm_id *stub, int running, int wait_sigsys)
 {
 	__real_wait_stub_done_seccomp(stub, running, wait_sigsys);
@@ -64,7 +72,7 @@ void check_last_batch(struct mm_id *stub)
 		empty(stub);
 }
 
-/* A stub reports the failure of its last batch as it does a system call. */
+/* A stub whose last batch fails stops with SIGSYS, though the program has made no call. */
 void __wrap_handle_syscall(struct uml_pt_regs *regs)
 {
 	if (!has_not_run[uml_curr_cpu()])

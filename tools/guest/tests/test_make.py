@@ -23,6 +23,7 @@ SECONDS = 1800
 
 NOT_RUN = {
     "make test": "it is running",
+    'examples/chat "What is the capital of France?"': "it needs the tools of `make models`",
     "tools/vm [OPTION]... [-- COMMAND...]": "it is a synopsis",
     "sudo dkms install .": "it changes this machine's kernel",
     "sudo apt-get install bubblewrap ca-certificates debian-archive-keyring"

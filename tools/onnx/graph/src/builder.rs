@@ -346,9 +346,6 @@ impl<'a> Builder<'a> {
             return Ok(x.clone());
         }
         if let Some(folded) = fold::cast(ty, x) {
-            if ty == Type::Bool {
-                self.trace.note_signs(x);
-            }
             return Ok(folded);
         }
         let dst = self.working_like(ty, &[x])?;
@@ -427,7 +424,6 @@ impl<'a> Builder<'a> {
             .then(|| fold::select(ty, &a, &b, &c))
             .flatten()
         {
-            self.trace.note_signs(&a);
             return Ok(folded);
         }
         let dst = self.working_like(ty, &[&a, &b, &c])?;

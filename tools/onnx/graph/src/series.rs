@@ -21,7 +21,8 @@ use crate::{Error, Result};
 /// The numbers that a lowering's choices have followed from.
 #[derive(Default)]
 pub struct Trace {
-    linear: Vec<i64>,
+    /// Those that must lie on a line, and those that must not change.
+    pub linear: Vec<i64>,
     pub steady: Vec<i64>,
     /// Whether it has read numbers from the device, of which nothing can be foreseen.
     pub has_read: bool,
@@ -31,15 +32,15 @@ impl Trace {
     /// Notes an output of a node.
     pub fn note(&mut self, x: &Tensor) {
         self.linear.extend(x.shape.iter().map(|&it| it as i64));
-        self.linear.extend(x.known_integers().unwrap_or_default());
-        self.steady
-            .push(if x.is_known() { x.offset as i64 } else { 0 });
-    }
-
-    /// Notes known integers that are only told apart from 0.
-    pub fn note_signs(&mut self, x: &Tensor) {
         let numbers = x.known_integers().unwrap_or_default();
+        self.linear.extend(&numbers);
+        // A condition is only told apart from 0, and a negative index counts from the end.
         self.steady.extend(numbers.into_iter().map(i64::signum));
+        // A view that moves over a table may find anything there.
+        if x.is_known() {
+            let place = x.strides.iter().chain([&x.offset]);
+            self.steady.extend(place.map(|&it| it as i64));
+        }
     }
 
     /// Notes the operands of an operation that is done on the host.

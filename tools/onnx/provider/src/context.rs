@@ -74,6 +74,14 @@ pub fn adopt_interface(inner: &mut Graph, outer: &Graph) -> Result<()> {
         let found = found.filter(|_| ports.len() == own.len());
         found.ok_or_else(|| Error::new(misfit).of(Kind::BadModel))
     };
+    // Two inputs may have become one since the model was compiled.
+    for (port, &own) in node.inputs.iter().zip(&inner.inputs) {
+        let first = node.inputs.iter().position(|other| other == port);
+        let reads = inner.nodes.iter_mut().flat_map(|it| &mut it.inputs);
+        for read in reads.filter(|read| **read == Some(own)) {
+            *read = first.map(|index| inner.inputs[index]);
+        }
+    }
     inner.inputs = translate(&outer.inputs, &node.inputs, &inner.inputs)?;
     inner.outputs = translate(&outer.outputs, &node.outputs, &inner.outputs)?;
     Ok(())

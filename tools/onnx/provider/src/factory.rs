@@ -225,9 +225,9 @@ impl<D: Device> Factory<D> {
                     .iter()
                     .any(|&it| it == entry.spare_hardware || entry.is(it))
                 {
-                    let chip = entry.heap.client()?.device.restrictions();
+                    let chip = entry.heap.client().map(|it| it.device.restrictions());
                     entry.heap.session_ended();
-                    fits &= compiled::compatibility(chip) == string(compatibility);
+                    fits &= compiled::compatibility(chip?) == string(compatibility);
                 }
             }
             out.write(if fits {

@@ -137,7 +137,7 @@ impl Imported {
     }
 }
 
-/// With `is_binary`, a string is no text.
+/// With `is_binary`, a string is kept as raw bytes, in an [`Attribute::Tensor`].
 unsafe fn attribute(handle: Handle, is_binary: bool) -> Result<Attribute> {
     // SAFETY: The attribute is live, and each read uses the item type of its kind.
     unsafe {

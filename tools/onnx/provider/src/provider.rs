@@ -150,11 +150,12 @@ impl<D: Device> Provider<D> {
             let node = &imported.graph.nodes[*index];
             self.defer(self.report_refusal(&node.operator, imported.graph.label(node), reason));
         }
-        let options = abi::FusionOptions {
-            version: abi::VERSION,
-            drop_constants: true,
-        };
-        for group in groups.iter().chain(&partition.groups) {
+        for (index, group) in groups.iter().chain(&partition.groups).enumerate() {
+            // A compiled node needs all its inputs, even one that has become a constant since.
+            let options = abi::FusionOptions {
+                version: abi::VERSION,
+                drop_constants: index >= groups.len(),
+            };
             let nodes: Vec<_> = group.iter().map(|&index| imported.nodes[index]).collect();
             // SAFETY: The nodes belong to the graph that `support` is about.
             unsafe {

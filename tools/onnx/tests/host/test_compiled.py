@@ -66,6 +66,16 @@ def test_a_session_can_save_its_context(tmp_path):
     assert results(buffer) == EXPECTED
 
 
+def test_the_inputs_of_a_compiled_node_may_be_optimised_afterwards(monkeypatch):
+    monkeypatch.setenv("VNPU_REFUSE", "Neg")
+    g = Graph()
+    z, x = g.input("z", np.float32, [2]), g.input("x", np.float32, ["n", 3])
+    twice = g.op("Add", g.op("Neg", z), g.op("Neg", z))
+    model = g.model(y=g.op("Add", twice, g.op("Neg", np.array([1, 2], np.float32))), same=x)
+    buffer = ort.ModelCompiler(options(), model).compile_to_bytes()
+    assert results(buffer)[0] == [-21, -42]
+
+
 def test_what_was_stored_still_runs():
     """The file came from `compiled`, without `embed`. Never write it anew."""
     g = Graph()

@@ -221,6 +221,17 @@ def test_attention(mask, causal):
         check(f"{MS}MultiHeadAttention", *operands, outputs=(0, 1, 2), scale=0.3, **attributes)
 
 
+def test_the_cpu_providers_own_corners():
+    x, longer = noise(2, 3, 8), noise(2, 5, 8)
+    check(f"{MS}MultiHeadAttention", x, longer, longer, num_heads=2, unidirectional=1)
+    check(f"{MS}MultiHeadAttention", x, x, x, None, i32([3, 2, 0, 3, 6, 0, 3, 6]), num_heads=2)
+    partly = {"num_heads": 2, "rotary_embedding_dim": 8}
+    check(f"{MS}RotaryEmbedding", noise(1, 3, 32), [2], noise(9, 8), noise(9, 8), **partly)
+    check("AffineGrid", noise(1, 2, 3), [1, 1, 1, 4], align_corners=1)
+    padded = [noise(2, 4, 16), noise(2, 4, 8), noise(2, 4, 8), None, None, i32([3, 1]), i32(4)]
+    check(f"{MS}GroupQueryAttention", *padded, outputs=(0, 1, 2), num_heads=2, kv_num_heads=1)
+
+
 def test_attention_with_other_widths_and_keys_by_head():
     operands = [noise(2, 5, 7), noise(7, 28), noise(28), None, None, noise(2, 2, 5, 5)]
     check(f"{MS}Attention", *operands, num_heads=2, qkv_hidden_sizes=[8, 8, 12], tolerance=1e-4)

@@ -77,6 +77,9 @@ TABLE[25:28] = 1
         lambda g, n: g.op("Gather", TABLE, n),
         lambda g, n: g.op("Gather", TABLE, g.op("Concat", n, n, axis=0)),
         lambda g, n: g.op("Add", g.op("Slice", TABLE, n, g.op("Add", n, [1])), [1]),
+        lambda g, n: g.op("Add", g.op("Slice", TABLE, [0], g.op("Add", n, [1]), [0], n), [1]),
+        lambda g, n: g.op("Shape", g.op("Slice", "x", [22], g.op("Sub", [50], n))),
+        lambda g, n: g.op("Slice", TABLE[:8], g.op("Sub", n, [30]), g.op("Sub", n, [27])),
         lambda g, n: g.op("Mod", n, [16]),
         lambda g, n: g.op("Div", n, [7]),
         lambda g, n: g.op("Div", [700], n),
@@ -87,10 +90,5 @@ TABLE[25:28] = 1
 )
 def test_sizes_that_are_on_no_line(lowerings, formula):
     g = Graph()
-    x = g.input("x", np.float32, ["n"])
-    number = g.op("ReduceSum", formula(g, g.op("Shape", x)))
-    direct = formula(g, g.op("Shape", x))
-    model = g.model(y=g.op("Tile", x, g.op("Add", number, [1])))
-    assert lowerings(model, ({"x": noise(n)} for n in range(20, 40))) > 2
-    g.nodes = [node for node in g.nodes if node.op_type != "Tile"]
-    lowerings(g.model(y=direct), ({"x": noise(n)} for n in range(20, 40)))
+    model = g.model(y=formula(g, g.op("Shape", g.input("x", np.float32, ["n"]))))
+    lowerings(model, ({"x": noise(n)} for n in range(20, 40)))

@@ -182,9 +182,12 @@ pub fn accept(graph: &Graph, node: &Node) -> Result<()> {
             // Only a window's shape shows the length of a frame before a run, or else the result's.
             let extent =
                 |value: Option<ValueId>, d| graph.values[value?].shape.as_ref()?.get(d).copied();
-            let least = extent(node.input(2), 0).max(extent(node.output(0), 2));
+            let is_halved = node.int("onesided", 1) != 0;
+            let from_bins =
+                extent(node.output(0), 2).map(|bins| if is_halved { 2 * bins - 1 } else { bins });
+            let longest = extent(node.input(2), 0).or(from_bins);
             ensure!(
-                least <= Some(MAX_FRAME as i64),
+                longest <= Some(MAX_FRAME as i64),
                 "a frame has at most {MAX_FRAME} samples"
             );
         }

@@ -141,7 +141,9 @@ pub(super) fn affine(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let points = b.working(Type::F32, &[image, &[rank]].concat())?;
     for (d, &extent) in image.iter().enumerate() {
         let (step, first) = match n.flag("align_corners") {
-            true => (2.0 / (extent.max(2) - 1) as f32, -1.0),
+            // The CPU provider puts a lone point at the far end.
+            true if extent < 2 => (0.0, 1.0),
+            true => (2.0 / (extent - 1) as f32, -1.0),
             false => (2.0 / extent as f32, 1.0 / extent as f32 - 1.0),
         };
         let steps = b.iota(extent)?.trailing(rank - 1 - d);

@@ -199,6 +199,9 @@ pub(super) fn slice(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
             continue;
         }
         let [start, end] = [starts[i], ends[i]].map(|at| if at < 0 { at + extent } else { at });
+        b.trace
+            .linear
+            .extend([start, end].map(|at| at.clamp(0, extent)));
         let (start, span) = if step > 0 {
             let start = start.clamp(0, extent);
             (start, end.clamp(0, extent) - start)
@@ -209,6 +212,7 @@ pub(super) fn slice(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
             let end = if is_open { -1 } else { end };
             (start, start - end.clamp(-1, extent - 1))
         };
+        b.trace.linear.extend([start, span]);
         let length = (span.max(0) as u64).div_ceil(step.unsigned_abs());
         x = x.slice(axis, start as usize, length as usize, step as isize);
     }
@@ -259,10 +263,12 @@ pub(super) fn pad(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
         // A cut that is deeper than the input goes on into the padding of the other side.
         for side in 0..2 {
             let excess = both[side].saturating_add(x.shape[axis] as i64).min(0);
+            b.trace.linear.push(excess);
             both[side] -= excess;
             both[1 - side] = both[1 - side].saturating_add(excess);
         }
         let cut = extents(&both.map(|pad| pad.saturating_neg().max(0)))?;
+        b.trace.steady.extend(both.map(i64::signum));
         ensure!(
             cut[0] + cut[1] <= x.shape[axis],
             "pads {pads:?} cut more than there is of {:?}",

@@ -60,7 +60,8 @@ enum Matrix {
 }
 
 impl Matrix {
-    /// Columns `gates` of input `index`, for one direction.
+    /// The weights at input `index` for one direction. `columns` is the first gate that is wanted, and
+    /// the number of gates.
     fn new(
         b: &mut Builder,
         n: &Call,
@@ -114,7 +115,7 @@ impl Matrix {
 struct Cell<'a> {
     node: &'a Node,
     activations: &'a [UnaryOp],
-    /// For a GRU, those of the two gates and those of the new state. Otherwise one for all.
+    /// The weights of the state. A GRU has a matrix for its two gates and one for the new state.
     recurrence: Vec<Matrix>,
     /// What a GRU adds to the product for its new state.
     inner_bias: Tensor,
@@ -259,11 +260,11 @@ pub(super) fn recurrent(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
     let outputs = b.working(Type::F32, &[&x.shape[..1], &shape].concat())?;
     let lasts = [b.working(Type::F32, &shape)?, b.working(Type::F32, &shape)?];
     let [hidden, cell] = STATES.map(|index| match n.optional(index) {
-        Some(_) => n
+        Some(_) if x.shape[0] > 0 => n
             .ranked(index, 3)?
             .move_axis(batch_first, 0)
             .broadcast(&shape),
-        None => Ok(Tensor::filled(Type::F32, &shape, 0)),
+        _ => Ok(Tensor::filled(Type::F32, &shape, 0)),
     });
     let firsts = [hidden?, cell?];
     for direction in 0..shape[0] {

@@ -13,8 +13,9 @@ use crate::product::Tail;
 use crate::tensor::{extents, Tensor};
 use crate::Result;
 
-/// The longest frame. The table grows with its square, and takes 64 MiB for a real signal here.
-pub(super) const MAX_FRAME: usize = 4096;
+/// The longest frame. The table grows with its square, and takes 64 MiB for a real signal here. It
+/// is odd, since that gives as many bins as 4096 does, and a model may show only those.
+pub(super) const MAX_FRAME: usize = 4097;
 
 pub(super) fn window(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let length = extents(&[b.integer(n.tensor(0)?)?])?[0];

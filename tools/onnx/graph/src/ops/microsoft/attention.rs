@@ -67,7 +67,10 @@ fn unmasked(b: &mut Builder, mask: &Tensor, batch: usize, keys: usize) -> Result
     let positions = b.iota(keys)?;
     let part = |index: usize| mask.narrow(0, index * batch, batch).trailing(3);
     match mask.shape[..] {
-        [length] if length == batch => b.binary(Less, &positions, &part(0)),
+        // The CPU provider reads only the lengths of the form that also has cumulative ones.
+        [length] if length == batch || length == 3 * batch + 2 => {
+            b.binary(Less, &positions, &part(0))
+        }
         // The ends, and then the starts.
         [length] if length == 2 * batch => {
             let has_begun = b.binary(GreaterEqual, &positions, &part(1))?;
@@ -107,7 +110,11 @@ fn masked(
         total = Some(b.from(is_open).choose(0.0, filter).end()?);
     }
     if n.flag("unidirectional") && queries > 1 {
-        let is_behind = diagonal(b, LessEqual, [queries, keys], &(past as i64).into())?;
+        // The CPU provider masks nothing from the last query, however many keys there are.
+        let rows = b.iota(queries)?.trailing(1);
+        let is_early = b.from(rows).with(Less, queries as i64 - 1);
+        let reach = is_early.choose(past as i64, keys as i64).end()?;
+        let is_behind = diagonal(b, LessEqual, [queries, keys], &reach)?;
         let open = total.unwrap_or(0.0.into());
         total = Some(b.from(is_behind).choose(open, f32::MIN).end()?);
     }

@@ -41,7 +41,7 @@ pub(super) fn skip(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
     let x = sum(b, [Some(n.ranked(0, 1)?), n.optional(1), bias])?;
     let affine = [n.optional(2), shift];
     let y = b.rows(op, &x, x.rank() - 1, affine, n.float("epsilon", 1e-12))?;
-    // The two outputs between are refused.
+    // Outputs 1 and 2 only hold their places: a node that uses them is refused.
     Ok(vec![y, x.clone(), x.clone(), x])
 }
 

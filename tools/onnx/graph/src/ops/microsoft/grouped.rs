@@ -2,7 +2,7 @@
 
 //! `GroupQueryAttention` and `RotaryEmbedding`, of which language models are built.
 
-use vnpu_hw::command::BinaryOp::{Add, And, Greater, LessEqual, Sub};
+use vnpu_hw::command::BinaryOp::{Add, And, Greater, LessEqual, Min, Sub};
 use vnpu_hw::command::ScatterOp;
 
 use super::attention::attend;
@@ -14,9 +14,24 @@ use crate::ops::Call;
 use crate::tensor::{extents, Tensor};
 use crate::Result;
 
-/// The cosines and sines at `positions`, from the tables at input `first` and the next.
-fn angles(b: &mut Builder, n: &Call, first: usize, positions: &Tensor) -> Result<[Tensor; 2]> {
-    let mut look_up = |index| take(b, n.ranked(index, 2)?, 0, positions);
+/// The cosines and sines of `pairs` pairs at `positions`, from the tables at input `first` and the
+/// next. The CPU provider takes a table for rows of that length, whatever its shape.
+fn angles(
+    b: &mut Builder,
+    n: &Call,
+    first: usize,
+    pairs: usize,
+    positions: &Tensor,
+) -> Result<[Tensor; 2]> {
+    let mut look_up = |index| {
+        let table = n.tensor(index)?;
+        let rows = table.count().checked_div(pairs).unwrap_or(0);
+        let table = b
+            .reshape(table, &[table.count()])?
+            .narrow(0, 0, rows * pairs);
+        let table = b.reshape(&table, &[rows, pairs])?;
+        take(b, &table, 0, positions)
+    };
     Ok([look_up(first)?, look_up(first + 1)?])
 }
 
@@ -41,8 +56,7 @@ pub(super) fn rotary(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
         0 | 1 => counting(b, given, x.shape[2])?,
         _ => given.clone(),
     };
-    let last = positions.rank();
-    let angles = angles(b, n, 2, &positions)?.map(|it| it.narrow(last, 0, pairs.min(turned / 2)));
+    let angles = angles(b, n, 2, turned / 2, &positions)?;
     let turned = rotate(b, &x, &angles, n.flag("interleaved"))?;
     like_input(b, n, turned)
 }
@@ -114,7 +128,7 @@ pub(super) fn attention(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
             Some(given) if is_first => counting(b, given, queries)?,
             given => given.unwrap_or(&positions).clone(),
         };
-        let angles = angles(b, n, 7, &turns)?;
+        let angles = angles(b, n, 7, n.ranked(7, 2)?.shape[1], &turns)?;
         for x in [&mut query, &mut key] {
             *x = rotate(b, x, &angles, n.flag("rotary_interleaved"))?;
         }
@@ -122,7 +136,9 @@ pub(super) fn attention(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
     let keys = append(b, n.optional(3), &key, &positions, total)?;
     let values = append(b, n.optional(4), &value, &positions, total)?;
 
-    let (places, positions) = (b.iota(total)?, positions.insert(1, 1).trailing(1));
+    // The padding of a prompt sees what its last token does.
+    let positions = b.binary(Min, &positions, &last)?.insert(1, 1).trailing(1);
+    let places = b.iota(total)?;
     let mut seen = [&keys, &values].map(|cache| cache.narrow(2, 0, total));
     // Behind a shorter sequence a cache may hold anything, and a NaN would get past the mask.
     for cache in seen.iter_mut().filter(|_| batch > 1) {

@@ -73,10 +73,20 @@ pub(super) fn accept(graph: &Graph, node: &Node) -> Result<()> {
     let rank = |index| Some(graph.values[node.input(index)?].shape.as_ref()?.len());
     match node.operator.as_str() {
         "Attention" => ensure!(rank(3) <= Some(3), "masks of rank 4 are not supported"),
-        "MultiHeadAttention" => ensure!(
-            node.input(2).is_some(),
-            "keys and values in one input are not supported"
+        "GroupQueryAttention" => ensure!(
+            node.int("local_window_size", -1) != 0,
+            "the window is empty"
         ),
+        "MultiHeadAttention" => {
+            ensure!(
+                node.input(2).is_some(),
+                "keys and values in one input are not supported"
+            );
+            ensure!(
+                node.input(6).is_none() || node.output(2).is_some(),
+                "a past with no present is not supported"
+            );
+        }
         "GatherBlockQuantized" | "MatMulNBits" => {
             let (bits, block) = (node.int("bits", 4), node.int("block_size", 128));
             ensure!(
