@@ -11,8 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-CHECKOUT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(CHECKOUT / "tools/python"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tools/python"))
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
@@ -100,14 +99,14 @@ def main() -> None:
         "--model",
         type=Path,
         metavar="FOLDER",
-        help="an f32 or 4-bit export of a ChatML model; by default SmolLM2-135M-Instruct in 4 bits",
+        help="an f32 or 4-bit export of a ChatML model; by default SmolLM2-135M-Instruct",
     )
     parser.add_argument("--prepare", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.tokens < 1:
         parser.error("--tokens must be at least 1")
     if not arguments.model:
-        export = [str(CHECKOUT / "scripts/build.py"), "model", "smollm2-int4"]
+        export = [str(Path(__file__).resolve().parents[1] / "scripts/build.py"), "model", "smollm2"]
         sys.exit(subprocess.call(export) if arguments.prepare else "give --model")
     if missing := [name for name in FILES if not (arguments.model / name).is_file()]:
         parser.error(f"{arguments.model} lacks {' and '.join(missing)}")

@@ -155,7 +155,9 @@ def parser() -> argparse.ArgumentParser:
         lambda a: print(exports.model(a.name)),
     ).add_argument("name", choices=exports.NAMES)
     step(
-        "models", "test the models that people ship, in a guest", lambda a: become(exports.tests(a.match))
+        "models",
+        "test the models that people ship, in a guest",
+        lambda a: become(exports.tests(a.match)),
     ).add_argument("--match", default="", help="as pytest's -k")
     step(
         "run",

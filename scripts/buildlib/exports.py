@@ -5,12 +5,12 @@ import functools
 import shutil
 from pathlib import Path
 
-from . import tools
+from . import tools, venv
 from .cache import CHECKOUT, Command, Failure, entry, run_logged, significant_lines
 
 SCRIPT = CHECKOUT / "tools/onnx/tests/export.py"
 REQUIREMENTS = CHECKOUT / "scripts/requirements-export.txt"
-# PyPI's PyTorch for Linux needs gigabytes of a GPU's libraries. conda-forge has one for the CPU alone.
+# PyPI's PyTorch for Linux needs gigabytes of a GPU's libraries. conda-forge's need not.
 PACKAGES = ["python=3.12", "pip", "pytorch=*=cpu_generic*"]
 # onnxruntime-genai's builder needs a newer one than optimum allows, so it has a folder of its own.
 FOR_BUILDER = "transformers==5.27.1"
@@ -30,7 +30,9 @@ def python() -> Command:
         run_logged("installing PyTorch", [*create, prefix, *PACKAGES], log)
         pip: Command = [prefix / "bin/pip", "install", "--no-compile"]
         run_logged("installing the exporters", [*pip, "-r", REQUIREMENTS], log)
-        run_logged("installing the builder", [*pip, "--target", folder / "builder", FOR_BUILDER], log)
+        run_logged(
+            "installing the builder", [*pip, "--target", folder / "builder", FOR_BUILDER], log
+        )
 
     recipe = [*PACKAGES, FOR_BUILDER, *significant_lines(REQUIREMENTS)]
     prefix = entry("exporters", "the exporters' environment", recipe, make) / "env"
@@ -51,6 +53,16 @@ def model(name: str) -> Path:
 def tests(match: str) -> Command:
     """Runs the tests of these models in a guest, which has no network, so this makes them first."""
     folders = [f"VNPU_MODEL_{name.replace('-', '_')}={model(name)}" for name in NAMES]
-    pytest: Command = [*python(), "-m", "pytest", "-v", "--tb=short", "--durations=5", "tools/onnx/tests/shipped", "-k", match]
+    pytest: Command = [
+        *python(),
+        "-m",
+        "pytest",
+        "-v",
+        "--tb=short",
+        "tools/onnx/tests/shipped",
+        "-k",
+        match,
+    ]
+    runtime = f"VNPU_PYTHON={venv.runtime()}/python"
     guest = ["--machine", "uml", "--memory", "6144", "--private-tmp", "--timeout", "3600"]
-    return tools.vm([*guest, "--", "env", *folders, *pytest])
+    return tools.vm([*guest, "--", "env", runtime, *folders, *pytest])

@@ -155,9 +155,9 @@ def mypy() -> None:
     folders = {name.parent for name in names}
     python = f"--python-executable={venv.runtime() / 'python'}"
     for folder in sorted(folders):
-        # Tests' helpers import from the folder above, and examples from the wheel's package.
+        # Files import from the folder above their own, the wheel's package and the examples.
         files = [name for name in names if name.parent == folder]
-        search = f"MYPYPATH={folder.parent}:tools/python"
+        search = f"MYPYPATH={folder.parent}:tools/python:examples"
         _run(f"mypy in {folder}", ["env", search, venv.linters() / "mypy", python, *files])
 
 

@@ -25,7 +25,6 @@ static bool must_empty[CONFIG_NR_CPUS];
 /* The last batch has failed, so the program was not resumed. */
 static bool has_not_run[CONFIG_NR_CPUS];
 
-void __real_wait_stub_done_seccomp(struct mm_id *stub, int running, int wait_sigsys);
 typeof(current_mm_sync) __real_current_mm_sync;
 typeof(handle_syscall) __real_handle_syscall;
 

@@ -13,4 +13,7 @@ struct mm_id;
 /* To be called in the turnstile whenever a stub has been resumed, and has stopped again. */
 void check_last_batch(struct mm_id *stub);
 
+/* The kernel declares its function in a private header. */
+void __real_wait_stub_done_seccomp(struct mm_id *stub, int running, int wait_sigsys);
+
 #endif

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT
 """Times SmolLM2 on the soft chip of User-Mode Linux, beside the CPU provider on one host thread.
 
-Both sides continue a prompt in turns of a few tokens. Each model gives a line of JSON with the times
-to load, and the median times of a token at two lengths. `--serve` is one side.
+Both sides continue a prompt in turns of a few tokens. Each model gives a line of JSON with the
+times to load, and the median times of a token at two lengths. `--serve` is one side.
 """
 
 import json
@@ -19,7 +19,7 @@ sys.path.insert(0, str(support.CHECKOUT / "examples"))
 
 from chat import Decoder
 
-# The device computes the last two alike. In the last, the CPU provider rounds activations to 8 bits.
+# The device computes the last two alike. In the last, the CPU rounds activations to 8 bits.
 MODELS = [
     ("f32", "smollm2", "model.onnx"),
     ("4 bits, f32 sums", "smollm2-int4", "exact.onnx"),
@@ -30,7 +30,7 @@ ROUNDS, TOKENS = 7, 6
 
 
 def serve(path: Path, place: str) -> None:
-    """Prints the time to load. Then for each length that is read, it prints that of a token there."""
+    """Prints the time to load, and then that of a token at each length that it reads."""
     start = time.perf_counter()
     if place == "device":
         support.register(support.PLUGIN)

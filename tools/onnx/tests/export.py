@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Makes a model with the tools that people use: `export.py NAME FOLDER`. scripts/build.py runs it."""
+"""Makes a model with the tools that people use: `export.py NAME FOLDER`, for `make models`."""
 
 import shutil
 import subprocess
@@ -54,11 +54,12 @@ def minilm(folder: Path) -> None:
     model.save_model_to_file(str(folder / "fp16.onnx"))
     types = {"DefaultTensorType": onnx.TensorProto.FLOAT}
     quantize_dynamic(folder / "optimised.onnx", folder / "int8.onnx", extra_options=types)
-    for name, settings in {
+    forms: dict[str, dict[str, object]] = {
         "4-bit": {"block_size": 32, "op_types_to_quantize": ("MatMul", "Gather")},
         "8-bit": {"bits": 8, "is_symmetric": True},
         "4-bit-qdq": {"block_size": 64, "quant_format": QuantFormat.QDQ},
-    }.items():
+    }
+    for name, settings in forms.items():
         quantizer = MatMulNBitsQuantizer(onnx.load(plain), **settings)
         quantizer.process()
         quantizer.model.save_model_to_file(str(folder / f"{name}.onnx"))

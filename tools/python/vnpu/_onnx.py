@@ -87,7 +87,9 @@ def session(
     if failure:
         # The CPU provider may have no kernel for a node that the device has refused.
         refusals = _refusals(written, None)
-        raise type(failure)(f"{str(failure).strip()}\n{REFUSES}:{refusals}") if refusals else failure
+        raise (
+            type(failure)(f"{str(failure).strip()}\n{REFUSES}:{refusals}") if refusals else failure
+        )
     parts = (it for it in made.get_provider_graph_assignment_info() if it.ep_name != PROVIDER)
     on_cpu = {node.op_type for part in parts for node in part.get_nodes()} - CONTROL_FLOW
     if on_cpu and not allow_cpu:

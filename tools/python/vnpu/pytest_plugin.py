@@ -44,7 +44,7 @@ def vnpu_counters(vnpu_device: Device) -> Callable[[], dict[str, int]]:
 
 @pytest.fixture
 def vnpu_used(vnpu_counters: Callable[[], dict[str, int]]) -> Iterator[None]:
-    """Fails a test in which the device finished no job, as when a library has used the CPU instead."""
+    """Fails a test in which the device finished no job, as when a library has used the CPU."""
     yield
     if not vnpu_counters()["jobs_completed"]:
         pytest.fail("the test did no work on the device", pytrace=False)

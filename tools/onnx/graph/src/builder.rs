@@ -24,7 +24,8 @@ const MAX_READ: usize = 1 << 16;
 /// The most bytes from the host that commands write. More are worth a buffer.
 const MAX_WRITTEN: usize = 256;
 
-/// Names a tensor that is made once: its kind, and the numbers that tell it from others of that kind.
+/// Names a tensor that is made once: its kind, and the numbers that tell it from others of that
+/// kind.
 pub type Key = (&'static str, Vec<i64>);
 
 /// What lowering needs of the session.
@@ -241,9 +242,9 @@ impl<'a> Builder<'a> {
 
     /// Emits the commands that cover `shape`, which has the rank of all `operands`.
     ///
-    /// The last `kept` dimensions go to the chip as they are. The others are put in the memory order
-    /// of the first operand and merged where they can be. If too many are left, the outermost are
-    /// walked here. If the first operand repeats along one, they keep their order.
+    /// The last `kept` dimensions go to the chip as they are. The others are put in the memory
+    /// order of the first operand and merged where they can be. If too many are left, the outermost
+    /// are walked here. If the first operand repeats along one, they keep their order.
     pub fn cover<const N: usize, C: Into<Command>>(
         &mut self,
         shape: &[usize],
@@ -520,7 +521,8 @@ impl<'a> Builder<'a> {
         Ok((table.select(last, 0).broadcast(shape)?, lookup))
     }
 
-    /// `result[i] = table[i, indices[i]]`. All but the last axis of `table` broadcast with `indices`.
+    /// `result[i] = table[i, indices[i]]`. All but the last axis of `table` broadcast with
+    /// `indices`.
     pub fn gather(&mut self, table: &Tensor, indices: &Tensor) -> Result<Tensor> {
         let shape = broadcast(&table.shape[..table.rank() - 1], &indices.shape)?;
         let table = self.addressable(table)?;

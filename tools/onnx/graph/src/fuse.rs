@@ -37,7 +37,8 @@ impl Fused {
     }
 }
 
-/// A formula in one variable, whose reductions share one axis. `Add` and `Mul` match in either order.
+/// A formula in one variable, whose reductions share one axis. `Add` and `Mul` match in either
+/// order.
 #[derive(Clone, Copy)]
 enum Pattern {
     X,
@@ -224,7 +225,8 @@ impl Matcher<'_> {
 }
 
 /// The step that `node` does to its input `index`, if it is one that a tail can hold. A step gives
-/// the node's very result, unless that `is_score`: it goes only to a softmax, perhaps with a mask added.
+/// the node's very result, unless that `is_score`: it goes only to a softmax, perhaps with a mask
+/// added.
 fn step(
     graph: &Graph,
     constants: &[Option<Tensor>],
@@ -266,7 +268,8 @@ fn step(
     }
 }
 
-/// The nodes that compute the outputs of `graph`, in order. `constants` has an entry for each value.
+/// The nodes that compute the outputs of `graph`, in order. `constants` has an entry for each
+/// value.
 pub fn fuse(graph: &Graph, constants: &[Option<Tensor>]) -> Vec<Fused> {
     let mut producers = vec![None; graph.values.len()];
     for node in &graph.nodes {

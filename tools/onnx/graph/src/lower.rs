@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-//! Walks a graph's nodes to make a program: once for those that read only constants, and for the rest
-//! once for each set of input shapes.
+//! Walks a graph's nodes to make a program: once for those that read only constants, and for the
+//! rest once for each set of input shapes.
 
 use std::collections::HashMap;
 

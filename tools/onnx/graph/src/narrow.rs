@@ -3,8 +3,8 @@
 //! Rewrites a graph for a chip with `precision=f16`, in place of [fusion](crate::fuse).
 //!
 //! A value is *data* if it depends on the contents of an input. Each node that computes data stores
-//! its `f32` results as `f16`, and has its other operands rounded first. The rest of the graph, which
-//! only works on weights and shapes, stays in `f32`, as it would in a vendor's compiler.
+//! its `f32` results as `f16`, and has its other operands rounded first. The rest of the graph,
+//! which only works on weights and shapes, stays in `f32`, as it would in a vendor's compiler.
 
 use std::collections::HashMap;
 
@@ -26,7 +26,7 @@ fn is_parameter(node: &Node, index: usize) -> bool {
         | "QLinearMatMul"
         | "Range" => true,
         "DynamicQuantizeMatMul" | "MatMulNBits" => index > 0,
-        "DynamicQuantizeLSTM" => index > 7,
+        "DynamicQuantizeLSTM" | "QEmbedLayerNormalization" => index > 7,
         "QAttention" => matches!(index, 3 | 4),
         _ => false,
     }

@@ -128,8 +128,8 @@ fn packed_type(ty: Type) -> Type {
 /// The operands of a product: its output, its left factor, and the others that go by output.
 type ByRow = [Option<Tensor>; 7];
 
-/// Rearranges a batch of products of one row each, such as the attention of a decoder's step, so that
-/// the right factor is read once and in its own order. No sum changes.
+/// Rearranges a batch of products of one row each, such as the attention of a decoder's step, so
+/// that the right factor is read once and in its own order. No sum changes.
 fn rearrange_rows(extents: &mut [usize], by_row: &mut ByRow, right: &mut Tensor) {
     let rows = extents.len() - 2;
     let swap = |extents: &mut [usize], by_row: &mut ByRow, d| {
@@ -168,8 +168,8 @@ impl Builder<'_> {
     }
 
     /// Packs `weights`, reshaped to `groups` matrices of `k` by `n`, unless that is done already.
-    /// The result has one element a group, at the start of its matrix. Gives `None` unless `weights`
-    /// is the whole of a constant, which bounds the number of packings.
+    /// The result has one element a group, at the start of its matrix. Gives `None` unless
+    /// `weights` is the whole of a constant, which bounds the number of packings.
     pub fn packed(
         &mut self,
         weights: &Tensor,
@@ -200,8 +200,8 @@ impl Builder<'_> {
         self.once(("packed", key), pack).map(Some)
     }
 
-    /// Packs each of a row of `matrices` into resident memory. The result has one element for each, at
-    /// its start.
+    /// Packs each of a row of `matrices` into resident memory. The result has one element for each,
+    /// at its start.
     pub fn pack(&mut self, matrices: &Tensor) -> Result<Tensor> {
         let (matrices, ty) = (self.addressable(matrices)?, packed_type(matrices.ty));
         let [groups, k, n] = [0, 1, 2].map(|d| matrices.shape[d] as u32);

@@ -187,8 +187,8 @@ impl<D: Device> Runtime<D> {
             .inspect_err(|_| self.queues.clear())
     }
 
-    /// Runs jobs that may wait for each other, and leaves none running. If one fails, the others are
-    /// let past every meeting, so that they end at once and do not count as hangs.
+    /// Runs jobs that may wait for each other, and leaves none running. If one fails, the others
+    /// are let past every meeting, so that they end at once and do not count as hangs.
     fn run_together(&mut self, recorded: &Recorded<D>) -> Result<()> {
         let set_counters = |byte| {
             let mut counters = self.counters.iter();

@@ -2,15 +2,16 @@
 
 //! Plans for the steps of a decoder, which need no lowering.
 //!
-//! From one step to the next some extents of the inputs grow by one. The commands then stay the same,
-//! but for numbers that change by a fixed amount, their *slope*. So two steps in a row give the
-//! slopes, and a third lowering, for a step far ahead, shows whether they hold that far.
+//! From one step to the next some extents of the inputs grow by one. The commands then stay the
+//! same, but for numbers that change by a fixed amount, their *slope*. So two steps in a row give
+//! the slopes, and a third lowering, for a step far ahead, shows whether they hold that far.
 //!
 //! Three points prove nothing of an arbitrary function. But lowering is a chain of sums, products,
-//! quotients, extremes and comparisons. If the operands of one of these lie on a line, and its result
-//! does at two neighbours and at a far point, then it does at all points between. A [`Trace`] holds
-//! each link of the chain, so that each is checked. Where the argument fails, as for a test of
-//! equality or a look into a table, the trace holds a number that must not change at all.
+//! quotients, extremes and comparisons. If the operands of one of these lie on a line, and its
+//! result does at two neighbours and at a far point, then it does at all points between. A
+//! [`Trace`] holds each link of the chain, so that each is checked. Where the argument fails, as
+//! for a test of equality or a look into a table, the trace holds a number that must not change at
+//! all.
 
 use vnpu_hw::command::{BinaryOp, Command, MAX_SIZE};
 
@@ -176,7 +177,8 @@ pub struct Series {
 }
 
 impl Series {
-    /// `second` follows `first`, and `last` is `steps` after `first`. `None` if they are on no line.
+    /// `second` follows `first`, and `last` is `steps` after `first`. `None` if they are on no
+    /// line.
     pub fn new(first: &Lowered, second: &Lowered, last: Lowered, steps: i64) -> Option<Self> {
         let all = [first, second, &last];
         (second.is_like(&last) && on_lines(all.map(Lowered::numbers), steps)).then_some(())?;

@@ -216,8 +216,8 @@ impl<D: Device> Factory<D> {
         compatibility: Text,
         out: *mut c_int,
     ) -> Status {
-        // SAFETY: `this` came from `create`, `hardware` holds `count` live devices, the text ends in
-        // a NUL, and `out` is writable.
+        // SAFETY: `this` came from `create`, `hardware` holds `count` live devices, the text ends
+        // in a NUL, and `out` is writable.
         answer(|| unsafe {
             let (given, mut fits) = (array(hardware, count), true);
             for entry in &(*this.cast::<Self>()).devices {

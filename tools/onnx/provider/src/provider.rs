@@ -28,7 +28,8 @@ pub extern "C" fn name(_: Handle) -> Text {
     NAME.as_ptr()
 }
 
-/// An alarm that names only the first node that it is told of. Those after it mostly follow from it.
+/// An alarm that names only the first node that it is told of. Those after it mostly follow from
+/// it.
 fn alarm() -> Alarm {
     let once = Once::new();
     Arc::new(move |node| {
@@ -50,8 +51,8 @@ pub struct Provider<D: Device> {
     logger: Handle,
     options: Options,
     /// The first error from before compiling. Python answers an error in making the provider by
-    /// using the CPU, and so does ONNX Runtime with one in claiming nodes. So it waits here, to fail
-    /// the compilation or, if there is none, each run.
+    /// using the CPU, and so does ONNX Runtime with one in claiming nodes. So it waits here, to
+    /// fail the compilation or, if there is none, each run.
     failure: OnceLock<Error>,
     /// Opened when nodes are first claimed.
     client: OnceLock<Client<D>>,

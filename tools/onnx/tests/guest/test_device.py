@@ -290,7 +290,9 @@ def test_a_test_that_leaves_the_device_idle_can_be_failed(tmp_path: Path) -> Non
     (tmp_path / "test_it.py").write_text(f"{busy}def test_idle(vnpu_used): pass\n")
     command = [sys.executable, "-m", "pytest", "-p", "vnpu.pytest_plugin", str(tmp_path)]
     search = {"PYTHONPATH": str(support.CHECKOUT / "tools/python")}
-    done = subprocess.run(command, env=os.environ | search, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, env=os.environ | search, capture_output=True, text=True, check=False
+    )
     assert "the test did no work on the device" in done.stdout
     assert "::test_idle" in done.stdout
     assert "2 passed, 1 error" in done.stdout

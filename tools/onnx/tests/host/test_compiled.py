@@ -22,7 +22,9 @@ def original(folder):
     z, x = g.input("z", np.float32, [2]), g.input("x", np.float32, ["n", 3])
     product = g.op("MatMul", x, np.arange(6, dtype=np.float32).reshape(3, 2))
     y = g.op("Clip", g.op("LeakyRelu", product, alpha=0.5), None, 6.0)
-    y = g.op("Concat", g.op("Slice", y, [0], [1], [1]), g.op("Slice", product, [1], [2], [1]), axis=1)
+    y = g.op(
+        "Concat", g.op("Slice", y, [0], [1], [1]), g.op("Slice", product, [1], [2], [1]), axis=1
+    )
     (folder / "model.onnx").write_bytes(g.model(y=y, difference=g.op("Sub", z, y)))
     return folder / "model.onnx"
 
@@ -106,7 +108,7 @@ def test_a_bad_context_is_refused(tmp_path, change, message):
 
 def test_a_context_that_cannot_be_found_is_refused(tmp_path):
     path = compiled(tmp_path, False)
-    with pytest.raises(InvalidGraph, match="set ep.context_file_path"):
+    with pytest.raises(InvalidGraph, match=r"set ep\.context_file_path"):
         results(path.read_bytes())
     model = onnx.load(path)
     (content,) = (it for it in model.graph.node[0].attribute if it.name == "ep_cache_context")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Operators that take many commands, in the forms that ONNX's own cases leave out, beside the CPU."""
+"""Operators that take many commands, in forms that ONNX's own cases leave out, beside the CPU."""
 
 import itertools
 
@@ -157,7 +157,10 @@ def test_random_numbers_follow_from_the_seed_and_the_run():
     bits = int(np.float32(5).view(np.uint32))
     expected = [[split_mix(split_mix(bits, run), at) >> 40 for at in range(9)] for run in (0, 1)]
     assert (runs("RandomUniform", seed=5.0)[:, :9] * 2**24).tolist() == expected
-    uniform, normal = runs("RandomUniform", low=2.0, high=6.0), runs("RandomNormal", mean=1.0, scale=3.0)
+    uniform, normal = (
+        runs("RandomUniform", low=2.0, high=6.0),
+        runs("RandomNormal", mean=1.0, scale=3.0),
+    )
     assert 2 <= uniform.min() < 2.001 < 5.999 < uniform.max() <= 6
     assert [normal.mean(), normal.std()] == pytest.approx([1, 3], abs=0.03)
     assert np.mean(abs(normal - 1) < 3) == pytest.approx(0.6827, abs=0.005)
@@ -191,6 +194,9 @@ def test_gelus_and_normalisations():
     for last in ([], [mask, ids[2]]):
         operands = [*ids[:2], *tables, *vectors[:2], *last]
         check(f"{MS}EmbedLayerNormalization", *operands, outputs=(0, 1, 2))
+    quantized = [bytes_of(*it.shape) for it in [*tables, *vectors[:2]]]
+    operands = [*ids[:2], *quantized, mask, 0.01, 0.02, 0.03, 0.04, 0.05, *bytes_of(5)]
+    check(f"{MS}QEmbedLayerNormalization", *operands, outputs=(0, 1))
 
 
 @pytest.mark.parametrize("flag", ["transA", "transB", "transBatchA", "transBatchB"])
@@ -211,7 +217,11 @@ def test_integer_products():
 @pytest.mark.parametrize("causal", [0, 1])
 def test_attention(mask, causal):
     given = {None: None, (2,): i32([8, 6]), (4,): i32([8, 6, 1, 0])}
-    mask = given[mask] if mask in given else i32(np.arange(8) != RANDOM.integers(1, 8, (*mask[:-1], 1)))
+    mask = (
+        given[mask]
+        if mask in given
+        else i32(np.arange(8) != RANDOM.integers(1, 8, (*mask[:-1], 1)))
+    )
     x, bias, past = noise(2, 5, 12), noise(2, 1, 5, 8), noise(2, 2, 3, 3, 4)
     attributes = {"num_heads": 3, "unidirectional": causal, "tolerance": 1e-4}
     operands = [x, noise(12, 36, scale=0.3), noise(36), mask, past]
@@ -275,7 +285,9 @@ def test_grouped_queries(queries, room, lengths, attributes):
     extras = [None, noise(batch, 1, queries, total), sink]
     attributes = attributes | {"num_heads": 6, "kv_num_heads": 2, "tolerance": 1e-4}
     for operands in [[*parts, *rest], [np.concatenate(parts, 2), None, None, *rest, *extras]]:
-        check(f"{MS}GroupQueryAttention", *operands, outputs=(0, 1, 2), inputs=range(7), **attributes)
+        check(
+            f"{MS}GroupQueryAttention", *operands, outputs=(0, 1, 2), inputs=range(7), **attributes
+        )
 
 
 @pytest.mark.parametrize("bits", [2, 4, 8])
@@ -313,7 +325,11 @@ def nibbles(dtype, *shape):
 @pytest.mark.parametrize("has_zeros", [False, True])
 def test_narrow_weights(dtype, has_zeros, monkeypatch, capfd):
     def operands(shape, blocks):
-        return [nibbles(dtype, *shape), noise(*blocks), nibbles(dtype, *blocks) if has_zeros else None]
+        return [
+            nibbles(dtype, *shape),
+            noise(*blocks),
+            nibbles(dtype, *blocks) if has_zeros else None,
+        ]
 
     indices = np.array([[3, -1], [0, 17]])
     for shape, axis in itertools.product([(37, 48), (37, 35)], [0, 1]):
@@ -322,14 +338,18 @@ def test_narrow_weights(dtype, has_zeros, monkeypatch, capfd):
         check("DequantizeLinear", data, *parameters, inputs=(), axis=axis, block_size=16)
         for along in (0, 1):
             attributes = {"gather_axis": along, "quantize_axis": axis, "block_size": 16}
-            check(f"{MS}GatherBlockQuantized", data, indices, *parameters, inputs=(1,), **attributes)
+            check(
+                f"{MS}GatherBlockQuantized", data, indices, *parameters, inputs=(1,), **attributes
+            )
 
     graph, feeds = Graph(), {"x": noise(3, 37)}
     weights = graph.op("DequantizeLinear", *operands((37, 9), (3, 9)), axis=0, block_size=16)
     model = graph.model(y=graph.op("MatMul", graph.input("x", np.float32, [3, 37]), weights))
     monkeypatch.setenv("VNPU_PROFILE", "1")
     (actual,) = support.on_device(model).run(None, feeds)
-    support.assert_same(actual, support.on_cpu(model, optimize=False).run(None, feeds)[0], 1e-4, 1e-4)
+    support.assert_same(
+        actual, support.on_cpu(model, optimize=False).run(None, feeds)[0], 1e-4, 1e-4
+    )
     assert "MatMulBits" in capfd.readouterr().err
 
 

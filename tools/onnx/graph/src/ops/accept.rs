@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-//! Which nodes the device takes. Once it has taken one the CPU cannot, so every limit that the model
-//! itself shows a node to pass is checked here, and not left to lowering.
+//! Which nodes the device takes. Once it has taken one the CPU cannot, so every limit that the
+//! model itself shows a node to pass is checked here, and not left to lowering.
 
 use vnpu_hw::command::MAX_POOL_TAPS;
 

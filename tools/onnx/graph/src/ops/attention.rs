@@ -148,8 +148,9 @@ pub(super) fn attention(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
     Ok(vec![like_input(b, n, result)?, key, value, shown])
 }
 
-/// Turns pairs of the first features of `x`, which is by head. The cosines and sines in `angles` are by
-/// batch, position and pair. A pair is two neighbours if `interleaved`, or else one from each half.
+/// Turns pairs of the first features of `x`, which is by head. The cosines and sines in `angles`
+/// are by batch, position and pair. A pair is two neighbours if `interleaved`, or else one from
+/// each half.
 pub(super) fn rotate(
     b: &mut Builder,
     x: &Tensor,

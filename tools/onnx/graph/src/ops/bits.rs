@@ -77,8 +77,8 @@ pub(super) fn repeat_blocks(
 /// Makes one of the matrices of a [`hw::MatMulBits`], before it is packed.
 type Make<'a> = &'a dyn Fn(&mut Builder) -> Result<Tensor>;
 
-/// Multiplies input 0 by `k` by `columns` constant weights. `matrices` has their bytes, their steps,
-/// and their zeros if there are any.
+/// Multiplies input 0 by `k` by `columns` constant weights. `matrices` has their bytes, their
+/// steps, and their zeros if there are any.
 fn multiply(
     b: &mut Builder,
     n: &mut Call,
@@ -168,7 +168,8 @@ pub(super) fn matmul(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     multiply(b, n, [k, columns, bits, block], &matrices)
 }
 
-/// [`MATMUL_DEQUANTIZED`]. Fusion has checked that the weights are a narrow matrix in blocks of rows.
+/// [`MATMUL_DEQUANTIZED`]. Fusion has checked that the weights are a narrow matrix in blocks of
+/// rows.
 pub(super) fn matmul_dequantized(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let call = &Call {
         tail: Vec::new(),
@@ -211,8 +212,8 @@ pub(super) fn matmul_dequantized(b: &mut Builder, n: &mut Call) -> Result<Tensor
 }
 
 /// The slices of input `index` at `indices` along `axis`. Its bytes hold `length` numbers of `bits`
-/// along the last axis, unless it has a narrow type. Only those slices are unpacked, if they are whole
-/// bytes.
+/// along the last axis, unless it has a narrow type. Only those slices are unpacked, if they are
+/// whole bytes.
 fn take_numbers(
     b: &mut Builder,
     n: &Call,

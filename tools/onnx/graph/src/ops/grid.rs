@@ -21,7 +21,8 @@ struct Tap {
     weight: Tensor,
 }
 
-/// The weights of cubic convolution, with `a` = -0.75, for pixels from 1 before a point's to 2 after.
+/// The weights of cubic convolution, with `a` = -0.75, for pixels from 1 before a point's to 2
+/// after.
 fn cubic_weights(b: &mut Builder, fraction: &Tensor) -> Result<Vec<Tensor>> {
     const NEAR: [f32; 4] = [1.25, -2.25, 0.0, 1.0];
     const FAR: [f32; 4] = [-0.75, 3.75, -6.0, 3.0];

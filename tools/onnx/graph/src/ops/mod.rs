@@ -81,8 +81,8 @@ impl<'a> Call<'a> {
         Ok(x)
     }
 
-    /// What `make` computes from `inputs`: once a session if they are constants, and otherwise in each
-    /// run. `part` tells it from the node's other such tensors.
+    /// What `make` computes from `inputs`: once a session if they are constants, and otherwise in
+    /// each run. `part` tells it from the node's other such tensors.
     fn derived(
         &self,
         b: &mut Builder,
@@ -114,8 +114,8 @@ enum Lowering {
 const RECURRENT: &str =
     "activations clip direction hidden_size input_forget layout linear_before_reset";
 
-/// A node's lowering, and the attributes that it knows. Any other might change the meaning. One that
-/// is written `name=value` may have only that value.
+/// A node's lowering, and the attributes that it knows. Any other might change the meaning. One
+/// that is written `name=value` may have only that value.
 #[rustfmt::skip]
 fn find(node: &Node) -> Option<(Lowering, &'static str)> {
     use Lowering::{Many, One};

@@ -33,7 +33,8 @@ fn exchange(b: &mut Builder, x: &Tensor, half: usize, mirrored: bool) -> Result<
     Ok(result)
 }
 
-/// Sorts each run of `length` elements along axis 0, if it only rises and then falls, or the reverse.
+/// Sorts each run of `length` elements along axis 0, if it only rises and then falls, or the
+/// reverse.
 fn merge(b: &mut Builder, x: Tensor, length: usize) -> Result<Tensor> {
     (0..length.ilog2())
         .rev()

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-//! Random numbers. Each is a hash of its node's seed, the number of the run and its own position, so
-//! it is the same on every host, and needs no state on the device.
+//! Random numbers. Each is a hash of its node's seed, the number of the run and its own position,
+//! so it is the same on every host, and needs no state on the device.
 
 use std::f32::consts::TAU;
 

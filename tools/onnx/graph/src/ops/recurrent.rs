@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-//! LSTM, GRU and RNN. The inputs of all the steps are projected at once, and the steps are unrolled.
+//! LSTM, GRU and RNN. The inputs of all the steps are projected at once, and the steps are
+//! unrolled.
 
 use vnpu_hw::command::BinaryOp::{Add, Greater, Mul, Sub};
 use vnpu_hw::command::{TernaryOp, Type, UnaryOp};
@@ -60,8 +61,8 @@ enum Matrix {
 }
 
 impl Matrix {
-    /// The weights at input `index` for one direction. `columns` is the first gate that is wanted, and
-    /// the number of gates.
+    /// The weights at input `index` for one direction. `columns` is the first gate that is wanted,
+    /// and the number of gates.
     fn new(
         b: &mut Builder,
         n: &Call,
@@ -180,8 +181,8 @@ impl Cell<'_> {
     }
 }
 
-/// Runs one direction over `x`, which is by step, batch and feature. It fills `outputs` by step, and
-/// turns `state` into the last.
+/// Runs one direction over `x`, which is by step, batch and feature. It fills `outputs` by step,
+/// and turns `state` into the last.
 fn run(
     b: &mut Builder,
     n: &Call,

@@ -39,7 +39,8 @@ pub(super) fn window(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     Ok(sum)
 }
 
-/// The matrix that takes a frame of `length` samples, each of 1 or 2 `parts`, to `bins` complex ones.
+/// The matrix that takes a frame of `length` samples, each of 1 or 2 `parts`, to `bins` complex
+/// ones.
 fn transform(length: usize, parts: usize, bins: usize) -> Tensor {
     let turn = |step| (-TAU * step as f64 / length as f64).sin_cos();
     let turns: Vec<(f64, f64)> = (0..length).map(turn).collect();

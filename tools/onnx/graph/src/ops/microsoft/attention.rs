@@ -16,8 +16,8 @@ use crate::product::{Step, Tail};
 use crate::tensor::{extents, Tensor};
 use crate::Result;
 
-/// The weighted sums of the values, by batch, position and the features of all heads. `bias` is added
-/// to the scores. `sink` is one more score for each head, whose weight goes to no value.
+/// The weighted sums of the values, by batch, position and the features of all heads. `bias` is
+/// added to the scores. `sink` is one more score for each head, whose weight goes to no value.
 pub(super) fn attend(
     b: &mut Builder,
     n: &Call,

@@ -3,7 +3,7 @@
 //! Activations, normalisations and products with their neighbours fused in.
 
 use vnpu_hw::command::BinaryOp::{Add, Equal};
-use vnpu_hw::command::{ReduceOp, RowOp, Type, UnaryOp};
+use vnpu_hw::command::{ReduceOp, RowOp, TernaryOp, Type, UnaryOp};
 
 use crate::builder::{function, Builder};
 use crate::error::ensure;
@@ -45,6 +45,7 @@ pub(super) fn skip(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
     Ok(vec![y, x.clone(), x.clone(), x])
 }
 
+/// `EmbedLayerNormalization` and `QEmbedLayerNormalization`.
 pub(super) fn embed(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
     let words = n.tensor(0)?;
     ensure!(
@@ -52,17 +53,35 @@ pub(super) fn embed(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
         "the ids have shape {:?}, but need rank 2",
         words.shape
     );
+    let is_quantized = n.operator == "QEmbedLayerNormalization";
+    // Part of input `index` as floats. The quantized operator has a scale and a zero point for
+    // each.
+    let floats = |b: &mut Builder, index: usize, x: &Tensor| {
+        if !is_quantized {
+            return Ok(x.clone());
+        }
+        let operands = [x, n.tensor(index + 6)?, n.tensor(index + 11)?];
+        b.ternary(TernaryOp::Dequantize, Type::F32, operands)
+    };
     let in_order = b.iota(words.shape[1])?;
-    let positions = n.optional(8).unwrap_or(&in_order);
+    let positions = n.optional(8).filter(|_| !is_quantized).unwrap_or(&in_order);
     let mut terms = Vec::new();
     for (table, ids) in [(2, Some(words)), (3, Some(positions)), (4, n.optional(1))] {
         if let Some(ids) = ids {
-            terms.push(take(b, n.ranked(table, 2)?, 0, ids)?);
+            let rows = take(b, n.ranked(table, 2)?, 0, ids)?;
+            terms.push(floats(b, table, &rows)?);
         }
     }
     let x = sum(b, terms.iter().map(Some))?;
-    let affine = [n.optional(5), n.optional(6)];
-    let y = b.rows(RowOp::LayerNorm, &x, 2, affine, n.float("epsilon", 1e-12))?;
+    let affine = [floats(b, 5, n.tensor(5)?)?, floats(b, 6, n.tensor(6)?)?];
+    let epsilon = n.float("epsilon", 1e-12);
+    let y = b.rows(
+        RowOp::LayerNorm,
+        &x,
+        2,
+        affine.each_ref().map(Some),
+        epsilon,
+    )?;
     let lengths = match n.optional(7) {
         Some(mask) => {
             let is_set = b.from(mask.broadcast(&words.shape)?).with(Equal, 1).end()?;

@@ -22,7 +22,8 @@ pub(super) fn find(operator: &str) -> Option<(Lowering, &'static str)> {
     Some(match operator {
         "Gelu" => (One(elementwise::unary), ""),
         "BiasGelu" | "FastGelu" | "QuickGelu" => (One(fused::gelu), "alpha"),
-        "EmbedLayerNormalization" => (Many(fused::embed), "epsilon mask_index_type"),
+        "EmbedLayerNormalization" | "QEmbedLayerNormalization"
+            => (Many(fused::embed), "epsilon mask_index_type"),
         "SkipLayerNormalization" | "SkipSimplifiedLayerNormalization"
             => (Many(fused::skip), "epsilon"),
         "FusedMatMul" => (One(fused::matmul), "alpha transA transB transBatchA transBatchB"),
