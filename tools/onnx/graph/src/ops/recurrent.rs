@@ -57,7 +57,7 @@ pub(super) fn activations(node: &Node) -> Result<Vec<UnaryOp>> {
 /// A matrix of `inputs` by `gates * hidden` weights.
 enum Matrix {
     Floats(Tensor),
-    Bytes(Quantized),
+    Bytes(Box<Quantized>),
 }
 
 impl Matrix {
@@ -97,7 +97,7 @@ impl Matrix {
         }
         let zero = Some(of_direction(7 + 2 * index)?);
         let (factor, scale) = (Factor { tensor, zero }, of_direction(6 + 2 * index)?);
-        Ok(Self::Bytes(Quantized { factor, scale }))
+        Ok(Self::Bytes(Box::new(Quantized { factor, scale })))
     }
 
     fn multiply(&self, b: &mut Builder, x: &Tensor, addend: &Tensor) -> Result<Tensor> {
