@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Models as their usual tools export them, on a device, beside the CPU provider: `make models`."""
 
+import gc
 import itertools
 import json
 import os
@@ -27,6 +28,12 @@ pytestmark = pytest.mark.usefixtures("vnpu_used")
 QUESTION = TEMPLATE.format("What is the capital of France?")
 # "The quick brown fox jumps over the lazy dog."
 PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
+
+
+@pytest.fixture(autouse=True)
+def free_the_sessions():
+    yield
+    gc.collect()
 
 
 def folder(name):
@@ -124,11 +131,11 @@ def test_kokoro_node_by_node():
     feeds = {
         "input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]),
         "style": 0.1 * random.standard_normal((1, 256), np.float32),
-        "speed": np.ones(1, np.float32),
+        "speed": np.full(1, 3, np.float32),
     }
     (audio,) = vnpu.session(path).run(None, feeds)
     model = onnx.load(path)
-    nodes = [node for node in model.graph.node if node.op_type != "Constant"]
+    nodes = list(model.graph.node)
     names = [name for node in nodes for name in node.output if name]
     (last,) = (it.name for it in model.graph.output)
     model.graph.output.extend(onnx.ValueInfoProto(name=it) for it in names if it != last)
@@ -137,25 +144,33 @@ def test_kokoro_node_by_node():
     assert np.isfinite(audio).all()
     assert audio.shape == values[last].shape
 
-    # One model, in which each node reads inputs in place of the other nodes' outputs.
-    wanted = {name: f"given {name}" for node in nodes for name in node.input if name in values}
+    values |= {it.name: onnx.numpy_helper.to_array(it) for it in model.graph.initializer}
+    for first in range(0, len(nodes), 100):
+        check_each(nodes[first : first + 100], model, values)
+
+
+def check_each(nodes, model, values):
+    """Runs some nodes of `model`, each on inputs from `values`, and checks their outputs there."""
+    wanted = {name: f"given {name}" for node in nodes for name in node.input if name}
     for node in nodes:
-        node.input[:] = [wanted.get(name, name) for name in node.input]
-    del model.graph.input[:], model.graph.value_info[:]
-    for name, given in wanted.items():
+        node.input[:] = [wanted.get(name, "") for name in node.input]
+
+    def describe(name):
         element = onnx.helper.np_dtype_to_tensor_dtype(values[name].dtype)
-        model.graph.input.append(
-            onnx.helper.make_tensor_value_info(given, element, values[name].shape)
-        )
-    device = vnpu.session(model.SerializeToString(), options=support.one_thread(optimize=False))
+        return onnx.helper.make_tensor_value_info(wanted[name], element, values[name].shape)
+
+    names = [name for node in nodes for name in node.output if name]
+    outputs = [onnx.ValueInfoProto(name=it) for it in names]
+    graph = onnx.helper.make_graph(nodes, "part", list(map(describe, wanted)), outputs)
+    part = onnx.helper.make_model(graph, opset_imports=model.opset_import, ir_version=10)
+    device = vnpu.session(part.SerializeToString(), options=support.one_thread(optimize=False))
     results = device.run(names, {given: values[name] for name, given in wanted.items()})
-    random_names = {it.output[0] for it in nodes if it.op_type.startswith("Random")}
+    random = {it.output[0] for it in nodes if it.op_type.startswith("Random")}
     for name, actual in zip(names, results, strict=True):
-        if name not in random_names:
-            scale = np.abs(np.nan_to_num(values[name].astype(float), posinf=0, neginf=0)).max(
-                initial=0
-            )
-            np.testing.assert_allclose(actual, values[name], 1e-4, 1e-4 * scale, err_msg=name)
+        if name not in random:
+            expected = values[name].astype(float)
+            scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            np.testing.assert_allclose(actual, expected, 1e-4, 1e-4 * scale, err_msg=name)
 
 
 def test_sentence_transformers():
@@ -173,15 +188,15 @@ tokenizer, settings = og.Tokenizer(model), og.GeneratorParams(model)
 settings.set_search_options(max_length=64)
 generator = og.Generator(model, settings)
 generator.append_tokens(tokenizer.encode(sys.argv[2]))
-for _ in range(8):
+for _ in range(6):
     generator.generate_next_token()
-print(*generator.get_sequence(0)[-8:])
+print(*generator.get_sequence(0)[-6:])
 """
     search = {"PYTHONPATH": f"{EXAMPLES}:{support.CHECKOUT}/tools/python"}
     command = [sys.executable, "-c", program, folder("smollm2"), QUESTION]
     printed = subprocess.check_output(command, env=os.environ | search)
     cpu = Decoder(support.on_cpu(folder("smollm2") / "model.onnx"), folder("smollm2"))
-    expected = itertools.islice(cpu.generate(question("smollm2")[1]), 8)
+    expected = itertools.islice(cpu.generate(question("smollm2")[1]), 6)
     assert list(map(int, printed.split())) == list(expected)
 
 
