@@ -34,6 +34,8 @@ FIXTURE_SETUP(link)
 	use_chip("");
 	if (variant->by_bus && !is_pci())
 		SKIP(return, "only a PCI function has PCIe errors");
+	if (variant->by_bus && !access("/proc/lockdep", F_OK))
+		SKIP(return, "lockdep reports aer_inject's own lock once an interrupt is freed");
 	if (variant->by_bus) {
 		ASSERT_TRUE(!access(AER_INJECT, F_OK) || run_command("modprobe aer_inject"));
 		/* What the PCI core logs of each error. */

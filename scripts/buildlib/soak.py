@@ -31,6 +31,7 @@ COUNTED: dict[str, tuple[str, ...]] = {
     "lies-soft": (SOFT, "lying_test", "VNPU_LIES=300"),
     "lies-pci": (IOMMU, "lying_test", "VNPU_LIES=300"),
     "link-errors": (IOMMU, "link_test", "VNPU_LINK_ERRORS=200"),
+    "link-errors-aer": (f"{IOMMU} --kernel stock", "link_test", "VNPU_LINK_ERRORS=200"),
 }
 
 PARTS = [*STRESS, *COUNTED]
@@ -38,7 +39,8 @@ PARTS = [*STRESS, *COUNTED]
 
 def _guest(options: str, seconds: int, settings: Sequence[str], program: str) -> list[str | Path]:
     limit = str(seconds + int(suites.SECONDS))
-    arguments = [*suites.DEBUG.split(), *options.split(), "--private-tmp", "--timeout", limit]
+    kernel_options = "" if "--kernel" in options else suites.DEBUG
+    arguments = [*kernel_options.split(), *options.split(), "--private-tmp", "--timeout", limit]
     path = suites.install_selftests() / "vnpu" / program
     return list(tools.vm([*arguments, "--", "env", *settings, path]))
 

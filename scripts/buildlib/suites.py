@@ -211,6 +211,8 @@ SUITES = {
     "selftests-scale": Suite(ktap, guest("--backend soft --icount", selftests("growth_test"))),
     # System suspend on PCI, which the run behind the IOMMU skips. With one processor it is S3.
     "selftests-power": Suite(ktap, guest("--backend pci --cpus 1", selftests("power_test"))),
+    # The kernel's recovery from PCIe errors, which the debug kernel skips.
+    "selftests-link": Suite(ktap, guest("--backend pci --iommu", selftests("link_test"))),
     "selftests-sleep-soft": Suite(ktap, sleep_selftest()),
     "selftests-sleep-pci": Suite(ktap, sleep_selftest("--device", tools.RELEASE / "vnpu-device")),
     "selftests-pair": Suite(

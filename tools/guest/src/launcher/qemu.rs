@@ -38,7 +38,9 @@ pub(super) fn start(
         // The windows leave room for a later device with more local memory.
         let (id, slot) = (port_id(index), FIRST_SLOT + index);
         let windows = "io-reserve=0,mem-reserve=32M,pref64-reserve=32G";
-        let port = format!("pcie-root-port,id={id},addr={slot:x},chassis={slot},{windows}");
+        // After a bus reset Linux waits for a faster link to show as active, and QEMU's never does.
+        let link = "x-speed=5";
+        let port = format!("pcie-root-port,id={id},addr={slot:x},chassis={slot},{windows},{link}");
         qemu.args(["-device", &port, "-device", &device.description.to_string()]);
     }
 
