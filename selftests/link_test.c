@@ -40,6 +40,7 @@ FIXTURE_SETUP(link)
 		ASSERT_TRUE(!access(AER_INJECT, F_OK) || run_command("modprobe aer_inject"));
 		/* What the PCI core logs of each error. */
 		expect_in_log("AER");
+		expect_in_log("aer_ratelimit");
 		expect_in_log("PCIe Bus Error");
 		expect_in_log("error status/mask");
 		expect_in_log("MalfTLP");
