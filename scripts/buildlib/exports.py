@@ -10,9 +10,9 @@ from .cache import CHECKOUT, Command, Failure, entry, run_logged, significant_li
 
 SCRIPT = CHECKOUT / "tools/onnx/tests/export.py"
 REQUIREMENTS = CHECKOUT / "scripts/requirements-export.txt"
-# PyPI's PyTorch for Linux needs gigabytes of a GPU's libraries. conda-forge's need not.
+# PyPI's PyTorch for Linux needs gigabytes of a GPU's libraries. conda-forge has a CPU build.
 PACKAGES = ["python=3.12", "pip", "pytorch=*=cpu_generic*"]
-# onnxruntime-genai's builder needs a newer one than optimum allows, so it has a folder of its own.
+# onnxruntime-genai's builder needs a newer transformers than optimum allows, so it gets its own.
 FOR_BUILDER = "transformers==5.27.1"
 
 NAMES = ["smollm2", "smollm2-int4", "smollm2-optimum", "minilm", "whisper-tiny", "voices"]

@@ -29,7 +29,7 @@ def _runtime() -> Any:
     return onnxruntime
 
 
-def _refusals(report: bytes, operators: set[str] | None) -> str:
+def _refusals(report: bytes, operators: set[str] | None = None) -> str:
     """A line for each node in the provider's report, or only for those of `operators`."""
     rows = (line.split("\t", 2) for line in report.decode(errors="replace").splitlines())
     kept = (row for row in rows if operators is None or row[0] in operators)
@@ -76,24 +76,22 @@ def session(
         earlier = report.stat().st_size if report.is_file() else 0
         options = _add_provider(options, device, settings)
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        failure = None
+
+        def written() -> bytes:
+            return report.read_bytes()[earlier:] if report.is_file() else b""
+
         try:
             made = _runtime().InferenceSession(model, options, enable_fallback=False)
         except Exception as error:
-            if "vnpu: " in str(error) or not report.is_file():
+            # The CPU provider may have no kernel for a node that the device has refused.
+            refusals = _refusals(written())
+            if not refusals or "vnpu: " in str(error):
                 raise
-            failure = error
-        written = report.read_bytes()[earlier:] if report.is_file() else b""
-    if failure:
-        # The CPU provider may have no kernel for a node that the device has refused.
-        refusals = _refusals(written, None)
-        raise (
-            type(failure)(f"{str(failure).strip()}\n{REFUSES}:{refusals}") if refusals else failure
-        )
-    parts = (it for it in made.get_provider_graph_assignment_info() if it.ep_name != PROVIDER)
-    on_cpu = {node.op_type for part in parts for node in part.get_nodes()} - CONTROL_FLOW
-    if on_cpu and not allow_cpu:
-        fail = _runtime().capi.onnxruntime_pybind11_state.Fail
-        advice = "which allow_cpu=True would leave to the CPU"
-        raise fail(f"{REFUSES}, {advice}:{_refusals(written, on_cpu)}")
-    return made
+            raise type(error)(f"{str(error).strip()}\n{REFUSES}:{refusals}") from None
+        parts = (it for it in made.get_provider_graph_assignment_info() if it.ep_name != PROVIDER)
+        on_cpu = {node.op_type for part in parts for node in part.get_nodes()} - CONTROL_FLOW
+        if on_cpu and not allow_cpu:
+            fail = _runtime().capi.onnxruntime_pybind11_state.Fail
+            advice = "which allow_cpu=True would leave to the CPU"
+            raise fail(f"{REFUSES}, {advice}:{_refusals(written(), on_cpu)}")
+        return made

@@ -5,7 +5,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
-use vnpu_hw::command::{MatMulBits, Type, UnaryOp};
+use vnpu_hw::command::{Type, UnaryOp};
 
 use crate::builder::function;
 use crate::ops;
@@ -180,16 +180,14 @@ impl Matcher<'_> {
         }
     }
 
-    /// The one node for a product by narrow weights, which then need never be held as floats.
+    /// Fuses a `MatMul` with the `DequantizeLinear` of its 4-bit weights, so that they stay packed.
     fn product_by_bits(&self, node: &Node) -> Option<Node> {
         let source = self.producers[node.input(1).filter(|_| node.operator == "MatMul")?]?;
         let (_, shape) = self.graph.narrow(source.input(0)?)?;
-        let block = source.int("block_size", 0);
         let fits = source.operator == "DequantizeLinear"
             && shape.len() == 2
             && matches!(source.int("axis", 1), 0 | -2)
-            && (1..=i32::MAX.into()).contains(&block)
-            && block % i64::from(MatMulBits::GRAIN) == 0
+            && ops::is_block_size(source.int("block_size", 0))
             && (source.inputs.iter().flatten()).all(|&value| self.constants[value].is_some());
         fits.then(|| Node {
             operator: ops::MATMUL_DEQUANTIZED.into(),

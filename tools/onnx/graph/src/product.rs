@@ -139,11 +139,12 @@ fn rearrange_rows(extents: &mut [usize], by_row: &mut ByRow, right: &mut Tensor)
             x.strides.swap(d, rows);
         }
     };
-    // Products that share their right factor are rows of one.
+    // Several products with the same right factor become the rows of a single product.
     if let Some(d) = (0..rows).rfind(|&d| extents[d] > 1 && right.strides[d] == 0) {
         swap(extents, by_row, d);
     }
-    // The engine would transpose such a factor, but takes it as it is on the left.
+    // The engine would have to transpose a right factor whose columns are contiguous. So compute the
+    // transposed product, in which that factor is on the left and is read as it lies.
     if right.strides[rows] == 1 && right.strides[rows + 1] != 1 {
         swap(extents, by_row, rows + 1);
         *right = right.move_axis(rows, rows + 1);
@@ -200,8 +201,8 @@ impl Builder<'_> {
         self.once(("packed", key), pack).map(Some)
     }
 
-    /// Packs each of a row of `matrices` into resident memory. The result has one element for each,
-    /// at its start.
+    /// Packs `matrices`, of rank 3, into resident memory. Element `i` of the result is the start of
+    /// packed matrix `i`.
     pub fn pack(&mut self, matrices: &Tensor) -> Result<Tensor> {
         let (matrices, ty) = (self.addressable(matrices)?, packed_type(matrices.ty));
         let [groups, k, n] = [0, 1, 2].map(|d| matrices.shape[d] as u32);

@@ -22,10 +22,11 @@ use crate::{Error, Result};
 /// The numbers that a lowering's choices have followed from.
 #[derive(Default)]
 pub struct Trace {
-    /// Those that must lie on a line, and those that must not change.
+    /// Numbers that must change by the same amount in every step.
     pub linear: Vec<i64>,
+    /// Numbers that must not change.
     pub steady: Vec<i64>,
-    /// Whether it has read numbers from the device, of which nothing can be foreseen.
+    /// Whether lowering has read a tensor's contents, which it cannot foresee for a later step.
     pub has_read: bool,
 }
 
@@ -35,9 +36,9 @@ impl Trace {
         self.linear.extend(x.shape.iter().map(|&it| it as i64));
         let numbers = x.known_integers().unwrap_or_default();
         self.linear.extend(&numbers);
-        // A condition is only told apart from 0, and a negative index counts from the end.
+        // A change of sign changes the meaning of a condition, or of an index.
         self.steady.extend(numbers.into_iter().map(i64::signum));
-        // A view that moves over a table may find anything there.
+        // A table's contents are on no line, so a view of one must stay where it is.
         if x.is_known() {
             let place = x.strides.iter().chain([&x.offset]);
             self.steady.extend(place.map(|&it| it as i64));
@@ -80,7 +81,7 @@ fn words(command: &Command) -> Vec<i64> {
         .collect()
 }
 
-/// A slot with its size, if it has one, apart.
+/// Splits a slot into its kind, which must not change, and its size, which may.
 fn without_size(slot: &Slot) -> (Slot, usize) {
     match slot {
         Slot::Working(size) => (Slot::Working(0), *size),
@@ -88,13 +89,9 @@ fn without_size(slot: &Slot) -> (Slot, usize) {
     }
 }
 
-/// `shapes`, `steps` further along the line that leads from `first` to `second` in one step.
-fn advance(
-    shapes: &[Vec<usize>],
-    [first, second]: [&[Vec<usize>]; 2],
-    steps: i64,
-) -> Vec<Vec<usize>> {
-    let mut moved = shapes.to_vec();
+/// The shapes at step `steps`, given those at steps 0 and 1.
+fn advance(first: &[Vec<usize>], second: &[Vec<usize>], steps: i64) -> Vec<Vec<usize>> {
+    let mut moved = first.to_vec();
     let slopes = extents(second)
         .zip(extents(first))
         .map(|(to, from)| to - from);
@@ -145,11 +142,7 @@ impl Lowered {
 
     /// The shapes of the inputs `steps` after `self`, where `next` is one step after it.
     pub fn inputs_after(&self, next: &Self, steps: i64) -> Vec<Vec<usize>> {
-        advance(
-            &self.input_shapes,
-            [&self.input_shapes, &next.input_shapes],
-            steps,
-        )
+        advance(&self.input_shapes, &next.input_shapes, steps)
     }
 
     /// All its numbers but those of the commands.
@@ -170,7 +163,7 @@ pub struct Series {
     /// The shapes of the first two steps.
     inputs: [Vec<Vec<usize>>; 2],
     outputs: [Vec<Vec<usize>>; 2],
-    /// That of the last step, whose layout has room for all.
+    /// The last step's program. Its working memory is large enough for every step.
     program: Program,
     /// For each command that changes: its index, and its words in the first two steps.
     changing: Vec<(usize, [Vec<i64>; 2])>,
@@ -207,7 +200,7 @@ impl Series {
             .position(|(from, to)| from != to)?;
         let step = extents(shapes).nth(axis)? - extents(first).nth(axis)?;
         let is_within = (0..=self.steps).contains(&step);
-        (is_within && advance(first, [first, second], step) == shapes).then_some(step)
+        (is_within && advance(first, second, step) == shapes).then_some(step)
     }
 
     pub fn plan(&self, step: i64) -> Result<Lowered> {
@@ -220,17 +213,12 @@ impl Series {
             let bytes: Vec<u8> = words.flat_map(|it| (it as u32).to_le_bytes()).collect();
             program.commands[*index].0 = Command::decode(&bytes).map_err(Error::new)?;
         }
-        let at_step =
-            |[first, second]: &[Vec<Vec<usize>>; 2]| advance(first, [first, second], step);
+        let at_step = |[first, second]: &[Vec<Vec<usize>>; 2]| advance(first, second, step);
         Ok(Lowered {
             input_shapes: at_step(&self.inputs),
             output_shapes: at_step(&self.outputs),
             program,
-            // It has no trace, so no series may start from it.
-            trace: Trace {
-                has_read: true,
-                ..Trace::default()
-            },
+            trace: Trace::default(),
         })
     }
 }

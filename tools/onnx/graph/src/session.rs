@@ -170,11 +170,13 @@ impl<D: Device> Session<D> {
             Some(step) => (step?, Vec::new()),
             None => {
                 self.lowerings += 1;
-                self.network
-                    .lower(&mut self.runtime, shapes, Some(inputs))?
+                let (lowered, assumed) =
+                    self.network
+                        .lower(&mut self.runtime, shapes, Some(inputs))?;
+                self.look_for_series(&lowered);
+                (lowered, assumed)
             }
         };
-        self.look_for_series(&lowered);
         Ok(Plan {
             tables: self.runtime.tables(&mut lowered.program)?,
             lowered,
@@ -186,7 +188,12 @@ impl<D: Device> Session<D> {
 
     /// Makes a series if the last run and `second` are the first two steps of one.
     fn look_for_series(&mut self, second: &Lowered) {
-        let last_run = self.plans.front().map(|plan| &plan.lowered);
+        // A plan from a series has no trace, so it cannot start another.
+        let last_run = self
+            .plans
+            .front()
+            .filter(|plan| !plan.is_step)
+            .map(|plan| &plan.lowered);
         let Some(first) =
             last_run.filter(|it| self.lowerings >= self.next_search && second.follows(it))
         else {

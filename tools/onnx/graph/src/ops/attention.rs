@@ -88,6 +88,18 @@ fn bias(b: &mut Builder, n: &Call, [queries, keys]: [usize; 2]) -> Result<Option
     Ok(bias)
 }
 
+/// The steps that keep scores within the node's `softcap`, if it has one.
+pub(super) fn soft_cap(n: &Call) -> Tail {
+    let cap = n.float("softcap", 0.0);
+    let times = |factor| function(UnaryOp::Affine, factor, 0.0);
+    match cap > 0.0 {
+        true => [times(1.0 / cap), UnaryOp::Tanh.into(), times(cap)]
+            .map(Step::Apply)
+            .into(),
+        false => Tail::new(),
+    }
+}
+
 pub(super) fn attention(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
     let query = by_head(n, 0, "q_num_heads")?;
     let mut with_past = |index| {
@@ -105,19 +117,13 @@ pub(super) fn attention(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
     let grouped = |x: &Tensor| x.broadcast(&shape)?.split_axis(1, shared);
 
     let bias = bias(b, n, [queries, keys])?;
-    let (cap, shown) = (
-        n.float("softcap", 0.0),
-        n.output(3).map(|_| n.int("qk_matmul_output_mode", 0)),
-    );
+    let shown = n.output(3).map(|_| n.int("qk_matmul_output_mode", 0));
     // The steps to the scores, and how many of them come before each stage that can be shown.
     let mut steps = vec![Step::Mul(Tensor::float(
         n.float("scale", (features as f32).sqrt().recip()),
     ))];
     let mut stages = vec![steps.len()];
-    if cap > 0.0 {
-        let scale = |factor| function(UnaryOp::Affine, factor, 0.0);
-        steps.extend([scale(1.0 / cap), UnaryOp::Tanh.into(), scale(cap)].map(Step::Apply));
-    }
+    steps.extend(soft_cap(n));
     stages.push(steps.len());
     steps.extend(bias.as_ref().map(grouped).transpose()?.map(Step::Add));
     let stop = shown

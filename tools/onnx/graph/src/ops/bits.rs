@@ -21,6 +21,11 @@ use crate::Result;
 /// It has the left factor, and then the inputs and attributes of the former.
 pub const MATMUL_DEQUANTIZED: &str = "vnpu.MatMulDequantized";
 
+/// Whether the chip can multiply by weights in blocks of this size.
+pub fn is_block_size(block: i64) -> bool {
+    (1..=i32::MAX.into()).contains(&block) && block % i64::from(hw::MatMulBits::GRAIN) == 0
+}
+
 fn byte(value: usize) -> Tensor {
     Tensor::filled(Type::U8, &[], value as u64)
 }

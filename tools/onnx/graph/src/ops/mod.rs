@@ -36,7 +36,7 @@ use crate::tensor::Tensor;
 use crate::{Error, Graph, Node, Result, ValueId};
 
 pub use accept::accept;
-pub use bits::MATMUL_DEQUANTIZED;
+pub use bits::{is_block_size, MATMUL_DEQUANTIZED};
 pub use elementwise::activation;
 pub use microsoft::DOMAIN as MICROSOFT;
 pub use random::count_runs;

@@ -4,11 +4,11 @@
 //! position and feature.
 
 use vnpu_hw::command::BinaryOp::{Add, And, Greater, GreaterEqual, Less, LessEqual};
-use vnpu_hw::command::{RowOp, UnaryOp};
+use vnpu_hw::command::RowOp;
 
-use crate::builder::{function, Builder};
+use crate::builder::Builder;
 use crate::error::{ensure, fail};
-use crate::ops::attention::split_heads;
+use crate::ops::attention::{soft_cap, split_heads};
 use crate::ops::index::diagonal;
 use crate::ops::quantize::{scaled_product, Quantized};
 use crate::ops::Call;
@@ -35,11 +35,7 @@ pub(super) fn attend(
     let scale = Some(n.float("scale", 0.0)).filter(|&scale| scale != 0.0);
     let scale = scale.unwrap_or((features as f32).sqrt().recip());
     let mut tail = vec![Step::Mul(scale.into())];
-    let cap = n.float("softcap", 0.0);
-    if cap > 0.0 {
-        let times = |factor| function(UnaryOp::Affine, factor, 0.0);
-        tail.extend([times(1.0 / cap), UnaryOp::Tanh.into(), times(cap)].map(Step::Apply));
-    }
+    tail.extend(soft_cap(n));
     tail.extend(bias.map(|it| grouped(it, keys)).transpose()?.map(Step::Add));
     let (left, right) = (
         query.split_axis(1, shared)?,

@@ -94,9 +94,9 @@ pub(super) fn accept(graph: &Graph, node: &Node) -> Result<()> {
                 matches!(bits, 2 | 4 | 8),
                 "weights of {bits} bits are not supported"
             );
-            let grain = i64::from(MatMulBits::GRAIN);
+            let grain = MatMulBits::GRAIN;
             ensure!(
-                (1..=i32::MAX.into()).contains(&block) && block % grain == 0,
+                bits::is_block_size(block),
                 "the block size {block} is no multiple of {grain}"
             );
         }
