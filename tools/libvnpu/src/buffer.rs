@@ -40,6 +40,17 @@ pub struct BufferOptions {
     pub shareable: bool,
 }
 
+/// What the CPU finds at a buffer's address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CpuView {
+    /// The contents, between sync calls. [`Vm::allocate`] gives this.
+    Synced,
+    /// The memory itself, which needs no sync calls even on a chip that is not coherent.
+    Direct,
+    /// Nothing: an access raises SIGSEGV, and only commands reach the contents.
+    Hidden,
+}
+
 /// Memory at a fixed device address, which is unbound when the last clone is dropped.
 ///
 /// A [`CommandList`](crate::CommandList) holds a clone of each buffer that it names.
@@ -153,6 +164,16 @@ impl Vm {
 
     /// Makes a zeroed buffer of `size` bytes.
     pub fn allocate(&self, size: usize, options: BufferOptions) -> Result<Buffer> {
+        self.allocate_as(size, options, CpuView::Synced)
+    }
+
+    /// Does [`Vm::allocate`], with a choice of what the CPU sees.
+    pub fn allocate_as(
+        &self,
+        size: usize,
+        options: BufferOptions,
+        view: CpuView,
+    ) -> Result<Buffer> {
         let device = self.device();
         let meanings = [
             ONE_CLIENT,
@@ -184,8 +205,12 @@ impl Vm {
             })?;
             Ok(create.handle)
         })?;
-        let memory = Mapping::file(device.as_fd(), create.mmap_offset, size, READ_WRITE)?;
-        let (range, view) = self.view_of(memory)?;
+        let memory = || Mapping::file(device.as_fd(), create.mmap_offset, size, READ_WRITE);
+        let (range, view) = match view {
+            CpuView::Synced => self.view_of(memory()?)?,
+            CpuView::Direct => (memory()?, View::Direct),
+            CpuView::Hidden => (Mapping::reserve(size)?, View::Hidden),
+        };
         Ok(Buffer::new(Inner {
             size,
             shareable: options.shareable,

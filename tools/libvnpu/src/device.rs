@@ -69,6 +69,13 @@ pub struct Properties {
     pub page_sizes: u64,
 }
 
+impl Properties {
+    /// Whether the chip can have faulting VMs, and so SVA and user queues.
+    pub fn has_faulting_vms(&self) -> bool {
+        self.mmu_levels != 0 && self.preempt == Preempt::Tile
+    }
+}
+
 impl From<sys::drm_vnpu_device> for Properties {
     fn from(raw: sys::drm_vnpu_device) -> Self {
         Self {

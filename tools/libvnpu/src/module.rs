@@ -10,7 +10,7 @@ use vnpu_ptx::{Bundle, Cache, Geometry, Kernel};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::command::{Command, Launch};
-use crate::{device::lock, profile, Buffer, CommandList, Error, Result, Vm};
+use crate::{device::lock, profile, Buffer, CommandList, CpuView, Error, Result, Vm};
 
 /// What a launch passes for one of the kernel's parameters.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +51,7 @@ struct Inner {
 
 #[derive(Debug)]
 struct Loaded {
-    kernel: Kernel,
+    kernel: Arc<Kernel>,
     code: Buffer,
 }
 
@@ -67,7 +67,9 @@ impl Vm {
     pub fn load(&self, bundle: Bundle) -> Result<Module> {
         self.device().check_process()?;
         let size = bundle.data_bytes() as usize;
-        let variables = (size > 0).then(|| self.buffer(size)).transpose()?;
+        // The CPU may use a `.managed` variable at its device address, with no sync calls.
+        let allocate = || self.allocate_as(size, Default::default(), CpuView::Direct);
+        let variables = (size > 0).then(allocate).transpose()?;
         if let Some(buffer) = &variables {
             for symbol in bundle.symbols() {
                 buffer.write(symbol.offset as usize, &symbol.initial(buffer.address()))?;
@@ -107,7 +109,10 @@ impl Module {
     ) -> Result<CommandList> {
         let Inner { vm, variables, .. } = &*self.0;
         vm.device().check_process()?;
-        let loaded = self.load(name, geometry.threads())?;
+        let mut loaded = self.load(name, 1)?;
+        if loaded.kernel.registers > registers_for(geometry.threads()) {
+            loaded = self.load(name, geometry.threads())?;
+        }
         let mut addresses = vec![0; arguments.len()];
         let mut passed = Vec::new();
         for (index, (argument, address)) in arguments.iter().zip(&mut addresses).enumerate() {
@@ -134,6 +139,17 @@ impl Module {
         };
         addresses.push(geometry.log);
         vm.record_launch(launch, around, &bank, local_bytes, addresses)
+    }
+
+    /// The kernel `name`, with its parameters and what it needs. This loads it.
+    pub fn kernel(&self, name: &str) -> Result<Arc<Kernel>> {
+        self.0.vm.device().check_process()?;
+        Ok(self.load(name, 1)?.kernel.clone())
+    }
+
+    /// The bundle that the module was made of.
+    pub fn bundle(&self) -> &Bundle {
+        &self.0.bundle
     }
 
     /// The buffer that holds all the module's variables, if it has any.
@@ -170,7 +186,10 @@ impl Module {
             .kernel(name, threads, &Cache::from_environment())?;
         let code = self.0.vm.buffer_from(&kernel.image())?;
         profile::name_kernel(code.address(), kernel.plain_name());
-        let loaded = Arc::new(Loaded { kernel, code });
+        let loaded = Arc::new(Loaded {
+            kernel: kernel.into(),
+            code,
+        });
         Ok(lock(&self.0.loaded).entry(key).or_insert(loaded).clone())
     }
 }

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fmt, fs, io};
 
-use crate::{Error, Result};
+use crate::{Device, Error, Result};
 
 const CLASS: &str = "/sys/class/accel";
 
@@ -72,6 +72,13 @@ impl Node {
             vendor: read_id(&device.join("vendor"))?,
             product: read_id(&device.join("device"))?,
         })
+    }
+
+    /// Opens the device that is now at this bus address. After an unplug and a plug, that may have
+    /// another index.
+    pub fn open(&self) -> Result<Device> {
+        let node = nodes()?.into_iter().find(|node| node.parent == self.parent);
+        Device::open(node.ok_or(Error::Gone)?.path)
     }
 
     /// The device that `name` stands for: `N`, `accelN`, a path or a bus address. With no name it is

@@ -5,7 +5,7 @@
 use std::env;
 use std::sync::LazyLock;
 
-use libvnpu::{Node, Preempt, Properties};
+use libvnpu::{Node, Properties};
 use opencl_sys::*;
 
 use crate::object::{self, Kind, Ref};
@@ -83,15 +83,13 @@ impl Device {
             properties,
             memory_bytes,
             buffer_bytes: opened.limits()?.buffer_size.min(memory_bytes / 2),
-            has_sva: has_mmu && properties.preempt == Preempt::Tile && !wants_resident,
+            has_sva: properties.has_faulting_vms() && !wants_resident,
             is_default,
         })
     }
 
-    /// Opens the device anew. It may have another number since it was last plugged in.
+    /// Opens the device anew.
     pub fn open(&self) -> libvnpu::Result<libvnpu::Device> {
-        let mut nodes = libvnpu::nodes()?.into_iter();
-        let node = nodes.find(|node| node.parent == self.node.parent);
-        libvnpu::Device::open(node.ok_or(libvnpu::Error::Gone)?.path)
+        self.node.open()
     }
 }

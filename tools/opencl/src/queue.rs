@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use libvnpu::Vm;
 use opencl_sys::*;
@@ -15,7 +15,7 @@ use crate::event::{Event, News};
 use crate::lane::Lanes;
 use crate::object::{Kind, Ref};
 use crate::printing::Logs;
-use crate::stamps::{self, Stamps};
+use crate::stamps::Stamps;
 use crate::work::Work;
 use crate::{lock, require, Result};
 
@@ -35,7 +35,7 @@ pub struct Queue {
     pub listed: Vec<cl_queue_properties>,
     pub lanes: Lanes,
     pub logs: Logs,
-    stamps: Option<Arc<stamps::Pool>>,
+    stamps: Option<libvnpu::Stamps>,
     /// Locked before any event.
     order: Mutex<Order>,
 }
@@ -75,7 +75,7 @@ impl Queue {
     ) -> Result<Self> {
         let member = &context.members[place];
         let profiles = properties & CL_QUEUE_PROFILING_ENABLE != 0;
-        let stamps = profiles.then(|| stamps::Pool::new(&member.vm)).transpose();
+        let stamps = profiles.then(|| member.vm.stamps()).transpose();
         let stamps = stamps.map_err(context.because(CL_OUT_OF_RESOURCES))?;
         let width = match properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE {
             0 => 1,
@@ -103,7 +103,7 @@ impl Queue {
 
     /// A place for a command's times, if the queue profiles.
     pub fn stamps(&self) -> libvnpu::Result<Option<Stamps>> {
-        self.stamps.as_ref().map(stamps::Pool::take).transpose()
+        self.stamps.as_ref().map(Stamps::new).transpose()
     }
 
     /// Whether the queue's order would hold up a command now.

@@ -6,15 +6,14 @@
 
 use std::{ptr, slice};
 
-use libvnpu::command::{Command, Convert, CopyBytes, Fill, Tensor, Type};
+use libvnpu::command::{Command, CopyBytes, Fill};
+use libvnpu::Pitched;
+pub use libvnpu::Region;
 use opencl_sys::*;
 
 use crate::memory::Memory;
 use crate::object::Ref;
 use crate::{require, Result};
-
-/// Bytes, rows and slices.
-pub type Region = [usize; 3];
 
 /// What a copy reads or writes.
 #[derive(Clone)]
@@ -57,16 +56,14 @@ impl Side {
             let row = pitch(pitches[0], region[0])?;
             let slice = pitch(pitches[1], row.checked_mul(region[1])?)?;
             slice.is_multiple_of(row).then_some(())?;
-            let offset = |[x, y, z]: Region| {
-                x.checked_add(y.checked_mul(row)?)?
-                    .checked_add(z.checked_mul(slice)?)
+            let array = Pitched {
+                address: 0,
+                pitches: [row, slice],
             };
-            let start = base.checked_add(offset(origin)?)?;
-            let extent = offset([
-                region[0],
-                region[1].checked_sub(1)?,
-                region[2].checked_sub(1)?,
-            ])?;
+            let (start, extent) = (
+                base.checked_add(array.offset(origin)?)?,
+                array.extent(region)?,
+            );
             start
                 .checked_add(extent)
                 .map(|_| (start, extent, [row, slice]))
@@ -92,10 +89,17 @@ impl Side {
         }
     }
 
+    /// Where it lies for the context's member at `place`.
+    fn pitched(&self, place: usize) -> Pitched {
+        Pitched {
+            address: self.address(place),
+            pitches: self.pitches,
+        }
+    }
+
     /// The offset of each row from the start, in rising order.
-    fn rows(&self, [_, rows, slices]: Region) -> impl Iterator<Item = usize> {
-        let [row, slice] = self.pitches;
-        (0..slices).flat_map(move |z| (0..rows).map(move |y| z * slice + y * row))
+    fn rows(&self, region: Region) -> impl Iterator<Item = usize> {
+        self.pitched(0).rows(region)
     }
 
     /// Where it starts in the process, if it is in memory that needs no sync calls.
@@ -164,41 +168,8 @@ impl Transfer {
 
     /// The commands that do it on the context's member at `place`.
     pub fn commands(&self, place: usize) -> Vec<Command> {
-        let (dst, src) = (self.to.address(place), self.from.address(place));
-        let copy = |to: usize, from: usize, size: usize| {
-            Command::from(CopyBytes {
-                dst: dst + to as u64,
-                src: src + from as u64,
-                size: size as u64,
-            })
-        };
-        // A read into the memory that a buffer uses is allowed, and moves nothing.
-        if dst == src && self.to.pitches == self.from.pitches {
-            return Vec::new();
-        } else if [self.to.extent, self.from.extent] == [self.bytes(); 2] {
-            return vec![copy(0, 0, self.bytes())];
-        }
-        let strided = || {
-            let tensor = |address, side: &Side| {
-                let [row, slice] = side.pitches.map(|pitch| i32::try_from(pitch).ok());
-                Some(Tensor::strided(
-                    address,
-                    Type::U8,
-                    [0, 0, 0, slice?, row?, 1],
-                ))
-            };
-            let [width, rows, slices] = self.region.map(|count| u32::try_from(count).ok());
-            Some(vec![Command::from(Convert {
-                shape: [1, 1, 1, slices?, rows?, width?],
-                dst: tensor(dst, &self.to)?,
-                src: tensor(src, &self.from)?,
-            })])
-        };
-        strided().unwrap_or_else(|| {
-            let rows = self.to.rows(self.region).zip(self.from.rows(self.region));
-            rows.map(|(to, from)| copy(to, from, self.region[0]))
-                .collect()
-        })
+        let from = self.from.pitched(place);
+        self.to.pitched(place).copy_from(&from, self.region)
     }
 
     /// Whether the CPU can do it: at most one side is in a buffer of the device's.

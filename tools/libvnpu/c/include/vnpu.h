@@ -156,6 +156,41 @@ int vnpu_module_load(const struct vnpu_vm *vm, const void *image, size_t size,
 int vnpu_module_record(const struct vnpu_module *module, const char *name,
 		       const struct vnpu_geometry *geometry, const struct vnpu_argument *arguments,
 		       size_t count, struct vnpu_list **list);
+
+/*
+ * A launch, in a struct that later versions may extend at its end. Clear all of it first: zero is
+ * the default of each new field. The fields mean what they do for vnpu_module_record().
+ */
+struct vnpu_launch_info {
+	const char *name;
+	const struct vnpu_argument *arguments;
+	size_t count;
+	uint32_t grid[3];
+	uint32_t block[3];
+	uint32_t shared_bytes;
+	uint32_t dimensions;
+	uint64_t offset[3];
+	uint64_t log;
+};
+
+/*
+ * Records a launch as vnpu_module_record() does. `size` is sizeof(*info). The library takes fields
+ * beyond that size as zero, and refuses one that it does not know unless it is zero.
+ */
+int vnpu_module_launch(const struct vnpu_module *module, const struct vnpu_launch_info *info,
+		       size_t size, struct vnpu_list **list);
+
+/* Where one parameter is in a kernel's argument bank, in bytes. */
+struct vnpu_parameter {
+	uint32_t offset;
+	uint32_t size;
+	/* Whether its argument is a size of shared memory, as for a `local` pointer of OpenCL C. */
+	uint32_t is_shared;
+};
+
+/* Gives the number of a kernel's parameters, and describes the first `room` of them. */
+int vnpu_module_parameters(const struct vnpu_module *module, const char *name,
+			   struct vnpu_parameter *parameters, size_t room, size_t *count);
 /* The buffer that holds a __device__ or __constant__ variable, to be released, and its offset. */
 int vnpu_module_variable(const struct vnpu_module *module, const char *name,
 			 struct vnpu_buffer **buffer, size_t *offset);

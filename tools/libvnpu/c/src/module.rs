@@ -4,15 +4,40 @@
 
 use std::ffi::{c_char, c_int, CStr};
 
+use libvnpu::ParameterKind;
 use libvnpu::{Argument, Buffer, Bundle, CommandList, Error, Geometry, Module, Result, Vm};
 
-use crate::argument::{array, given, output, Output};
+use crate::argument::{array, given, invalid, output, output_array, Output};
+use crate::status::guard;
 
 /// `struct vnpu_argument`.
 #[repr(C)]
 struct RawArgument {
     value: *const u8,
     size: usize,
+}
+
+/// `struct vnpu_parameter`.
+#[repr(C)]
+struct RawParameter {
+    offset: u32,
+    size: u32,
+    is_shared: u32,
+}
+
+/// `struct vnpu_launch_info`. Any bytes are a valid value, and zero is each field's default.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct LaunchInfo {
+    name: *const c_char,
+    arguments: *const RawArgument,
+    count: usize,
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared_bytes: u32,
+    dimensions: u32,
+    offset: [u64; 3],
+    log: u64,
 }
 
 /// # Safety
@@ -68,6 +93,71 @@ unsafe extern "C" fn vnpu_module_record(
         given(module, "module")?
             .record(&name, given(geometry, "geometry")?, &arguments)
             .map(Box::new)
+    })
+}
+
+#[no_mangle]
+unsafe extern "C" fn vnpu_module_launch(
+    module: Option<&Module>,
+    info: *const u8,
+    size: usize,
+    list: Output<Box<CommandList>>,
+) -> c_int {
+    let mut known = [0; size_of::<LaunchInfo>()];
+    let status = guard(|| {
+        // SAFETY: The caller has `size` bytes at `info`.
+        let given = unsafe { array(info, size, "info") }?;
+        let (head, tail) = given.split_at(size.min(known.len()));
+        known[..head.len()].copy_from_slice(head);
+        match tail.iter().all(|&byte| byte == 0) {
+            true => Ok(()),
+            false => invalid("the launch sets a field that is newer than this libvnpu".into()),
+        }
+    });
+    if status != 0 {
+        return status;
+    }
+    // SAFETY: The sizes are equal, and any bytes are a valid value.
+    let info: LaunchInfo = unsafe { std::mem::transmute(known) };
+    let geometry = Geometry {
+        grid: info.grid,
+        block: info.block,
+        shared_bytes: info.shared_bytes,
+        dimensions: info.dimensions,
+        offset: info.offset,
+        log: info.log,
+    };
+    let LaunchInfo {
+        name,
+        arguments,
+        count,
+        ..
+    } = info;
+    // SAFETY: The caller vouches for the pointers in `info` as it would for the same parameters.
+    unsafe { vnpu_module_record(module, name, Some(&geometry), arguments, count, list) }
+}
+
+#[no_mangle]
+unsafe extern "C" fn vnpu_module_parameters(
+    module: Option<&Module>,
+    name: *const c_char,
+    parameters: *mut RawParameter,
+    room: usize,
+    count: Output<usize>,
+) -> c_int {
+    output(count, || {
+        // SAFETY: The caller has a string at `name`, and room for that many parameters.
+        let (name, places) =
+            unsafe { (string(name)?, output_array(parameters, room, "parameters")?) };
+        let kernel = given(module, "module")?.kernel(&name)?;
+        for (place, parameter) in places.iter_mut().zip(&kernel.parameters) {
+            *place = RawParameter {
+                offset: parameter.offset,
+                size: parameter.bytes,
+                is_shared: (parameter.kind == ParameterKind::Shared).into(),
+            };
+        }
+        Ok(kernel.parameters.len())
     })
 }
 

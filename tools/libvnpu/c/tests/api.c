@@ -118,6 +118,46 @@ static void a_kernel_runs_on_a_user_queue(void)
 	CHECK(value == 30 * 107);
 }
 
+static void a_launch_can_be_older_or_newer_than_the_library(void)
+{
+	static const char ptx[] =
+		".version 7.0 .target sm_70 .address_size 64 .global .u32 total;"
+		".entry add(.param .u32 n, .param .u64 .ptr .shared own) { .reg .b32 %r;"
+		"ld.param.u32 %r, [n]; add.u32 %r, %r, %envreg2; red.add.u32 [total], %r; }";
+	uint32_t value = 7;
+	const struct vnpu_argument arguments[] = { { &value, sizeof(value) }, { NULL, 64 } };
+	struct {
+		struct vnpu_launch_info info;
+		uint64_t newer;
+	} launch = { { "add", arguments, 2, { 1, 1, 1 }, { 2, 1, 1 }, 0, 2, { 0, 100, 0 }, 0 }, 1 };
+	const size_t sizes[] = { offsetof(struct vnpu_launch_info, offset), sizeof(launch) };
+	struct vnpu_parameter parameters[2];
+	struct vnpu_module *module;
+	struct vnpu_buffer *buffer;
+	struct vnpu_list *list;
+	size_t count, offset;
+
+	OK(vnpu_module_load(vm, ptx, sizeof(ptx) - 1, &module));
+	OK(vnpu_module_parameters(module, "add", NULL, 0, &count));
+	CHECK(count == 2);
+	OK(vnpu_module_parameters(module, "add", parameters, 2, &count));
+	CHECK(parameters[0].offset == 0 && parameters[0].size == 4 && !parameters[0].is_shared);
+	CHECK(parameters[1].offset == 8 && parameters[1].size == 8 && parameters[1].is_shared);
+
+	FAILS(vnpu_module_launch(module, &launch.info, sizeof(launch), &list), VNPU_INVALID,
+	      "newer");
+	launch.newer = 0;
+	OK(vnpu_queue_create(vm, VNPU_ENGINE_COMPUTE, 0, VNPU_QUEUE_KERNELS, &queue));
+	for (int i = 0; i < 2; i++) {
+		OK(vnpu_module_launch(module, &launch.info, sizes[i], &list));
+		OK(vnpu_queue_submit(queue, list, NULL, 0, NULL));
+	}
+	OK(vnpu_queue_finish(queue));
+	OK(vnpu_module_variable(module, "total", &buffer, &offset));
+	OK(vnpu_buffer_read(buffer, offset, &value, sizeof(value)));
+	CHECK(value == 2 * 7 + 2 * 107);
+}
+
 static void nested_structs_reach_the_chip(void)
 {
 	const float a[4] = { 1, -2, 3, 4 }, expected[4] = { -1, -2, 15, 10 };
@@ -282,6 +322,7 @@ static const struct {
 	TEST(bad_arguments_are_named),
 	TEST(objects_are_released_in_any_order),
 	TEST(a_kernel_runs_on_a_user_queue),
+	TEST(a_launch_can_be_older_or_newer_than_the_library),
 	TEST(the_example_adds),
 };
 
