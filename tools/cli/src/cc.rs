@@ -106,7 +106,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (contents, extension) = if args.ptx {
         (ptx.into_bytes(), "ptx")
     } else {
-        let bundle = Bundle::compile(&ptx, args.max_registers);
+        let bundle = Bundle::compile(&ptx, args.max_registers).and_then(Bundle::complete);
         let bundle = bundle.map_err(|refusal| args.explain(&refusal, &ptx, language.is_some()))?;
         ensure!(
             bundle.names().next().is_some(),

@@ -56,7 +56,7 @@ pub fn bundles() -> Vec<Vec<u8>> {
 pub fn compile(input: &[u8]) -> bool {
     let ptx = String::from_utf8_lossy(input);
     let few_registers = (input.len() % 2 == 1).then_some(16);
-    let bundle = match Bundle::compile(&ptx, few_registers) {
+    let bundle = match Bundle::compile(&ptx, few_registers).and_then(Bundle::complete) {
         Ok(bundle) => Bundle::from_bytes(&bundle.to_bytes()).unwrap(),
         Err(refusal) => {
             assert!((1..=ptx.split('\n').count()).contains(&(refusal.line as usize)));

@@ -5,12 +5,16 @@
 //! A file is [`MAGIC`], the format's version as two bytes, and a [`Bundle`] in postcard's
 //! encoding. Native code is opaque to that format, so a bundle outlives the instruction set.
 
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
 use serde::{Deserialize, Serialize};
 use vnpu_hw::isa;
 use vnpu_hw::launch::registers_for;
 
 use crate::kernel::plain_name;
-use crate::{compile, data, parse, Cache, Error, Kernel, Refusal, Symbol};
+use crate::source::Source;
+use crate::{data, Cache, Error, Kernel, Refusal, Symbol};
 
 const MAGIC: &[u8] = b"\x7fVNPUK";
 const FORMAT: u16 = 1;
@@ -22,8 +26,15 @@ pub struct Bundle {
     pub version: u32,
     ptx: String,
     symbols: Vec<Symbol>,
-    /// Each kernel's name, and its encoded [`Kernel`].
+    /// Each kernel's name, and its encoded [`Kernel`]. One that was refused, or has not been
+    /// compiled, has no bytes.
     kernels: Vec<(String, Vec<u8>)>,
+    /// The place of each name in `kernels`.
+    #[serde(skip)]
+    places: OnceLock<HashMap<String, usize>>,
+    /// The PTX, parsed when it is first needed.
+    #[serde(skip)]
+    source: OnceLock<Result<Arc<Source>, Refusal>>,
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -32,24 +43,60 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
 
 impl Bundle {
     /// Compiles every kernel of a module, each with no more than `max_registers` if that is given.
+    ///
+    /// It fails only for a fault outside all functions. A kernel that is refused spoils only
+    /// itself, and is among the [`refusals`](Self::refusals).
     pub fn compile(ptx: &str, max_registers: Option<u32>) -> Result<Self, Refusal> {
-        let module = parse::parse(ptx)?;
-        let symbols = data::lay_out(&module)?;
-        let mut kernels = Vec::new();
-        for function in module
-            .functions
-            .iter()
-            .filter(|function| function.is_kernel)
-        {
-            let kernel = compile(&module, &symbols, function, max_registers)?;
-            kernels.push((function.name.into(), encode(&kernel)));
+        let mut bundle = Self::from_ptx(ptx)?;
+        let source = bundle.source()?.clone();
+        for (name, native) in &mut bundle.kernels {
+            if let Ok(kernel) = source.compile(name, max_registers) {
+                *native = encode(&kernel);
+            }
         }
+        Ok(bundle)
+    }
+
+    /// Reads a module, and compiles none of its kernels until it is asked for.
+    pub fn from_ptx(ptx: &str) -> Result<Self, Refusal> {
+        let mut source = Source::parse(ptx)?;
+        let symbols = data::lay_out(source.module())?;
+        source.place(&symbols);
+        let kernels = source.module().functions.iter().filter(|it| it.is_kernel);
         Ok(Self {
             version: isa::VERSION,
             ptx: ptx.into(),
             symbols,
-            kernels,
+            kernels: kernels.map(|it| (it.name.into(), Vec::new())).collect(),
+            places: OnceLock::new(),
+            source: Ok(Arc::new(source)).into(),
         })
+    }
+
+    /// The name of each kernel that the compiler does not take, and why. Finding out compiles
+    /// those that have no native code.
+    pub fn refusals(&self) -> impl Iterator<Item = (&str, Refusal)> {
+        let uncompiled = self.kernels.iter().filter(|(_, native)| native.is_empty());
+        uncompiled.filter_map(|(name, _)| {
+            let kernel = self.source().and_then(|source| source.compile(name, None));
+            Some((name.as_str(), kernel.err()?))
+        })
+    }
+
+    /// The bundle if none of its kernels is refused, or else the first refusal.
+    pub fn complete(self) -> Result<Self, Refusal> {
+        let first = self.refusals().next().map(|(_, refusal)| refusal);
+        first.map_or(Ok(self), Err)
+    }
+
+    fn source(&self) -> Result<&Arc<Source>, Refusal> {
+        let parse = || {
+            let mut source = Source::parse(&self.ptx)?;
+            source.place(&self.symbols);
+            Ok(Arc::new(source))
+        };
+        let source = self.source.get_or_init(parse);
+        source.as_ref().map_err(Refusal::clone)
     }
 
     /// Whether `bytes` start as a bundle does.
@@ -105,12 +152,12 @@ impl Bundle {
 
     /// The kernel with this name in the PTX or in the source, fit to run in blocks of `threads`.
     ///
-    /// If its native code is for another version of the chip, or has too many registers for such
-    /// a block, it is compiled from the PTX, or taken from `cache` if that was done before.
+    /// If it has no native code for this version of the chip, or that has too many registers for
+    /// such a block, it is compiled from the PTX, or taken from `cache` if that was done before.
     pub fn kernel(&self, name: &str, threads: u32, cache: &Cache) -> Result<Kernel, Error> {
         let (name, native) = self.find(name)?;
         let limit = registers_for(threads);
-        if self.version == isa::VERSION {
+        if self.version == isa::VERSION && !native.is_empty() {
             let kernel: Kernel = postcard::from_bytes(native)
                 .map_err(|_| Error::Bundle(format!("the code of `{name}` is damaged")))?;
             if kernel.registers <= limit {
@@ -118,32 +165,30 @@ impl Bundle {
             }
         }
 
-        let key = encode(&(isa::VERSION, &self.ptx, name, limit));
+        let source = self.source()?;
+        let key = encode(&(isa::VERSION, source.digest(), name, limit));
         if let Some(kernel) = cache
             .get(&key)
             .and_then(|bytes| postcard::from_bytes(&bytes).ok())
         {
             return Ok(kernel);
         }
-        let module = parse::parse(&self.ptx)?;
-        let function = module
-            .functions
-            .iter()
-            .find(|function| function.name == name);
-        let function = function.ok_or_else(|| Error::Bundle(format!("the PTX lacks `{name}`")))?;
-        let kernel = compile(&module, &self.symbols, function, Some(limit))?;
+        let kernel = source.compile(name, Some(limit))?;
         cache.put(&key, &encode(&kernel));
         Ok(kernel)
     }
 
     fn find(&self, name: &str) -> Result<&(String, Vec<u8>), Error> {
-        let exact = self.kernels.iter().find(|(known, _)| known == name);
+        let places = || self.names().map(String::from).zip(0..).collect();
+        if let Some(&place) = self.places.get_or_init(places).get(name) {
+            return Ok(&self.kernels[place]);
+        }
         let mut plain = self
             .kernels
             .iter()
             .filter(|(known, _)| plain_name(known) == name);
         let only = plain.next().filter(|_| plain.next().is_none());
-        exact.or(only).ok_or_else(|| Error::Name {
+        only.ok_or_else(|| Error::Name {
             name: name.into(),
             known: self.names().map(Into::into).collect(),
         })

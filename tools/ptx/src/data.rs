@@ -2,6 +2,8 @@
 
 //! Lays out a module's global and constant variables, which all its kernels share.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::syntax::{Module, Operand, Space};
@@ -46,7 +48,7 @@ pub(crate) fn lay_out(module: &Module<'_>) -> Result<Vec<Symbol>, Refusal> {
     let variables =
         variables.filter(|variable| variable.space == Space::Global && !variable.is_external);
     let mut symbols = Vec::new();
-    let mut end = 0u32;
+    let (mut offsets, mut end) = (HashMap::new(), 0u32);
     for variable in variables.clone() {
         let offset = end.next_multiple_of(variable.align);
         end = offset.saturating_add(variable.bytes);
@@ -54,6 +56,7 @@ pub(crate) fn lay_out(module: &Module<'_>) -> Result<Vec<Symbol>, Refusal> {
             let reason = "the module's variables are larger than 2 GiB";
             return Err(Refusal::new(variable.line, variable.name, reason));
         }
+        offsets.insert(variable.name, offset);
         symbols.push(Symbol {
             name: variable.name.into(),
             offset,
@@ -66,15 +69,17 @@ pub(crate) fn lay_out(module: &Module<'_>) -> Result<Vec<Symbol>, Refusal> {
         let size = variable.element.bytes() as usize;
         for item in &variable.initial {
             let bits = match *item {
-                Operand::Name(name, offset) if size == 8 => {
-                    let at = symbols[index].initial.len() as u32;
-                    symbols[index].pointers.push(at);
-                    let target = symbols.iter().find(|symbol| symbol.name == name);
-                    target.map(|target| u64::from(target.offset).wrapping_add_signed(offset))
-                }
+                Operand::Name(name, offset) if size == 8 => match offsets.get(name) {
+                    Some(&target) => {
+                        let at = symbols[index].initial.len() as u32;
+                        symbols[index].pointers.push(at);
+                        Some(u64::from(target).wrapping_add_signed(offset))
+                    }
+                    None => module.function_address(name).map(u64::from),
+                },
                 _ => item.literal(variable.element),
             };
-            let reason = "an initial value must be a number or the address of a global variable";
+            let reason = "an initial value must be a number, a function or a global variable";
             let bits = bits.ok_or_else(|| Refusal::new(variable.line, variable.name, reason))?;
             symbols[index].initial.extend(&bits.to_le_bytes()[..size]);
         }

@@ -21,6 +21,7 @@ mod lower;
 pub mod opencl;
 mod optimize;
 mod parse;
+mod source;
 mod syntax;
 
 use vnpu_hw::launch::registers_for;
@@ -92,7 +93,7 @@ pub enum Error {
 /// Compiles one kernel, with no more than `max_registers` if that is given.
 fn compile(
     module: &syntax::Module<'_>,
-    symbols: &[Symbol],
+    offsets: &source::Offsets,
     function: &syntax::Function<'_>,
     max_registers: Option<u32>,
 ) -> Result<Kernel, Refusal> {
@@ -101,7 +102,7 @@ fn compile(
         .into_iter()
         .flatten();
 
-    let mut lowered = lower::lower(module, symbols, function)?;
+    let mut lowered = lower::lower(module, offsets, function)?;
     let program = &mut lowered.program;
     flow::order_blocks(program);
     optimize::optimize(program);

@@ -26,6 +26,7 @@ pub fn parse(text: &str) -> Result<Module<'_>> {
     parser.module()
 }
 
+#[derive(Clone, Copy)]
 struct Parser<'a> {
     rest: &'a str,
     /// The token to be taken next: a word, a string or one other character. Empty at the end.
@@ -36,6 +37,15 @@ struct Parser<'a> {
 
 fn is_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_$%.".contains(c)
+}
+
+/// The length of the word that `text` starts with. It includes qualifiers, as in `ld.L2::128B.u32`.
+fn word_bytes(text: &str) -> usize {
+    let mut rest = text.trim_start_matches(is_word);
+    while let Some(qualifier) = rest.strip_prefix("::") {
+        rest = qualifier.trim_start_matches(is_word);
+    }
+    text.len() - rest.len()
 }
 
 fn number(token: &str) -> Option<Operand<'static>> {
@@ -78,8 +88,7 @@ impl<'a> Parser<'a> {
                 Some('/') if self.rest.starts_with("/*") => self.advance_through(2, "*/"),
                 Some('"') => break self.advance_through(1, "\""),
                 Some(c) if is_word(c) => {
-                    let end = self.rest.find(|c| !is_word(c));
-                    match self.advance(end.unwrap_or(self.rest.len())) {
+                    match self.advance(word_bytes(self.rest)) {
                         // Debugging directives end with their line.
                         ".loc" | ".file" => self.advance_through(0, "\n"),
                         word => break word,
@@ -191,17 +200,56 @@ impl<'a> Parser<'a> {
             let is_external = self.take(".extern");
             let _ = self.take(".visible") || self.take(".weak") || self.take(".common");
             if matches!(self.token, ".entry" | ".func") {
-                module.functions.extend(self.function()?);
+                if let Some(function) = self.function()? {
+                    let place = module.functions.len();
+                    if module
+                        .function_places
+                        .insert(function.name, place)
+                        .is_some()
+                    {
+                        let reason = "the function is defined twice";
+                        return Err(Refusal::new(function.line, function.name, reason));
+                    }
+                    module.functions.push(function);
+                }
+            } else if self.take(".pragma") {
+                self.skip_statement();
             } else if self.take(".section") {
                 while !matches!(self.next(), "}" | "") {}
             } else if let Some(space) = self.space() {
-                module.variables.push(self.variable(space, is_external)?);
+                if matches!(self.token, ".texref" | ".samplerref" | ".surfref") {
+                    // The kernels that use it are refused.
+                    self.skip_statement();
+                    continue;
+                }
+                let variable = self.variable(space, is_external)?;
+                // A variable may be declared ahead of its definition.
+                if !is_external || module.variable(variable.name).is_none() {
+                    module
+                        .variable_places
+                        .insert(variable.name, module.variables.len());
+                    module.variables.push(variable);
+                }
                 self.expect(";")?;
             } else {
                 self.expect_with("a function or a variable", |_| None)?;
             }
         }
         Ok(module)
+    }
+
+    fn skip_statement(&mut self) {
+        while !matches!(self.next(), ";" | "") {}
+    }
+
+    /// Takes `.attribute(.managed)`. The host can reach all variables, so it changes nothing.
+    fn attribute(&mut self) -> Result<()> {
+        if self.take(".attribute") {
+            for token in ["(", ".managed", ")"] {
+                self.expect(token)?;
+            }
+        }
+        Ok(())
     }
 
     fn align(&mut self) -> Result<Option<u32>> {
@@ -217,7 +265,9 @@ impl<'a> Parser<'a> {
     }
 
     fn variable(&mut self, space: Space, is_external: bool) -> Result<Variable<'a>> {
+        self.attribute()?;
         let align = self.align()?;
+        self.attribute()?;
         let element = self.ty()?;
         let (mut points_to, mut target_align) = (None, 1);
         if self.take(".ptr") {
@@ -277,16 +327,43 @@ impl<'a> Parser<'a> {
         Ok(sizes)
     }
 
-    /// A definition, or `None` for a declaration.
+    /// A definition, or `None` for a declaration. Once the name is known, a fault is kept in the
+    /// function, and parsing goes on after its body.
     fn function(&mut self) -> Result<Option<Function<'a>>> {
         let mut function = Function {
             line: self.line,
             is_kernel: self.next() == ".entry",
             results: self.parameters()?,
             name: self.name()?,
-            parameters: self.parameters()?,
             ..Function::default()
         };
+        let start = *self;
+        let has_body = self.definition(&mut function).or_else(|refusal| {
+            *self = start;
+            function.refusal = Some(refusal.clone());
+            self.skip_definition().ok_or(refusal)
+        })?;
+        Ok(has_body.then_some(function))
+    }
+
+    /// Takes what follows a function's name unread. Returns whether it has a body, if it ends.
+    fn skip_definition(&mut self) -> Option<bool> {
+        let mut depth = 0u32;
+        loop {
+            match self.next() {
+                "" => return None,
+                ";" if depth == 0 => return Some(false),
+                "}" if depth <= 1 => return Some(true),
+                "}" => depth -= 1,
+                "{" => depth += 1,
+                _ => {}
+            }
+        }
+    }
+
+    /// Reads what follows a function's name. Returns whether it has a body.
+    fn definition(&mut self, function: &mut Function<'a>) -> Result<bool> {
+        function.parameters = self.parameters()?;
         let product = |sizes: [u32; 3]| sizes.into_iter().reduce(u32::saturating_mul);
         loop {
             if self.take(".maxntid") {
@@ -296,14 +373,16 @@ impl<'a> Parser<'a> {
                 function.max_threads = function.required_block.and_then(product);
             } else if self.take(".maxnreg") {
                 function.max_registers = Some(self.count()?);
-            } else if self.take(".minnctapersm") {
+            } else if self.take(".minnctapersm") || self.take(".maxnctapersm") {
                 self.count()?;
+            } else if self.take(".pragma") {
+                self.skip_statement();
             } else if self.take(";") {
-                return Ok(None);
+                return Ok(false);
             } else if !self.take(".noreturn") {
                 self.expect("{")?;
                 function.body = self.statements()?;
-                return Ok(Some(function));
+                return Ok(true);
             }
         }
     }
@@ -315,7 +394,7 @@ impl<'a> Parser<'a> {
             if self.take("{") {
                 body.push(Statement::Scope(self.nested(Self::statements)?));
             } else if self.take(".pragma") {
-                while !matches!(self.next(), ";" | "") {}
+                self.skip_statement();
             } else if self.take(".reg") {
                 let ty = self.ty()?;
                 let names = self.list(";", Self::registers)?.into_iter();
@@ -348,13 +427,7 @@ impl<'a> Parser<'a> {
     fn instruction(&mut self) -> Result<Statement<'a>> {
         let guard = self.take("@").then(|| self.operand()).transpose()?;
         let (line, name) = (self.line, self.name()?);
-        if self.token == ":" && self.rest.starts_with(':') {
-            return Err(Refusal::new(
-                line,
-                name,
-                "`::` qualifiers are not supported",
-            ));
-        } else if guard.is_none() && self.take(":") {
+        if guard.is_none() && self.take(":") {
             return Ok(Statement::Label(name));
         }
         let operands = self.list(";", Self::operand).map_err(|inner| {

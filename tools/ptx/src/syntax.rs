@@ -2,6 +2,10 @@
 
 //! The syntax tree of a PTX module. Names borrow from the source text.
 
+use std::collections::HashMap;
+
+use crate::Refusal;
+
 /// How the bits of a value are meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -158,6 +162,8 @@ pub struct Function<'a> {
     pub required_block: Option<[u32; 3]>,
     pub max_registers: Option<u32>,
     pub body: Vec<Statement<'a>>,
+    /// Why the parser could not take it. That spoils only the kernels that use it.
+    pub refusal: Option<Refusal>,
 }
 
 /// The variables and the functions that have a body.
@@ -167,4 +173,24 @@ pub struct Module<'a> {
     pub is_opencl: bool,
     pub variables: Vec<Variable<'a>>,
     pub functions: Vec<Function<'a>>,
+    /// The place of each name in `variables`, and in `functions`.
+    pub variable_places: HashMap<&'a str, usize>,
+    pub function_places: HashMap<&'a str, usize>,
+}
+
+impl<'a> Module<'a> {
+    pub fn variable(&self, name: &str) -> Option<&Variable<'a>> {
+        Some(&self.variables[*self.variable_places.get(name)?])
+    }
+
+    pub fn function(&self, name: &str) -> Option<&Function<'a>> {
+        Some(&self.functions[*self.function_places.get(name)?])
+    }
+
+    /// The address of a function. Each kernel has its own copy of the code, and yet a pointer must
+    /// mean the same in all of them, so this is a number that stands for the function. It is even,
+    /// because C++ marks pointers to virtual members with the lowest bit.
+    pub fn function_address(&self, name: &str) -> Option<u32> {
+        Some((*self.function_places.get(name)? as u32 + 1) * 16)
+    }
 }

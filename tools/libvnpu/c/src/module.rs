@@ -60,9 +60,9 @@ unsafe extern "C" fn vnpu_module_load(
         // SAFETY: The caller has `size` bytes at `image`.
         let image = unsafe { array(image, size, "image") }?;
         let bundle = match std::str::from_utf8(image) {
-            Ok(ptx) if !Bundle::is_bundle(image) => {
-                Bundle::compile(ptx, None).map_err(|refusal| Error::Invalid(refusal.to_string()))?
-            }
+            Ok(ptx) if !Bundle::is_bundle(image) => Bundle::compile(ptx, None)
+                .and_then(Bundle::complete)
+                .map_err(|refusal| Error::Invalid(refusal.to_string()))?,
             _ => Bundle::from_bytes(image)?,
         };
         given(vm, "vm")?.load(bundle).map(Box::new)

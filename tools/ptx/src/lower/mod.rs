@@ -18,8 +18,8 @@ use std::collections::HashMap;
 use vnpu_hw::isa::{Opcode, MAX_ARGUMENT_WORDS};
 use vnpu_hw::launch::MAX_SHARED_BYTES;
 
-use crate::data::Symbol;
 use crate::ir::{Op, Program, Value, Words};
+use crate::source::Offsets;
 use crate::syntax::{
     Function, Instruction, Kind, Module, Operand, Space, Statement, Type, Variable,
 };
@@ -74,7 +74,7 @@ struct Call<'a> {
 
 struct Lowering<'a> {
     module: &'a Module<'a>,
-    symbols: &'a [Symbol],
+    offsets: &'a Offsets,
     program: Program,
     /// The block that ops are added to.
     block: usize,
@@ -108,14 +108,15 @@ pub struct Output {
 
 pub fn lower<'a>(
     module: &'a Module<'a>,
-    symbols: &'a [Symbol],
+    offsets: &'a Offsets,
     kernel: &'a Function<'a>,
 ) -> Result<Output, Refusal> {
+    kernel.refusal.clone().map_or(Ok(()), Err)?;
     let mut program = Program::default();
     let (block, after) = (program.block(), program.block());
     let mut this = Lowering {
         module,
-        symbols,
+        offsets,
         block,
         call: Call {
             name: kernel.name,
@@ -288,13 +289,10 @@ impl<'a> Lowering<'a> {
     fn declare(&mut self, variable: &'a Variable<'a>) -> Lowered<Binding> {
         match variable.space {
             Space::Global => {
-                let symbol = self
-                    .symbols
-                    .iter()
-                    .find(|symbol| symbol.name == variable.name);
-                let symbol =
-                    symbol.ok_or(format!("the module does not define `{}`", variable.name))?;
-                Ok(Binding::Memory(Space::Global, symbol.offset))
+                let offset = self.offsets.get(variable.name);
+                let offset =
+                    offset.ok_or(format!("the module does not define `{}`", variable.name))?;
+                Ok(Binding::Memory(Space::Global, *offset))
             }
             Space::Shared if variable.is_external => {
                 self.dynamic_align = self.dynamic_align.max(variable.align);
@@ -390,18 +388,14 @@ impl<'a> Lowering<'a> {
             [Operand::Name(name, 0), Operand::List(arguments)] => (*name, &arguments[..]),
             _ => return Err("calls through a pointer are not supported".into()),
         };
-        let callee = self
-            .module
-            .functions
-            .iter()
-            .find(|function| function.name == name);
+        let callee = self.module.function(name);
         let callee = callee.ok_or(format!("the module does not define `{name}`"))?;
         if self.call.name == name || self.callers.contains(&name) {
             return Err(format!("`{name}` is recursive"));
         } else if self.callers.len() == MAX_CALL_DEPTH {
             return Err(format!("calls are nested more than {MAX_CALL_DEPTH} deep"));
-        } else if (results.len(), arguments.len())
-            != (callee.results.len(), callee.parameters.len())
+        } else if callee.refusal.is_none()
+            && (results.len(), arguments.len()) != (callee.results.len(), callee.parameters.len())
         {
             return Err(format!(
                 "the call does not match the parameters of `{name}`"
@@ -432,6 +426,7 @@ impl<'a> Lowering<'a> {
         callee: &'a Function<'a>,
         parameters: Scope<'a>,
     ) -> Result<(), Refusal> {
+        callee.refusal.clone().map_or(Ok(()), Err)?;
         let call = Call {
             name: callee.name,
             scopes: vec![parameters],

@@ -27,23 +27,13 @@ impl<'a> Lowering<'a> {
             return Ok(Binding::Special(words));
         }
         let module = self.module;
-        match module
-            .variables
-            .iter()
-            .find(|variable| variable.name == name)
-        {
+        match module.variable(name) {
             Some(variable) if matches!(variable.space, Space::Global | Space::Shared) => {
                 self.declare(variable)
             }
-            _ if module
-                .functions
-                .iter()
-                .any(|function| function.name == name) =>
-            {
-                Err(format!(
-                    "taking the address of the function `{name}` is not supported"
-                ))
-            }
+            _ if module.function(name).is_some() => Err(format!(
+                "taking the address of the function `{name}` is not supported"
+            )),
             _ => Err(format!("`{name}` is not declared, or not supported")),
         }
     }

@@ -227,9 +227,11 @@ impl Compiler {
 
     fn executable(&self, objects: &[Object], log: &mut String) -> Result<Binary, Error> {
         let ptx = self.link(objects, "-O2", log)?;
-        let bundle = Bundle::compile(&ptx, None).map_err(|refusal| {
-            Error::Clang(format!("error: {} (`{}`)", refusal.reason, refusal.name))
-        })?;
+        let bundle = Bundle::compile(&ptx, None)
+            .and_then(Bundle::complete)
+            .map_err(|refusal| {
+                Error::Clang(format!("error: {} (`{}`)", refusal.reason, refusal.name))
+            })?;
         let signatures = objects
             .iter()
             .flat_map(|object| signature::read(&object.code));

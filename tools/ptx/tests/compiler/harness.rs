@@ -34,7 +34,9 @@ pub fn clang(file: impl AsRef<Path>, options: &[&str]) -> String {
 }
 
 pub fn compile(ptx: &str) -> Bundle {
-    Bundle::compile(ptx, None).unwrap_or_else(|refusal| panic!("{refusal}"))
+    Bundle::compile(ptx, None)
+        .and_then(Bundle::complete)
+        .unwrap_or_else(|refusal| panic!("{refusal}"))
 }
 
 /// A module whose kernel `k` has `body` from line 2 on, some registers, and a pointer in `%out`.

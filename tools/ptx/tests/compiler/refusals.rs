@@ -3,9 +3,40 @@
 //! What the compiler does not take is refused with its line and name, and never with a panic.
 
 use fastrand::Rng;
-use vnpu_ptx::Bundle;
+use vnpu_ptx::{Bundle, Cache, Error, Refusal};
 
 use crate::harness::{clang, wrap};
+
+fn compile(ptx: &str, max_registers: Option<u32>) -> Result<Bundle, Refusal> {
+    Bundle::compile(ptx, max_registers)?.complete()
+}
+
+#[test]
+fn a_refused_kernel_spoils_only_itself() {
+    let ptx = wrap("")
+        + "
+        .global .texref image; .global .attribute(.managed) .align 4 .u32 count = 3;
+        .func broken() { { mov.u32 %r0 %r0; } }
+        .entry lowered() { brkpt; }
+        .entry parsed(.param .texref t) { { } }
+        .entry calls() { call broken; }
+        .entry last() { st.global.u32 [count], 1; }";
+    let compiled = Bundle::compile(&ptx, None).unwrap();
+    let stored = Bundle::from_bytes(&compiled.to_bytes()).unwrap();
+    for bundle in [compiled, stored, Bundle::from_ptx(&ptx).unwrap()] {
+        let lines = Vec::from_iter(bundle.refusals().map(|(name, it)| (name, it.line)));
+        assert_eq!(lines, [("lowered", 6), ("parsed", 7), ("calls", 5)]);
+        for (name, refusal) in bundle.refusals() {
+            let kernel = bundle.kernel(name, 1, &Cache(None));
+            assert!(matches!(kernel, Err(Error::Refused(it)) if it == refusal));
+        }
+        for name in ["k", "last"] {
+            assert_eq!(bundle.kernel(name, 1, &Cache(None)).unwrap().name, name);
+        }
+        assert_eq!(bundle.symbols()[0].initial(0), [3, 0, 0, 0]);
+    }
+    assert!(Bundle::from_ptx(&(wrap("") + ".entry cut() { ret")).is_err());
+}
 
 #[test]
 fn refusals_name_the_line_and_the_instruction() {
@@ -22,11 +53,6 @@ fn refusals_name_the_line_and_the_instruction() {
         ),
         ("add.rz.f32 %r0, %r0, %r0;", "add.rz.f32", "`.rz`"),
         ("add.f16 %h0, %h0, %h0;", "add.f16", "only in conversions"),
-        (
-            "ld.global.L2::128B.u32 %r0, [%out];",
-            "ld.global.L2",
-            "`::`",
-        ),
         ("mov.u32 %r0, %clock;", "mov.u32", "`%clock`"),
         ("mov.u32 %r4, 0;", "mov.u32", "`%r4` is not declared"),
         ("mov.u32 %tid.x %r0;", "mov.u32", "expected `,`"),
@@ -57,8 +83,7 @@ fn refusals_name_the_line_and_the_instruction() {
         ),
         (".branchtargets a, b;", ".branchtargets", "not supported"),
     ] {
-        let refusal =
-            Bundle::compile(&wrap(&format!("/* one\ntwo */\n{body}")), None).expect_err(body);
+        let refusal = compile(&wrap(&format!("/* one\ntwo */\n{body}")), None).expect_err(body);
         assert_eq!(
             (refusal.line, refusal.name.as_str()),
             (4, name),
@@ -72,8 +97,8 @@ fn refusals_name_the_line_and_the_instruction() {
 fn a_shared_argument_that_a_launch_would_misalign_is_refused() {
     let module =
         |align| wrap("") + &format!(".entry f(.param .u64 .ptr .shared .align {align} p) {{}}");
-    assert!(Bundle::compile(&module(128), None).is_ok());
-    let refusal = Bundle::compile(&module(256), None).unwrap_err();
+    assert!(compile(&module(128), None).is_ok());
+    let refusal = compile(&module(256), None).unwrap_err();
     assert!(
         refusal.reason.contains("aligned to at most 128"),
         "{refusal}"
@@ -86,7 +111,7 @@ fn calls_that_expand_without_bound_are_refused() {
     let functions: String = (0..40)
         .map(|n| format!(".func f{n}() {{ {} }}", calls(n + 1)))
         .collect();
-    let refusal = Bundle::compile(
+    let refusal = compile(
         &(wrap(&calls(0)) + &functions + ".func f40() { ret; }"),
         None,
     )
@@ -100,7 +125,7 @@ fn the_deepest_scopes_and_calls_fit_a_thread_s_stack() {
         let (open, close) = ("{".repeat(scopes), "}".repeat(scopes));
         let function = |n| format!(".func f{n}() {{ {open} call f{}; {close} }}", n + 1);
         let functions: String = (1..calls).map(function).collect();
-        Bundle::compile(
+        compile(
             &format!("{}{functions} .func f{calls}() {{ }}", wrap("call f1;")),
             None,
         )
@@ -113,7 +138,7 @@ fn the_deepest_scopes_and_calls_fit_a_thread_s_stack() {
 #[test]
 fn damaged_ptx_compiles_or_is_refused() {
     let ptx = clang("features.cu", &["-O1", "-g"]);
-    assert!(Bundle::compile(&ptx, None).is_ok());
+    assert!(compile(&ptx, None).is_ok());
     let ptx = clang("features.cu", &["-O1"]);
     let pieces: Vec<&str> = ptx
         .split_inclusive(|c: char| !c.is_alphanumeric())
@@ -128,7 +153,7 @@ fn damaged_ptx_compiles_or_is_refused() {
             .iter()
             .filter(|piece| piece.bytes().last() == pieces[at].bytes().last());
         damaged[at] = rng.choice(alike.collect::<Vec<_>>()).unwrap();
-        refused += usize::from(Bundle::compile(&damaged.concat(), Some(16)).is_err());
+        refused += usize::from(compile(&damaged.concat(), Some(16)).is_err());
     }
     assert!((100..1400).contains(&refused), "{refused}");
 }
