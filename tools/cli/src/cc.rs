@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
+use vnpu_ptx::cuda::Dialect;
 use vnpu_ptx::opencl::Compiler;
 use vnpu_ptx::{Bundle, Clang, Refusal};
 
@@ -77,7 +78,7 @@ impl Args {
         options.extend(self.includes.iter().map(|folder| format!("-I{folder}")));
         options.extend(self.clang.iter().cloned());
         let (ptx, warnings) = match language {
-            Language::Cuda => Clang::find().compile_cuda(&self.source, &options),
+            Language::Cuda => Clang::find().compile_cuda(&self.source, Dialect::default(), &options),
             Language::OpenCl => Compiler::from_environment().compile_file(&self.source, &options),
         }?;
         eprint!("{warnings}");

@@ -9,7 +9,6 @@ use std::{env, fs};
 
 use crate::{cache, Error};
 
-const CUDA_HEADER: &str = include_str!("../include/cuda_runtime.h");
 const LIBCLC: &str = "usr/lib/clc/nvptx64--nvidiacl.bc";
 
 /// The variable that names the user's own choice of clang.
@@ -114,25 +113,35 @@ impl Clang {
         format!("{:?} {stamps:?}", self.command)
     }
 
+    /// A command that runs clang, with no arguments of the caller's yet.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]);
+        command
+    }
+
+    /// The error for a [`command`](Self::command) that could not be started.
+    pub fn cannot_run(&self, error: std::io::Error) -> Error {
+        Error::Clang(format!(
+            "cannot run {}: {error}; install clang-19 (and libclc-19 for OpenCL), or set {VARIABLE}",
+            self.command[0].display()
+        ))
+    }
+
     /// Runs clang in `folder`. Returns its output and its warnings.
     pub(crate) fn run(
         &self,
         folder: &Path,
         arguments: impl IntoIterator<Item: AsRef<OsStr>>,
     ) -> Result<(Vec<u8>, String), Error> {
-        let output = Command::new(&self.command[0])
-            .args(&self.command[1..])
+        let output = self
+            .command()
             .args(["-o", "-"])
             .args(arguments)
             .current_dir(folder)
             .stdin(Stdio::null())
             .output()
-            .map_err(|error| {
-                Error::Clang(format!(
-                    "cannot run {}: {error}; install clang-19 and libclc-19, or set {VARIABLE}",
-                    self.command[0].display()
-                ))
-            })?;
+            .map_err(|error| self.cannot_run(error))?;
         let messages = String::from_utf8_lossy(&output.stderr).into_owned();
         if !output.status.success() {
             return Err(Error::Clang(format!(
@@ -142,27 +151,6 @@ impl Clang {
             )));
         }
         Ok((output.stdout, messages))
-    }
-
-    /// Compiles the device side of CUDA C++ at `-O2`, or as `options` for clang say. Returns the PTX
-    /// and the warnings.
-    pub fn compile_cuda(
-        &self,
-        source: &Path,
-        options: &[String],
-    ) -> Result<(String, String), Error> {
-        const HEADER: &str = "cuda_runtime.h";
-        let headers = tempfile::tempdir().map_err(no_folder)?;
-        fs::write(headers.path().join(HEADER), CUDA_HEADER).map_err(no_folder)?;
-        let fixed = "-S -O2 -fno-verbose-asm -x cuda --cuda-device-only -nocudainc -nocudalib \
-                     --cuda-gpu-arch=sm_70 --cuda-feature=+ptx70 --cuda-path=/dev/null";
-        let mut arguments: Vec<OsString> = fixed.split(' ').map(Into::into).collect();
-        arguments.extend(["-include", HEADER, "-isystem"].map(Into::into));
-        arguments.push(headers.path().into());
-        arguments.extend(options.iter().map(Into::into));
-        arguments.push(Path::new(".").join(source).into());
-        let (ptx, warnings) = self.run(Path::new("."), arguments)?;
-        Ok((String::from_utf8_lossy(&ptx).into(), warnings))
     }
 }
 

@@ -12,6 +12,7 @@ mod allocate;
 mod bundle;
 mod cache;
 mod clang;
+pub mod cuda;
 mod data;
 mod emit;
 mod flow;

@@ -11,6 +11,7 @@ use vnpu_hw::regs::EngineIndex;
 use vnpu_hw::settings::Settings;
 use vnpu_hw::slot::{Counters, Outcome, Slot};
 use vnpu_math::Simd;
+use vnpu_ptx::cuda::Dialect;
 use vnpu_ptx::opencl::Compiler;
 use vnpu_ptx::{Argument, Bundle, Cache, Clang, Geometry};
 use vnpu_sim::{encode, Failure, Sim};
@@ -26,7 +27,7 @@ pub fn clang(file: impl AsRef<Path>, options: &[&str]) -> String {
     let options: Vec<String> = options.iter().map(|&option| option.into()).collect();
     let compiled = match path.extension().is_some_and(|extension| extension == "cl") {
         true => Compiler::from_environment().compile_file(&path, &options),
-        false => Clang::find().compile_cuda(&path, &options),
+        false => Clang::find().compile_cuda(&path, Dialect::default(), &options),
     };
     let (ptx, warnings) = compiled.unwrap_or_else(|error| panic!("{error}"));
     assert_eq!(warnings, "");

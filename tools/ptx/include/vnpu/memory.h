@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT */
+/* Fences, loads and stores with cache hints, and address spaces. */
+#pragma once
+
+__VNPU_DEVICE void __threadfence_block() { __nvvm_membar_cta(); }
+__VNPU_DEVICE void __threadfence() { __nvvm_membar_gl(); }
+__VNPU_DEVICE void __threadfence_system() { __nvvm_membar_sys(); }
+
+/* Keeps a parameter from taking part in the deduction of T. */
+template <class T> struct __vnpu_same { typedef T type; };
+
+/* These hints say only how long to keep a line, and the engine's cache takes no hints. */
+template <class T> __VNPU_DEVICE T __ldg(const T *at) { return *at; }
+template <class T> __VNPU_DEVICE T __ldca(const T *at) { return *at; }
+template <class T> __VNPU_DEVICE T __ldcs(const T *at) { return *at; }
+template <class T> __VNPU_DEVICE T __ldlu(const T *at) { return *at; }
+template <class T> __VNPU_DEVICE void __stwb(T *at, typename __vnpu_same<T>::type value) { *at = value; }
+template <class T> __VNPU_DEVICE void __stcs(T *at, typename __vnpu_same<T>::type value) { *at = value; }
+
+/*
+ * Programs use the other hints to pass data between threads, so the compiler must not move or drop
+ * the access. __ldcv() and __stwt() also reach the host, past the engine's cache.
+ */
+#define __VNPU_ORDERED(load, store, fence)                                         \
+	template <class T> __VNPU_DEVICE T load(const T *at) { fence; return *at; } \
+	template <class T> __VNPU_DEVICE void store(T *at, typename __vnpu_same<T>::type value) { *at = value; fence; }
+__VNPU_ORDERED(__ldcg, __stcg, __asm__ volatile("" : : : "memory"))
+__VNPU_ORDERED(__ldcv, __stwt, __threadfence_system())
+#undef __VNPU_ORDERED
+
+#define __VNPU_SPACE(Name, name, builtin, number)                                  \
+	__VNPU_DEVICE unsigned __is##Name(const void *at) { return __nvvm_isspacep_##builtin(at); } \
+	__VNPU_DEVICE size_t __cvta_generic_to_##name(const void *at)              \
+	{                                                                          \
+		return (size_t)(const void __attribute__((address_space(number))) *)at; \
+	}                                                                          \
+	__VNPU_DEVICE void *__cvta_##name##_to_generic(size_t at)                  \
+	{                                                                          \
+		return (void *)(void __attribute__((address_space(number))) *)at;  \
+	}
+__VNPU_SPACE(Global, global, global, 1)
+__VNPU_SPACE(Shared, shared, shared, 3)
+__VNPU_SPACE(Constant, constant, const, 4)
+__VNPU_SPACE(Local, local, local, 5)
+#undef __VNPU_SPACE
