@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use vnpu_ptx::cuda::Dialect;
 use vnpu_ptx::opencl::Compiler;
-use vnpu_ptx::{Bundle, Clang, Refusal};
+use vnpu_ptx::{Bundle, Clang, Refusal, LINE_OPTIONS};
 
 const EXAMPLES: &str = "Examples:
   vnpu cc add.cu                        writes add.vnpu
@@ -78,7 +78,10 @@ impl Args {
         options.extend(self.includes.iter().map(|folder| format!("-I{folder}")));
         options.extend(self.clang.iter().cloned());
         let (ptx, warnings) = match language {
-            Language::Cuda => Clang::find().compile_cuda(&self.source, Dialect::default(), &options),
+            Language::Cuda => {
+                options.extend(LINE_OPTIONS.map(Into::into));
+                Clang::find().compile_cuda(&self.source, Dialect::default(), &options)
+            }
             Language::OpenCl => Compiler::from_environment().compile_file(&self.source, &options),
         }?;
         eprint!("{warnings}");

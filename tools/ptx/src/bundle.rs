@@ -14,7 +14,7 @@ use vnpu_hw::launch::registers_for;
 
 use crate::kernel::plain_name;
 use crate::source::Source;
-use crate::{data, Cache, Error, Kernel, Refusal, Symbol};
+use crate::{data, lines, Cache, Error, Kernel, Place, Refusal, SourceLine, Symbol};
 
 const MAGIC: &[u8] = b"\x7fVNPUK";
 const FORMAT: u16 = 1;
@@ -129,6 +129,11 @@ impl Bundle {
     /// The module's PTX.
     pub fn ptx(&self) -> &str {
         &self.ptx
+    }
+
+    /// The file, line and text at one of a kernel's [places](Kernel::places). It reads all the PTX.
+    pub fn source_line(&self, place: Place) -> Option<SourceLine> {
+        lines::describe(self.ptx(), place)
     }
 
     /// The module's global and constant variables.

@@ -5,6 +5,7 @@
 use vnpu_hw::isa::{Instruction, LaunchWord, Opcode, Operand, MAX_CONSTANTS};
 
 use crate::ir::{Op, Program, Value, Words};
+use crate::Place;
 
 /// Makes every operand a run of registers or of uniform words, and returns the constant pool.
 pub fn legalize(program: &mut Program) -> Vec<u32> {
@@ -86,8 +87,8 @@ fn is_run(program: &Program, words: Words) -> bool {
         })
 }
 
-/// Encodes the program, and returns it with the number of registers that it names.
-pub fn encode(program: &Program, registers: &[u16]) -> (Vec<u64>, u16) {
+/// Encodes the program. Also returns each instruction's place, and the number of registers named.
+pub fn encode(program: &Program, registers: &[u16]) -> (Vec<u64>, Vec<Place>, u16) {
     let operand = |words: Words| match words.first() {
         Some(&Value::Word(word)) => Operand(registers[word as usize]),
         Some(&Value::Uniform(operand)) => operand,
@@ -99,6 +100,7 @@ pub fn encode(program: &Program, registers: &[u16]) -> (Vec<u64>, u16) {
         |to: usize| program.blocks[to].ops.is_empty() && program.blocks[to].next.is_none();
 
     let (mut code, mut starts, mut branches) = (Vec::new(), Vec::new(), Vec::new());
+    let mut places = Vec::new();
     for (index, block) in program.blocks.iter().enumerate() {
         starts.push(code.len());
         let mut next = block.next;
@@ -118,6 +120,7 @@ pub fn encode(program: &Program, registers: &[u16]) -> (Vec<u64>, u16) {
                 branches.push((code.len(), taken));
             }
             code.push(Instruction::new(opcode, op.modifier, operands).with_immediate(op.immediate));
+            places.push(op.place);
         }
         match next {
             Some(to) if to == index + 1 => {}
@@ -127,6 +130,7 @@ pub fn encode(program: &Program, registers: &[u16]) -> (Vec<u64>, u16) {
             }
             _ => code.push(plain(Opcode::Exit)),
         }
+        places.resize(code.len(), Place::NONE);
     }
     for (at, to) in branches {
         code[at] = code[at].with_immediate(starts[to] as i32);
@@ -135,6 +139,7 @@ pub fn encode(program: &Program, registers: &[u16]) -> (Vec<u64>, u16) {
     let count = named.map(|word| registers[word] + 1).max().unwrap_or(0);
     (
         code.into_iter().map(|instruction| instruction.0).collect(),
+        places,
         count,
     )
 }

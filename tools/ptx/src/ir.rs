@@ -6,6 +6,8 @@ use std::ops::{Deref, DerefMut, Range};
 
 use vnpu_hw::isa::{Form, LaunchWord, Opcode, Operand, ThreadWord};
 
+use crate::Place;
+
 /// The first constant of every kernel is the size of a thread's local memory, which is known last.
 const FRAME_BYTES: Value = Value::Uniform(Operand::constant(0));
 
@@ -123,6 +125,7 @@ pub struct Op {
     /// `d`, `a`, `b` and `c`.
     pub operands: [Words; 4],
     pub immediate: i32,
+    pub place: Place,
 }
 
 impl Op {
@@ -134,6 +137,7 @@ impl Op {
             modifier,
             operands,
             immediate: 0,
+            place: Place::NONE,
         }
     }
 
@@ -143,6 +147,10 @@ impl Op {
 
     pub fn at(self, immediate: i32) -> Self {
         Self { immediate, ..self }
+    }
+
+    pub fn placed(self, place: Place) -> Self {
+        Self { place, ..self }
     }
 
     /// The first operand that is read. A store reads `d`; all others write it.

@@ -4,12 +4,12 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use vnpu_hw::isa::{self, Instruction};
 use vnpu_hw::launch::Launch;
 
 use crate::lower::DYNAMIC_SHARED_ALIGN;
-use crate::Error;
+use crate::{Error, Place};
 
 /// What a parameter is declared to hold. CUDA C declares even its pointers as values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,6 +106,18 @@ pub struct Kernel {
     pub max_threads: Option<u32>,
     /// The only block that the source allows.
     pub required_block: Option<[u32; 3]>,
+    /// The source line of each instruction. Empty if the bundle has none.
+    #[serde(deserialize_with = "or_default")]
+    pub places: Vec<Place>,
+}
+
+/// Reads a field that may be missing from the end of an encoded [`Kernel`].
+fn or_default<'de, D, T>(from: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Ok(T::deserialize(from).unwrap_or_default())
 }
 
 /// The name that a C++ function had before it was mangled, if it is outside any namespace.

@@ -18,6 +18,7 @@ mod emit;
 mod flow;
 mod ir;
 mod kernel;
+mod lines;
 mod lower;
 pub mod opencl;
 mod optimize;
@@ -32,6 +33,7 @@ pub use cache::Cache;
 pub use clang::Clang;
 pub use data::Symbol;
 pub use kernel::{Argument, Geometry, Kernel, Parameter, ParameterKind};
+pub use lines::{Place, SourceLine, LINE_OPTIONS};
 
 /// Tells this build of the compiler from any that might make other code.
 pub const IDENTITY: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("VNPU_COMPILER"));
@@ -109,7 +111,7 @@ fn compile(
     optimize::optimize(program);
     let mut constants = emit::legalize(program);
     let registers = allocate::allocate(program, limits.fold(for_block, u32::min));
-    let (code, registers) = emit::encode(program, &registers);
+    let (code, places, registers) = emit::encode(program, &registers);
 
     let local_bytes = program.frame_bytes.next_multiple_of(lowered.frame_align);
     constants[0] = local_bytes;
@@ -128,5 +130,6 @@ fn compile(
         parameters: lowered.parameters,
         max_threads: function.max_threads,
         required_block: function.required_block,
+        places,
     })
 }

@@ -165,7 +165,10 @@ fn simplify(program: &mut Program) {
                 }
                 None => block.ops.push(facts.combine(&op).unwrap_or(op)),
             }
-            block.ops[start..].iter().for_each(|op| facts.learn(op));
+            for made in &mut block.ops[start..] {
+                made.place = op.place;
+                facts.learn(made);
+            }
         }
     }
 }

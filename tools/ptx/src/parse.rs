@@ -4,6 +4,7 @@
 
 use std::collections::HashSet;
 
+use crate::lines::{is_debug_label, Locations};
 use crate::syntax::{Function, Instruction, Module, Operand, Space, Statement, Type, Variable};
 use crate::Refusal;
 
@@ -21,18 +22,20 @@ pub fn parse(text: &str) -> Result<Module<'_>> {
         token: "",
         line: 1,
         nesting: 0,
+        locations: Locations::default(),
     };
     parser.next();
     parser.module()
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Parser<'a> {
     rest: &'a str,
     /// The token to be taken next: a word, a string or one other character. Empty at the end.
     token: &'a str,
     line: u32,
     nesting: u32,
+    locations: Locations,
 }
 
 fn is_word(c: char) -> bool {
@@ -90,7 +93,17 @@ impl<'a> Parser<'a> {
                 Some(c) if is_word(c) => {
                     match self.advance(word_bytes(self.rest)) {
                         // Debugging directives end with their line.
-                        ".loc" | ".file" => self.advance_through(0, "\n"),
+                        ".file" => self.advance_through(0, "\n"),
+                        ".loc" => {
+                            let operands = self.advance_through(0, "\n");
+                            self.locations.follow(operands);
+                            operands
+                        }
+                        // Such a label may be in the middle of a call. Elsewhere it would split
+                        // a block, and so change the code.
+                        word if is_debug_label(word) && self.rest.starts_with(':') => {
+                            self.advance(1)
+                        }
                         word => break word,
                     }
                 }
@@ -330,6 +343,7 @@ impl<'a> Parser<'a> {
     /// A definition, or `None` for a declaration. Once the name is known, a fault is kept in the
     /// function, and parsing goes on after its body.
     fn function(&mut self) -> Result<Option<Function<'a>>> {
+        self.locations = Locations::default();
         let mut function = Function {
             line: self.line,
             is_kernel: self.next() == ".entry",
@@ -337,7 +351,7 @@ impl<'a> Parser<'a> {
             name: self.name()?,
             ..Function::default()
         };
-        let start = *self;
+        let start = self.clone();
         let has_body = self.definition(&mut function).or_else(|refusal| {
             *self = start;
             function.refusal = Some(refusal.clone());
@@ -425,6 +439,7 @@ impl<'a> Parser<'a> {
     }
 
     fn instruction(&mut self) -> Result<Statement<'a>> {
+        let place = self.locations.place(self.line);
         let guard = self.take("@").then(|| self.operand()).transpose()?;
         let (line, name) = (self.line, self.name()?);
         if guard.is_none() && self.take(":") {
@@ -435,6 +450,7 @@ impl<'a> Parser<'a> {
         })?;
         Ok(Statement::Instruction(Instruction {
             line,
+            place,
             guard,
             name,
             operands,

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use crate::Refusal;
+use crate::{Place, Refusal};
 
 /// How the bits of a value are meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +135,7 @@ impl Operand<'_> {
 #[derive(Debug)]
 pub struct Instruction<'a> {
     pub line: u32,
+    pub place: Place,
     pub guard: Option<Operand<'a>>,
     /// The opcode with all its modifiers, such as `ld.global.f32`.
     pub name: &'a str,

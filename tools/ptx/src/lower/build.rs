@@ -22,7 +22,9 @@ pub fn by_width(value: Words, narrow: Opcode, wide: Opcode) -> Opcode {
 
 impl Lowering<'_> {
     pub fn push(&mut self, op: Op) {
-        self.program.blocks[self.block].ops.push(op);
+        self.program.blocks[self.block]
+            .ops
+            .push(op.placed(self.place));
     }
 
     /// Emits an op that has no result.

@@ -23,7 +23,7 @@ use crate::source::Offsets;
 use crate::syntax::{
     Function, Instruction, Kind, Module, Operand, Space, Statement, Type, Variable,
 };
-use crate::{Parameter, ParameterKind, Refusal};
+use crate::{Parameter, ParameterKind, Place, Refusal};
 
 /// Bounds on what expanding calls can make of a small module.
 const MAX_STATEMENTS: usize = 1 << 20;
@@ -78,6 +78,8 @@ struct Lowering<'a> {
     program: Program,
     /// The block that ops are added to.
     block: usize,
+    /// The source line that ops are given.
+    place: Place,
     call: Call<'a>,
     callers: Vec<&'a str>,
     statements: usize,
@@ -118,6 +120,7 @@ pub fn lower<'a>(
         module,
         offsets,
         block,
+        place: Place::NONE,
         call: Call {
             name: kernel.name,
             scopes: vec![Scope::default()],
@@ -350,6 +353,10 @@ impl<'a> Lowering<'a> {
             return Err(refuse(
                 "the kernel is too large once its calls are expanded".into(),
             ));
+        }
+        // A function that has no source lines, such as a built-in one, keeps the line of its call.
+        if instruction.place.file.is_some() || self.place.file.is_none() {
+            self.place = instruction.place;
         }
         let mut skipped = None;
         if let Some(guard) = &instruction.guard {

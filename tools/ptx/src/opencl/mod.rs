@@ -27,7 +27,7 @@ pub use unit::Unit;
 
 use crate::bundle::encode;
 use crate::clang::no_folder;
-use crate::{Bundle, Cache, Clang, Error};
+use crate::{Bundle, Cache, Clang, Error, LINE_OPTIONS};
 
 /// The extensions of OpenCL C that programs may use.
 pub const EXTENSIONS: [&str; 8] = [
@@ -161,6 +161,8 @@ impl Compiler {
         arguments.extend(words(
             "-S -O2 -Xclang -disable-llvm-passes -cl-kernel-arg-info -cl-std=CL1.2",
         ));
+        arguments.extend(LINE_OPTIONS.map(Into::into));
+        arguments.push(format!("-fdebug-prefix-map={}/=/", unit::ROOT).into());
         arguments.extend(unit.arguments());
         let code = self.run(arguments, &unit.files, unit.is_sealed, log)?;
         // In C, a function that is just `inline` needs another definition if a call stays a call.
@@ -184,7 +186,11 @@ impl Compiler {
         for (index, object) in others.iter().enumerate() {
             let path = PathBuf::from(format!("{index}.bc"));
             add("-mlink-bitcode-file", &path);
-            files.insert(path, self.assemble(&object.code, log)?);
+            // Sources that were never files all have one name. Another spelling of the folder
+            // keeps each one's lines with its own text.
+            let folder = format!("directory: \".{}\"", "/.".repeat(index + 1));
+            let code = object.code.replace("directory: \".\"", &folder);
+            files.insert(path, self.assemble(&code, log)?);
         }
         for (name, bitcode) in [
             ("variadic.bc", self.assemble(VARIADIC, log)?),

@@ -7,6 +7,7 @@ mod classic;
 mod features;
 mod harness;
 mod instructions;
+mod lines;
 mod maths;
 mod ordering;
 mod random;
