@@ -5,6 +5,9 @@
 // An engine runs its accesses in order, so within a launch a fence only has to stop the compiler.
 // Other engines and the CPU see them once the engine's cache is flushed, which the chip's fence does.
 
+// A pragma makes no instruction. src/lower/annotate.rs reads these.
+#define TELL_CHECKER(what) __asm__ volatile(".pragma \"vnpu " what "\";" ::: "memory")
+
 static void order_accesses(memory_order order, memory_scope scope)
 {
 	if (order == memory_order_relaxed)
@@ -19,6 +22,30 @@ BUILTIN void atomic_work_item_fence(cl_mem_fence_flags flags, memory_order order
 {
 	order_accesses(order, flags & CLK_GLOBAL_MEM_FENCE ? scope : memory_scope_work_group);
 }
+
+// The chip's barrier orders all memory. The checker is told when the program asks for less.
+BUILTIN void barrier(cl_mem_fence_flags flags)
+{
+	if (!(flags & CLK_GLOBAL_MEM_FENCE))
+		TELL_CHECKER("global unordered");
+	if (!(flags & CLK_LOCAL_MEM_FENCE))
+		TELL_CHECKER("shared unordered");
+	__syncthreads();
+}
+
+// OpenCL 1.2 has no other fence, so programs use these between work-groups too.
+#define FENCE(name) \
+	BUILTIN void name(cl_mem_fence_flags flags) \
+	{ \
+		if (flags & CLK_GLOBAL_MEM_FENCE) \
+			TELL_CHECKER("device fence"); \
+		if (flags) \
+			__nvvm_membar_cta(); \
+	}
+
+FENCE(mem_fence)
+FENCE(read_mem_fence)
+FENCE(write_mem_fence)
 
 BUILTIN void work_group_barrier(cl_mem_fence_flags flags)
 {

@@ -183,6 +183,24 @@ impl Bundle {
         Ok(kernel)
     }
 
+    /// Does [`Bundle::kernel`], but always compiles the PTX, and gives the kernel
+    /// [notes](crate::notes).
+    pub fn kernel_for_checking(
+        &self,
+        name: &str,
+        threads: u32,
+        cache: &Cache,
+    ) -> Result<Kernel, Error> {
+        let (source, name, limit) = (self.source()?, &self.find(name)?.0, registers_for(threads));
+        let key = encode(&("checked", source.digest(), name, limit));
+        if let Some(Ok((kernel, notes))) = cache.get(&key).map(|it| postcard::from_bytes(&it)) {
+            return Ok(Kernel { notes, ..kernel });
+        }
+        let kernel = source.compile_as(name, Some(limit), true)?;
+        cache.put(&key, &encode(&(&kernel, &kernel.notes)));
+        Ok(kernel)
+    }
+
     fn find(&self, name: &str) -> Result<&(String, Vec<u8>), Error> {
         let places = || self.names().map(String::from).zip(0..).collect();
         if let Some(&place) = self.places.get_or_init(places).get(name) {

@@ -5,6 +5,7 @@
 use vnpu_hw::isa::{Instruction, LaunchWord, Opcode, Operand, MAX_CONSTANTS};
 
 use crate::ir::{Op, Program, Value, Words};
+use crate::notes::Note;
 use crate::Place;
 
 /// Makes every operand a run of registers or of uniform words, and returns the constant pool.
@@ -87,8 +88,8 @@ fn is_run(program: &Program, words: Words) -> bool {
         })
 }
 
-/// Encodes the program. Also returns each instruction's place, and the number of registers named.
-pub fn encode(program: &Program, registers: &[u16]) -> (Vec<u64>, Vec<Place>, u16) {
+/// Encodes the program. Also returns each instruction's place and note, and the number of registers named.
+pub fn encode(program: &Program, registers: &[u16]) -> (Vec<u64>, Vec<(Place, Note)>, u16) {
     let operand = |words: Words| match words.first() {
         Some(&Value::Word(word)) => Operand(registers[word as usize]),
         Some(&Value::Uniform(operand)) => operand,
@@ -120,7 +121,7 @@ pub fn encode(program: &Program, registers: &[u16]) -> (Vec<u64>, Vec<Place>, u1
                 branches.push((code.len(), taken));
             }
             code.push(Instruction::new(opcode, op.modifier, operands).with_immediate(op.immediate));
-            places.push(op.place);
+            places.push((op.place, op.note));
         }
         match next {
             Some(to) if to == index + 1 => {}
@@ -130,7 +131,7 @@ pub fn encode(program: &Program, registers: &[u16]) -> (Vec<u64>, Vec<Place>, u1
             }
             _ => code.push(plain(Opcode::Exit)),
         }
-        places.resize(code.len(), Place::NONE);
+        places.resize(code.len(), (Place::NONE, Note::None));
     }
     for (at, to) in branches {
         code[at] = code[at].with_immediate(starts[to] as i32);

@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use vnpu_hw::isa::{Form, LaunchWord, Opcode, Operand, ThreadWord};
 
+use crate::notes::Note;
 use crate::Place;
 
 /// The first constant of every kernel is the size of a thread's local memory, which is known last.
@@ -126,6 +127,7 @@ pub struct Op {
     pub operands: [Words; 4],
     pub immediate: i32,
     pub place: Place,
+    pub note: Note,
 }
 
 impl Op {
@@ -138,6 +140,7 @@ impl Op {
             operands,
             immediate: 0,
             place: Place::NONE,
+            note: Note::None,
         }
     }
 

@@ -9,6 +9,7 @@ use vnpu_hw::isa::{self, Instruction};
 use vnpu_hw::launch::Launch;
 
 use crate::lower::DYNAMIC_SHARED_ALIGN;
+use crate::notes::Notes;
 use crate::{Error, Place};
 
 /// What a parameter is declared to hold. CUDA C declares even its pointers as values.
@@ -109,6 +110,9 @@ pub struct Kernel {
     /// The source line of each instruction. Empty if the bundle has none.
     #[serde(deserialize_with = "or_default")]
     pub places: Vec<Place>,
+    /// What the checker needs. A bundle does not hold these.
+    #[serde(skip)]
+    pub notes: Notes,
 }
 
 /// Reads a field that may be missing from the end of an encoded [`Kernel`].

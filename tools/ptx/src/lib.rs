@@ -20,6 +20,7 @@ mod ir;
 mod kernel;
 mod lines;
 mod lower;
+pub mod notes;
 pub mod opencl;
 mod optimize;
 mod parse;
@@ -93,25 +94,28 @@ pub enum Error {
     },
 }
 
-/// Compiles one kernel, with no more than `max_registers` if that is given.
+/// Compiles one kernel, with no more than `max_registers` if that is given. One that
+/// `is_for_checking` gets [`notes`].
 fn compile(
     module: &syntax::Module<'_>,
     offsets: &source::Offsets,
     function: &syntax::Function<'_>,
     max_registers: Option<u32>,
+    is_for_checking: bool,
 ) -> Result<Kernel, Refusal> {
     let for_block = registers_for(function.max_threads.unwrap_or(DEFAULT_THREADS));
     let limits = [function.max_registers, max_registers]
         .into_iter()
         .flatten();
 
-    let mut lowered = lower::lower(module, offsets, function)?;
+    let mut lowered = lower::lower(module, offsets, function, is_for_checking)?;
     let program = &mut lowered.program;
     flow::order_blocks(program);
     optimize::optimize(program);
     let mut constants = emit::legalize(program);
     let registers = allocate::allocate(program, limits.fold(for_block, u32::min));
-    let (code, places, registers) = emit::encode(program, &registers);
+    let (code, sources, registers) = emit::encode(program, &registers);
+    let (places, instructions) = sources.into_iter().unzip();
 
     let local_bytes = program.frame_bytes.next_multiple_of(lowered.frame_align);
     constants[0] = local_bytes;
@@ -131,5 +135,12 @@ fn compile(
         max_threads: function.max_threads,
         required_block: function.required_block,
         places,
+        notes: lowered
+            .variables
+            .map_or_else(Default::default, |variables| notes::Notes {
+                instructions,
+                variables,
+                is_opencl: module.is_opencl,
+            }),
     })
 }

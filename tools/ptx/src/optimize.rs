@@ -166,7 +166,7 @@ fn simplify(program: &mut Program) {
                 None => block.ops.push(facts.combine(&op).unwrap_or(op)),
             }
             for made in &mut block.ops[start..] {
-                made.place = op.place;
+                (made.place, made.note) = (op.place, op.note);
                 facts.learn(made);
             }
         }

@@ -212,6 +212,7 @@ impl<'a> Parser<'a> {
         while !self.token.is_empty() {
             let is_external = self.take(".extern");
             let _ = self.take(".visible") || self.take(".weak") || self.take(".common");
+            let is_constant = self.token == ".const";
             if matches!(self.token, ".entry" | ".func") {
                 if let Some(function) = self.function()? {
                     let place = module.functions.len();
@@ -235,7 +236,8 @@ impl<'a> Parser<'a> {
                     self.skip_statement();
                     continue;
                 }
-                let variable = self.variable(space, is_external)?;
+                let mut variable = self.variable(space, is_external)?;
+                variable.is_constant = is_constant;
                 // A variable may be declared ahead of its definition.
                 if !is_external || module.variable(variable.name).is_none() {
                     module
@@ -312,6 +314,7 @@ impl<'a> Parser<'a> {
             element,
             is_array,
             is_external,
+            is_constant: false,
             bytes: bytes.max((initial.len() as u32).saturating_mul(element.bytes())),
             align: align.unwrap_or(element.bytes()),
             points_to,
@@ -408,6 +411,7 @@ impl<'a> Parser<'a> {
             if self.take("{") {
                 body.push(Statement::Scope(self.nested(Self::statements)?));
             } else if self.take(".pragma") {
+                body.push(Statement::Pragma(self.token.trim_matches('"')));
                 self.skip_statement();
             } else if self.take(".reg") {
                 let ty = self.ty()?;

@@ -55,8 +55,23 @@ impl Source {
     }
 
     pub fn compile(&self, name: &str, max_registers: Option<u32>) -> Result<Kernel, Refusal> {
+        self.compile_as(name, max_registers, false)
+    }
+
+    pub fn compile_as(
+        &self,
+        name: &str,
+        max_registers: Option<u32>,
+        is_for_checking: bool,
+    ) -> Result<Kernel, Refusal> {
         let function = self.module().function(name);
         let function = function.ok_or_else(|| Refusal::new(1, name, "the PTX lacks the kernel"))?;
-        compile(self.module(), &self.offsets, function, max_registers)
+        compile(
+            self.module(),
+            &self.offsets,
+            function,
+            max_registers,
+            is_for_checking,
+        )
     }
 }

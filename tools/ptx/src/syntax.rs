@@ -89,6 +89,7 @@ pub struct Variable<'a> {
     pub element: Type,
     pub is_array: bool,
     pub is_external: bool,
+    pub is_constant: bool,
     pub bytes: u32,
     pub align: u32,
     /// The space that a kernel's parameter is declared to point into.
@@ -146,6 +147,8 @@ pub struct Instruction<'a> {
 pub enum Statement<'a> {
     Scope(Vec<Statement<'a>>),
     Label(&'a str),
+    /// The text of a `.pragma`, without its quotes.
+    Pragma(&'a str),
     /// One register, or with a count, that many whose names end in their number.
     Registers(Type, &'a str, Option<u32>),
     Variable(Variable<'a>),

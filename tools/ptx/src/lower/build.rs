@@ -22,6 +22,10 @@ pub fn by_width(value: Words, narrow: Opcode, wide: Opcode) -> Opcode {
 
 impl Lowering<'_> {
     pub fn push(&mut self, op: Op) {
+        let op = Op {
+            note: self.note,
+            ..op
+        };
         self.program.blocks[self.block]
             .ops
             .push(op.placed(self.place));

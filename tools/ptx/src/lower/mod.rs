@@ -5,6 +5,7 @@
 //! Calls are expanded in place. That gives registers to parameters, and keeps the order of
 //! addresses in step with the order of execution, which is how a warp reconverges.
 
+mod annotate;
 mod build;
 mod float;
 mod integer;
@@ -19,6 +20,7 @@ use vnpu_hw::isa::{Opcode, MAX_ARGUMENT_WORDS};
 use vnpu_hw::launch::MAX_SHARED_BYTES;
 
 use crate::ir::{Op, Program, Value, Words};
+use crate::notes::{self, Note};
 use crate::source::Offsets;
 use crate::syntax::{
     Function, Instruction, Kind, Module, Operand, Space, Statement, Type, Variable,
@@ -98,6 +100,9 @@ struct Lowering<'a> {
     has_constant_buffers: bool,
     /// The carry flag of `add.cc` and `sub.cc`.
     carry: Value,
+    /// Only for a kernel that is to be checked, and the note for the ops that are being added.
+    annotator: Option<annotate::Annotator<'a>>,
+    note: Note,
 }
 
 /// A kernel in the working form, and what a launch has to know of it.
@@ -106,12 +111,15 @@ pub struct Output {
     pub parameters: Vec<Parameter>,
     pub shared_bytes: u32,
     pub frame_align: u32,
+    /// For a kernel that is to be checked, the variables that its notes name.
+    pub variables: Option<Vec<notes::Variable>>,
 }
 
 pub fn lower<'a>(
     module: &'a Module<'a>,
     offsets: &'a Offsets,
     kernel: &'a Function<'a>,
+    is_for_checking: bool,
 ) -> Result<Output, Refusal> {
     kernel.refusal.clone().map_or(Ok(()), Err)?;
     let mut program = Program::default();
@@ -139,6 +147,8 @@ pub fn lower<'a>(
         has_constant_buffers: module.is_opencl
             || kernel.parameters.iter().any(|it| it.points_to.is_some()),
         carry: program.group(1)[0],
+        annotator: is_for_checking.then(Default::default),
+        note: Note::None,
         program,
     };
 
@@ -183,6 +193,7 @@ pub fn lower<'a>(
         parameters,
         shared_bytes,
         frame_align: this.frame_align,
+        variables: this.annotator.map(|annotator| annotator.variables),
     })
 }
 
@@ -282,6 +293,7 @@ impl<'a> Lowering<'a> {
                     let binding = self.declare(variable).map_err(refuse)?;
                     self.bind(variable.name, binding);
                 }
+                Statement::Pragma(text) => self.note_pragma(text),
                 Statement::Instruction(ref instruction) => self.guarded(instruction)?,
             }
         }
@@ -290,6 +302,12 @@ impl<'a> Lowering<'a> {
     }
 
     fn declare(&mut self, variable: &'a Variable<'a>) -> Lowered<Binding> {
+        let binding = self.set_aside(variable)?;
+        self.note_variable(variable, binding);
+        Ok(binding)
+    }
+
+    fn set_aside(&mut self, variable: &'a Variable<'a>) -> Lowered<Binding> {
         match variable.space {
             Space::Global => {
                 let offset = self.offsets.get(variable.name);
@@ -336,6 +354,7 @@ impl<'a> Lowering<'a> {
 
     fn reserve_local(&mut self, variable: &Variable<'_>) -> Lowered<u32> {
         let offset = self.frame_top.next_multiple_of(variable.align.max(4));
+        self.note_variable(variable, Binding::Memory(Space::Local, offset));
         self.frame_top = offset + variable.bytes.next_multiple_of(4);
         self.frame_align = self.frame_align.max(variable.align);
         self.program.frame_bytes = self.program.frame_bytes.max(self.frame_top);
@@ -373,7 +392,7 @@ impl<'a> Lowering<'a> {
             self.expand_call(callee, scope)?;
             self.frame_top = frame_top;
         } else {
-            self.instruction(instruction).map_err(refuse)?;
+            self.annotated(instruction).map_err(refuse)?;
         }
         if let Some(next) = skipped {
             self.fall_into(next);

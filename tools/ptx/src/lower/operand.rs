@@ -92,8 +92,8 @@ impl<'a> Lowering<'a> {
     }
 
     /// The address of a variable in its own space, as a base and an offset.
-    pub fn variable_address(&self, binding: Binding) -> Lowered<(Words, i64)> {
-        Ok(match binding {
+    pub fn variable_address(&mut self, binding: Binding) -> Lowered<(Words, i64)> {
+        let (base, offset) = match binding {
             Binding::Memory(Space::Global, offset) => {
                 (Words::launch(LaunchWord::Data), offset.into())
             }
@@ -101,7 +101,8 @@ impl<'a> Lowering<'a> {
             Binding::Memory(_, offset) => (Words::constant(0, 2), offset.into()),
             Binding::DynamicShared => ([self.dynamic_shared, Value::ZERO].into(), 0),
             _ => return Err("expected a register or a variable".into()),
-        })
+        };
+        Ok(self.note_address(binding, base, offset))
     }
 
     /// The value of a source operand. A wider register gives its low bits.
