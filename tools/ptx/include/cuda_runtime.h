@@ -14,3 +14,6 @@
 #endif
 
 #include <cuda_runtime_api.h>
+#ifdef __cplusplus
+#include <vnpu/runtime_templates.h>
+#endif
