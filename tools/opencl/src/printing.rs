@@ -8,7 +8,7 @@
 use std::sync::Mutex;
 
 use libvnpu::{Buffer, CommandList, Module, Result, Vm};
-use vnpu_ptx::opencl::printf::{self, LOG_BYTES, LOG_HEADER};
+use vnpu_ptx::printf::{self, LOG_BYTES, LOG_HEADER};
 
 use crate::lock;
 use crate::quota::Quota;
@@ -64,14 +64,14 @@ impl Printer {
         let Some(log) = self.log.take() else {
             return Ok(());
         };
-        let mut taken = [0u32];
-        log.read(0, &mut taken)?;
-        if let Some(variables) = self.module.variables().filter(|_| taken[0] != 0) {
-            let mut used = vec![0u8; LOG_BYTES.min(LOG_HEADER + taken[0] as usize)];
+        let mut header = [0; LOG_HEADER];
+        log.read(0, &mut header)?;
+        let mut used = vec![0u8; printf::used_bytes(header)];
+        if let Some(variables) = self.module.variables().filter(|_| !used.is_empty()) {
             log.read(0, &mut used)?;
             let (address, bytes) = (variables.address(), &variables.to_vec()?);
             let variables = printf::Variables { address, bytes };
-            print(&printf::format(&used[LOG_HEADER..], variables));
+            print(&printf::read(&used, variables).text);
             used.fill(0);
             log.write(0, &used)?;
         }

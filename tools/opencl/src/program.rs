@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use libvnpu::{Bundle, Module, Vm};
 use opencl_sys::*;
-use vnpu_ptx::opencl::{printf, Binary, Outcome, Signature};
+use vnpu_ptx::opencl::{Binary, Outcome, Signature};
+use vnpu_ptx::printf;
 use vnpu_ptx::Cache;
 
 use crate::context::Context;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 //
-// printf appends a record to the launch's log, and the host formats it. src/opencl/printf.rs reads
+// printf appends a record to the launch's log, and the host formats it. src/printf.rs reads
 // the log and describes it.
 
 #define LOG_BYTES (1 << 20)

@@ -11,7 +11,7 @@ use crate::flow::{self, Life};
 use crate::ir::{Op, Program, Words};
 
 /// The least limit that is sure to work: one op's operands, the frame pointer, and room for gaps.
-const MIN_REGISTERS: u32 = 16;
+pub const MIN_REGISTERS: u32 = 16;
 
 /// Gives each variable a register below `limit`, and returns them by variable.
 pub fn allocate(program: &mut Program, limit: u32) -> Vec<u16> {

@@ -8,10 +8,8 @@ use crate::ir::{Op, Program, Value, Words};
 use crate::notes::Note;
 use crate::Place;
 
-/// Makes every operand a run of registers or of uniform words, and returns the constant pool.
-pub fn legalize(program: &mut Program) -> Vec<u32> {
-    // The first constant is kept for the size of the frame.
-    let mut pool = vec![0];
+/// Makes every operand a run of registers or of uniform words, adding to the constant pool.
+pub fn legalize(program: &mut Program, pool: &mut Vec<u32>) {
     for index in 0..program.blocks.len() {
         let mut ops = Vec::new();
         for mut op in std::mem::take(&mut program.blocks[index].ops) {
@@ -24,7 +22,7 @@ pub fn legalize(program: &mut Program) -> Vec<u32> {
                 .iter_mut()
                 .filter(|words| !words.is_empty())
             {
-                if let Some(first) = intern(&mut pool, *words) {
+                if let Some(first) = intern(pool, *words) {
                     let parts = (first.0..).map(|part| Value::Uniform(Operand(part)));
                     *words = parts.take(words.len()).collect();
                 } else if !is_run(program, *words) {
@@ -41,7 +39,6 @@ pub fn legalize(program: &mut Program) -> Vec<u32> {
         }
         program.blocks[index].ops = ops;
     }
-    pool
 }
 
 fn copy(to: Value, from: Value) -> Op {
@@ -92,6 +89,7 @@ fn is_run(program: &Program, words: Words) -> bool {
 pub fn encode(program: &Program, registers: &[u16]) -> (Vec<u64>, Vec<(Place, Note)>, u16) {
     let operand = |words: Words| match words.first() {
         Some(&Value::Word(word)) => Operand(registers[word as usize]),
+        Some(&Value::Fixed(register)) => Operand(register),
         Some(&Value::Uniform(operand)) => operand,
         Some(Value::Constant(_)) => unreachable!("constants are in the pool by now"),
         None => Operand(0),
@@ -136,8 +134,7 @@ pub fn encode(program: &Program, registers: &[u16]) -> (Vec<u64>, Vec<(Place, No
     for (at, to) in branches {
         code[at] = code[at].with_immediate(starts[to] as i32);
     }
-    let named = program.ops().flat_map(|op| op.reads().chain(op.writes()));
-    let count = named.map(|word| registers[word] + 1).max().unwrap_or(0);
+    let count = program.registers_used(registers);
     (
         code.into_iter().map(|instruction| instruction.0).collect(),
         places,

@@ -14,8 +14,7 @@ use crate::ir::{Block, Program};
 pub fn order_blocks(program: &mut Program) {
     skip_empty_blocks(&mut program.blocks);
     let mut order = Vec::new();
-    let everything = (0..program.blocks.len()).collect();
-    let mut pending = components(&program.blocks, 0, &everything);
+    let mut pending = components(0, |block| program.blocks[block].successors());
     while let Some(component) = pending.pop() {
         let head = component[0];
         order.push(head);
@@ -27,7 +26,12 @@ pub fn order_blocks(program: &mut Program) {
         if component.len() == 1 {
             continue;
         }
-        let mut body = components(&program.blocks, head, &component.into_iter().collect());
+        let within = HashSet::<usize>::from_iter(component);
+        let mut body = components(head, |block| {
+            program.blocks[block]
+                .successors()
+                .filter(|to| within.contains(to))
+        });
         body.pop();
         if back_edges.len() > 1 || body[0] != back_edges {
             let latch = program.block();
@@ -40,7 +44,11 @@ pub fn order_blocks(program: &mut Program) {
         }
         pending.append(&mut body);
     }
+    arrange(program, &order);
+}
 
+/// Puts the blocks in this order, and drops those that it leaves out.
+pub fn arrange(program: &mut Program, order: &[usize]) {
     let mut place = vec![0; program.blocks.len()];
     for (new, &old) in order.iter().enumerate() {
         place[old] = new;
@@ -71,16 +79,19 @@ fn skip_empty_blocks(blocks: &mut [Block]) {
     }
 }
 
-/// The strongly connected components that `root` reaches among `within`, ignoring edges back to
-/// `root`. Each comes before those that lead to it, and starts with a block by which it is entered.
-fn components(blocks: &[Block], root: usize, within: &HashSet<usize>) -> Vec<Vec<usize>> {
-    // Gabow's path-based algorithm. `open` holds the blocks not yet in a component, and
+/// The strongly connected components of the graph that `root` reaches, ignoring edges back to
+/// `root`. Each comes before those that lead to it, and starts with a node by which it is entered.
+pub fn components<I: Iterator<Item = usize>>(
+    root: usize,
+    edges: impl Fn(usize) -> I,
+) -> Vec<Vec<usize>> {
+    // Gabow's path-based algorithm. `open` holds the nodes not yet in a component, and
     // `boundaries` the places in it where a component may start.
     let mut place = std::collections::HashMap::from([(root, Some(0))]);
     let (mut open, mut boundaries, mut found) = (vec![root], vec![0], Vec::new());
-    let mut path = vec![(0, blocks[root].successors())];
+    let mut path = vec![(0, edges(root))];
     while let Some((at, successors)) = path.last_mut() {
-        match successors.find(|to| *to != root && within.contains(to)) {
+        match successors.find(|to| *to != root) {
             Some(to) => match place.get(&to) {
                 Some(None) => {}
                 Some(&Some(earlier)) => {
@@ -89,7 +100,7 @@ fn components(blocks: &[Block], root: usize, within: &HashSet<usize>) -> Vec<Vec
                 None => {
                     place.insert(to, Some(open.len()));
                     boundaries.push(open.len());
-                    path.push((open.len(), blocks[to].successors()));
+                    path.push((open.len(), edges(to)));
                     open.push(to);
                 }
             },
@@ -185,4 +196,24 @@ pub fn lives(program: &Program) -> Vec<Life> {
         lives[word].writes = writes.len();
     }
     lives
+}
+
+/// For each call of a shared function, in order, the variables that are needed after it.
+pub fn live_across_calls(program: &Program) -> Vec<Vec<usize>> {
+    let (mut calls, mut position) = (Vec::new(), 0);
+    for block in &program.blocks {
+        position += 2;
+        for op in &block.ops {
+            calls.extend(op.callee().map(|_| position));
+            position += 2;
+        }
+    }
+    let mut live = vec![Vec::new(); calls.len()];
+    for (word, life) in lives(program).iter().enumerate() {
+        for &(start, end) in &life.spans {
+            let [first, last] = [start, end].map(|at| calls.partition_point(|&call| call < at));
+            live[first..last].iter_mut().for_each(|it| it.push(word));
+        }
+    }
+    live
 }

@@ -12,6 +12,10 @@ use crate::Place;
 /// The first constant of every kernel is the size of a thread's local memory, which is known last.
 const FRAME_BYTES: Value = Value::Uniform(Operand::constant(0));
 
+/// The address of the current frame, in a kernel that has shared functions. A call leaves it as it
+/// was, so within a function it can count as a value that never changes.
+pub const STACK_POINTER: [Value; 2] = [Value::Uniform(Operand(0)), Value::Uniform(Operand(1))];
+
 /// One word of an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value {
@@ -19,6 +23,8 @@ pub enum Value {
     Word(u32),
     Uniform(Operand),
     Constant(u32),
+    /// A register that is set aside for calls. Only copies name one.
+    Fixed(u16),
 }
 
 impl Value {
@@ -148,6 +154,24 @@ impl Op {
         Self::new(Opcode::Mov, 0, to.into(), &[from.into()])
     }
 
+    /// Stands for a call of the shared function with this number, until the kernel is linked.
+    pub fn call(callee: usize) -> Self {
+        Self::new(Opcode::Branch, 0, Words::NONE, &[]).at(callee as i32)
+    }
+
+    pub fn callee(&self) -> Option<usize> {
+        (self.opcode == Opcode::Branch).then_some(self.immediate as usize)
+    }
+
+    /// Stands for the return from a shared function, until the kernel is linked.
+    pub fn ret() -> Self {
+        Self::new(Opcode::Exit, 0, Words::NONE, &[])
+    }
+
+    pub fn is_return(&self) -> bool {
+        self.opcode == Opcode::Exit
+    }
+
     pub fn at(self, immediate: i32) -> Self {
         Self { immediate, ..self }
     }
@@ -179,7 +203,7 @@ impl Op {
     /// Whether the instruction matters even if nothing reads its result. A load may fault, and
     /// other lanes wait for an exchange.
     pub fn has_effect(&self) -> bool {
-        self.operands[0].is_empty()
+        matches!(*self.operands[0], [] | [Value::Fixed(_)])
             || matches!(
                 self.opcode.form(),
                 Form::Load(_) | Form::Store(_) | Form::Atomic(_) | Form::Exchange
@@ -206,15 +230,26 @@ impl Block {
     }
 }
 
-/// A kernel, with every call expanded in place.
+/// The ops that put the thread's number in `thread`, and the address of its local memory in `to`.
+pub fn local_memory(thread: Words, to: Words) -> [Op; 2] {
+    let sources = [thread, FRAME_BYTES.into(), Words::launch(LaunchWord::Local)];
+    [
+        Op::new(Opcode::Thread, ThreadWord::Index as u8, thread, &[]),
+        Op::new(Opcode::MadWideU, 0, to, &sources),
+    ]
+}
+
+/// A kernel or a shared function, with the other functions that it calls expanded in place.
 #[derive(Debug, Default)]
 pub struct Program {
     /// Block 0 is the entry, and nothing branches to it.
     pub blocks: Vec<Block>,
     /// For each variable, the run of variables that must get consecutive registers with it.
     pub groups: Vec<Range<usize>>,
-    /// Local memory of each thread.
+    /// Its local memory in each thread.
     pub frame_bytes: u32,
+    /// Whether that is on a stack, because the kernel has shared functions.
+    pub has_stack: bool,
 }
 
 impl Program {
@@ -234,14 +269,24 @@ impl Program {
         self.blocks.iter().flat_map(|block| &block.ops)
     }
 
-    /// Variables that hold the address of the thread's local memory from the entry on.
+    /// One more than the highest register that it names, given the register of each variable.
+    pub fn registers_used(&self, registers: &[u16]) -> u16 {
+        let named = self.ops().flat_map(|op| op.reads().chain(op.writes()));
+        named.map(|word| registers[word] + 1).max().unwrap_or(0)
+    }
+
+    /// New variables, and the ops that put the address of the thread's local memory in them.
+    pub fn local_memory(&mut self) -> ([Op; 2], Words) {
+        let (thread, address) = (self.group(1), self.group(2));
+        (local_memory(thread, address), address)
+    }
+
+    /// What holds the address of the frame from the entry on.
     pub fn frame_pointer(&mut self) -> Words {
-        let (thread, frame) = (self.group(1), self.group(2));
-        let sources = [thread, FRAME_BYTES.into(), Words::launch(LaunchWord::Local)];
-        let prologue = [
-            Op::new(Opcode::Thread, ThreadWord::Index as u8, thread, &[]),
-            Op::new(Opcode::MadWideU, 0, frame, &sources),
-        ];
+        if self.has_stack {
+            return STACK_POINTER.into();
+        }
+        let (prologue, frame) = self.local_memory();
         self.blocks[0].ops.splice(..0, prologue);
         frame
     }

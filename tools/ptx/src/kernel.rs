@@ -5,7 +5,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize};
-use vnpu_hw::isa::{self, Instruction};
+use vnpu_hw::isa::{self, Instruction, LaunchWord, Operand};
 use vnpu_hw::launch::Launch;
 
 use crate::lower::DYNAMIC_SHARED_ALIGN;
@@ -57,8 +57,8 @@ pub struct Geometry {
     pub dimensions: u32,
     /// OpenCL's global offset.
     pub offset: [u64; 3],
-    /// The address of a zeroed [log](crate::opencl::printf) for OpenCL's `printf`, aligned to 8. With
-    /// zero, `printf` fails.
+    /// The address of a zeroed [log](crate::printf) for `printf` and `assert`, aligned to 8. With
+    /// zero, `printf` fails, and `assert` only traps.
     pub log: u64,
 }
 
@@ -137,6 +137,25 @@ impl Kernel {
     /// The name in the source.
     pub fn plain_name(&self) -> &str {
         plain_name(&self.name)
+    }
+
+    /// Whether it may call `printf` or `assert`, and so needs a [log](Geometry::log). Finding out
+    /// reads all its code.
+    pub fn uses_log(&self) -> bool {
+        let Operand(high_word) = Operand::launch(LaunchWord::Environment, 7);
+        let reads_it = |instruction: Instruction| {
+            let widths = instruction
+                .opcode()?
+                .form()
+                .widths(instruction.modifier())?;
+            (0..4).find(|&field| {
+                let Operand(first) = instruction.operand(field);
+                (first..first + u16::from(widths[field])).contains(&high_word)
+            })
+        };
+        self.code
+            .iter()
+            .any(|&word| reads_it(Instruction(word)).is_some())
     }
 
     /// What belongs at the descriptor's `code`.

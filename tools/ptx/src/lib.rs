@@ -6,7 +6,7 @@
 //! that PTX beside its native code, and gives out one [`Kernel`] at a time.
 //!
 //! To follow one kernel through the compiler, read `parse`, `lower`, `flow`, `optimize`,
-//! `allocate` and `emit`, in the order in which `compile` calls them.
+//! `allocate`, `link` and `emit`, in the order in which `compile` calls them.
 
 mod allocate;
 mod bundle;
@@ -19,11 +19,13 @@ mod flow;
 mod ir;
 mod kernel;
 mod lines;
+mod link;
 mod lower;
 pub mod notes;
 pub mod opencl;
 mod optimize;
 mod parse;
+pub mod printf;
 mod source;
 mod syntax;
 
@@ -108,16 +110,30 @@ fn compile(
         .into_iter()
         .flatten();
 
+    let limit = limits.fold(for_block, u32::min);
+
     let mut lowered = lower::lower(module, offsets, function, is_for_checking)?;
-    let program = &mut lowered.program;
-    flow::order_blocks(program);
-    optimize::optimize(program);
-    let mut constants = emit::legalize(program);
-    let registers = allocate::allocate(program, limits.fold(for_block, u32::min));
-    let (code, sources, registers) = emit::encode(program, &registers);
+    // The first constant is kept for the size of a thread's local memory.
+    let mut constants = vec![0];
+    for program in &mut lowered.programs {
+        flow::order_blocks(program);
+        optimize::optimize(program);
+        emit::legalize(program, &mut constants);
+    }
+    let (program, registers) = match <[_; 1]>::try_from(lowered.programs) {
+        Ok([mut program]) => {
+            let registers = allocate::allocate(&mut program, limit);
+            (program, registers)
+        }
+        Err(programs) => {
+            let registers = (0..vnpu_hw::isa::MAX_REGISTERS as u16).collect();
+            (link::link(programs, limit, lowered.stack), registers)
+        }
+    };
+    let (code, sources, registers) = emit::encode(&program, &registers);
     let (places, instructions) = sources.into_iter().unzip();
 
-    let local_bytes = program.frame_bytes.next_multiple_of(lowered.frame_align);
+    let local_bytes = program.frame_bytes.next_multiple_of(lowered.stack.align);
     constants[0] = local_bytes;
     if local_bytes > lower::MAX_FRAME_BYTES || code.len() > vnpu_hw::isa::MAX_INSTRUCTIONS as usize
     {

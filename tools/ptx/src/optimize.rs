@@ -41,10 +41,12 @@ impl Facts {
     }
 
     fn learn(&mut self, op: &Op) {
-        if op
-            .reads()
-            .chain(op.writes())
-            .all(|word| self.assigned_once[word])
+        let may_change = matches!(*op.operands[1], [Value::Fixed(_)]);
+        if !may_change
+            && op
+                .reads()
+                .chain(op.writes())
+                .all(|word| self.assigned_once[word])
         {
             op.writes()
                 .for_each(|word| self.definitions[word] = Some(Box::new(*op)));

@@ -196,7 +196,7 @@ impl<'a> Parser<'a> {
     }
 
     fn module(&mut self) -> Result<Module<'a>> {
-        let mut module = Module::default();
+        let (mut module, mut aliases) = (Module::default(), Vec::new());
         self.expect(".version")?;
         self.next();
         self.expect(".target")?;
@@ -214,7 +214,7 @@ impl<'a> Parser<'a> {
             let _ = self.take(".visible") || self.take(".weak") || self.take(".common");
             let is_constant = self.token == ".const";
             if matches!(self.token, ".entry" | ".func") {
-                if let Some(function) = self.function()? {
+                if let Some(function) = self.function(&mut module.declared)? {
                     let place = module.functions.len();
                     if module
                         .function_places
@@ -230,6 +230,10 @@ impl<'a> Parser<'a> {
                 self.skip_statement();
             } else if self.take(".section") {
                 while !matches!(self.next(), "}" | "") {}
+            } else if self.take(".alias") {
+                let (alias, _, function) = (self.name()?, self.expect(",")?, self.name()?);
+                aliases.push((alias, function));
+                self.expect(";")?;
             } else if let Some(space) = self.space() {
                 if matches!(self.token, ".texref" | ".samplerref" | ".surfref") {
                     // The kernels that use it are refused.
@@ -250,6 +254,12 @@ impl<'a> Parser<'a> {
                 self.expect_with("a function or a variable", |_| None)?;
             }
         }
+        for (alias, function) in aliases {
+            if let Some(&place) = module.function_places.get(function) {
+                module.function_places.entry(alias).or_insert(place);
+            }
+        }
+        module.find_pointers();
         Ok(module)
     }
 
@@ -315,6 +325,7 @@ impl<'a> Parser<'a> {
             is_array,
             is_external,
             is_constant: false,
+            is_register: false,
             bytes: bytes.max((initial.len() as u32).saturating_mul(element.bytes())),
             align: align.unwrap_or(element.bytes()),
             points_to,
@@ -328,8 +339,15 @@ impl<'a> Parser<'a> {
             return Ok(Vec::new());
         }
         self.list(")", |parser| {
-            parser.expect(".param")?;
-            parser.variable(Space::Param, false)
+            let is_register = parser.take(".reg");
+            if !is_register {
+                parser.expect(".param")?;
+            }
+            let variable = parser.variable(Space::Param, false)?;
+            Ok(Variable {
+                is_register: is_register && !variable.is_array,
+                ..variable
+            })
         })
     }
 
@@ -345,7 +363,7 @@ impl<'a> Parser<'a> {
 
     /// A definition, or `None` for a declaration. Once the name is known, a fault is kept in the
     /// function, and parsing goes on after its body.
-    fn function(&mut self) -> Result<Option<Function<'a>>> {
+    fn function(&mut self, declared: &mut HashSet<&'a str>) -> Result<Option<Function<'a>>> {
         self.locations = Locations::default();
         let mut function = Function {
             line: self.line,
@@ -360,6 +378,7 @@ impl<'a> Parser<'a> {
             function.refusal = Some(refusal.clone());
             self.skip_definition().ok_or(refusal)
         })?;
+        declared.extend((!has_body).then_some(function.name));
         Ok(has_body.then_some(function))
     }
 
@@ -423,6 +442,15 @@ impl<'a> Parser<'a> {
             } else {
                 let line = self.line;
                 match self.instruction()? {
+                    // The call itself tells as much as its prototype or its list of targets.
+                    Statement::Label(_)
+                        if matches!(self.token, ".callprototype" | ".calltargets") =>
+                    {
+                        self.skip_statement()
+                    }
+                    Statement::Label(name) if self.take(".branchtargets") => {
+                        body.push(Statement::Targets(name, self.list(";", Self::operand)?));
+                    }
                     Statement::Label(name) if !labels.insert(name) => {
                         return Err(Refusal::new(line, name, "the label is defined twice"));
                     }
@@ -496,7 +524,10 @@ impl<'a> Parser<'a> {
             name = self.name()?;
             self.expect(")")?;
         }
-        if self.take("|") {
+        if self.take("[") {
+            let index = self.count()?;
+            return self.expect("]").map(|()| Operand::Element(name, index));
+        } else if self.take("|") {
             let both = [Operand::Name(name, 0), Operand::Name(self.name()?, 0)];
             return Ok(Operand::Both(Box::new(both)));
         } else if !self.take("+") && self.token != "-" {

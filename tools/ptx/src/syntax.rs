@@ -2,7 +2,7 @@
 
 //! The syntax tree of a PTX module. Names borrow from the source text.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::{Place, Refusal};
 
@@ -89,7 +89,10 @@ pub struct Variable<'a> {
     pub element: Type,
     pub is_array: bool,
     pub is_external: bool,
+    /// Whether it is declared `.const`.
     pub is_constant: bool,
+    /// Whether it is a function's parameter that is declared `.reg`.
+    pub is_register: bool,
     pub bytes: u32,
     pub align: u32,
     /// The space that a kernel's parameter is declared to point into.
@@ -99,10 +102,18 @@ pub struct Variable<'a> {
     pub initial: Vec<Operand<'a>>,
 }
 
+impl Variable<'_> {
+    pub fn words(&self) -> usize {
+        self.bytes.div_ceil(4) as usize
+    }
+}
+
 #[derive(Debug)]
 pub enum Operand<'a> {
     /// A register, label or function, or the address of a variable plus an offset.
     Name(&'a str, i64),
+    /// `a[n]`: the address of an array's element.
+    Element(&'a str, u32),
     /// `!p`.
     Not(&'a str),
     Integer(i64),
@@ -116,7 +127,14 @@ pub enum Operand<'a> {
     Both(Box<[Operand<'a>; 2]>),
 }
 
-impl Operand<'_> {
+impl<'a> Operand<'a> {
+    fn name(&self) -> Option<&'a str> {
+        match *self {
+            Self::Name(name, _) => Some(name),
+            _ => None,
+        }
+    }
+
     /// The bits of a literal as a value of type `ty`.
     pub fn literal(&self, ty: Type) -> Option<u64> {
         Some(match (self, ty.kind, ty.bits) {
@@ -143,12 +161,64 @@ pub struct Instruction<'a> {
     pub operands: Vec<Operand<'a>>,
 }
 
+/// What a call names as its function.
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    Named(&'a str),
+    /// The register that holds its address.
+    Pointer(&'a Operand<'a>),
+}
+
+/// The operands of a `call`.
+pub struct CallSite<'a> {
+    pub results: &'a [Operand<'a>],
+    pub target: Target<'a>,
+    pub arguments: &'a [Operand<'a>],
+}
+
+impl<'a> CallSite<'a> {
+    /// Those of `instruction`, if it is a well-formed call.
+    pub fn of(instruction: &'a Instruction<'a>) -> Option<Self> {
+        let list = |operands: &'a [Operand<'a>]| match operands {
+            [Operand::List(items), rest @ ..] => (&items[..], rest),
+            _ => (&[][..], operands),
+        };
+        let (results, rest) = list(&instruction.operands);
+        let (target, rest) = rest.split_first().filter(|_| instruction.is_call())?;
+        let (arguments, prototype) = list(rest);
+        let target = match (target, prototype) {
+            (Operand::Name(name, 0), []) => Target::Named(name),
+            (pointer, [_]) => Target::Pointer(pointer),
+            _ => return None,
+        };
+        Some(Self {
+            results,
+            target,
+            arguments,
+        })
+    }
+
+    /// Whether `function` has as many parameters and results as the call.
+    pub fn suits(&self, function: &Function<'_>) -> bool {
+        (self.results.len(), self.arguments.len())
+            == (function.results.len(), function.parameters.len())
+    }
+}
+
+impl Instruction<'_> {
+    pub fn is_call(&self) -> bool {
+        matches!(self.name, "call" | "call.uni")
+    }
+}
+
 #[derive(Debug)]
 pub enum Statement<'a> {
     Scope(Vec<Statement<'a>>),
     Label(&'a str),
     /// The text of a `.pragma`, without its quotes.
     Pragma(&'a str),
+    /// A name for the labels that `brx.idx` chooses among.
+    Targets(&'a str, Vec<Operand<'a>>),
     /// One register, or with a count, that many whose names end in their number.
     Registers(Type, &'a str, Option<u32>),
     Variable(Variable<'a>),
@@ -170,6 +240,32 @@ pub struct Function<'a> {
     pub refusal: Option<Refusal>,
 }
 
+impl<'a> Function<'a> {
+    /// Its instructions, in all scopes.
+    pub fn instructions(&self) -> impl Iterator<Item = &Instruction<'a>> {
+        let mut scopes = vec![self.body.iter()];
+        std::iter::from_fn(move || loop {
+            match scopes.last_mut()?.next() {
+                Some(Statement::Instruction(instruction)) => return Some(instruction),
+                Some(Statement::Scope(inner)) => scopes.push(inner.iter()),
+                Some(_) => {}
+                None => _ = scopes.pop(),
+            }
+        })
+    }
+
+    /// The names that are whole operands of its instructions, apart from calls.
+    fn names(&self) -> impl Iterator<Item = &'a str> + '_ {
+        let others = self.instructions().filter(|it| !it.is_call());
+        others.flat_map(|it| &it.operands).filter_map(Operand::name)
+    }
+
+    /// Whether an instruction takes the address of the parameter `name`.
+    pub fn takes_address(&self, name: &str) -> bool {
+        self.names().any(|it| it == name)
+    }
+}
+
 /// The variables and the functions that have a body.
 #[derive(Debug, Default)]
 pub struct Module<'a> {
@@ -180,6 +276,10 @@ pub struct Module<'a> {
     /// The place of each name in `variables`, and in `functions`.
     pub variable_places: HashMap<&'a str, usize>,
     pub function_places: HashMap<&'a str, usize>,
+    /// The functions that are declared with no body.
+    pub declared: HashSet<&'a str>,
+    /// The places of the functions whose addresses are taken.
+    pub pointed_to: BTreeSet<usize>,
 }
 
 impl<'a> Module<'a> {
@@ -195,6 +295,19 @@ impl<'a> Module<'a> {
     /// mean the same in all of them, so this is a number that stands for the function. It is even,
     /// because C++ marks pointers to virtual members with the lowest bit.
     pub fn function_address(&self, name: &str) -> Option<u32> {
-        Some((*self.function_places.get(name)? as u32 + 1) * 16)
+        match self.function_places.get(name) {
+            Some(&place) => Some((place as u32 + 1) * 16),
+            // Such as `__cxa_pure_virtual`. A call of this address traps.
+            None => self.declared.contains(name).then_some(8),
+        }
+    }
+
+    /// Fills in `pointed_to`, once all else is there.
+    pub fn find_pointers(&mut self) {
+        let initial = self.variables.iter().flat_map(|variable| &variable.initial);
+        let names = self.functions.iter().flat_map(Function::names);
+        let names = names.chain(initial.filter_map(Operand::name));
+        let places = names.filter_map(|name| self.function_places.get(name).copied());
+        self.pointed_to = places.filter(|&at| !self.functions[at].is_kernel).collect();
     }
 }

@@ -5,7 +5,7 @@
 use opencl_sys::*;
 use vnpu_hw::isa::{LANES, MAX_ARGUMENT_WORDS};
 use vnpu_hw::launch::{MAX_SHARED_BYTES, MAX_THREADS};
-use vnpu_ptx::opencl::{printf, FEATURES};
+use vnpu_ptx::{opencl::FEATURES, printf};
 
 use super::call::{handles, plain, put, text, truth, version, versions, Answer};
 use super::platform::{extension_names, extension_versions, VERSION};

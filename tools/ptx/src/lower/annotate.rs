@@ -168,12 +168,8 @@ impl<'a> Lowering<'a> {
             return self.instruction(instruction);
         };
         if let Some((d, offset)) = array_start(instruction) {
-            let (module, name) = (self.module, self.call.name);
-            let find = || {
-                module
-                    .function(name)
-                    .map_or(Vec::new(), |it| arrays(&it.body))
-            };
+            let (name, body) = (self.call.function.name, &self.call.function.body);
+            let find = || arrays(body);
             let mut arrays = annotator.arrays.entry(name).or_insert_with(find).iter();
             if let Some(&(_, bytes)) = arrays.find(|array| array.0 == offset) {
                 let variable = annotator.add("", Storage::Private, bytes);

@@ -31,6 +31,13 @@ impl Lowering<'_> {
             .push(op.placed(self.place));
     }
 
+    /// Copies as many words as both have.
+    pub fn copy(&mut self, to: &[Value], from: &[Value]) {
+        for (&to, &from) in to.iter().zip(from) {
+            self.push(Op::mov(to, from));
+        }
+    }
+
     /// Emits an op that has no result.
     pub fn effect(&mut self, opcode: Opcode, modifier: u8, sources: &[Words]) {
         self.push(Op::new(opcode, modifier, Words::NONE, sources));

@@ -8,7 +8,7 @@
 //! [`SHARED_WINDOW`].
 
 use vnpu_hw::isa::{
-    self, Access, Atomic, AtomicOp, Compare, Instruction, LaunchWord, Opcode, SHARED_WINDOW,
+    Access, Atomic, AtomicOp, Compare, Instruction, LaunchWord, Opcode, SHARED_WINDOW,
 };
 
 use super::order::Direction;
@@ -35,7 +35,7 @@ impl<'a> Lowering<'a> {
         let space = modifiers.take_with(Space::parse);
         // A function's parameter is in local memory once it has an address.
         let is_local =
-            space == Some(Space::Local) || space == Some(Space::Param) && !self.callers.is_empty();
+            space == Some(Space::Local) || space == Some(Space::Param) && !self.is_in_kernel();
         (space, is_local.then_some(self.frame))
     }
 
@@ -58,6 +58,7 @@ impl<'a> Lowering<'a> {
         let (binding, offset) = match operand {
             Operand::Memory(inner) => match **inner {
                 Operand::Name(name, offset) => (self.look_up(name)?, offset),
+                Operand::Element(name, index) => self.element(name, index)?,
                 Operand::Integer(address) => {
                     return Ok(Place::Address(Words::constant(0, 2), address))
                 }
@@ -65,6 +66,7 @@ impl<'a> Lowering<'a> {
             },
             _ => return Err("expected an address in brackets".into()),
         };
+        let argument_end = self.argument_bytes.next_multiple_of(4);
         let within = |start: u32, end: u32| {
             let start = u32::try_from(offset)
                 .ok()
@@ -87,9 +89,8 @@ impl<'a> Lowering<'a> {
                 )
             }
             Binding::Memory(Space::Param, start) => {
-                let (range, byte) = within(start, self.argument_bytes.next_multiple_of(4))?;
-                let argument = |index| Value::Uniform(isa::Operand::argument(index as u16));
-                Place::Words(range.map(argument).collect(), byte)
+                let (range, byte) = within(start, argument_end)?;
+                Place::Words(range.map(|index| self.argument_word(index)).collect(), byte)
             }
             variable => {
                 let (base, start) = self.variable_address(variable)?;
@@ -112,16 +113,6 @@ impl<'a> Lowering<'a> {
             self.add(base, Words::constant(offset as u64, base.len())),
             0,
         )
-    }
-
-    pub fn store_local(&mut self, offset: u32, value: Value) {
-        let store = Op::new(
-            Opcode::Store,
-            Access::B32 as u8,
-            value.into(),
-            &[self.frame],
-        );
-        self.push(store.at(offset as i32));
     }
 
     pub fn load_or_store(
@@ -187,7 +178,7 @@ impl<'a> Lowering<'a> {
             Place::Address(base, offset) => {
                 let opcode = match space {
                     Some(Space::Shared) => Opcode::LoadShared,
-                    Some(Space::Param) if self.callers.is_empty() => Opcode::LoadArgument,
+                    Some(Space::Param) if self.is_in_kernel() => Opcode::LoadArgument,
                     _ => Opcode::Load,
                 };
                 let (base, offset) = self.address(opcode, base, offset);
@@ -212,14 +203,9 @@ impl<'a> Lowering<'a> {
                     let shifted = self.shift_left(value, (byte * 8).into());
                     value = self.merge(mask.into(), shifted, words[0].into());
                 }
-                words
-                    .iter()
-                    .zip(value.iter())
-                    .for_each(|(&to, &from)| self.push(Op::mov(to, from)));
+                self.copy(&words, &value);
             }
-            Place::Address(base, offset)
-                if space != Some(Space::Param) || !self.callers.is_empty() =>
-            {
+            Place::Address(base, offset) if space != Some(Space::Param) || !self.is_in_kernel() => {
                 let shared = space == Some(Space::Shared);
                 let opcode = if shared {
                     Opcode::StoreShared

@@ -1,37 +1,37 @@
 // SPDX-License-Identifier: MIT
 
-//! Lowers one kernel from PTX to the working form: its scopes, control flow and calls.
-//!
-//! Calls are expanded in place. That gives registers to parameters, and keeps the order of
-//! addresses in step with the order of execution, which is how a warp reconverges.
+//! Lowers one kernel from PTX to the working form: its scopes, variables and control flow.
 
 mod annotate;
 mod build;
+mod call;
 mod float;
 mod integer;
 mod memory;
 mod operand;
 mod order;
+mod parameter;
+mod plan;
 mod warp;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use vnpu_hw::isa::{Opcode, MAX_ARGUMENT_WORDS};
+use vnpu_hw::isa::{Compare, Opcode};
 use vnpu_hw::launch::MAX_SHARED_BYTES;
 
 use crate::ir::{Op, Program, Value, Words};
+use crate::link::Stack;
 use crate::notes::{self, Note};
 use crate::source::Offsets;
 use crate::syntax::{
     Function, Instruction, Kind, Module, Operand, Space, Statement, Type, Variable,
 };
-use crate::{Parameter, ParameterKind, Place, Refusal};
+use crate::{Parameter, Place, Refusal};
+use plan::Plan;
 
-/// Bounds on what expanding calls can make of a small module.
+/// Bounds on what a small module can ask for.
 const MAX_STATEMENTS: usize = 1 << 20;
-const MAX_CALL_DEPTH: usize = 64;
 pub const MAX_FRAME_BYTES: u32 = 512 << 10;
-const MAX_CALL_PARAMETER_BYTES: u32 = 64 << 10;
 /// Dynamic shared memory starts at a multiple of this, the size of OpenCL's largest type.
 pub const DYNAMIC_SHARED_ALIGN: u32 = 128;
 
@@ -59,6 +59,17 @@ enum Binding {
     },
 }
 
+impl Binding {
+    /// The variables of a register, or of a call's parameter.
+    fn values(self) -> Vec<Value> {
+        match self {
+            Self::Register(words) => words.to_vec(),
+            Self::Passed { first, words } => (first..first + words).map(Value::Word).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
 #[derive(Default)]
 struct Scope<'a> {
     names: HashMap<&'a str, Binding>,
@@ -68,7 +79,7 @@ struct Scope<'a> {
 
 /// A function whose body is being expanded.
 struct Call<'a> {
-    name: &'a str,
+    function: &'a Function<'a>,
     scopes: Vec<Scope<'a>>,
     /// The block that `ret` goes to.
     after: usize,
@@ -83,13 +94,22 @@ struct Lowering<'a> {
     /// The source line that ops are given.
     place: Place,
     call: Call<'a>,
-    callers: Vec<&'a str>,
+    plan: &'a Plan<'a>,
     statements: usize,
     argument_bytes: u32,
+    /// Where a copy of the kernel's arguments is in its frame, if their generic address is taken.
+    argument_copy: Option<u32>,
     frame: Words,
     /// The local memory of the calls in progress, and the largest alignment in it.
     frame_top: u32,
     frame_align: u32,
+    /// The local memory that carries arguments and results of shared functions.
+    passing_bytes: u32,
+    /// The size of each array's elements, and the labels in each `.branchtargets`, by name.
+    element_bytes: HashMap<&'a str, u32>,
+    targets: HashMap<&'a str, &'a [Operand<'a>]>,
+    /// The variables of the registers that are declared as predicates.
+    predicates: HashSet<usize>,
     /// The offsets of the shared variables seen so far, by line and name.
     shared: HashMap<(u32, &'a str), u32>,
     shared_bytes: u32,
@@ -107,10 +127,11 @@ struct Lowering<'a> {
 
 /// A kernel in the working form, and what a launch has to know of it.
 pub struct Output {
-    pub program: Program,
+    /// The shared functions, and then the kernel.
+    pub programs: Vec<Program>,
     pub parameters: Vec<Parameter>,
     pub shared_bytes: u32,
-    pub frame_align: u32,
+    pub stack: Stack,
     /// For a kernel that is to be checked, the variables that its notes name.
     pub variables: Option<Vec<notes::Variable>>,
 }
@@ -122,77 +143,77 @@ pub fn lower<'a>(
     is_for_checking: bool,
 ) -> Result<Output, Refusal> {
     kernel.refusal.clone().map_or(Ok(()), Err)?;
-    let mut program = Program::default();
-    let (block, after) = (program.block(), program.block());
+    let parameters = parameter::lay_out(kernel)?;
+    let plan = &Plan::new(module, kernel);
     let mut this = Lowering {
         module,
         offsets,
-        block,
+        program: Program::default(),
+        block: 0,
         place: Place::NONE,
         call: Call {
-            name: kernel.name,
+            function: kernel,
             scopes: vec![Scope::default()],
-            after,
+            after: 0,
         },
-        callers: Vec::new(),
+        plan,
         statements: 0,
-        argument_bytes: 0,
-        frame: program.frame_pointer(),
+        argument_bytes: parameters.last().map_or(0, |last| last.offset + last.bytes),
+        argument_copy: None,
+        frame: Words::NONE,
         frame_top: 0,
         frame_align: 16,
+        passing_bytes: 0,
+        element_bytes: HashMap::new(),
+        targets: HashMap::new(),
+        predicates: HashSet::new(),
         shared: HashMap::new(),
         shared_bytes: 0,
-        dynamic_shared: program.group(1)[0],
+        dynamic_shared: Value::ZERO,
         dynamic_align: DYNAMIC_SHARED_ALIGN,
         has_constant_buffers: module.is_opencl
             || kernel.parameters.iter().any(|it| it.points_to.is_some()),
-        carry: program.group(1)[0],
+        carry: Value::ZERO,
         annotator: is_for_checking.then(Default::default),
         note: Note::None,
-        program,
     };
 
-    let (mut parameters, mut end) = (Vec::new(), 0u32);
-    for variable in &kernel.parameters {
-        let offset = end.next_multiple_of(variable.align);
-        end = offset + variable.bytes;
-        if end > MAX_ARGUMENT_WORDS * 4 {
-            let reason = format!(
-                "a kernel has at most {} bytes of parameters",
-                MAX_ARGUMENT_WORDS * 4
-            );
-            return Err(Refusal::new(variable.line, variable.name, reason));
+    let mut lowered = Vec::new();
+    for &function in plan.shared.iter().chain([&kernel]) {
+        this.begin_program();
+        if function.is_kernel {
+            this.call.after = this.program.block();
+            this.bind_parameters(&parameters)?;
+            this.scope(&kernel.body)?;
+            this.jump(this.call.after);
+        } else {
+            this.shared_function(function).map_err(|refusal| {
+                // The library's lines are not the module's.
+                let is_foreign = plan::is_in_library(function);
+                let line = if is_foreign {
+                    kernel.line
+                } else {
+                    refusal.line
+                };
+                Refusal { line, ..refusal }
+            })?;
         }
-        if variable.points_to == Some(Space::Shared) && variable.target_align > DYNAMIC_SHARED_ALIGN
-        {
-            let reason = format!(
-                "shared memory that is passed to a kernel is aligned to at most {DYNAMIC_SHARED_ALIGN}"
-            );
-            return Err(Refusal::new(variable.line, variable.name, reason));
-        }
-        this.bind(variable.name, Binding::Memory(Space::Param, offset));
-        parameters.push(Parameter {
-            offset,
-            bytes: variable.bytes,
-            kind: match variable.points_to {
-                Some(Space::Shared) => ParameterKind::Shared,
-                Some(_) => ParameterKind::Global,
-                None => ParameterKind::Value,
-            },
-        });
+        lowered.push((std::mem::take(&mut this.program), this.dynamic_shared));
     }
-    this.argument_bytes = end;
-    this.scope(&kernel.body)?;
-    this.jump(after);
 
     let shared_bytes = this.shared_bytes.next_multiple_of(this.dynamic_align);
-    let dynamic_shared = Op::mov(this.dynamic_shared, Value::Constant(shared_bytes));
-    this.program.blocks[0].ops.insert(0, dynamic_shared);
+    for (program, dynamic_shared) in &mut lowered {
+        let start = Op::mov(*dynamic_shared, Value::Constant(shared_bytes));
+        program.blocks[0].ops.insert(0, start);
+    }
     Ok(Output {
-        program: this.program,
+        programs: lowered.into_iter().map(|(program, _)| program).collect(),
         parameters,
         shared_bytes,
-        frame_align: this.frame_align,
+        stack: Stack {
+            align: this.frame_align,
+            passing_bytes: this.passing_bytes,
+        },
         variables: this.annotator.map(|annotator| annotator.variables),
     })
 }
@@ -231,17 +252,29 @@ fn exactly<'a, const N: usize>(operands: &'a [Operand<'a>]) -> Lowered<&'a [Oper
         .map_err(|_| format!("expected {N} operands, found {}", operands.len()))
 }
 
-/// Whether an instruction in `body` takes the address of the parameter `name`.
-fn takes_address(body: &[Statement<'_>], name: &str) -> bool {
-    let names_it = |operand: &Operand<'_>| matches!(operand, Operand::Name(n, _) if *n == name);
-    body.iter().any(|statement| match statement {
-        Statement::Scope(inner) => takes_address(inner, name),
-        Statement::Instruction(instruction) => instruction.operands.iter().any(names_it),
-        _ => false,
-    })
-}
-
 impl<'a> Lowering<'a> {
+    fn begin_program(&mut self) {
+        self.program.has_stack = !self.plan.shared.is_empty();
+        self.block = self.program.block();
+        self.frame = self.program.frame_pointer();
+        self.dynamic_shared = self.program.group(1)[0];
+        self.carry = self.program.group(1)[0];
+        self.place = Place::NONE;
+        self.predicates.clear();
+    }
+
+    /// Whether the kernel's own body is being lowered.
+    fn is_in_kernel(&self) -> bool {
+        self.call.function.is_kernel
+    }
+
+    fn register(&mut self, ty: Type) -> Binding {
+        let words = self.program.group(ty.words());
+        self.predicates
+            .extend(words[0].word().filter(|_| ty == Type::PREDICATE));
+        Binding::Register(words)
+    }
+
     fn innermost(&mut self) -> &mut Scope<'a> {
         self.call
             .scopes
@@ -262,6 +295,21 @@ impl<'a> Lowering<'a> {
     fn fall_into(&mut self, block: usize) {
         self.program.blocks[self.block].next = Some(block);
         self.block = block;
+    }
+
+    /// Goes on in a new block if `condition` holds. Returns the block that is run otherwise.
+    fn branch_unless(&mut self, condition: Words) -> usize {
+        let (taken, otherwise) = (self.program.block(), self.program.block());
+        self.effect(Opcode::BranchIf, 0, &[condition]);
+        self.program.blocks[self.block].taken = Some(taken);
+        self.program.blocks[self.block].next = Some(otherwise);
+        self.block = taken;
+        otherwise
+    }
+
+    fn trap(&mut self) {
+        self.effect(Opcode::Trap, 0, &[]);
+        self.block = self.program.block();
     }
 
     fn scope(&mut self, body: &'a [Statement<'a>]) -> Result<(), Refusal> {
@@ -285,9 +333,10 @@ impl<'a> Lowering<'a> {
                     self.innermost().families.insert(name, (ty, count));
                 }
                 Statement::Registers(ty, name, None) => {
-                    let words = self.program.group(ty.words());
-                    self.bind(name, Binding::Register(words));
+                    let binding = self.register(ty);
+                    self.bind(name, binding);
                 }
+                Statement::Targets(name, ref labels) => _ = self.targets.insert(name, labels),
                 Statement::Variable(ref variable) => {
                     let refuse = |reason| Refusal::new(variable.line, variable.name, reason);
                     let binding = self.declare(variable).map_err(refuse)?;
@@ -308,6 +357,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn set_aside(&mut self, variable: &'a Variable<'a>) -> Lowered<Binding> {
+        self.element_bytes
+            .insert(variable.name, variable.element.bytes());
         match variable.space {
             Space::Global => {
                 let offset = self.offsets.get(variable.name);
@@ -333,30 +384,18 @@ impl<'a> Lowering<'a> {
                 }
                 Ok(Binding::Memory(Space::Shared, offset))
             }
-            Space::Local => Ok(Binding::Memory(Space::Local, self.reserve_local(variable)?)),
-            Space::Param if variable.bytes > MAX_CALL_PARAMETER_BYTES => Err(format!(
-                "a parameter has at most {MAX_CALL_PARAMETER_BYTES} bytes"
-            )),
-            Space::Param => {
-                let (first, words) = (self.program.groups.len() as u32, variable.bytes.div_ceil(4));
-                self.statements += words as usize;
-                for _ in 0..words {
-                    let word = self.program.group(1)[0];
-                    if variable.is_array {
-                        // It may be filled a byte at a time, which reads it.
-                        self.push(Op::mov(word, Value::ZERO));
-                    }
-                }
-                Ok(Binding::Passed { first, words })
+            Space::Local => {
+                let offset = self.reserve_local(variable.bytes, variable.align)?;
+                Ok(Binding::Memory(Space::Local, offset))
             }
+            Space::Param => self.declare_passed(variable, true),
         }
     }
 
-    fn reserve_local(&mut self, variable: &Variable<'_>) -> Lowered<u32> {
-        let offset = self.frame_top.next_multiple_of(variable.align.max(4));
-        self.note_variable(variable, Binding::Memory(Space::Local, offset));
-        self.frame_top = offset + variable.bytes.next_multiple_of(4);
-        self.frame_align = self.frame_align.max(variable.align);
+    fn reserve_local(&mut self, bytes: u32, align: u32) -> Lowered<u32> {
+        let offset = self.frame_top.next_multiple_of(align.max(4));
+        self.frame_top = offset + bytes.next_multiple_of(4);
+        self.frame_align = self.frame_align.max(align);
         self.program.frame_bytes = self.program.frame_bytes.max(self.frame_top);
         if self.frame_top > MAX_FRAME_BYTES {
             return Err(format!(
@@ -374,96 +413,23 @@ impl<'a> Lowering<'a> {
             ));
         }
         // A function that has no source lines, such as a built-in one, keeps the line of its call.
-        if instruction.place.file.is_some() || self.place.file.is_none() {
+        let has_own_place = instruction.place.file.is_some() || self.place.file.is_none();
+        if has_own_place && !plan::is_in_library(self.call.function) {
             self.place = instruction.place;
         }
         let mut skipped = None;
         if let Some(guard) = &instruction.guard {
             let condition = self.read(guard, Type::PREDICATE).map_err(refuse)?;
-            let (taken, next) = (self.program.block(), self.program.block());
-            self.effect(Opcode::BranchIf, 0, &[condition]);
-            self.program.blocks[self.block].taken = Some(taken);
-            self.program.blocks[self.block].next = Some(next);
-            (self.block, skipped) = (taken, Some(next));
+            skipped = Some(self.branch_unless(condition));
         }
-        if matches!(instruction.name, "call" | "call.uni") {
-            let (callee, scope, frame_top) =
-                self.prepare_call(&instruction.operands).map_err(refuse)?;
-            self.expand_call(callee, scope)?;
-            self.frame_top = frame_top;
+        if instruction.is_call() {
+            self.call(instruction)?;
         } else {
             self.annotated(instruction).map_err(refuse)?;
         }
         if let Some(next) = skipped {
             self.fall_into(next);
         }
-        Ok(())
-    }
-
-    /// Finds the callee and binds its parameters. Also returns the caller's `frame_top`.
-    fn prepare_call(
-        &mut self,
-        operands: &'a [Operand<'a>],
-    ) -> Lowered<(&'a Function<'a>, Scope<'a>, u32)> {
-        let (results, rest) = match operands {
-            [Operand::List(results), rest @ ..] => (&results[..], rest),
-            _ => (&[][..], operands),
-        };
-        let (name, arguments) = match rest {
-            [Operand::Name(name, 0)] => (*name, &[][..]),
-            [Operand::Name(name, 0), Operand::List(arguments)] => (*name, &arguments[..]),
-            _ => return Err("calls through a pointer are not supported".into()),
-        };
-        let callee = self.module.function(name);
-        let callee = callee.ok_or(format!("the module does not define `{name}`"))?;
-        if self.call.name == name || self.callers.contains(&name) {
-            return Err(format!("`{name}` is recursive"));
-        } else if self.callers.len() == MAX_CALL_DEPTH {
-            return Err(format!("calls are nested more than {MAX_CALL_DEPTH} deep"));
-        } else if callee.refusal.is_none()
-            && (results.len(), arguments.len()) != (callee.results.len(), callee.parameters.len())
-        {
-            return Err(format!(
-                "the call does not match the parameters of `{name}`"
-            ));
-        }
-
-        let (mut scope, frame_top) = (Scope::default(), self.frame_top);
-        let formals = callee.results.iter().chain(&callee.parameters);
-        for (formal, actual) in formals.zip(results.iter().chain(arguments)) {
-            let mut binding = self.named(actual)?;
-            let Binding::Passed { first, words } = binding else {
-                return Err("arguments and results must be `.param` variables".into());
-            };
-            if takes_address(&callee.body, formal.name) {
-                let offset = self.reserve_local(formal)?;
-                for index in 0..words.min(formal.bytes.div_ceil(4)) {
-                    self.store_local(offset + index * 4, Value::Word(first + index));
-                }
-                binding = Binding::Memory(Space::Local, offset);
-            }
-            scope.names.insert(formal.name, binding);
-        }
-        Ok((callee, scope, frame_top))
-    }
-
-    fn expand_call(
-        &mut self,
-        callee: &'a Function<'a>,
-        parameters: Scope<'a>,
-    ) -> Result<(), Refusal> {
-        callee.refusal.clone().map_or(Ok(()), Err)?;
-        let call = Call {
-            name: callee.name,
-            scopes: vec![parameters],
-            after: self.program.block(),
-        };
-        let caller = std::mem::replace(&mut self.call, call);
-        self.callers.push(caller.name);
-        self.scope(&callee.body)?;
-        self.fall_into(self.call.after);
-        self.callers.pop();
-        self.call = caller;
         Ok(())
     }
 
@@ -474,6 +440,7 @@ impl<'a> Lowering<'a> {
         let operands = &instruction.operands[..];
         match name {
             "bra" | "ret" | "exit" | "trap" => self.leave(name, modifiers, operands),
+            "brx" => self.branch_by_index(modifiers, operands),
             "mov" => self.mov(modifiers, operands),
             "cvt" => self.convert(modifiers, operands),
             "setp" | "set" => self.set(name, modifiers, operands),
@@ -498,6 +465,32 @@ impl<'a> Lowering<'a> {
             Some(modifier) => Err(format!("`.{modifier}` is not supported here")),
             None => Ok(()),
         }
+    }
+
+    /// `brx.idx`. An index beyond the list traps.
+    fn branch_by_index(
+        &mut self,
+        modifiers: &mut Modifiers<'a>,
+        operands: &'a [Operand<'a>],
+    ) -> Lowered {
+        modifiers.ignore(&["idx", "uni"]);
+        let [index, Operand::Name(list, 0)] = exactly(operands)? else {
+            return unsupported();
+        };
+        let index = self.read(index, Type::U32)?;
+        let labels = *self
+            .targets
+            .get(list)
+            .ok_or("expected the name of `.branchtargets`")?;
+        self.statements += labels.len();
+        for (number, label) in (0..).zip(labels) {
+            let is_it = self.compare(Compare::EQ, Kind::Bits, index, Words::constant(number, 1));
+            let otherwise = self.branch_unless(is_it);
+            self.leave("bra", modifiers, std::slice::from_ref(label))?;
+            self.block = otherwise;
+        }
+        self.trap();
+        Ok(())
     }
 
     fn leave(

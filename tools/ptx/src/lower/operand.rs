@@ -5,21 +5,22 @@
 use vnpu_hw::isa::{self, LaunchWord, Opcode, ThreadWord};
 
 use super::{exactly, unsupported, Binding, Lowered, Lowering, Modifiers};
-use crate::ir::{Op, Value, Words};
+use crate::ir::{Value, Words};
 use crate::syntax::{Kind, Operand, Space, Type};
 
 impl<'a> Lowering<'a> {
     pub fn look_up(&mut self, name: &'a str) -> Lowered<Binding> {
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
         let number = name[stem.len()..].parse().unwrap_or(u32::MAX);
-        for scope in self.call.scopes.iter_mut().rev() {
+        for depth in (0..self.call.scopes.len()).rev() {
+            let scope = &self.call.scopes[depth];
             if let Some(&binding) = scope.names.get(name) {
                 return Ok(binding);
             } else if let Some(&(ty, _)) =
                 scope.families.get(stem).filter(|family| number < family.1)
             {
-                let binding = Binding::Register(self.program.group(ty.words()));
-                scope.names.insert(name, binding);
+                let binding = self.register(ty);
+                self.call.scopes[depth].names.insert(name, binding);
                 return Ok(binding);
             }
         }
@@ -31,11 +32,18 @@ impl<'a> Lowering<'a> {
             Some(variable) if matches!(variable.space, Space::Global | Space::Shared) => {
                 self.declare(variable)
             }
-            _ if module.function(name).is_some() => Err(format!(
-                "taking the address of the function `{name}` is not supported"
-            )),
-            _ => Err(format!("`{name}` is not declared, or not supported")),
+            _ => match module.function_address(name) {
+                Some(address) => Ok(Binding::Special(Words::constant(address.into(), 2))),
+                None => Err(format!("`{name}` is not declared, or not supported")),
+            },
         }
+    }
+
+    /// The array `name`, and the offset of one of its elements.
+    pub fn element(&mut self, name: &'a str, index: u32) -> Lowered<(Binding, i64)> {
+        let binding = self.look_up(name)?;
+        let size = self.element_bytes.get(name).ok_or("expected an array")?;
+        Ok((binding, i64::from(index) * i64::from(*size)))
     }
 
     pub fn named(&mut self, operand: &Operand<'a>) -> Lowered<Binding> {
@@ -112,6 +120,10 @@ impl<'a> Lowering<'a> {
                 let value = self.read(&Operand::Name(name, 0), Type::PREDICATE)?;
                 self.not(value)
             }
+            Operand::Element(name, index) => {
+                let (_, offset) = self.element(name, index)?;
+                self.read(&Operand::Name(name, offset), ty)?
+            }
             Operand::Name(name, offset) => match self.look_up(name)? {
                 Binding::Register(words) | Binding::Special(words) if offset == 0 => words,
                 variable => {
@@ -165,10 +177,7 @@ impl<'a> Lowering<'a> {
         if register.len() != value.len() {
             return Err("the destination has the wrong size".into());
         }
-        register
-            .iter()
-            .zip(value.iter())
-            .for_each(|(&to, &from)| self.push(Op::mov(to, from)));
+        self.copy(&register, &value);
         Ok(())
     }
 

@@ -8,7 +8,6 @@
 
 mod binary;
 mod options;
-pub mod printf;
 pub mod remote;
 mod signature;
 mod unit;

@@ -3,6 +3,7 @@
 //! Compiles kernels and runs them on the chip's model, on the host.
 
 mod bundles;
+mod calls;
 mod classic;
 mod features;
 mod harness;
@@ -10,6 +11,7 @@ mod instructions;
 mod lines;
 mod maths;
 mod ordering;
+mod printing;
 mod random;
 mod refusals;
 mod stored;

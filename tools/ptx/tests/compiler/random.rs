@@ -264,7 +264,7 @@ fn random_programs_match_native_code() {
     let native = Command::new(program).output().unwrap().stdout;
     assert_eq!(native.len(), 8 * PROGRAMS * THREADS);
 
-    let mut spilled = false;
+    let (mut spilled, mut shared) = (false, [false; 2]);
     for level in LEVELS {
         let ptx = clang(&source, &[&exact[..], &[level]].concat());
         for (registers, mode) in [(None, Mode::Preempted), (Some(16), Mode::fastest())] {
@@ -291,10 +291,14 @@ fn random_programs_match_native_code() {
                     .kernel(&name, 1, &vnpu_ptx::Cache(None))
                     .unwrap()
                     .registers;
-                assert!(used <= registers.unwrap_or(128));
+                // Shared functions take 8 registers more than the least that works without them.
+                assert!(used <= registers.map_or(128, |least| least + 8));
+                if registers.is_some() {
+                    shared[usize::from(used > 16)] = true;
+                }
                 spilled |= registers.is_none() && used > 16;
             }
         }
     }
-    assert!(spilled);
+    assert!(spilled && shared == [true; 2]);
 }

@@ -61,13 +61,13 @@ fn refusals_name_the_line_and_the_instruction() {
         ("add.u32 %r0, %r0;", "add.u32", "2 source operands"),
         ("bra nowhere;", "bra", "`nowhere`"),
         ("again: again:", "again", "defined twice"),
-        ("call.uni k, ();", "call.uni", "`k` is recursive"),
+        ("call.uni k, ();", "call.uni", "does not define `k`"),
+        ("call.uni vprintf, ();", "call.uni", "does not match"),
         (
-            "call.uni vprintf, ();",
-            "call.uni",
-            "does not define `vprintf`",
+            "call (%d0), malloc, (8);",
+            "call",
+            "`malloc` and `new` are not",
         ),
-        ("call %d0, (), shape;", "call", "through a pointer"),
         ("bar.sync 0, 64;", "bar.sync", "part of a block"),
         ("bar.sync 16;", "bar.sync", "below 16"),
         ("st.param.u32 [out], 1;", "st.param.u32", "read-only"),
@@ -106,20 +106,6 @@ fn a_shared_argument_that_a_launch_would_misalign_is_refused() {
 }
 
 #[test]
-fn calls_that_expand_without_bound_are_refused() {
-    let calls = |to| format!("call f{to}; call f{to};");
-    let functions: String = (0..40)
-        .map(|n| format!(".func f{n}() {{ {} }}", calls(n + 1)))
-        .collect();
-    let refusal = compile(
-        &(wrap(&calls(0)) + &functions + ".func f40() { ret; }"),
-        None,
-    )
-    .unwrap_err();
-    assert!(refusal.reason.contains("too large"), "{refusal}");
-}
-
-#[test]
 fn the_deepest_scopes_and_calls_fit_a_thread_s_stack() {
     let module = |scopes, calls| {
         let (open, close) = ("{".repeat(scopes), "}".repeat(scopes));
@@ -130,9 +116,8 @@ fn the_deepest_scopes_and_calls_fit_a_thread_s_stack() {
             None,
         )
     };
-    assert!(module(11, 64).is_ok());
+    assert!(module(11, 500).is_ok());
     assert!(module(12, 64).unwrap_err().reason.contains("too deeply"));
-    assert!(module(11, 65).unwrap_err().reason.contains("64 deep"));
 }
 
 #[test]
