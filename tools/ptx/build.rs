@@ -10,8 +10,9 @@ use std::{env, fs};
 const HEADERS: &str = "include";
 
 /// All that decides what a source compiles to, apart from clang.
-const SOURCES: [&str; 4] = [
+const SOURCES: [&str; 5] = [
     "builtins",
+    "include/vnpu/libm",
     "src",
     "../../rust/hw/isa",
     "../../rust/hw/launch.rs",

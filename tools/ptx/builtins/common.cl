@@ -8,6 +8,10 @@
 
 #define BUILTIN __attribute__((overloadable, always_inline))
 
+// For the files of include/vnpu/libm, which come next.
+#define __VNPU_SMALL static __attribute__((always_inline))
+#define __VNPU_LARGE static __attribute__((noinline, const))
+
 // Applies F to a type's scalar and vector forms, with the width as a suffix.
 #define EACH_VECTOR(F, ...) \
 	F(2, __VA_ARGS__) F(3, __VA_ARGS__) F(4, __VA_ARGS__) F(8, __VA_ARGS__) F(16, __VA_ARGS__)

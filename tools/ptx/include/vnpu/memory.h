@@ -6,24 +6,24 @@ __VNPU_DEVICE void __threadfence_block() { __nvvm_membar_cta(); }
 __VNPU_DEVICE void __threadfence() { __nvvm_membar_gl(); }
 __VNPU_DEVICE void __threadfence_system() { __nvvm_membar_sys(); }
 
-/* Keeps a parameter from taking part in the deduction of T. */
-template <class T> struct __vnpu_same { typedef T type; };
+/* Keeps a parameter from taking part in the deduction of Value. */
+template <class Value> struct __vnpu_same { typedef Value type; };
 
 /* These hints say only how long to keep a line, and the engine's cache takes no hints. */
-template <class T> __VNPU_DEVICE T __ldg(const T *at) { return *at; }
-template <class T> __VNPU_DEVICE T __ldca(const T *at) { return *at; }
-template <class T> __VNPU_DEVICE T __ldcs(const T *at) { return *at; }
-template <class T> __VNPU_DEVICE T __ldlu(const T *at) { return *at; }
-template <class T> __VNPU_DEVICE void __stwb(T *at, typename __vnpu_same<T>::type value) { *at = value; }
-template <class T> __VNPU_DEVICE void __stcs(T *at, typename __vnpu_same<T>::type value) { *at = value; }
+template <class Value> __VNPU_DEVICE Value __ldg(const Value *at) { return *at; }
+template <class Value> __VNPU_DEVICE Value __ldca(const Value *at) { return *at; }
+template <class Value> __VNPU_DEVICE Value __ldcs(const Value *at) { return *at; }
+template <class Value> __VNPU_DEVICE Value __ldlu(const Value *at) { return *at; }
+template <class Value> __VNPU_DEVICE void __stwb(Value *at, typename __vnpu_same<Value>::type value) { *at = value; }
+template <class Value> __VNPU_DEVICE void __stcs(Value *at, typename __vnpu_same<Value>::type value) { *at = value; }
 
 /*
  * Programs use the other hints to pass data between threads, so the compiler must not move or drop
  * the access. __ldcv() and __stwt() also reach the host, past the engine's cache.
  */
 #define __VNPU_ORDERED(load, store, fence)                                         \
-	template <class T> __VNPU_DEVICE T load(const T *at) { fence; return *at; } \
-	template <class T> __VNPU_DEVICE void store(T *at, typename __vnpu_same<T>::type value) { *at = value; fence; }
+	template <class Value> __VNPU_DEVICE Value load(const Value *at) { fence; return *at; } \
+	template <class Value> __VNPU_DEVICE void store(Value *at, typename __vnpu_same<Value>::type value) { *at = value; fence; }
 __VNPU_ORDERED(__ldcg, __stcg, __asm__ volatile("" : : : "memory"))
 __VNPU_ORDERED(__ldcv, __stwt, __threadfence_system())
 #undef __VNPU_ORDERED

@@ -2,25 +2,25 @@
 /* Intrinsics that treat a word as two 16-bit numbers or four 8-bit numbers. */
 #pragma once
 
-/* Element `index` of a word of numbers of the type T. */
-template <class T> __VNPU_DEVICE int __vnpu_element(unsigned word, int index) { return (T)(word >> 8 * sizeof(T) * index); }
+/* Element `index` of a word of numbers of the type Element. */
+template <class Element> __VNPU_DEVICE int __vnpu_element(unsigned word, int index) { return (Element)(word >> 8 * sizeof(Element) * index); }
 
-/* `x` held within the range of T. */
-template <class T> __VNPU_DEVICE int __vnpu_saturate(int x)
+/* `x` held within the range of Element. */
+template <class Element> __VNPU_DEVICE int __vnpu_saturate(int x)
 {
-	const int least = (T)-1 < 0 ? -(1 << (8 * sizeof(T) - 1)) : 0;
+	const int least = (Element)-1 < 0 ? -(1 << (8 * sizeof(Element) - 1)) : 0;
 
-	return min(max(x, least), least + (1 << 8 * sizeof(T)) - 1);
+	return min(max(x, least), least + (1 << 8 * sizeof(Element)) - 1);
 }
 
 /* `element` is computed from `a` and `b`, and `place` says what it adds to the result. */
-#define __VNPU_SIMD(name, n, Element, parameters, place, element)                  \
+#define __VNPU_SIMD(name, n, Type, parameters, place, element)                  \
 	__VNPU_DEFAULT __VNPU_DEVICE unsigned name parameters                      \
 	{                                                                          \
-		typedef Element T;                                                 \
+		typedef Type Element;                                                 \
 		unsigned result = 0;                                               \
 		_Pragma("unroll") for (int i = 0; i < n; i++) {                    \
-			int a = __vnpu_element<T>(x, i);                           \
+			int a = __vnpu_element<Element>(x, i);                           \
 			result += place(n, element);                               \
 		}                                                                  \
 		return result;                                                     \
@@ -32,7 +32,7 @@ template <class T> __VNPU_DEVICE int __vnpu_saturate(int x)
 	__VNPU_SIMD(name##4, 4, sign char, __VA_ARGS__)
 #define __VNPU_UNARY(name, element) __VNPU_WIDTHS(name, signed, (unsigned x), __VNPU_PACKED, element)
 #define __VNPU_BINARY(name, sign, place, element) \
-	__VNPU_WIDTHS(name, sign, (unsigned x, unsigned y), place, ({ int b = __vnpu_element<T>(y, i); element; }))
+	__VNPU_WIDTHS(name, sign, (unsigned x, unsigned y), place, ({ int b = __vnpu_element<Element>(y, i); element; }))
 #define __VNPU_SIGNS(name, place, element) \
 	__VNPU_BINARY(name##s, signed, place, element) __VNPU_BINARY(name##u, unsigned, place, element)
 #define __VNPU_EQUALITY(name, relation)                                            \
@@ -43,15 +43,15 @@ template <class T> __VNPU_DEVICE int __vnpu_saturate(int x)
 	__VNPU_SIGNS(__vset##name, __VNPU_PACKED, a relation b)
 
 __VNPU_UNARY(__vabs, abs(a))
-__VNPU_UNARY(__vabsss, __vnpu_saturate<T>(abs(a)))
+__VNPU_UNARY(__vabsss, __vnpu_saturate<Element>(abs(a)))
 __VNPU_UNARY(__vneg, -a)
-__VNPU_UNARY(__vnegss, __vnpu_saturate<T>(-a))
+__VNPU_UNARY(__vnegss, __vnpu_saturate<Element>(-a))
 __VNPU_BINARY(__vadd, signed, __VNPU_PACKED, a + b)
-__VNPU_BINARY(__vaddss, signed, __VNPU_PACKED, __vnpu_saturate<T>(a + b))
-__VNPU_BINARY(__vaddus, unsigned, __VNPU_PACKED, __vnpu_saturate<T>(a + b))
+__VNPU_BINARY(__vaddss, signed, __VNPU_PACKED, __vnpu_saturate<Element>(a + b))
+__VNPU_BINARY(__vaddus, unsigned, __VNPU_PACKED, __vnpu_saturate<Element>(a + b))
 __VNPU_BINARY(__vsub, signed, __VNPU_PACKED, a - b)
-__VNPU_BINARY(__vsubss, signed, __VNPU_PACKED, __vnpu_saturate<T>(a - b))
-__VNPU_BINARY(__vsubus, unsigned, __VNPU_PACKED, __vnpu_saturate<T>(a - b))
+__VNPU_BINARY(__vsubss, signed, __VNPU_PACKED, __vnpu_saturate<Element>(a - b))
+__VNPU_BINARY(__vsubus, unsigned, __VNPU_PACKED, __vnpu_saturate<Element>(a - b))
 __VNPU_BINARY(__vhaddu, unsigned, __VNPU_PACKED, (a + b) >> 1)
 /* A mean is rounded away from zero. */
 __VNPU_SIGNS(__vavg, __VNPU_PACKED, (a + b + (a + b >= 0)) >> 1)

@@ -22,16 +22,16 @@ __VNPU_DEFAULT __VNPU_DEVICE int __any(int vote) { return __any_sync(__activemas
 
 /* A value of any size is shuffled a word at a time. */
 #define __VNPU_SHUFFLE(name, mode, bound)                                          \
-	template <class T> __VNPU_DEVICE T name##_sync(unsigned lanes, T value, int by, int width = 32) \
+	template <class Value> __VNPU_DEVICE Value name##_sync(unsigned lanes, Value value, int by, int width = 32) \
 	{                                                                          \
-		int words[(sizeof(T) + 3) / 4] = {};                               \
-		__builtin_memcpy(words, &value, sizeof(T));                        \
+		int words[(sizeof(Value) + 3) / 4] = {};                               \
+		__builtin_memcpy(words, &value, sizeof(Value));                        \
 		for (int &word : words)                                            \
 			word = __nvvm_shfl_sync_##mode##_i32(lanes, word, by, (32 - width) << 8 | bound); \
-		__builtin_memcpy(&value, words, sizeof(T));                        \
+		__builtin_memcpy(&value, words, sizeof(Value));                        \
 		return value;                                                      \
 	}                                                                          \
-	template <class T, class = void> __VNPU_DEVICE T name(T value, int by, int width = 32) \
+	template <class Value, class = void> __VNPU_DEVICE Value name(Value value, int by, int width = 32) \
 	{                                                                          \
 		return name##_sync(__activemask(), value, by, width);              \
 	}

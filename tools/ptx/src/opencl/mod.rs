@@ -52,6 +52,12 @@ pub const FEATURES: [&str; 6] = [
 
 const BUILTINS: &str = concat!(
     include_str!("../../builtins/common.cl"),
+    include_str!("../../include/vnpu/libm/pair.h"),
+    include_str!("../../include/vnpu/libm/exact.h"),
+    include_str!("../../include/vnpu/libm/exponential.h"),
+    include_str!("../../include/vnpu/libm/trigonometric.h"),
+    include_str!("../../include/vnpu/libm/gamma.h"),
+    include_str!("../../include/vnpu/libm/error.h"),
     include_str!("../../builtins/maths.cl"),
     include_str!("../../builtins/arithmetic.cl"),
     include_str!("../../builtins/atomic.cl"),

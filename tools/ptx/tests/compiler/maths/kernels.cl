@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// A kernel for each line of functions.h, on vectors of WIDTH numbers of the type T.
+// A kernel for each line of opencl.h, on vectors of WIDTH numbers of the type T.
 
 #define PASTE(a, b, c) a##b##c
 #define JOIN(a, b, c) PASTE(a, b, c)
@@ -46,4 +46,4 @@
 		STORE(result, out); \
 	}
 
-#include "functions.h"
+#include "opencl.h"

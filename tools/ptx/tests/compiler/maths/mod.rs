@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
 
-//! Sweeps OpenCL C's maths built-ins against their limits in ulps.
+//! Sweeps the maths functions of OpenCL C and of CUDA against their limits in ulps.
 //!
-//! `functions.h` lists them, `kernels.cl` runs each on the chip's model, and `judge.c` compares the
-//! results with the host's C library. `VNPU_SEEDS=N` multiplies the number of random cases by N.
+//! `opencl.h` and `cuda.h` list them, `kernels.cl` and `kernels.cu` run each on the chip's model, and
+//! `judge.c` compares the results with the host's C library. `VNPU_SEEDS=N` multiplies the number of
+//! random cases by N, and `--nocapture` shows each function's greatest error.
 
 use std::path::Path;
 use std::process::Command;
@@ -15,7 +16,7 @@ use zerocopy::IntoBytes;
 
 use crate::harness::{clang, compile, Device, Mode};
 
-/// A floating-point type of OpenCL C.
+/// A floating-point type.
 struct Format {
     name: &'static str,
     digits: i32,
@@ -54,6 +55,8 @@ impl Format {
         all.extend([1.0 - epsilon / 2.0, 1.0, 1.0 + epsilon, 0.5 - epsilon / 4.0]);
         all.extend([0.25, 0.5, 1.5, 2.0, 2.5, 3.0, 10.0, 62.3, 91.9, 65520.0]);
         all.extend([std::f64::consts::FRAC_PI_2, std::f64::consts::PI]);
+        // The first zeros of the Bessel functions J0, J1, Y0 and Y1.
+        all.extend([2.404825557695773, 3.8317059702075125, 0.8935769662791675, 2.197141326031017]);
         all.extend([0.5, 1.0, 2.0].map(|scale| scale / epsilon + 1.0));
         all.extend([31, 32, 63, 64].map(power));
         all.iter().flat_map(|&x| [x, -x]).collect()
@@ -107,14 +110,15 @@ impl Format {
     }
 }
 
-fn sweep(format: Format, width: usize) {
+fn sweep(kernels: &str, format: Format, width: usize) {
     let seeds = env::var("VNPU_SEEDS").map_or(1, |factor| factor.parse().unwrap());
-    let count = (4000 + 12_000 * seeds as usize).next_multiple_of(THREADS * width);
+    let count = (5000 + 12_000 * seeds as usize).next_multiple_of(THREADS * width);
     let cases = format.cases(count);
     let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/compiler/maths");
     let Format { name, digits, .. } = format;
     let defines = format!("-DT={name} -DDIGITS={digits} -DWIDTH={width}");
-    let defines: Vec<_> = defines.split(' ').collect();
+    let mut defines: Vec<_> = defines.split(' ').collect();
+    defines.extend(kernels.ends_with(".cu").then_some("-DCUDA"));
 
     let (folder, mut device) = (tempfile::tempdir().unwrap(), Device::new(Mode::fastest()));
     let reals = [0, 1, 2].map(|index| format.encode(cases.iter().map(|case| case.0[index])));
@@ -126,7 +130,7 @@ fn sweep(format: Format, width: usize) {
         pointers.push(device.upload(bytes));
     }
 
-    let bundle = compile(&clang(sources.join("kernels.cl"), &defines));
+    let bundle = compile(&clang(sources.join(kernels), &defines));
     let geometry = Geometry::linear((count / width / THREADS) as u32, THREADS as u32);
     for name in bundle.names() {
         device.launch(&bundle, name, geometry, &pointers, &[]);
@@ -150,26 +154,37 @@ fn sweep(format: Format, width: usize) {
         .output()
         .unwrap();
     assert!(verdict.status.success(), "{verdict:?}");
+    println!("{}", String::from_utf8_lossy(&verdict.stderr));
     let wrong = String::from_utf8_lossy(&verdict.stdout);
     assert!(wrong.is_empty(), "\n{wrong}");
 }
 
 #[test]
 fn float() {
-    sweep(FLOAT, 1);
+    sweep("kernels.cl", FLOAT, 1);
 }
 
 #[test]
 fn double() {
-    sweep(DOUBLE, 1);
+    sweep("kernels.cl", DOUBLE, 1);
 }
 
 #[test]
 fn float_vectors() {
-    sweep(FLOAT, 3);
+    sweep("kernels.cl", FLOAT, 3);
 }
 
 #[test]
 fn double_vectors() {
-    sweep(DOUBLE, 2);
+    sweep("kernels.cl", DOUBLE, 2);
+}
+
+#[test]
+fn cuda_float() {
+    sweep("kernels.cu", FLOAT, 1);
+}
+
+#[test]
+fn cuda_double() {
+    sweep("kernels.cu", DOUBLE, 1);
 }
