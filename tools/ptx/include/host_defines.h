@@ -37,7 +37,8 @@
  */
 #define __VNPU_INLINE __forceinline__ __VNPU_QUALIFIER(nodebug)
 #define __VNPU_DEVICE static __device__ __VNPU_INLINE
-#define __VNPU_BOTH static __host__ __device__ __VNPU_INLINE
+#define __VNPU_MEMBER __host__ __device__ __VNPU_INLINE
+#define __VNPU_BOTH static __VNPU_MEMBER
 
 /*
  * Goes before a function that programs or C libraries often define for themselves. As a template it
