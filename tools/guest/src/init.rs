@@ -19,7 +19,7 @@ use anyhow::{ensure, Context, Result};
 use crate::folders::Folders;
 use crate::settings::Chips;
 use crate::wire::{Kind, Sender, BOOTED, COMMAND_PORT, LOG_END};
-use crate::{module, opencl, Machine};
+use crate::{cuda, module, opencl, Machine};
 use command::Request;
 use files::Files;
 
@@ -81,6 +81,7 @@ fn serve(args: &Args, port: File, sender: &Sender) -> Result<()> {
     sender.send(Kind::Hello, &[])?;
     let mut request = Request::read(&port)?;
     system::install_programs(args)?;
+    cuda::start_in_guest().context("cannot set up CUDA")?;
     opencl::start_in_guest().context("cannot set up OpenCL")?;
     system::name_host().context("cannot add the guest's name to /etc/hosts")?;
     let files = Files::open(args.machine, &args.folders, &mut request.command)?;

@@ -8,6 +8,7 @@
 //! unplugged, killed or replaced.
 
 pub mod control;
+pub mod cuda;
 pub mod init;
 pub mod launcher;
 

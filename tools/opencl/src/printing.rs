@@ -7,8 +7,7 @@
 
 use std::sync::Mutex;
 
-use libvnpu::{Buffer, CommandList, Module, Result, Vm};
-use vnpu_ptx::printf::{self, LOG_BYTES, LOG_HEADER};
+use libvnpu::{CommandList, Log, Module, Result, Vm};
 
 use crate::lock;
 use crate::quota::Quota;
@@ -20,8 +19,8 @@ const LOGS: usize = 4;
 pub struct Logs {
     /// A launch has a place here while it has a log.
     pub quota: Quota,
-    /// Those that have been made, are not in use, and hold zeros.
-    spare: Mutex<Vec<Buffer>>,
+    /// Those that have been made, are not in use, and are empty.
+    spare: Mutex<Vec<Log>>,
 }
 
 /// Records a launch, given the address of its log.
@@ -31,7 +30,7 @@ pub type Recorder = Box<dyn Fn(u64) -> Result<CommandList> + Send>;
 pub struct Printer {
     module: Module,
     record: Recorder,
-    log: Option<Buffer>,
+    log: Option<Log>,
 }
 
 impl Default for Logs {
@@ -55,7 +54,7 @@ impl Printer {
     /// Takes a log, and records the launch with it.
     pub fn begin(&mut self, vm: &Vm, logs: &Logs) -> Result<CommandList> {
         let spare = lock(&logs.spare).pop();
-        let log = spare.map_or_else(|| vm.buffer(LOG_BYTES), Ok)?;
+        let log = spare.map_or_else(|| vm.log(), Ok)?;
         (self.record)(self.log.insert(log).address())
     }
 
@@ -64,17 +63,7 @@ impl Printer {
         let Some(log) = self.log.take() else {
             return Ok(());
         };
-        let mut header = [0; LOG_HEADER];
-        log.read(0, &mut header)?;
-        let mut used = vec![0u8; printf::used_bytes(header)];
-        if let Some(variables) = self.module.variables().filter(|_| !used.is_empty()) {
-            log.read(0, &mut used)?;
-            let (address, bytes) = (variables.address(), &variables.to_vec()?);
-            let variables = printf::Variables { address, bytes };
-            print(&printf::read(&used, variables).text);
-            used.fill(0);
-            log.write(0, &used)?;
-        }
+        log.print(Some(&self.module))?;
         lock(&logs.spare).push(log);
         Ok(())
     }
@@ -82,18 +71,5 @@ impl Printer {
     /// Frees the log of a launch that did not succeed.
     pub fn abandon(&mut self) {
         self.log = None;
-    }
-}
-
-/// Writes to the standard output, after what the program has. A closed one is no failure of the
-/// kernel's.
-fn print(text: &[u8]) {
-    extern "C" {
-        static stdout: *mut libc::FILE;
-    }
-    // SAFETY: The C library's own stream, which it locks, and `text` has that many bytes.
-    unsafe {
-        libc::fwrite(text.as_ptr().cast(), 1, text.len(), stdout);
-        libc::fflush(stdout);
     }
 }

@@ -15,6 +15,7 @@ mod clang;
 pub mod cuda;
 mod data;
 mod emit;
+pub mod fatbin;
 mod flow;
 mod ir;
 mod kernel;

@@ -123,12 +123,17 @@ pub(super) fn send_command(
 fn environment(args: &Args, kit: &Kit) -> HashMap<OsString, OsString> {
     let mut path = OsString::from(format!("{RUN}/bin:"));
     path.push(env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()));
+    let mut libraries = OsString::from(crate::cuda::folder());
+    if let Some(own) = env::var_os("LD_LIBRARY_PATH").filter(|own| !own.is_empty()) {
+        libraries.extend([":".into(), own]);
+    }
     // These name folders that the guest could not write to.
     let mut variables: HashMap<_, _> = env::vars_os()
         .filter(|(name, _)| name != "TMPDIR" && name != "XDG_RUNTIME_DIR")
         .collect();
     for (name, value) in [
         ("PATH", path),
+        ("LD_LIBRARY_PATH", libraries),
         ("OCL_ICD_VENDORS", crate::opencl::vendors().into()),
         ("VNPU_BACKEND", args.backend().to_string().into()),
         ("VNPU_KERNEL", args.kernel.name().into()),

@@ -23,11 +23,24 @@ const NEEDS_MMU: (Errno, &str) = (
 impl Vm {
     /// Makes a buffer of zeroed, pinned memory, which counts against `RLIMIT_MEMLOCK`.
     pub fn pinned(&self, size: usize) -> Result<Buffer> {
+        self.pinned_with(size, |memory| self.view_of(memory))
+    }
+
+    /// Does [`Vm::pinned`] for memory that needs no sync calls, as with [`CpuView::Direct`](crate::CpuView).
+    pub fn pinned_direct(&self, size: usize) -> Result<Buffer> {
+        self.pinned_with(size, |memory| Ok((memory, View::Direct)))
+    }
+
+    fn pinned_with(
+        &self,
+        size: usize,
+        show: impl FnOnce(Mapping) -> Result<(Mapping, View)>,
+    ) -> Result<Buffer> {
         check_not_empty(size)?;
         let memory = Mapping::anonymous(size)?;
         // SAFETY: The buffer will own the memory, and no reference points into it.
         let handle = unsafe { self.pin_pages(memory.start(), memory.size(), false) }?;
-        let (range, view) = self.view_of(memory)?;
+        let (range, view) = show(memory)?;
         let inner = Inner::bind(self, handle, range, view, 0)?;
         Ok(Buffer::new(Inner { size, ..inner }))
     }

@@ -1,0 +1,267 @@
+// SPDX-License-Identifier: MIT
+
+//! Streams, which put work in order.
+//!
+//! A stream has a queue for each kind of engine that it uses: a user queue, while the chip has one
+//! to spare. Work that only follows other work of the same queue is submitted at once. All other
+//! work joins the stream's *backlog*, where a thread waits on the CPU until its turn has come.
+//! So nothing waits on an engine, and a failure reaches whatever depends on it.
+
+mod point;
+mod set;
+
+use std::any::Any;
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread;
+
+use libvnpu::{CommandList, Engine, Log, Priority, Queue, QueueOptions};
+
+pub use point::{Point, Points};
+pub use set::Streams;
+
+use crate::capture::Capturing;
+use crate::context::{get_or_make, Context};
+use crate::handle::Table;
+use crate::{lock, Error, Result};
+
+/// CUDA's least and greatest priority.
+pub const PRIORITIES: [i32; 2] = [0, -1];
+
+pub static STREAMS: Table<Stream> = Table::new(Error::InvalidResourceHandle);
+
+thread_local! {
+    /// Whether this is a backlog's thread. Its callbacks may make no CUDA call.
+    pub static IS_WORKER: Cell<bool> = const { Cell::new(false) };
+}
+
+pub enum Work {
+    Device(Engine, CommandList),
+    /// For the CPU. It is told how the work before it has ended.
+    Host(Box<dyn FnOnce(Result) -> Result + Send>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// The null stream. It waits for all blocking streams, and they for it.
+    Legacy,
+    Blocking,
+    NonBlocking,
+}
+
+pub struct Stream {
+    pub context: Arc<Context>,
+    pub kind: Kind,
+    pub priority: i32,
+    pub capturing: Capturing,
+    /// For the compute engines, and for the copy engines.
+    queues: [OnceLock<Queue>; 2],
+    /// Where its kernels print to.
+    log: OnceLock<Log>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// What the next work must wait for: the latest work, and any events waited for since.
+    frontier: Points,
+    backlog: VecDeque<Task>,
+    /// Whether a thread is working off the backlog.
+    has_worker: bool,
+    /// Whether work has been added since the log was last printed.
+    may_have_printed: bool,
+    /// What must live until some work has ended, oldest first.
+    held: VecDeque<(Points, Box<dyn Any + Send>)>,
+}
+
+struct Task {
+    after: Points,
+    work: Work,
+    end: Point,
+}
+
+impl Stream {
+    fn new(context: &Arc<Context>, kind: Kind, priority: i32) -> Arc<Self> {
+        Arc::new(Self {
+            context: context.clone(),
+            kind,
+            priority: priority.clamp(PRIORITIES[1], PRIORITIES[0]),
+            capturing: Capturing::default(),
+            queues: Default::default(),
+            log: OnceLock::new(),
+            state: Mutex::default(),
+        })
+    }
+
+    /// The queue for `engine`. A user queue and a high priority are both taken only if they are
+    /// to be had, since a program counts on neither.
+    fn queue(&self, engine: Engine) -> Result<&Queue> {
+        get_or_make(&self.queues[usize::from(engine == Engine::Copy)], || {
+            let kernels = engine == Engine::Compute;
+            let make = |user, priority| {
+                self.context.vm.queue_with(QueueOptions {
+                    engine,
+                    priority,
+                    kernels,
+                    user,
+                })
+            };
+            let with = |user| match self.priority {
+                0 => make(user, Priority::Normal),
+                _ => make(user, Priority::High).or_else(|_| make(user, Priority::Normal)),
+            };
+            self.context
+                .convert(match kernels && self.context.device.is_faulting {
+                    true => with(true).or_else(|_| with(false)),
+                    false => with(false),
+                })
+        })
+    }
+
+    /// The address of its log, for a launch that may print.
+    pub fn log_address(&self) -> Result<u64> {
+        get_or_make(&self.log, || self.context.convert(self.context.vm.log())).map(Log::address)
+    }
+
+    /// The work so far. For the legacy stream, see also [`Stream::predecessors`].
+    pub fn frontier(&self) -> Points {
+        lock(&self.state).frontier.clone()
+    }
+
+    /// All that new work would have to wait for.
+    pub fn predecessors(&self) -> Result<Points> {
+        let mut points = self.context.streams.implicitly_before(self)?;
+        points.extend(self.frontier());
+        Ok(points)
+    }
+
+    /// What the program waits for when it waits for this stream.
+    pub fn awaited(&self) -> Result<Points> {
+        match self.kind {
+            Kind::Legacy => self.predecessors(),
+            _ => Ok(self.frontier()),
+        }
+    }
+
+    /// Applies the legacy stream's rule here, for an operation that puts no work in the stream.
+    pub fn meet(&self) -> Result {
+        self.predecessors().map(|points| self.wait_for(points))
+    }
+
+    /// Has all later work wait for `points`.
+    pub fn wait_for(&self, points: Points) {
+        lock(&self.state).frontier.extend(points);
+    }
+
+    pub fn enqueue(self: &Arc<Self>, work: Work) -> Result {
+        let queue = match &work {
+            Work::Device(engine, _) => Some(self.queue(*engine)?),
+            Work::Host(_) => None,
+        };
+        let mut after = self.context.streams.implicitly_before(self)?;
+        let mut state = lock(&self.state);
+        after.extend(state.frontier.clone());
+        let end = Point::new(&self.context, queue);
+        let after = after.to_await_before(&end)?;
+        let task = Task {
+            after,
+            work,
+            end: end.clone(),
+        };
+        if !state.has_worker && queue.is_some() && task.after.is_empty() {
+            self.issue(task, Ok(()))?;
+        } else {
+            if !state.has_worker {
+                let stream = self.clone();
+                let started = thread::Builder::new().spawn(move || stream.work_off());
+                started.map_err(|error| Error::OperatingSystem.because(error))?;
+                state.has_worker = true;
+            }
+            state.backlog.push_back(task);
+        }
+        state.frontier = end.into();
+        state.may_have_printed = true;
+        Ok(())
+    }
+
+    fn work_off(&self) {
+        IS_WORKER.set(true);
+        loop {
+            let mut state = lock(&self.state);
+            let Some(task) = state.backlog.pop_front() else {
+                state.has_worker = false;
+                return;
+            };
+            drop(state);
+            let before = task.after.wait();
+            _ = self.issue(task, before);
+        }
+    }
+
+    /// Submits or does a task whose turn has come. `before` tells how its predecessors have ended.
+    fn issue(&self, task: Task, before: Result) -> Result {
+        let before = before.and(self.context.check());
+        let started = match task.work {
+            Work::Device(engine, list) => before
+                .and_then(|()| self.context.convert(self.queue(engine)?.submit(&list)))
+                .map(Some),
+            Work::Host(run) => run(before.and_then(|()| self.print_log())).map(|()| None),
+        };
+        // Later work counts on this, and its call may have returned already.
+        let started = started.map_err(|error| self.context.poison(error));
+        task.end.set(started.clone().unwrap_or(None));
+        started.map(drop)
+    }
+
+    /// Prints what its kernels have printed. None of them may be running.
+    fn print_log(&self) -> Result {
+        let printed = self.log.get().map(|log| log.print(None)).transpose();
+        self.context.convert(printed).map(drop)
+    }
+
+    /// Keeps `object` until the work so far has ended.
+    pub fn hold(&self, object: impl Any + Send) -> Result {
+        let points = self.predecessors()?;
+        lock(&self.state).held.push_back((points, Box::new(object)));
+        self.tidy().map(drop)
+    }
+
+    /// Lets go of what ended work needed, and prints the log if all has ended. Returns whether it has.
+    fn tidy(&self) -> Result<bool> {
+        let mut state = lock(&self.state);
+        while state
+            .held
+            .front()
+            .map_or(Ok(false), |(points, _)| points.are_done())?
+        {
+            state.held.pop_front();
+        }
+        if !state.frontier.are_done()? {
+            return Ok(false);
+        }
+        state.frontier = Points::default();
+        if std::mem::take(&mut state.may_have_printed) {
+            self.print_log()?;
+        }
+        Ok(state.held.is_empty())
+    }
+
+    /// Whether the work so far has ended.
+    pub fn is_idle(&self) -> Result<bool> {
+        self.frontier().are_done()
+    }
+
+    /// Waits for the work so far.
+    pub fn wait(&self) -> Result {
+        self.frontier().wait()
+    }
+
+    /// Waits for its work, and prints what kernels have printed.
+    pub fn synchronize(&self) -> Result {
+        self.capturing.forbid()?;
+        self.awaited()?.wait()?;
+        self.context.streams.tidy()?;
+        self.context.check()
+    }
+}
