@@ -66,7 +66,8 @@ def _guest(home: Path) -> None:
 
 def programs(home: Path) -> None:
     """Copies `vnpu`, and what it looks for beside itself, for `make install` and the wheel."""
-    for name in ["vnpu", "vnpu-device", "libvnpu_onnxruntime.so", "libvnpu_opencl.so"]:
+    libraries = [f"libvnpu_{name}.so" for name in ["cuda", "onnxruntime", "opencl"]]
+    for name in ["vnpu", "vnpu-device", *libraries]:
         _copy(RELEASE / name, home / name)
     _guest(home / "guest")
 

@@ -125,6 +125,25 @@ def c_api_test() -> Command:
     return [prefix / "bin/api"]
 
 
+@functools.cache
+def cuda_api_test() -> Command:
+    """The tests of CUDA's two APIs, built by `vnpu nvcc` from an ordinary Makefile."""
+    tools.build()
+    toolchain.root()
+    folder = TARGET / "cuda-api"
+    folder.mkdir(exist_ok=True)
+    variables = [f"NVCC={tools.VNPU} nvcc", f"COMPILER={tools.VNPU}", f"OUTPUT={folder}"]
+    make = ["make", "-C", "tools/cuda/tests/api", f"-j{JOBS}", *variables]
+    run_logged("building the CUDA tests", make, TARGET / "cuda.log", cwd=CHECKOUT)
+    return [folder / "api"]
+
+
+def cuda_programs() -> Command:
+    """The tests that build whole CUDA programs, and that run other people's."""
+    tests = python_tests("tools/cuda/tests/test_programs.py")()
+    return ["env", f"TOOLCHAIN_ROOT={toolchain.root()}", *tests]
+
+
 def kunit() -> Command:
     """The results of the KUnit suites, which ran when the module was loaded."""
     return ["sh", "-c", "cat /sys/kernel/debug/kunit/*/results"]
@@ -224,6 +243,9 @@ SUITES = {
     "device-pci": Suite(libtest, guest("--backend pci --devices 2", device_tests)),
     "c-api-soft": Suite(ktap, guest(UML, c_api_test)),
     "c-api-pci": Suite(ktap, guest("--backend pci --set coherent=0", c_api_test)),
+    "cuda-soft": Suite(ktap, guest(f"{UML} --devices 2", cuda_api_test)),
+    "cuda-pci": Suite(ktap, guest("--backend pci --devices 2 --set coherent=0", cuda_api_test)),
+    "cuda-programs": Suite(pytest, guest(UML, cuda_programs)),
     "opencl-stale": Suite(libtest, guest(f"{UML} --devices 2 --set coherent=0", opencl_tests)),
     "opencl-piglit": Suite(piglit.parse, guest(UML, piglit.quick)),
     "opencl-programs": Suite(pytest, guest(UML, opencl_programs)),

@@ -3,7 +3,7 @@
 //! `vnpu cc`: compiles CUDA C, OpenCL C or PTX to a bundle.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{anyhow, bail, ensure, Context, Result};
@@ -104,6 +104,17 @@ impl Args {
     }
 }
 
+/// Fails if writing `output` would destroy `source`.
+pub fn check_spares(source: &Path, output: &Path) -> Result<()> {
+    let [read, written] = [source, output].map(|path| fs::canonicalize(path).ok());
+    ensure!(
+        written.is_none() || written != read,
+        "{} is the source; name another file with -o",
+        output.display()
+    );
+    Ok(())
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     let language = args.language()?;
     let ptx = args.make_ptx(language)?;
@@ -123,13 +134,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let output = args
         .output
         .unwrap_or_else(|| default.file_name().unwrap_or_default().into());
-    let is_source = fs::canonicalize(&output)
-        .is_ok_and(|output| fs::canonicalize(&args.source).is_ok_and(|source| source == output));
-    ensure!(
-        !is_source,
-        "{} is the source; name another file with -o",
-        output.display()
-    );
+    check_spares(&args.source, &output)?;
     fs::write(&output, contents).with_context(|| format!("cannot write {}", output.display()))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -28,14 +28,15 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let file = args.file.display();
     let bytes = fs::read(&args.file).with_context(|| format!("cannot read {file}"))?;
+    let bytes = vnpu_ptx::fatbin::contents(&bytes).unwrap_or(&bytes);
     let out = &mut io::stdout().lock();
-    if Bundle::is_bundle(&bytes) || args.ptx || args.kernel.is_some() {
-        let bundle = Bundle::from_bytes(&bytes).with_context(|| file.to_string())?;
+    if Bundle::is_bundle(bytes) || args.ptx || args.kernel.is_some() {
+        let bundle = Bundle::from_bytes(bytes).with_context(|| file.to_string())?;
         print_bundle(out, &bundle, &args)?;
         return Ok(ExitCode::SUCCESS);
     }
     ensure!(!bytes.is_empty(), "{file} is empty");
-    for (offset, command) in decode_all(&bytes) {
+    for (offset, command) in decode_all(bytes) {
         let command = command.with_context(|| match offset {
             0 => format!("{file} is neither a bundle nor a command buffer"),
             _ => format!("{file} has no command at offset {offset:#x}"),

@@ -12,6 +12,7 @@ mod dump;
 mod info;
 mod inject;
 mod load;
+mod nvcc;
 mod path;
 mod plain;
 mod profile;
@@ -40,6 +41,7 @@ enum Command {
     Info(info::Args),
     Demo(demo::Args),
     Cc(cc::Args),
+    Nvcc(nvcc::Args),
     Disasm(disasm::Args),
     Profile(profile::Args),
     Top(top::Args),
@@ -63,6 +65,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Info(args) => info::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Cc(args) => cc::run(args),
+        Command::Nvcc(args) => nvcc::run(args),
         Command::Disasm(args) => disasm::run(args),
         Command::Profile(args) => profile::run(args),
         Command::Top(args) => top::run(args),
@@ -94,7 +97,7 @@ fn main() -> ExitCode {
 fn every_command_is_well_formed_and_has_an_example() {
     let vnpu = <Command as clap::CommandFactory>::command();
     vnpu.clone().debug_assert();
-    // `vnpu run` hands --help on to its script.
+    // `vnpu run` and `vnpu nvcc` read their own options.
     for command in vnpu
         .get_subcommands()
         .filter(|c| !c.is_hide_set() && !c.is_disable_help_flag_set())

@@ -24,27 +24,34 @@ pub enum Part {
     Onnxruntime,
     /// The OpenCL driver, for an .icd file
     Opencl,
+    /// A folder to use as CUDA_HOME, with bin/nvcc, include/ and lib64/
+    Cuda,
     /// The shared library with the C API
     Libvnpu,
     /// The program that serves the PCI device to QEMU
     Device,
 }
 
+/// The file `name`, which lies beside this program.
+pub fn beside(name: &str) -> Result<PathBuf> {
+    let path = std::env::current_exe()?.with_file_name(name);
+    ensure!(
+        path.exists(),
+        "{} is missing; `make` builds it",
+        path.display()
+    );
+    Ok(path)
+}
+
 impl Part {
-    /// The file, which lies beside this program.
     pub fn path(self) -> Result<PathBuf> {
-        let path = std::env::current_exe()?.with_file_name(match self {
-            Self::Onnxruntime => "libvnpu_onnxruntime.so",
-            Self::Opencl => "libvnpu_opencl.so",
-            Self::Libvnpu => "libvnpu.so",
-            Self::Device => "vnpu-device",
-        });
-        ensure!(
-            path.exists(),
-            "{} is missing; `make` builds it",
-            path.display()
-        );
-        Ok(path)
+        match self {
+            Self::Onnxruntime => beside("libvnpu_onnxruntime.so"),
+            Self::Opencl => beside("libvnpu_opencl.so"),
+            Self::Cuda => crate::nvcc::toolkit::folder(),
+            Self::Libvnpu => beside("libvnpu.so"),
+            Self::Device => beside("vnpu-device"),
+        }
     }
 }
 
