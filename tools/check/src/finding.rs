@@ -6,6 +6,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use vnpu_ptx::SourceLine;
 
 /// A group of [`Kind`]s that is switched on or off as one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,17 +156,6 @@ pub enum Action {
     Exit,
 }
 
-/// A line of source.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Line {
-    /// The file's name, as the compiler was given it.
-    pub file: String,
-    /// Counted from 1.
-    pub line: u32,
-    /// What the line says, or nothing if the module does not have the text.
-    pub text: String,
-}
-
 /// One thread's part in a finding.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Side {
@@ -174,7 +164,7 @@ pub struct Side {
     /// The size of its access, or zero if it made none.
     pub bytes: u32,
     /// Where it did that.
-    pub source: Option<Line>,
+    pub source: Option<SourceLine>,
     /// Its block's place in the grid.
     pub block: [u32; 3],
     /// Its place in the block.

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: MIT
+
+//! Notices a block that spins, and finds out whether a later block would release it.
+//!
+//! A device need not start a block until another has ended, so such a wait is a deadlock. Once a
+//! block is stuck, the rehearsal drops it and runs the later ones, until one of them changes a word
+//! that the stuck block was reading.
+
+use std::collections::{HashMap, HashSet};
+
+use vnpu_hw::warp::Row;
+
+use crate::objects::Tag;
+use crate::report::Deed;
+
+/// Instructions between two looks at the block.
+pub const INTERVAL: u32 = 4096;
+/// A block is stuck if memory stays the same, and its registers have only values that they have had
+/// before, for this many looks. That is long enough for each lane of each warp to get a turn.
+const REPEATS: u32 = 64;
+/// A loop that counts its turns never repeats. It is stuck if it polls one word for this many looks.
+const POLLS: u32 = 1024;
+
+/// A read in a loop that does not end.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub deed: Deed,
+    pub object: Tag,
+    pub address: u64,
+}
+
+/// What has happened since the last look.
+#[derive(Clone, Copy, Default)]
+struct Interval {
+    /// Whether any memory has changed, and whether any that other threads can see.
+    has_changed: bool,
+    has_published: bool,
+    /// The highest global address of an atomic or volatile read.
+    polled: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Watchdog {
+    interval: Interval,
+    /// The hashes of the registers at each look since memory last changed.
+    states: HashSet<u64>,
+    repeats: u32,
+    /// The word that was polled in the last intervals, and in how many.
+    polls: (Option<u64>, u32),
+    /// The reads of a block that has been found stuck, which runs for one more interval to show them.
+    reads: Option<HashMap<u64, Wait>>,
+    /// The reads of the blocks that were dropped, by the address of their word.
+    waits: HashMap<u64, Wait>,
+    /// One of `waits`, and the write that would have ended it.
+    pub deadlock: Option<(Wait, Deed)>,
+}
+
+impl Watchdog {
+    /// Follows a read of global memory.
+    #[inline]
+    pub fn read(&mut self, wait: Wait, is_poll: bool) {
+        if is_poll {
+            self.interval.polled = self.interval.polled.max(Some(wait.address));
+        }
+        if let Some(reads) = &mut self.reads {
+            reads.entry(wait.address & !3).or_insert(wait);
+        }
+    }
+
+    /// Follows a write that changes private memory.
+    #[inline]
+    pub fn change(&mut self) {
+        self.interval.has_changed = true;
+    }
+
+    /// Follows a write that changes shared memory, or global memory at `address`.
+    #[inline]
+    pub fn publish(&mut self, deed: Deed, address: Option<u64>) {
+        (self.interval.has_changed, self.interval.has_published) = (true, true);
+        if let Some(address) = address.filter(|_| !self.waits.is_empty()) {
+            let mut words = (address & !3..address + u64::from(deed.bytes)).step_by(4);
+            let wait = words.find_map(|word| self.waits.get(&word));
+            self.deadlock = self.deadlock.or(wait.map(|&wait| (wait, deed)));
+        }
+    }
+
+    pub fn start_block(&mut self) {
+        (self.interval.has_changed, self.interval.has_published) = (true, true);
+        self.reads = None;
+    }
+
+    /// Looks at the running block, which has these `registers`. Returns whether it is stuck.
+    pub fn is_stuck(&mut self, registers: &[Row]) -> bool {
+        let interval = std::mem::take(&mut self.interval);
+        if interval.has_changed {
+            self.states.clear();
+        }
+        let mix = |hash: u64, &word: &u32| {
+            (hash.rotate_left(23) ^ u64::from(word)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        };
+        let is_new =
+            interval.has_changed || self.states.insert(registers.iter().flatten().fold(0, mix));
+        self.repeats = if is_new { 0 } else { self.repeats + 1 };
+        self.polls = match interval.polled.filter(|_| !interval.has_published) {
+            word @ Some(_) if word == self.polls.0 => (word, self.polls.1 + 1),
+            word => (word, 0),
+        };
+
+        let reads = self.reads.take();
+        if self.repeats < REPEATS && self.polls.1 < POLLS {
+            return false;
+        }
+        let Some(reads) = reads else {
+            self.reads = Some(HashMap::new());
+            return false;
+        };
+        for (word, wait) in reads {
+            self.waits.entry(word).or_insert(wait);
+        }
+        true
+    }
+}
