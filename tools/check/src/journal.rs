@@ -65,8 +65,11 @@ pub fn read(contents: &[u8]) -> Summary {
         match serde_json::from_slice(line) {
             Ok(Record::Found(finding)) => found.push(finding),
             Ok(Record::Allocated(key, leak)) => {
-                live.insert(key, allocated.len());
+                // The devices of one context may each tell of the same memory.
                 allocated.push(Some(leak));
+                if let Some(same) = live.insert(key, allocated.len() - 1) {
+                    allocated[same] = None;
+                }
             }
             Ok(Record::Freed(key)) => _ = live.remove(&key).map(|index| allocated[index].take()),
             Ok(Record::Unchecked(text)) if !summary.unchecked.contains(&text) => {

@@ -99,6 +99,8 @@ impl<'a> Meetings<'a> {
     }
 
     fn leave_barrier(&mut self, block: &mut Block<'_, '_>) {
+        self.arrivals
+            .sort_by_key(|it| (it.warp, it.lanes.trailing_zeros()));
         let (arrived, first) = (std::mem::take(&mut self.at_barrier), self.arrivals[0]);
         let thread = |warp: usize, lanes: u32| warp * LANES + lanes.trailing_zeros() as usize;
         let deed = |it: &Turn| Deed::new(Action::Barrier, it.pc, thread(it.warp, it.lanes));

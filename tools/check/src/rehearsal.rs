@@ -39,6 +39,18 @@ pub struct View {
     pub is_writable: bool,
 }
 
+impl View {
+    /// That of an argument which is this much shared memory.
+    pub fn shared(argument: usize, bytes: u32) -> Self {
+        Self {
+            argument,
+            size: bytes.into(),
+            is_readable: true,
+            is_writable: true,
+        }
+    }
+}
+
 /// A launch that is to be checked.
 #[derive(Clone, Copy, Debug)]
 pub struct Job<'a> {

@@ -59,7 +59,9 @@ impl Site {
             .collect();
         // A loop of compare-and-swap starts from a plain read, whose value is only a guess.
         let mut next: Option<Self> = None;
-        for site in sites.iter_mut().rev().flatten() {
+        let noted = sites.iter_mut().zip(&job.kernel.notes.instructions);
+        let noted = noted.filter(|(_, note)| **note != Note::None);
+        for site in noted.rev().filter_map(|(site, _)| site.as_mut()) {
             let swap = next.filter(|it| {
                 it.atomic
                     .is_some_and(|it| it.op == AtomicOp::CompareExchange)

@@ -18,8 +18,8 @@ use zerocopy::{Immutable, IntoBytes};
 use crate::device::lock;
 use crate::fork::PrivateFile;
 use crate::mapping::{Mapping, READ_WRITE};
-use crate::vm::{Binding, ONE_CLIENT};
-use crate::{sys, Device, Error, Result, Vm};
+use crate::vm::{Binding, Space, ONE_CLIENT};
+use crate::{check, sys, Device, Error, Result, Vm};
 
 /// A region of memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,6 +73,9 @@ struct Inner {
     binding: Binding,
     /// The range of the process that has the buffer's device address.
     range: Mapping,
+    /// While the checker is on.
+    entry: Option<check::Entry>,
+    is_read_only: bool,
     view: View,
     handle: Handle,
     size: usize,
@@ -139,6 +142,8 @@ impl Inner {
         Ok(Self {
             binding: Binding::new(&vm.space, handle.number, address, size as u64, flags)?,
             range,
+            entry: None,
+            is_read_only: flags & sys::DRM_VNPU_BIND_READ_ONLY != 0,
             view,
             handle,
             size,
@@ -234,7 +239,9 @@ impl Vm {
 }
 
 impl Buffer {
-    fn new(inner: Inner) -> Self {
+    fn new(mut inner: Inner) -> Self {
+        let Binding { space, address, .. } = &inner.binding;
+        inner.entry = check::Entry::new(space, *address, inner.size, inner.is_read_only);
         let inner = Arc::new(inner);
         let (binding, weak) = (&inner.binding, WeakBuffer(Arc::downgrade(&inner)));
         binding.space.register(binding, weak);
@@ -253,6 +260,14 @@ impl Buffer {
 
     pub(crate) fn device(&self) -> &Device {
         &self.0.handle.device
+    }
+
+    pub(crate) fn entry(&self) -> Option<&check::Entry> {
+        self.0.entry.as_ref()
+    }
+
+    pub(crate) fn space(&self) -> &Arc<Space> {
+        &self.0.binding.space
     }
 
     pub(crate) fn handle(&self) -> u32 {

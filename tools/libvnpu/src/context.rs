@@ -29,6 +29,8 @@ pub(crate) struct Context {
     /// For a user queue. Its sequence numbers count the entries.
     pub ring: Option<Ring>,
     pub local: LocalMemory,
+    /// What the checker reads memory through, for the queue's launches.
+    pub stage: Mutex<Option<crate::check::Stage>>,
     jobs_per_submit: usize,
     /// The last job's sequence number. The lock keeps the jobs of one submission together.
     submitted: Mutex<u64>,
@@ -95,6 +97,7 @@ impl Context {
             handle,
             ring,
             local: LocalMemory::default(),
+            stage: Mutex::default(),
             jobs_per_submit: if profile::is_on() {
                 1
             } else {

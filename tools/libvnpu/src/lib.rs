@@ -18,6 +18,7 @@
 //! ```
 
 mod buffer;
+pub mod check;
 mod context;
 mod device;
 mod error;

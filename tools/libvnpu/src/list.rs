@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::check::Script;
 use crate::command::{self, Command};
 use crate::launch::{LocalMemory, Template};
 use crate::plan::{plan, Budget, Plan};
@@ -43,6 +44,8 @@ pub(crate) struct Recorded {
     kept: Vec<Buffer>,
     /// For a launch that needs local memory. Only copies of such a list are run.
     template: Option<Box<Template>>,
+    /// While the checker is on.
+    script: Option<Box<Script>>,
 }
 
 impl Recorded {
@@ -63,6 +66,7 @@ impl Recorded {
             computes,
             kept,
             template: None,
+            script: Script::of(&plan.bytes[..plan.jobs.last().map_or(0, |job| job.end)]),
         })
     }
 
@@ -182,6 +186,10 @@ impl CommandList {
 
     pub(crate) fn kept(&self) -> &[Buffer] {
         &self.0.kept
+    }
+
+    pub(crate) fn script(&self) -> Option<&Script> {
+        self.0.script.as_deref()
     }
 
     pub(crate) fn vm(&self) -> &Vm {

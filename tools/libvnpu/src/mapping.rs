@@ -55,6 +55,19 @@ impl Mapping {
         Ok(part(before, size))
     }
 
+    /// Reserves `size` bytes at `address`, if nothing is there.
+    pub fn reserve_at(address: u64, size: usize) -> Option<Self> {
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED_NOREPLACE;
+        let wanted = ptr::without_provenance_mut(address as usize);
+        // SAFETY: The kernel refuses a range that is in use.
+        let start = unsafe { mm::mmap_anonymous(wanted, size, ProtFlags::empty(), flags) };
+        Some(Self {
+            start: start.ok()?.cast(),
+            size,
+            owner: Process::current(),
+        })
+    }
+
     /// Maps part of a file, shared, but not with a forked child.
     pub fn file(file: BorrowedFd<'_>, offset: u64, size: usize, access: ProtFlags) -> Result<Self> {
         let range = Self::reserve(size)?;

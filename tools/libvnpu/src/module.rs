@@ -10,7 +10,7 @@ use vnpu_ptx::{Bundle, Cache, Geometry, Kernel};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::command::{Command, Launch};
-use crate::{device::lock, profile, Buffer, CommandList, CpuView, Error, Result, Vm};
+use crate::{check, device::lock, profile, Buffer, CommandList, CpuView, Error, Result, Vm};
 
 /// What a launch passes for one of the kernel's parameters.
 #[derive(Clone, Copy, Debug)]
@@ -138,7 +138,21 @@ impl Module {
             ..launch
         };
         addresses.push(geometry.log);
-        vm.record_launch(launch, around, &bank, local_bytes, addresses)
+        let list = vm.record_launch(launch, around, &bank, local_bytes, addresses)?;
+        if let Some(script) = list.script() {
+            for (index, argument) in arguments.iter().enumerate() {
+                if let Argument::Shared(bytes) = *argument {
+                    script.restrict(&[check::View::shared(index, bytes)]);
+                }
+            }
+            script.launched.get_or_init(|| check::Launched {
+                module: self.clone(),
+                kernel: loaded.kernel.clone(),
+                bank,
+                dynamic_shared_bytes: geometry.shared_bytes,
+            });
+        }
+        Ok(list)
     }
 
     /// The kernel `name`, with its parameters and what it needs. This loads it.
@@ -180,10 +194,11 @@ impl Module {
         }
         // Compiling can take a while, so other kernels launch meanwhile. Of two that race, the
         // first to finish is kept.
-        let kernel = self
-            .0
-            .bundle
-            .kernel(name, threads, &Cache::from_environment())?;
+        let (bundle, cache) = (&self.0.bundle, Cache::from_environment());
+        let kernel = match check::is_on() {
+            true => bundle.kernel_for_checking(name, threads, &cache),
+            false => bundle.kernel(name, threads, &cache),
+        }?;
         let code = self.0.vm.buffer_from(&kernel.image())?;
         profile::name_kernel(code.address(), kernel.plain_name());
         let loaded = Arc::new(Loaded {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::command::Command;
 use crate::context::{no_events, Context, Order};
-use crate::{sys, CommandList, Error, Event, Result, RingState, Vm};
+use crate::{check, sys, CommandList, Error, Event, Result, RingState, Vm};
 
 /// A kind of engine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,6 +95,11 @@ impl Queue {
     pub fn submit_all(&self, lists: &[&CommandList], events: &[&Event]) -> Result<Event> {
         self.vm().device().check_process()?;
         lists.iter().try_for_each(|list| self.check(list))?;
+        if let ([first, rest @ ..], true) = (lists, lists.len() > 1 && check::is_on()) {
+            // The rehearsal of a launch needs the results of the lists before it.
+            let first = self.submit_after(first, events);
+            return rest.iter().try_fold(first?, |_, list| self.submit(list));
+        }
         let mut order = Order::default();
         let mut sync_files = Vec::new();
         for event in events {
@@ -127,6 +132,9 @@ impl Queue {
                 handle: file.as_raw_fd() as u32,
                 ..Default::default()
             }));
+        if let Some(script) = lists.first().and_then(|list| list.script()) {
+            script.follow(self, events, &self.context.stage)?;
+        }
         let lists = lists
             .iter()
             .map(|list| list.with_local(&self.context.local));

@@ -30,6 +30,9 @@ pub(crate) struct Space {
     pub device: Device,
     pub handle: u32,
     pub faulting: bool,
+    pub mirrors_process: bool,
+    /// While the checker is on.
+    pub ledger: Option<vnpu_check::Ledger>,
     /// Each buffer and the end of its range, by its address.
     buffers: Mutex<BTreeMap<u64, (u64, WeakBuffer)>>,
     /// Jobs that were cancelled but may run on, and use the addresses of buffers that are gone.
@@ -49,6 +52,8 @@ impl Vm {
                 device: device.clone(),
                 handle: created.vm,
                 faulting: flags & sys::DRM_VNPU_VM_FAULTING != 0,
+                mirrors_process: flags & sys::DRM_VNPU_VM_SVA != 0,
+                ledger: crate::check::ledger(),
                 buffers: Mutex::default(),
                 stopping: Mutex::default(),
             }),

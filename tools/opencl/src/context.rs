@@ -8,9 +8,9 @@ use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::fmt::Display;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use libvnpu::Vm;
+use libvnpu::{check::Allocation, Vm};
 use opencl_sys::*;
 
 use crate::device::Device;
@@ -27,7 +27,7 @@ pub struct Context {
     pub properties: Vec<cl_context_properties>,
     listener: Option<Listener>,
     /// Its SVM allocations, by address. They are plain memory, which the devices reach by SVA.
-    allocations: Mutex<BTreeMap<usize, Layout>>,
+    allocations: Mutex<BTreeMap<usize, (Layout, Vec<Allocation>)>>,
     pub destructors: Destructors,
 }
 
@@ -36,6 +36,21 @@ pub struct Member {
     pub vm: Vm,
     /// Keeps its queues within the kernel driver's limit on unfinished jobs.
     pub jobs: Quota,
+}
+
+/// An SVM allocation that the program has freed. The checker may keep it for a while.
+struct Released {
+    address: usize,
+    layout: Layout,
+}
+
+impl Drop for Released {
+    fn drop(&mut self) {
+        let memory = std::ptr::with_exposed_provenance_mut(self.address);
+        // SAFETY: It was taken out of the context's map, which holds just what was allocated and not
+        // yet freed.
+        unsafe { alloc::dealloc(memory, self.layout) };
+    }
 }
 
 impl Kind for Context {
@@ -118,21 +133,26 @@ impl Context {
         let layout = Layout::from_size_align(size, alignment).ok()?;
         // SAFETY: `check_size` refuses a size of zero.
         let memory = Some(unsafe { alloc::alloc(layout) }).filter(|memory| !memory.is_null())?;
-        lock(&self.allocations).insert(memory.expose_provenance(), layout);
+        let address = memory.expose_provenance();
+        let vms = self.members.iter().map(|member| &member.vm);
+        let checked = vms.map(|vm| Allocation::in_process(vm, address, size));
+        lock(&self.allocations).insert(address, (layout, checked.collect()));
         Some(memory.cast())
     }
 
     /// Frees what [`Context::allocate`] gave, and ignores any other address.
     pub fn free(&self, address: usize) {
-        if let Some(layout) = lock(&self.allocations).remove(&address) {
-            // SAFETY: The map held just what was allocated and not yet freed.
-            unsafe { alloc::dealloc(std::ptr::with_exposed_provenance_mut(address), layout) };
+        if let Some((layout, checked)) = lock(&self.allocations).remove(&address) {
+            let memory = Arc::new(Released { address, layout });
+            checked
+                .into_iter()
+                .for_each(|it| it.release(memory.clone()));
         }
     }
 
     pub fn is_allocated(&self, address: usize) -> bool {
         let allocations = lock(&self.allocations);
         let nearest = allocations.range(..=address).next_back();
-        nearest.is_some_and(|(start, layout)| address - start < layout.size())
+        nearest.is_some_and(|(start, (layout, _))| address - start < layout.size())
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use libvnpu::command::Command;
-use libvnpu::{Engine, Geometry};
+use libvnpu::{check, Engine, Geometry};
 use opencl_sys::*;
 use vnpu_hw::launch::{MAX_SHARED_BYTES, MAX_THREADS};
 use vnpu_ptx::opencl::Signature;
@@ -191,18 +191,23 @@ impl Kernel {
             CL_OUT_OF_RESOURCES,
         )?;
 
-        let mut keep = Vec::new();
-        for argument in &mut arguments {
-            if let Argument::Buffer(memory) = argument {
+        let (mut keep, mut views) = (Vec::new(), Vec::new());
+        for (index, argument) in arguments.iter_mut().enumerate() {
+            if let Argument::Local(bytes) = *argument {
+                // The checker gets the size before it is rounded up.
+                views.push(check::View::shared(index, bytes as u32));
+            } else if let Argument::Buffer(memory) = argument {
                 let memory = memory.upgrade().ok_or(CL_INVALID_KERNEL_ARGS)?;
                 *argument = Argument::Bytes(memory.address(queue.place).as_bytes().into());
+                views.push(memory.view(index));
                 keep.push(memory);
             }
         }
         let (module, name) = (loaded.module.clone(), self.signature.name.clone());
         let record = move |around: [&[Command]; 2], log| {
             let passed: Vec<_> = arguments.iter().filter_map(Argument::passed).collect();
-            module.record_between(around, &name, &Geometry { log, ..geometry }, &passed)
+            let list = module.record_between(around, &name, &Geometry { log, ..geometry }, &passed);
+            list.inspect(|list| check::restrict(list, &views))
         };
 
         // A launch that may print is recorded again once it has a log. This checks it now.

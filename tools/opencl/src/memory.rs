@@ -4,6 +4,7 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
+use libvnpu::check::{self, Allocation, View};
 use libvnpu::{Buffer, BufferOptions, Placement};
 use opencl_sys::*;
 
@@ -42,6 +43,8 @@ impl Kind for Memory {
 
 /// The bytes of a buffer and of all its sub-buffers.
 struct Storage {
+    /// Tells the checker of the first buffer, and of its end.
+    _allocation: Option<Allocation>,
     /// The same memory in each member's VM. With none, the devices use `given` itself.
     buffers: Vec<Buffer>,
     /// The program's memory, for `CL_MEM_USE_HOST_PTR`.
@@ -128,7 +131,13 @@ impl Memory {
                 buffers[0].write(0, contents).map_err(failed())?;
             }
         }
+        // The checker follows the writes of only one device.
+        let allocation = match needs_pointer || buffers.len() > 1 {
+            true => Allocation::initialised,
+            false => Allocation::uninitialised,
+        };
         let storage = Storage {
+            _allocation: buffers.first().map(allocation),
             buffers,
             given,
             shadow: OnceLock::new(),
@@ -207,6 +216,16 @@ impl Memory {
             + self.origin as u64
     }
 
+    /// What it lets a kernel do as this argument.
+    pub fn view(&self, argument: usize) -> View {
+        View {
+            argument,
+            size: self.size as u64,
+            is_readable: self.flags & CL_MEM_WRITE_ONLY == 0,
+            is_writable: self.flags & CL_MEM_READ_ONLY == 0,
+        }
+    }
+
     /// Where it is in the memory that the program gave.
     pub fn host_pointer(&self) -> Option<usize> {
         Some(self.storage.given? + self.origin)
@@ -229,6 +248,9 @@ impl Memory {
             (None, Some(buffer)) if is_coherent => (buffer.as_ptr().expose_provenance(), false),
             _ => (self.storage.shadow()?, true),
         };
+        if let Some(buffer) = self.buffer().filter(|_| flags != CL_MAP_READ) {
+            check::initialise(buffer, self.origin + offset, size);
+        }
         let address = start + self.origin + offset;
         Ok(Map {
             address,

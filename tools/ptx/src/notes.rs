@@ -63,7 +63,7 @@ pub enum Note {
     None,
     /// `a` and `d` are the low word of the address of this entry of [`Notes::variables`].
     Address(u32),
-    /// If the instruction accesses memory, it does so in this way.
+    /// If the instruction accesses memory, it does so in this way. A spill has no note.
     Access(Access),
     /// The thread passes a fence here.
     Fence(Scope),

@@ -30,7 +30,9 @@ extern "C" fn vnpu_buffer_create(
             },
             shareable: flags & SHAREABLE != 0,
         };
-        given(vm, "vm")?.allocate(size, options).map(Box::new)
+        let buffer = given(vm, "vm")?.allocate(size, options)?;
+        libvnpu::check::expect_release(&buffer);
+        Ok(Box::new(buffer))
     })
 }
 

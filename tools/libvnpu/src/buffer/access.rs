@@ -130,6 +130,9 @@ impl Buffer {
             View::Copy(memory) => Some(memory.start().wrapping_add(offset)),
         };
         let view = self.0.range.start().wrapping_add(offset);
+        if towards == Towards::Device {
+            crate::check::initialise(self, offset, size);
+        }
         let _copying = lock(&self.0.copying);
         self.tell_exporter(false)?;
         if let (Some(memory), Towards::Cpu) = (memory, towards) {

@@ -176,6 +176,9 @@ impl Buffer {
         }
         let Handle { device, number } = &self.0.handle;
         device.check_process()?;
+        if let Some(ledger) = &self.space().ledger {
+            ledger.unfollow(self.address());
+        }
         let flags = (OFlags::CLOEXEC | OFlags::RDWR).bits();
         let exported = drm_ffi::gem::handle_to_fd(device.as_fd(), *number, flags)
             .map_err(|error| Error::drm("export a buffer", error, &[NEEDS_MMU]))?;

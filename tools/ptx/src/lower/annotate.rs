@@ -59,6 +59,11 @@ fn array_start<'a>(instruction: &'a Instruction<'a>) -> Option<(&'a Operand<'a>,
     }
 }
 
+/// Whether `operand` is a fixed place in the depot, where unoptimised code keeps its variables.
+fn is_in_depot(operand: &Operand<'_>) -> bool {
+    matches!(operand, Operand::Memory(it) if matches!(**it, Operand::Name("%SP" | "%SPL", _)))
+}
+
 /// The arrays in the depot of the function with this `body`. Each reaches to the start of the next,
 /// unless a pragma gives its size.
 fn arrays(body: &[Statement<'_>]) -> Vec<(i64, u32)> {
@@ -196,6 +201,7 @@ impl<'a> Lowering<'a> {
             })
         };
         self.note = match instruction.name.split('.').next().unwrap_or_default() {
+            _ if instruction.operands.iter().any(is_in_depot) => Note::None,
             "atom" | "red" => access(Strength::Atomic),
             "ld" | "st" if has("volatile") => access(Strength::Volatile),
             "ld" | "st" if has("relaxed") || has("acquire") || has("release") => {

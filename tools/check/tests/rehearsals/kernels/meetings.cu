@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: MIT
+#include "marked.h"
+
+KERNEL(half_a_block)
+{
+	if (T < 32 * one)
+		__syncthreads(); // divergent-barrier
+	out[G] = 1;
+}
+
+KERNEL(one_turn_more)
+{
+	for (int i = 0; i < 2 * one + (T == 5); i++)
+		__syncthreads(); // divergent-barrier
+}
+
+KERNEL(whole_blocks_may_differ)
+{
+	if (B == one)
+		out[G] = __syncthreads_count(in[G] & 1);
+}
+
+KERNEL(half_a_warp_shuffles)
+{
+	if (T < 16 * one)
+		out[G] = __shfl_sync(~0u, in[G], 0); // divergent-warp
+}
+
+KERNEL(half_a_warp_votes)
+{
+	if (T & one)
+		out[G] = __ballot_sync(~0u, in[G] > 4); // divergent-warp
+}
+
+KERNEL(outside_its_own_mask) { __syncwarp(0xfffffffe * one); } // divergent-warp
+
+KERNEL(the_mask_is_right)
+{
+	unsigned lanes = __ballot_sync(~0u, T % 3);
+
+	if (T % 3)
+		out[G] = __any_sync(lanes, in[G] & 1);
+}
+
+KERNEL(lanes_meet_from_two_branches)
+{
+	if (T & one) {
+		atomicAdd(zeros, 1);
+		out[G] = __shfl_xor_sync(~0u, in[G], 1);
+	} else {
+		out[G] = __shfl_xor_sync(~0u, 7, 1);
+		atomicMax(zeros + 1, 1);
+	}
+}
+
+KERNEL(a_barrier_for_the_grid)
+{
+	if (T == 0) {
+		atomicAdd(zeros, 1);
+		while (atomicAdd(zeros, 0) < 3) // deadlock
+			;
+	}
+	__syncthreads();
+}
+
+KERNEL(a_wait_that_counts_its_turns)
+{
+	int turns = 0;
+
+	if (G == 128)
+		atomicExch(zeros, 1);
+	while (G == 0 && !*(volatile int *)zeros) // deadlock
+		turns++;
+	out[G] = turns;
+}
+
+KERNEL(a_long_loop_is_no_wait)
+{
+	unsigned sum = 0;
+
+	for (int i = 0; G == 0 && i < 100000 * one; i++)
+		sum = sum * 3 + *(volatile int *)zeros;
+	out[G] = sum;
+	if (G == 128)
+		atomicExch(zeros, 1);
+}

@@ -1,0 +1,7 @@
+// SPDX-License-Identifier: MIT
+
+//! Rehearses kernels on the host, with no device.
+
+mod harness;
+mod launches;
+mod marked;
