@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use libvnpu::{Buffer, BufferOptions, CpuView, Placement};
+use libvnpu::{check, Buffer, BufferOptions, CpuView, Placement};
 
 use crate::context::Context;
 use crate::{lock, require, Error, Result};
@@ -47,6 +47,8 @@ pub struct Allocation {
     /// The address that the program knows it by.
     pub start: u64,
     pub size: usize,
+    /// Tells the checker of the memory, and of its end.
+    _checked: Option<check::Allocation>,
     pub buffer: Buffer,
     /// Where it starts in `buffer`.
     offset: usize,
@@ -91,6 +93,11 @@ pub fn add(context: &Arc<Context>, kind: Kind, buffer: Buffer, offset: usize, si
         kind,
         start,
         size,
+        _checked: match kind {
+            Kind::Device => Some(check::Allocation::uninitialised(&buffer)),
+            Kind::Pinned | Kind::Managed => Some(check::Allocation::initialised(&buffer)),
+            _ => None,
+        },
         buffer,
         offset,
     };
@@ -190,6 +197,7 @@ pub unsafe fn register(context: &Arc<Context>, start: u64, size: usize, read_onl
             kind,
             start,
             size,
+            _checked: None,
             buffer,
             offset,
         };
