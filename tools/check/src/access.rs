@@ -360,17 +360,24 @@ impl<'a> Accesses<'a> {
             block: Some((number / threads).into()),
             thread: (number % threads) as usize,
         });
-        let are_atomic =
-            other.is_some_and(|it| [it.action, target.deed.action] == [Action::Atomic; 2]);
-        block
-            .reporter
-            .report(Kind::Race, target.deed, other, || Particulars {
-                object: self.objects.describe(target.object, target.address),
-                detail: match are_atomic {
-                    true => "an atomic of block scope is not atomic for other blocks".into(),
-                    false => String::new(),
-                },
-            });
+        let is_atomic = |deed: Deed| deed.action == Action::Atomic;
+        let detail = match target.area {
+            _ if is_atomic(target.deed) && other.is_some_and(is_atomic) => {
+                "an atomic of block scope is not atomic for other blocks"
+            }
+            _ if !block
+                .order
+                .is_before_a_barrier(earlier.thread, earlier.time) =>
+            {
+                ""
+            }
+            Area::Global => "the barrier between them lacks CLK_GLOBAL_MEM_FENCE",
+            _ => "the barrier between them lacks CLK_LOCAL_MEM_FENCE",
+        };
+        (block.reporter).report(Kind::Race, target.deed, other, || Particulars {
+            object: self.objects.describe(target.object, target.address),
+            detail: detail.into(),
+        });
     }
 }
 

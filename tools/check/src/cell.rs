@@ -108,7 +108,13 @@ impl Cell<'_> {
             if self.target.area == Area::Global {
                 break;
             } else if shadow.undefined != 0 {
-                self.region.origins.insert(at, shadow.origin);
+                // An array that is filled from an unassigned register is the better origin itself.
+                let is_fill = shadow.origin.by.is_none()
+                    && self.site.is_in_source
+                    && self.target.area == Area::Private;
+                self.region
+                    .origins
+                    .extend((!is_fill).then_some((at, shadow.origin)));
             } else if shadow.tag != Tag::NONE && bytes >= 4 {
                 self.region.set_tag(at, shadow.tag);
             }

@@ -258,3 +258,38 @@ impl Ledger {
         }
     }
 }
+
+#[test]
+fn copies_and_writes_leave_the_bytes_that_a_plain_array_would() {
+    const SIZE: usize = 5 * PAGE + 100;
+    let (ledger, start) = (Ledger::default(), 1 << 20);
+    let size = SIZE as u64;
+    ledger.add(Extent {
+        start,
+        size,
+        ..Extent::default()
+    });
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..100 {
+        ledger.follow(start);
+        let mut expected = vec![!0; SIZE];
+        for _ in 0..6 {
+            let length = random.usize(..3 * PAGE);
+            let [to, from] = [(); 2].map(|()| {
+                random.usize(..=SIZE - length) & !(PAGE * random.usize(..2)).saturating_sub(1)
+            });
+            if random.bool() {
+                ledger.define(start + to as u64, length as u64);
+                expected[to..][..length].fill(0);
+            } else {
+                ledger.copy(start + to as u64, start + from as u64, length as u64);
+                expected.copy_within(from..from + length, to);
+            }
+        }
+        for (page, expected) in (start..).step_by(PAGE).zip(expected.chunks(PAGE)) {
+            let mut found = ledger.undefined(page);
+            found.resize(expected.len(), 0);
+            assert!(found == expected);
+        }
+    }
+}

@@ -74,6 +74,8 @@ pub struct Order {
     first: u32,
     /// By [`Domain`], the time before which all the block's accesses are ordered.
     barrier: [u32; 2],
+    /// The time of the last barrier, whatever it ordered.
+    latest_barrier: u32,
     /// For each thread, the same for each lane of its warp. Empty until the first `__syncwarp`.
     lanes: Vec<[u32; LANES]>,
     /// What all the block's threads have in common since its last barrier.
@@ -97,6 +99,7 @@ impl Order {
             threads: vec![Thread::default(); threads],
             first: 1,
             barrier: [0; 2],
+            latest_barrier: 0,
             lanes: Vec::new(),
             block: Thread::default(),
             nodes: vec![(Node::Union(Default::default()), 0)],
@@ -130,6 +133,11 @@ impl Order {
     #[inline]
     pub fn in_block(&self, number: u32) -> Option<usize> {
         Some(number.wrapping_sub(self.first) as usize).filter(|&it| it < self.threads.len())
+    }
+
+    /// Whether an access at `time` by thread `number` came before a barrier of the running block.
+    pub fn is_before_a_barrier(&self, number: u32, time: u32) -> bool {
+        self.in_block(number).is_some() && time < self.latest_barrier
     }
 
     fn tick(&mut self) -> u32 {
@@ -230,6 +238,7 @@ impl Order {
     /// Follows a barrier of the whole block, which orders the accesses to `domains`.
     pub fn meet_block(&mut self, domains: impl Iterator<Item = Domain>) {
         let now = self.tick();
+        self.latest_barrier = now;
         domains.for_each(|domain| self.barrier[domain as usize] = now);
         if self.nodes.len() > 1 {
             for thread in 0..self.threads.len() {

@@ -18,6 +18,8 @@ pub struct Site {
     pub area: Option<Area>,
     pub offset: i32,
     pub note: Access,
+    /// Whether the source makes this access. A spill is the compiler's own.
+    pub is_in_source: bool,
 }
 
 impl Site {
@@ -29,6 +31,7 @@ impl Site {
             Form::Atomic(width) => (Action::Atomic, Atomic::decode(modifier), width),
             _ => return None,
         };
+        let is_in_source = note != Note::None;
         let mut note = match note {
             Note::Access(access) => access,
             _ => Access::PLAIN,
@@ -48,6 +51,7 @@ impl Site {
             },
             offset: atomic.map_or(instruction.offset(), |_| 0),
             note,
+            is_in_source,
         })
     }
 
@@ -59,9 +63,12 @@ impl Site {
             .collect();
         // A loop of compare-and-swap starts from a plain read, whose value is only a guess.
         let mut next: Option<Self> = None;
-        let noted = sites.iter_mut().zip(&job.kernel.notes.instructions);
-        let noted = noted.filter(|(_, note)| **note != Note::None);
-        for site in noted.rev().filter_map(|(site, _)| site.as_mut()) {
+        for site in sites
+            .iter_mut()
+            .rev()
+            .flatten()
+            .filter(|it| it.is_in_source)
+        {
             let swap = next.filter(|it| {
                 it.atomic
                     .is_some_and(|it| it.op == AtomicOp::CompareExchange)

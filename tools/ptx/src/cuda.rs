@@ -127,10 +127,14 @@ impl Clang {
         let headers = Headers::unpack()?;
         let mut arguments = dialect.arguments(&headers);
         arguments.extend(["--cuda-device-only", "-S", "-O2", "-fno-verbose-asm"].map(Into::into));
+        arguments.push(crate::depot::OPTION.into());
         arguments.extend(options.iter().map(Into::into));
         arguments.push(Path::new(".").join(source).into());
         let (ptx, warnings) = self.run(Path::new("."), arguments)?;
-        Ok((String::from_utf8_lossy(&ptx).into(), warnings))
+        Ok(crate::depot::absorb(
+            &String::from_utf8_lossy(&ptx),
+            &warnings,
+        ))
     }
 }
 

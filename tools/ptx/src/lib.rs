@@ -14,6 +14,7 @@ mod cache;
 mod clang;
 pub mod cuda;
 mod data;
+mod depot;
 mod emit;
 pub mod fatbin;
 mod flow;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use vnpu_check::{rehearse, Checks, Device, Extent, Finding, Job, Ledger, Outcome, View};
 use vnpu_hw::launch::Launch;
-use vnpu_ptx::opencl::Compiler;
+use vnpu_ptx::opencl::{Binary, Compiler, Options, Request, Unit};
 use vnpu_ptx::{Argument, Bundle, Cache, Clang, Geometry, LINE_OPTIONS};
 
 pub fn path(file: &str) -> PathBuf {
@@ -15,17 +15,29 @@ pub fn path(file: &str) -> PathBuf {
         .join(file)
 }
 
+/// Compiles CUDA C++ at an optimisation `level`, or OpenCL C as the driver does under the checker.
 pub fn compile(file: &str, level: &str) -> Bundle {
-    let options: Vec<String> = LINE_OPTIONS
-        .into_iter()
-        .chain([level])
-        .map(Into::into)
-        .collect();
-    let compiled = match file.ends_with(".cl") {
-        true => Compiler::from_environment().compile_file(&path(file), &[level.into()]),
-        false => Clang::find().compile_cuda(&path(file), Default::default(), &options),
-    };
-    let (ptx, _) = compiled.unwrap_or_else(|error| panic!("{error}"));
+    if file.ends_with(".cl") {
+        let options = Options {
+            is_for_checking: true,
+            ..Options::default()
+        };
+        let unit = Unit::new(
+            file.as_ref(),
+            &std::fs::read(path(file)).unwrap(),
+            &[],
+            options,
+        );
+        let outcome = Compiler::from_environment().serve(&Request::Build(unit));
+        let (Some(Binary::Executable(built)), "") = (outcome.binary, &*outcome.log) else {
+            panic!("{}", outcome.log);
+        };
+        return Bundle::from_bytes(&built.bundle).unwrap();
+    }
+    let options = Vec::from_iter(LINE_OPTIONS.into_iter().chain([level]).map(String::from));
+    let compiled = Clang::find().compile_cuda(&path(file), Default::default(), &options);
+    let (ptx, warnings) = compiled.unwrap_or_else(|error| panic!("{error}"));
+    assert_eq!(warnings, "");
     Bundle::from_ptx(&ptx).unwrap()
 }
 

@@ -102,6 +102,10 @@ impl Order {
 
 fn unit(program: &Program, headers: &[(&Path, &[u8])], options: Options) -> Unit {
     let source = program.source.as_deref().unwrap_or_default();
+    let options = Options {
+        is_for_checking: libvnpu::check::is_on(),
+        ..options
+    };
     Unit::new(SOURCE_NAME.as_ref(), source, headers, options)
 }
 

@@ -7,12 +7,10 @@ use std::collections::HashMap;
 use vnpu_hw::isa::{Exchange, Opcode};
 
 use super::{Binding, Lowering};
+use crate::depot::{array_end, DEPOT};
 use crate::ir::{Op, Words};
 use crate::notes::{self, Access, Note, Scope, Storage, Strength};
 use crate::syntax::{Instruction, Kind, Operand, Space, Statement, Type, Variable};
-
-/// LLVM puts all the private arrays of a function in one variable whose name starts so.
-const DEPOT: &str = "__local_depot";
 
 /// The state of annotating a kernel.
 #[derive(Default)]
@@ -86,11 +84,6 @@ fn arrays(body: &[Statement<'_>]) -> Vec<(i64, u32)> {
     bounds.dedup();
     let size = |pair: &[i64]| Some((pair[0], pair[1].checked_sub(pair[0])?.try_into().ok()?));
     bounds.windows(2).filter_map(size).collect()
-}
-
-/// The offset in the depot at which a pragma says that an array ends.
-fn array_end(pragma: &str) -> Option<i64> {
-    pragma.strip_prefix("vnpu array ends ")?.parse().ok()
 }
 
 fn scope(has: impl Fn(&str) -> bool) -> Scope {

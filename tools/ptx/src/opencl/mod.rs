@@ -11,6 +11,7 @@ mod options;
 pub mod remote;
 mod signature;
 mod unit;
+mod unset;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -26,7 +27,7 @@ pub use unit::Unit;
 
 use crate::bundle::encode;
 use crate::clang::no_folder;
-use crate::{Bundle, Cache, Clang, Error, LINE_OPTIONS};
+use crate::{depot, Bundle, Cache, Clang, Error, LINE_OPTIONS};
 
 /// The extensions of OpenCL C that programs may use.
 pub const EXTENSIONS: [&str; 8] = [
@@ -174,7 +175,13 @@ impl Compiler {
         // Programs count on its being inlined.
         let code = String::from_utf8_lossy(&code)
             .replace("\ndefine available_externally ", "\ndefine linkonce_odr ");
-        Ok(Object { code })
+        Ok(Object {
+            code: if unit.options.is_for_checking {
+                unset::mark(&code)
+            } else {
+                code
+            },
+        })
     }
 
     /// Makes PTX of `objects` at an optimisation `level`, and adds the warnings to `log`.
@@ -183,7 +190,10 @@ impl Compiler {
             .split_first()
             .ok_or_else(|| Error::Clang("there is nothing to link".into()))?;
         let mut files = Files::from([("object.ll".into(), first.code.clone().into())]);
-        let mut arguments = words(&format!("-S {level} -fno-verbose-asm object.ll"));
+        let mut arguments = words(&format!(
+            "-S {level} -fno-verbose-asm {} object.ll",
+            depot::OPTION
+        ));
         let mut add = |how: &str, path: &Path| {
             arguments.extend(["-Xclang", how, "-Xclang"].map(Into::into));
             arguments.push(path.into());
@@ -208,11 +218,12 @@ impl Compiler {
         add("-mlink-builtin-bitcode", &self.clang.libclc());
         let mut warnings = String::new();
         let ptx = self.run(arguments, &files, true, &mut warnings)?;
+        let (ptx, warnings) = depot::absorb(&String::from_utf8_lossy(&ptx), &warnings);
         // libclc is built for a target of another name. That is harmless, and no option silences it.
         let matters =
             |line: &&str| !line.trim().is_empty() && !line.contains("different target triples");
         log.extend(warnings.split_inclusive('\n').filter(matters));
-        Ok(String::from_utf8_lossy(&ptx).into())
+        Ok(ptx)
     }
 
     /// Makes bitcode of IR, since clang links nothing else.

@@ -55,6 +55,8 @@ pub struct Options {
     pub folders: Vec<PathBuf>,
     /// Further arguments for clang.
     pub flags: Vec<String>,
+    /// Whether the checker is to see the use of each variable that has no value.
+    pub is_for_checking: bool,
 }
 
 /// Splits at white space outside double quotes. The quotes stay, since a macro's value needs them.

@@ -20,7 +20,7 @@ pub(super) const ROOT: &str = "vnpu-root";
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Unit {
     name: PathBuf,
-    options: Options,
+    pub(super) options: Options,
     /// The source and the headers that the program gave, then those found, under [`ROOT`].
     pub(super) files: Files,
     /// If not, clang looks for headers in the file system itself.
@@ -116,6 +116,7 @@ impl Unit {
             defines,
             folders,
             flags,
+            ..
         } = &self.options;
         let mut arguments: Vec<OsString> = flags.iter().map(Into::into).collect();
         arguments.extend(defines.iter().map(|define| format!("-D{define}").into()));

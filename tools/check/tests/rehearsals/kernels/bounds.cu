@@ -76,3 +76,28 @@ KERNEL(a_pointer_may_leave_its_buffer_and_come_back)
 
 	out[G] = far[100000 + G];
 }
+
+KERNEL(into_the_padding_of_a_private_array)
+{
+	char a[5];
+	int b[4];
+
+	for (int i = 0; i < 5; i++)
+		a[i] = b[i % 4] = in[i];
+	b[T % 4] = 0;
+	zeros[G] = a[3 + one] + b[one];
+	out[G] = a[4 + one]; // out-of-bounds
+}
+
+static __device__ __noinline__ int descend(const int *above, int depth, int reach)
+{
+	int own[3];
+
+	for (int i = 0; i < 3; i++)
+		own[i] = above[i] + depth;
+	if (depth == 0)
+		return above[reach]; // out-of-bounds
+	return descend(own, depth - 1, reach) * own[depth % 3];
+}
+
+KERNEL(a_pointer_through_recursive_calls) { out[G] = descend(in, 2 * one + T % 2, 2 + (G == 9)); }

@@ -75,3 +75,33 @@ KERNEL(vectors_of_three)
 }
 
 KERNEL(a_built_in_function_reads_too_far) { out[G] = vload4(0, in + G).w; } // out-of-bounds
+
+KERNEL(assigned_on_one_path)
+{
+	int x;
+
+	if (in[G] & 1)
+		x = 3;
+	out[G] = x; // uninitialised
+}
+
+KERNEL(an_element_that_is_never_assigned)
+{
+	float a[4];
+
+	a[0] = a[1] = a[3] = in[G];
+	out[G] = a[0] + a[2]; // uninitialised
+}
+
+KERNEL(assigned_whenever_it_is_used)
+{
+	int x;
+	int3 v;
+
+	if (in[G] & 1)
+		x = in[0];
+	v.x = v.y = v.z = T;
+	if (G < 48)
+		((global int3 *)out)[G] = v;
+	zeros[G] = in[G] & 1 ? x : 0;
+}

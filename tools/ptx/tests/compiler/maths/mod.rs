@@ -56,7 +56,12 @@ impl Format {
         all.extend([0.25, 0.5, 1.5, 2.0, 2.5, 3.0, 10.0, 62.3, 91.9, 65520.0]);
         all.extend([std::f64::consts::FRAC_PI_2, std::f64::consts::PI]);
         // The first zeros of the Bessel functions J0, J1, Y0 and Y1.
-        all.extend([2.404825557695773, 3.8317059702075125, 0.8935769662791675, 2.197141326031017]);
+        all.extend([
+            2.404825557695773,
+            3.8317059702075125,
+            0.8935769662791675,
+            2.197141326031017,
+        ]);
         all.extend([0.5, 1.0, 2.0].map(|scale| scale / epsilon + 1.0));
         all.extend([31, 32, 63, 64].map(power));
         all.iter().flat_map(|&x| [x, -x]).collect()
