@@ -7,7 +7,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::isa::{coded, Operand, LANES};
+use crate::isa::{coded, Operand, BARRIERS, LANES, MAX_ARGUMENT_WORDS};
 use crate::launch::{MAX_WARPS, REGISTER_ROWS};
 
 /// One word for each lane of a warp.
@@ -60,7 +60,7 @@ pub struct Warp {
     pub ready: u32,
     /// The lanes that wait for other lanes.
     pub at_sync: u32,
-    /// The lanes that wait for the block.
+    /// The lanes that wait at a barrier.
     pub at_barrier: u32,
     /// The nearest instruction ahead at which a ready lane waits.
     pub meet: u32,
@@ -74,6 +74,20 @@ pub struct Warp {
     pub pending: u32,
     /// Whether it is known that each lane's address follows the one before.
     pub contiguous: u32,
+}
+
+/// A barrier that waits for a given number of threads.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Counted {
+    /// That number.
+    pub expected: u32,
+    /// The threads that have arrived, counted in whole warps.
+    pub arrived: u32,
+    /// Their true votes.
+    pub votes: u32,
+    /// The warps that wait, one bit each.
+    pub waiters: u32,
 }
 
 /// With the registers and shared memory, all that has to be saved of a stopped launch.
@@ -102,7 +116,7 @@ pub struct State {
     pub runnable: u32,
     /// The warps that have a request.
     pub waiting: u32,
-    /// The warps that have lanes at the barrier.
+    /// The warps that have lanes at the barrier for the whole block.
     pub at_barrier: u32,
     /// That barrier's number.
     pub barrier: u32,
@@ -114,12 +128,16 @@ pub struct State {
     pub current: u32,
     /// Backward branches in this turn.
     pub loops: u32,
-    /// Keeps the warps aligned.
-    pub padding: u32,
+    /// Whether the block has come to a `barn`, so that `counted` may be in use.
+    pub has_counted: u32,
     /// The warps.
     pub warps: [Warp; MAX_WARPS],
-    /// For each warp, the `wsync` at which each lane in [`Warp::at_sync`] waits.
+    /// For each warp, the `wsync` or `barn` at which each lane waits, if it does.
     pub waits: [[u64; LANES]; MAX_WARPS],
+    /// The barriers of `barn`.
+    pub counted: [Counted; BARRIERS as usize],
+    /// Instructions that earlier steps ran, counted once a warp.
+    pub clock: u64,
 }
 
 /// What scratch memory holds.
@@ -130,6 +148,8 @@ pub struct Core {
     pub rows: [Row; ROWS],
     /// Shared memory.
     pub shared: [u32; SHARED_WORDS],
+    /// The argument bank.
+    pub arguments: [u32; MAX_ARGUMENT_WORDS as usize],
     /// For each warp, its threads' x, y and z, and their numbers.
     pub threads: [[Row; 4]; MAX_WARPS],
     /// Checked instructions. One that failed is opcode 0, with its trap as the modifier.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Conversions between number types, and the sum of a floating-point atomic.
+//! Conversions between number types, and how a number is taken apart and rounded.
 //!
 //! They are defined in integer arithmetic, so they have every rounding mode whatever the host's
 //! is, and the model can use them outside an FPU section.
@@ -24,6 +24,8 @@ coded! {
         F32 = 5 "f32",
         /// IEEE 754 binary64.
         F64 = 6 "f64",
+        /// The high half of a binary32.
+        Bf16 = 7 "bf16",
     }
 }
 
@@ -43,16 +45,30 @@ coded! {
 
 /// `±mantissa * 2^exponent`.
 #[derive(Clone, Copy)]
-struct Exact {
-    negative: bool,
-    mantissa: u64,
-    exponent: i32,
+pub(super) struct Exact {
+    pub negative: bool,
+    pub mantissa: u64,
+    pub exponent: i32,
 }
 
 /// Infinity is taken as a number with this exponent, which overflows every type.
-const INFINITE: i32 = 1 << 16;
+pub(super) const INFINITE: i32 = 1 << 16;
 
 impl Exact {
+    #[inline]
+    pub fn infinity(negative: bool) -> Self {
+        Self {
+            negative,
+            mantissa: 1,
+            exponent: INFINITE,
+        }
+    }
+
+    #[inline]
+    pub fn is_infinite(self) -> bool {
+        self.exponent == INFINITE
+    }
+
     /// The exponent of the highest set bit.
     #[inline]
     fn magnitude(self) -> i32 {
@@ -90,7 +106,7 @@ impl Exact {
 
 /// The layout of a floating-point type.
 #[derive(Clone, Copy)]
-struct Format {
+pub(super) struct Format {
     fraction_bits: u32,
     sign: u64,
     infinity: u64,
@@ -112,13 +128,13 @@ impl Format {
 
     /// The one NaN that the chip produces.
     #[inline]
-    fn nan(self) -> u64 {
+    pub fn nan(self) -> u64 {
         self.infinity | 1u64.wrapping_shl(self.fraction_bits) >> 1
     }
 
     /// The value of `bits`, or `None` for NaN.
     #[inline]
-    fn unpack(self, bits: u64) -> Option<Exact> {
+    pub fn unpack(self, bits: u64) -> Option<Exact> {
         let magnitude = bits & self.sign.wrapping_sub(1);
         // Taking all but one from the exponent field leaves the hidden bit in its place.
         let scale = magnitude.wrapping_shr(self.fraction_bits).saturating_sub(1);
@@ -134,7 +150,7 @@ impl Format {
     }
 
     #[inline]
-    fn pack(self, value: Exact, rounding: Rounding) -> u64 {
+    pub fn pack(self, value: Exact, rounding: Rounding) -> u64 {
         let sign = if value.negative { self.sign } else { 0 };
         if value.mantissa == 0 {
             return sign;
@@ -148,7 +164,7 @@ impl Format {
             .wrapping_shl(self.fraction_bits)
             .wrapping_add(mantissa);
         let stays_finite = match rounding {
-            _ if value.exponent == INFINITE => false,
+            _ if value.is_infinite() => false,
             Rounding::Nearest => false,
             Rounding::Zero => true,
             Rounding::Down => !value.negative,
@@ -169,48 +185,24 @@ impl Number {
     }
 
     #[inline]
-    const fn format(self) -> Option<Format> {
+    pub(super) const fn format(self) -> Option<Format> {
         match self {
             Self::F16 => Some(const { Format::new(5, 10) }),
+            Self::Bf16 => Some(const { Format::new(8, 7) }),
             Self::F32 => Some(const { Format::new(8, 23) }),
             Self::F64 => Some(const { Format::new(11, 52) }),
             _ => None,
         }
     }
 
-    /// The sum of two numbers of a floating-point type, rounded to the nearest.
+    /// The bits of the number 1.
     #[inline]
-    pub(super) fn add(self, a: u64, b: u64) -> u64 {
-        let Some(format) = self.format() else {
-            return a.wrapping_add(b);
-        };
-        let magnitude = |bits| bits & format.sign.wrapping_sub(1);
-        let (a, b) = if magnitude(a) < magnitude(b) {
-            (b, a)
-        } else {
-            (a, b)
-        };
-        let (Some(large), Some(small)) = (format.unpack(a), format.unpack(b)) else {
-            return format.nan();
-        };
-        let opposite = large.negative != small.negative;
-        if opposite && small.exponent == INFINITE {
-            return format.nan();
+    pub const fn one(self) -> u64 {
+        match self.format() {
+            // The exponent's bias is all of its bits but the highest.
+            Some(format) => format.infinity >> 1 & format.infinity,
+            None => 1,
         }
-        // Eight spare bits, the last of them sticky, are enough to round correctly.
-        let exponent = large.exponent.wrapping_sub(8);
-        let (aligned, exact) = small.round(exponent, Rounding::Zero);
-        let aligned = aligned | u64::from(!exact);
-        let mantissa = match opposite {
-            true => (large.mantissa << 8).wrapping_sub(aligned),
-            false => (large.mantissa << 8).wrapping_add(aligned),
-        };
-        let sum = Exact {
-            negative: large.negative && !(opposite && mantissa == 0),
-            mantissa,
-            exponent,
-        };
-        format.pack(sum, Rounding::Nearest)
     }
 }
 

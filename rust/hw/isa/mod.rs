@@ -16,12 +16,14 @@
 mod float;
 mod modifier;
 mod opcode;
+mod rounded;
 
 use core::fmt;
 
 pub use float::{Conversion, Number, Rounding};
-pub use modifier::{Access, Atomic, AtomicOp, Compare, Exchange, Shuffle, ThreadWord};
+pub use modifier::{Access, Arrival, Atomic, AtomicOp, Compare, Exchange, Shuffle, ThreadWord};
 pub use opcode::{Form, Opcode};
+pub use rounded::Rounded;
 
 /// Changes whenever native code compiled for an older chip would no longer run.
 pub const VERSION: u32 = 1;
@@ -30,7 +32,9 @@ pub const LANES: usize = 32;
 /// Registers that one thread can name.
 pub const MAX_REGISTERS: u32 = 256;
 /// Words in the argument bank.
-pub const MAX_ARGUMENT_WORDS: u32 = 512;
+pub const MAX_ARGUMENT_WORDS: u32 = 1024;
+/// The words at its start that are also operands. The rest take an `lda`.
+pub const ARGUMENT_OPERANDS: u32 = 512;
 /// Words in the constant pool that follows a kernel's instructions.
 pub const MAX_CONSTANTS: u32 = 480;
 /// Instructions in a kernel: as far as a branch can reach.
@@ -102,7 +106,7 @@ impl Operand {
     pub const UNIFORM: u16 = 0x400;
     const LAUNCH_WORDS: u32 = LaunchWord::Environment as u32 + 8;
     const ARGUMENTS: u16 = Self::UNIFORM + 32;
-    const CONSTANTS: u16 = Self::ARGUMENTS + MAX_ARGUMENT_WORDS as u16;
+    const CONSTANTS: u16 = Self::ARGUMENTS + ARGUMENT_OPERANDS as u16;
 
     /// Word `index` of a vector of launch words.
     #[inline]
@@ -126,7 +130,10 @@ impl Operand {
     fn exists(self, width: u8, limits: &Limits) -> bool {
         let (first, count) = match self.0 {
             Self::CONSTANTS.. => (Self::CONSTANTS, limits.constants),
-            Self::ARGUMENTS.. => (Self::ARGUMENTS, limits.argument_words),
+            Self::ARGUMENTS.. => (
+                Self::ARGUMENTS,
+                limits.argument_words.min(ARGUMENT_OPERANDS),
+            ),
             Self::UNIFORM.. => (Self::UNIFORM, Self::LAUNCH_WORDS),
             _ => (0, limits.registers),
         };
@@ -194,7 +201,7 @@ coded! {
         ArgumentAddress = 5 "bad argument address",
         /// An address is not a multiple of the size of the access.
         Misaligned = 6 "misaligned address",
-        /// No such barrier, or a block's threads wait at different ones.
+        /// No such barrier or count of threads, or a block's threads would wait for ever.
         Barrier = 7 "bad barrier",
         /// The kernel ran `trap`.
         Requested = 8 "trap instruction",

@@ -126,10 +126,20 @@ coded! {
         Decrement = 11 "dec",
         /// The floating-point sum.
         AddFloat = 12 "fadd",
+        /// `c` if the value, which has 16 bits, equals `b`.
+        CompareExchange16 = 13 "cas16",
+        /// The sum, as one `f16`.
+        AddF16 = 14 "hadd",
+        /// The sum, as one `bf16`.
+        AddBf16 = 15 "bfadd",
+        /// The sums, as a pair of `f16`.
+        AddF16Pair = 16 "hadd2",
+        /// The sums, as a pair of `bf16`.
+        AddBf16Pair = 17 "bfadd2",
     }
 }
 
-/// An atomic update of one or two words.
+/// An atomic update of half a word, or of one or two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Atomic {
     /// The update.
@@ -147,19 +157,17 @@ impl Atomic {
     /// The update with this modifier, if there is one.
     #[inline]
     pub fn decode(modifier: u8) -> Option<Self> {
-        Some(Self {
-            op: AtomicOp::decode(modifier >> 1)?,
-            wide: modifier & 1 != 0,
-        })
+        let (op, wide) = (AtomicOp::decode(modifier >> 1)?, modifier & 1 != 0);
+        (!wide || op as u8 <= AtomicOp::AddFloat as u8).then_some(Self { op, wide })
     }
 
     /// The size of the value.
     #[inline]
     pub const fn access(self) -> Access {
-        if self.wide {
-            Access::B64
-        } else {
-            Access::B32
+        match self.op {
+            _ if self.wide => Access::B64,
+            AtomicOp::CompareExchange16 | AtomicOp::AddF16 | AtomicOp::AddBf16 => Access::U16,
+            _ => Access::B32,
         }
     }
 
@@ -175,12 +183,13 @@ impl Atomic {
         flush(self.apply(flush(old), flush(b), c))
     }
 
-    /// The value that replaces `old`. For a 32-bit update, only its low word counts.
+    /// The value that replaces `old`. Bits beyond the size of the value mean nothing.
     #[inline]
     pub fn apply(self, old: u64, b: u64, c: u64) -> u64 {
         // Extending the sign keeps both the signed and the unsigned order.
         let extend = |x: u64| if self.wide { x } else { x as i32 as u64 };
         let (old, b) = (extend(old), extend(b));
+        let add_pair = |half: Number| half.add(old >> 16, b >> 16) << 16 | half.add(old, b);
         match self.op {
             AtomicOp::Add => old.wrapping_add(b),
             AtomicOp::And => old & b,
@@ -199,6 +208,12 @@ impl Atomic {
             AtomicOp::Decrement => old.wrapping_sub(1),
             AtomicOp::AddFloat if self.wide => Number::F64.add(old, b),
             AtomicOp::AddFloat => Number::F32.add(old, b),
+            AtomicOp::CompareExchange16 if old as u16 == b as u16 => c,
+            AtomicOp::CompareExchange16 => old,
+            AtomicOp::AddF16 => Number::F16.add(old, b),
+            AtomicOp::AddBf16 => Number::Bf16.add(old, b),
+            AtomicOp::AddF16Pair => add_pair(Number::F16),
+            AtomicOp::AddBf16Pair => add_pair(Number::Bf16),
         }
     }
 }
@@ -242,6 +257,10 @@ pub enum Exchange {
     Ballot,
     /// `d` gets `b` of another lane. The two words of `c` are the `b` and `c` of a `shfl`.
     Shuffle(Shuffle),
+    /// `d` gets the mask of the lanes whose `b` equals its own.
+    Match,
+    /// `d` gets all the lanes' `b` combined: by a sum, a bitwise operation or an extreme.
+    Reduce(AtomicOp),
 }
 
 impl Exchange {
@@ -251,7 +270,9 @@ impl Exchange {
         match self {
             Self::Nothing => 0,
             Self::Ballot => 1,
+            Self::Match => 2,
             Self::Shuffle(mode) => 4 | mode as u8,
+            Self::Reduce(op) => 16 | op as u8,
         }
     }
 
@@ -261,6 +282,8 @@ impl Exchange {
         match modifier {
             0 => Some(Self::Nothing),
             1 => Some(Self::Ballot),
+            2 => Some(Self::Match),
+            16..=19 | 22..=25 => AtomicOp::decode(modifier ^ 16).map(Self::Reduce),
             _ => Shuffle::decode(modifier ^ 4).map(Self::Shuffle),
         }
     }
@@ -271,7 +294,19 @@ impl Exchange {
             Self::Nothing => "",
             Self::Ballot => "ballot",
             Self::Shuffle(mode) => mode.name(),
+            Self::Match => "match",
+            Self::Reduce(op) => op.name(),
         }
+    }
+}
+
+coded! {
+    /// What a warp does at a `barn`.
+    Arrival {
+        /// It waits until the barrier is complete, and `d` gets the count of true `a`.
+        Sync = 0 "sync",
+        /// It is counted, and goes on.
+        Arrive = 1 "arrive",
     }
 }
 
@@ -288,5 +323,9 @@ coded! {
         Index = 3 "index",
         /// How many threads voted true at the last barrier.
         Votes = 4 "votes",
+        /// The size of the block's shared memory.
+        SharedBytes = 5 "shared",
+        /// Two words: the instructions that the launch has run, counted once a warp.
+        Clock = 6 "clock",
     }
 }

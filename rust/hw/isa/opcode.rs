@@ -4,7 +4,9 @@
 
 use core::fmt;
 
-use super::{coded, Access, Atomic, Compare, Conversion, Exchange, Shuffle, ThreadWord};
+use super::{
+    coded, Access, Arrival, Atomic, Compare, Conversion, Exchange, Rounded, Shuffle, ThreadWord,
+};
 
 /// How an opcode uses the other fields. Widths are in words, and zero marks an unused operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +35,10 @@ pub enum Form {
     Barrier,
     /// A mask of lanes `a`, and an [`Exchange`] among them.
     Exchange,
+    /// This many operands of a [`Rounded`] type.
+    Rounded(u8),
+    /// An [`Arrival`] with a vote `a` at barrier `b`, which waits for `c` threads.
+    CountedBarrier,
 }
 
 impl Form {
@@ -44,12 +50,24 @@ impl Form {
             Self::Literal => plain([1, 0, 0, 0]),
             Self::Branch(condition) => plain([0, condition, 0, 0]),
             Self::Barrier => Some([0, 1, 0, 0]),
-            Self::Thread => ThreadWord::decode(modifier).map(|_| [1, 0, 0, 0]),
+            Self::Thread => ThreadWord::decode(modifier).map(|word| match word {
+                ThreadWord::Clock => [2, 0, 0, 0],
+                _ => [1, 0, 0, 0],
+            }),
+            Self::CountedBarrier => Arrival::decode(modifier).map(|arrival| match arrival {
+                Arrival::Sync => [1; 4],
+                Arrival::Arrive => [0, 0, 1, 1],
+            }),
+            Self::Rounded(operands) => {
+                Rounded::decode(modifier).map(|Rounded { number, .. }| {
+                    [0, 1, 2, 3].map(|field| if field <= operands { number.words() } else { 0 })
+                })
+            }
             Self::Compare(width) => Compare(modifier).name().map(|_| [1, width, width, 0]),
             Self::Shuffle => Shuffle::decode(modifier).map(|_| [1; 4]),
             Self::Exchange => Exchange::decode(modifier).map(|exchange| match exchange {
                 Exchange::Nothing => [0, 1, 0, 0],
-                Exchange::Ballot => [1, 1, 1, 0],
+                Exchange::Ballot | Exchange::Match | Exchange::Reduce(_) => [1, 1, 1, 0],
                 Exchange::Shuffle(_) => [1, 1, 1, 2],
             }),
             Self::Convert => {
@@ -70,6 +88,10 @@ impl Form {
             Self::Plain(..) | Self::Literal | Self::Branch(_) => None,
             Self::Barrier => return write!(f, ".{modifier}"),
             Self::Thread => ThreadWord::decode(modifier).map(|word| [word.name(), "", ""]),
+            Self::CountedBarrier => Arrival::decode(modifier).map(|kind| [kind.name(), "", ""]),
+            Self::Rounded(_) => {
+                Rounded::decode(modifier).map(|it| [it.rounding.name(), it.number.name(), ""])
+            }
             Self::Compare(_) => Compare(modifier).name().map(|name| [name, "", ""]),
             Self::Shuffle => Shuffle::decode(modifier).map(|mode| [mode.name(), "", ""]),
             Self::Exchange => Exchange::decode(modifier).map(|kind| [kind.name(), "", ""]),
@@ -122,7 +144,7 @@ opcodes! {
     BranchIf    0x04 "bnz"       Branch(1),  "Goes to the target if `a` is true.";
     BranchIfNot 0x05 "bz"        Branch(1),  "Goes to the target if `a` is false.";
     Barrier     0x06 "bar"       Barrier,    "Waits for the block, and counts the true `a`.";
-    WarpSync    0x07 "wsync"     Exchange,   "Meets the lanes in the mask `a`, to vote or shuffle.";
+    WarpSync    0x07 "wsync"     Exchange,   "Meets the lanes in the mask `a`, to exchange values.";
     Fence       0x08 "fence"     NONE,       "Orders memory accesses as others see them.";
     Thread      0x09 "thread"    Thread,     "A word that describes the thread.";
 
@@ -201,12 +223,18 @@ opcodes! {
     MinF64      0x4d "min.f64"   BINARY_64,  "The lesser; a number is preferred to NaN.";
     MaxF64      0x4e "max.f64"   BINARY_64,  "The greater; a number is preferred to NaN.";
     SetF64      0x4f "set.f64"   Compare(2), "Whether `a` and `b` are so related.";
+
+    TanhF32     0x50 "tanh.f32"  UNARY,      "The hyperbolic tangent.";
+    FmaRounded  0x51 "fma"       Rounded(3), "`a * b + c`, in any type and rounding.";
+    DivRounded  0x52 "div"       Rounded(2), "`a / b`, in any type and rounding.";
+    SqrtRounded 0x53 "sqrt"      Rounded(1), "The square root, in any type and rounding.";
+    BarrierOf   0x54 "barn"      CountedBarrier, "Arrives at barrier `b`, which is for `c` threads.";
 }
 
 impl Opcode {
     /// Whether the instruction only gives `d` a function of its operands.
     #[inline(always)]
     pub const fn only_computes(self) -> bool {
-        self as u8 >= Self::Mov as u8
+        self as u8 >= Self::Mov as u8 && self as u8 <= Self::SqrtRounded as u8
     }
 }

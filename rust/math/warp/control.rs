@@ -6,13 +6,14 @@
 //! merge when theirs are equal. That needs no stack, and works for any control flow. The compiler
 //! orders the code so that the first chance to merge is taken.
 
-use vnpu_hw::isa::{Instruction, LaunchWord, Operand, Trap, LANES};
+use vnpu_hw::isa::{Instruction, LaunchWord, Opcode, Operand, Trap, LANES};
 use vnpu_hw::launch::MAX_WARPS;
 use vnpu_hw::warp::{members, Core, State, Stop, Warp, ROWS};
 
 use super::lanes::{vectors, All, Lanes, Mask};
 use super::simd::Simd;
-use super::sync;
+use super::{counted, raise, sync};
+use zerocopy::FromZeros;
 
 /// Backward branches after which other lanes, or other warps, get a turn. They may hold a lock
 /// that the loop waits for.
@@ -101,17 +102,22 @@ pub(super) fn branch<S: Simd>(s: S, warp: &mut Warp, taken: u32, target: u32) {
 
 /// Finds other lanes of the current warp to run, now that its active ones have ended or wait.
 #[inline(always)]
-pub(super) fn hand_over<S: Simd>(s: S, core: &mut Core, base: usize) {
+pub(super) fn hand_over<S: Simd>(s: S, core: &mut Core, base: usize) -> Result<(), Trap> {
     let index = core.state.current as usize % MAX_WARPS;
     if core.state.warps[index].at_sync != 0 {
         sync::settle(core, base);
     }
-    if core.state.warps[index].ready != 0 {
-        regroup(s, &mut core.state.warps[index]);
+    let state = &mut core.state;
+    let warp = &mut state.warps[index];
+    if warp.ready != 0 {
+        regroup(s, warp);
+    } else if state.has_counted != 0 && warp.at_barrier != 0 && state.at_barrier >> index & 1 == 0 {
+        return counted::arrive(core);
     }
+    Ok(())
 }
 
-/// Holds the active lanes of the current warp at `instruction`, a `wsync`.
+/// Holds the active lanes of the current warp at `instruction`, a `wsync` or a `barn`.
 #[inline(always)]
 pub(super) fn wait_for_lanes<S: Simd>(s: S, state: &mut State, instruction: Instruction) {
     let index = state.current as usize % MAX_WARPS;
@@ -119,7 +125,12 @@ pub(super) fn wait_for_lanes<S: Simd>(s: S, state: &mut State, instruction: Inst
     for lane in members(warp.active) {
         state.waits[index][lane % LANES] = instruction.0;
     }
-    warp.at_sync |= warp.active;
+    if instruction.opcode() == Some(Opcode::WarpSync) {
+        warp.at_sync |= warp.active;
+    } else {
+        warp.at_barrier |= warp.active;
+        state.has_counted = 1;
+    }
     set_aside(s, warp, warp.active, warp.pc);
 }
 
@@ -180,6 +191,9 @@ fn start_block(core: &mut Core) -> bool {
     if carry {
         return false;
     }
+    if core::mem::take(&mut state.has_counted) != 0 {
+        state.counted.zero();
+    }
     let mut threads = state.threads;
     for (index, warp) in state.warps.iter_mut().enumerate() {
         if threads == 0 {
@@ -209,10 +223,13 @@ pub(super) fn schedule<S: Simd>(s: S, core: &mut Core) -> Result<(), Stop> {
 
 #[inline(always)]
 fn start_round<S: Simd>(s: S, core: &mut Core) -> Result<(), Stop> {
-    let state = &mut core.state;
-    if state.waiting != 0 {
+    if core.state.waiting != 0 {
         return Err(Stop::Memory);
-    } else if state.runnable == 0 && state.at_barrier != 0 {
+    } else if core.state.has_counted != 0 && core.state.runnable == 0 {
+        counted::settle(core).map_err(|pc| raise(core, Trap::Barrier, pc))?;
+    }
+    let state = &mut core.state;
+    if state.runnable == 0 && state.at_barrier != 0 {
         release(s, state);
     } else if state.runnable == 0 && !start_block(core) {
         return Err(Stop::Done);

@@ -2,7 +2,9 @@
 
 //! Accesses to shared memory and the argument bank, and the sorting of generic addresses.
 
-use vnpu_hw::isa::{Access, Atomic, Instruction, Opcode, Operand, Trap, LANES, SHARED_WINDOW};
+use vnpu_hw::isa::{
+    Access, Atomic, Instruction, Opcode, Trap, LANES, MAX_ARGUMENT_WORDS, SHARED_WINDOW,
+};
 use vnpu_hw::warp::{members, part, wide, Core, Row, ROWS, SHARED_WORDS};
 
 use super::lanes::{vectors, Lanes, NUMBERS};
@@ -183,7 +185,11 @@ impl Transfer {
             let mut updated = [0; 2];
             if let Kind::Atomic(atomic) = self.kind {
                 let old = u64::from(core.shared[index(0)]) | u64::from(core.shared[index(1)]) << 32;
-                let new = atomic.apply(old, wide(&core.rows, b, lane), wide(&core.rows, c, lane));
+                let new = atomic.apply(
+                    old.wrapping_shr(shift),
+                    wide(&core.rows, b, lane),
+                    wide(&core.rows, c, lane),
+                );
                 updated = [new as u32, (new >> 32) as u32];
             }
             for word in 0..words {
@@ -191,13 +197,18 @@ impl Transfer {
                     &mut core.shared[index(word)],
                     &mut core.rows[part(d, word)][lane],
                 );
-                match self.kind {
-                    Kind::Load => *register = self.access.extend(memory.wrapping_shr(shift)),
-                    Kind::Store => {
-                        *memory ^=
-                            (*memory ^ register.wrapping_shl(shift)) & bits.wrapping_shl(shift)
-                    }
-                    Kind::Atomic(_) => *register = core::mem::replace(memory, updated[word % 2]),
+                let (old, new) = (
+                    *memory,
+                    match self.kind {
+                        Kind::Store => *register,
+                        _ => updated[word % 2],
+                    },
+                );
+                if !matches!(self.kind, Kind::Load) {
+                    *memory ^= (old ^ new.wrapping_shl(shift)) & bits.wrapping_shl(shift);
+                }
+                if !matches!(self.kind, Kind::Store) {
+                    *register = self.access.extend(old.wrapping_shr(shift));
                 }
             }
         }
@@ -215,9 +226,9 @@ impl Transfer {
         )?;
         for lane in members(mask.bits()).map(|lane| lane % LANES) {
             let address = self.address(&core.rows, lane);
-            let first = Operand::argument((address / 4) as u16).0.into();
             for word in 0..self.access.words().into() {
-                let bytes = core.rows[part(first, word)][0].wrapping_shr((address % 4) << 3);
+                let index = (address as usize / 4).wrapping_add(word) % MAX_ARGUMENT_WORDS as usize;
+                let bytes = core.arguments[index].wrapping_shr((address % 4) << 3);
                 core.rows[part(self.operands[0], word)][lane] = self.access.extend(bytes);
             }
         }

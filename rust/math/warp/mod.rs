@@ -9,6 +9,7 @@
 //! registers. Indices are masked here all the same, so that no content of scratch memory can panic.
 
 mod control;
+mod counted;
 mod lanes;
 mod memory;
 mod scalar;
@@ -19,7 +20,7 @@ use core::ops::Range;
 
 use vnpu_hw::isa::{Access, Exchange, Instruction, Opcode, ThreadWord, Trap};
 use vnpu_hw::launch::MAX_WARPS;
-use vnpu_hw::warp::{Core, Stop, CORE_OFFSET, LINE, LINES, ROWS};
+use vnpu_hw::warp::{part, Core, Stop, CORE_OFFSET, LINE, LINES, ROWS};
 use zerocopy::FromBytes;
 
 use crate::Level;
@@ -36,6 +37,8 @@ enum Flow {
     Jump,
     /// Another warp is to run.
     Yield,
+    /// The clock is to be read into the rows from this one on, once it has caught up.
+    Clock(u32),
 }
 
 /// Runs at most `budget` instructions, and leaves in the [`Core`] why it stopped.
@@ -80,6 +83,7 @@ fn interpret<S: Simd>(s: S, scratch: &mut [u8], budget: u32) -> Option<()> {
         core.state.current = core.state.current.wrapping_add(1);
         core.state.loops = 0;
     };
+    core.state.clock = core.state.clock.wrapping_add(core.instructions.into());
     core.stop = stop as u32;
     Some(())
 }
@@ -129,6 +133,11 @@ fn take_turn<S: Simd>(s: S, core: &mut Core, budget: u32) -> Result<(), Stop> {
         match flow {
             Ok(Flow::Next | Flow::Goto(_)) => core.state.warps[index].pc = pc,
             Ok(Flow::Jump) => {}
+            Ok(Flow::Clock(d)) => {
+                let clock = core.state.clock.wrapping_add(core.instructions.into());
+                Mask(active).fill(s, &mut core.rows[part(d as usize, 0)], clock as u32);
+                Mask(active).fill(s, &mut core.rows[part(d as usize, 1)], (clock >> 32) as u32);
+            }
             Ok(Flow::Yield) => return Ok(()),
             Err(trap) => return Err(raise(core, trap, pc.wrapping_sub(1))),
         }
@@ -225,13 +234,13 @@ fn execute<S: Simd>(
         }
         Opcode::Exit => {
             warp.active = 0;
-            control::hand_over(s, core, base);
+            control::hand_over(s, core, base)?;
             Ok(Flow::Jump)
         }
         Opcode::Barrier => {
             let votes = mask.ballot(s, &core.rows[a]);
             control::arrive(s, &mut core.state, instruction.modifier(), votes)?;
-            control::hand_over(s, core, base);
+            control::hand_over(s, core, base)?;
             Ok(Flow::Jump)
         }
         Opcode::WarpSync => match sync::common_mask(s, &core.rows[a], mask) {
@@ -243,13 +252,20 @@ fn execute<S: Simd>(
             }
             _ => {
                 control::wait_for_lanes(s, &mut core.state, instruction);
-                control::hand_over(s, core, base);
+                control::hand_over(s, core, base)?;
                 Ok(Flow::Jump)
             }
         },
+        Opcode::BarrierOf => {
+            control::wait_for_lanes(s, &mut core.state, instruction);
+            control::hand_over(s, core, base)?;
+            Ok(Flow::Jump)
+        }
         Opcode::Thread => {
             match ThreadWord::decode(instruction.modifier()).ok_or(Trap::Opcode)? {
                 ThreadWord::Votes => mask.fill(s, &mut core.rows[d], core.state.last_votes),
+                ThreadWord::SharedBytes => mask.fill(s, &mut core.rows[d], core.state.shared_bytes),
+                ThreadWord::Clock => return Ok(Flow::Clock(d as u32)),
                 word => mask.copy(
                     s,
                     &mut core.rows[d],

@@ -2,7 +2,7 @@
 
 //! The instructions that hosts have no vector form of. They run a lane at a time.
 
-use vnpu_hw::isa::{Conversion, Instruction, Number, Opcode, Rounding, Shuffle, LANES};
+use vnpu_hw::isa::{Conversion, Instruction, Number, Opcode, Rounded, Rounding, Shuffle, LANES};
 use vnpu_hw::warp::{members, part, wide, Row, ROWS};
 
 use crate::float;
@@ -97,6 +97,15 @@ impl Lanes<'_> {
         }
     }
 
+    #[inline(never)]
+    fn rounded(self, opcode: Opcode, rounded: Rounded) {
+        self.each(rounded.number.words(), |_, a, b, c| match opcode {
+            Opcode::FmaRounded => rounded.fma(a, b, c),
+            Opcode::DivRounded => rounded.div(a, b),
+            _ => rounded.sqrt(a),
+        });
+    }
+
     /// A lane that is not active has no value to give, so its reader keeps its own.
     #[inline(always)]
     fn shuffle(self, mode: Shuffle, tests_bounds: bool) {
@@ -154,6 +163,12 @@ pub(super) fn compute(
         Opcode::Log2F32 => lanes.unary(1, |a| single_bits(float::log2(single(a)))),
         Opcode::SinF32 => lanes.unary(1, |a| single_bits(float::sin(single(a)))),
         Opcode::CosF32 => lanes.unary(1, |a| single_bits(float::cos(single(a)))),
+        Opcode::TanhF32 => lanes.unary(1, |a| single_bits(float::tanh(single(a)))),
+        Opcode::FmaRounded | Opcode::DivRounded | Opcode::SqrtRounded => {
+            if let Some(rounded) = Rounded::decode(modifier) {
+                lanes.rounded(opcode, rounded);
+            }
+        }
         Opcode::Convert => {
             if let Some(conversion) = Conversion::decode(modifier) {
                 lanes.convert(conversion);

@@ -6,7 +6,7 @@
 //! need not wait at the same instruction, so each lane's is kept. Nothing changes the registers of
 //! a lane that waits, so its operands are read when the meeting is complete.
 
-use vnpu_hw::isa::{Exchange, Instruction, LANES};
+use vnpu_hw::isa::{Atomic, Exchange, Instruction, LANES};
 use vnpu_hw::launch::MAX_WARPS;
 use vnpu_hw::warp::{members, wide, Core, Row, ROWS};
 
@@ -39,11 +39,27 @@ fn exchange(
         values[lane] = rows[wait_of(lane).rebased(base)[2] % ROWS][lane];
         votes |= (values[lane] >> 31) << lane;
     }
+    // The last reduction that was worked out, which is nearly always the one that all lanes want.
+    let mut reduced = None;
     for lane in members(group).map(|lane| lane % LANES) {
         let [d, a, _, c] = wait_of(lane).rebased(base);
         rows[d % ROWS][lane] = match Exchange::decode(wait_of(lane).modifier()) {
             Some(Exchange::Nothing) | None => continue,
             Some(Exchange::Ballot) => votes & rows[a % ROWS][lane],
+            Some(Exchange::Match) => {
+                let equal = members(group).filter(|other| values[other % LANES] == values[lane]);
+                equal.fold(0, |mask, other| mask | 1u32.wrapping_shl(other as u32))
+            }
+            Some(Exchange::Reduce(op)) => match reduced {
+                Some((known, result)) if known == op => result,
+                _ => {
+                    let combine = |a, b| Atomic { op, wide: false }.apply(a, b, 0);
+                    let all = members(group).map(|other| values[other % LANES].into());
+                    reduced
+                        .insert((op, all.reduce(combine).unwrap_or(0) as u32))
+                        .1
+                }
+            },
             Some(Exchange::Shuffle(mode)) => {
                 let choice = wide(rows, c, lane);
                 let source = mode.source(lane as u32, choice as u32, (choice >> 32) as u32);

@@ -10,7 +10,7 @@ use crate::notes::Note;
 use crate::Place;
 
 /// The first constant of every kernel is the size of a thread's local memory, which is known last.
-const FRAME_BYTES: Value = Value::Uniform(Operand::constant(0));
+pub const FRAME_BYTES: Value = Value::Uniform(Operand::constant(0));
 
 /// The address of the current frame, in a kernel that has shared functions. A call leaves it as it
 /// was, so within a function it can count as a value that never changes.
@@ -206,7 +206,11 @@ impl Op {
         matches!(*self.operands[0], [] | [Value::Fixed(_)])
             || matches!(
                 self.opcode.form(),
-                Form::Load(_) | Form::Store(_) | Form::Atomic(_) | Form::Exchange
+                Form::Load(_)
+                    | Form::Store(_)
+                    | Form::Atomic(_)
+                    | Form::Exchange
+                    | Form::CountedBarrier
             )
     }
 }

@@ -4,6 +4,8 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use vnpu_hw::isa::Number;
+
 use crate::{Place, Refusal};
 
 /// How the bits of a value are meant.
@@ -12,7 +14,10 @@ pub enum Kind {
     Bits,
     Unsigned,
     Signed,
+    /// `f32` and `f64`.
     Float,
+    /// `f16` or `bf16`; with 32 bits, a pair of them.
+    Half(Number),
     Predicate,
 }
 
@@ -25,6 +30,7 @@ pub struct Type {
 
 impl Type {
     pub const PREDICATE: Self = Self::new(Kind::Predicate, 32);
+    pub const F32: Self = Self::new(Kind::Float, 32);
     pub const U32: Self = Self::new(Kind::Unsigned, 32);
 
     pub const fn new(kind: Kind, bits: u32) -> Self {
@@ -35,10 +41,14 @@ impl Type {
     pub fn parse(name: &str) -> Option<Self> {
         let (kind, bits) = match name.split_at_checked(1)? {
             ("p", "red") => return Some(Self::PREDICATE),
+            ("f", "16") => (Kind::Half(Number::F16), "16"),
+            ("f", "16x2") => (Kind::Half(Number::F16), "32"),
+            ("b", "f16") => (Kind::Half(Number::Bf16), "16"),
+            ("b", "f16x2") => (Kind::Half(Number::Bf16), "32"),
             ("b", bits) => (Kind::Bits, bits),
             ("u", bits) => (Kind::Unsigned, bits),
             ("s", bits) => (Kind::Signed, bits),
-            ("f", bits) if bits != "8" => (Kind::Float, bits),
+            ("f", bits @ ("32" | "64")) => (Kind::Float, bits),
             _ => return None,
         };
         let bits = bits.parse().ok()?;
@@ -51,6 +61,15 @@ impl Type {
 
     pub fn words(self) -> usize {
         self.bits.div_ceil(32) as usize
+    }
+
+    /// Whether it is a floating-point type, of any size.
+    pub fn is_real(self) -> bool {
+        matches!(self.kind, Kind::Float | Kind::Half(_))
+    }
+
+    pub fn is_pair(self) -> bool {
+        matches!((self.kind, self.bits), (Kind::Half(_), 32))
     }
 
     pub fn is_signed(self) -> bool {

@@ -244,22 +244,20 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         ] {
             spread(Operand::launch(first, 0), words);
         }
-        // The instruction cache is empty, so its memory can hold the words on their way.
+        let bank = core.arguments.get_mut(..launch.argument_words as usize);
+        let bank = bank.ok_or(Cause::BadCommand)?;
+        self.port.fetch(launch.arguments, bank.as_mut_bytes())?;
+        let operands = bank.get(..isa::ARGUMENT_OPERANDS as usize);
+        spread(Operand::argument(0), operands.unwrap_or(bank));
+        // The instruction cache is empty, so its memory can hold the constants on their way.
         let buffer =
             <[u32]>::mut_from_bytes(core.lines.as_mut_bytes()).map_err(|_| Cause::BadCommand)?;
+        let pool = buffer
+            .get_mut(..launch.constants as usize)
+            .ok_or(Cause::BadCommand)?;
         let constants = address_of(launch, launch.instructions.into());
-        for (first, address, count) in [
-            (
-                Operand::argument(0),
-                launch.arguments,
-                launch.argument_words,
-            ),
-            (Operand::constant(0), constants, launch.constants),
-        ] {
-            let words = buffer.get_mut(..count as usize).ok_or(Cause::BadCommand)?;
-            self.port.fetch(address, words.as_mut_bytes())?;
-            spread(first, words);
-        }
+        self.port.fetch(constants, pool.as_mut_bytes())?;
+        spread(Operand::constant(0), pool);
         *self.resident = Resident::Kernel;
         Ok(())
     }

@@ -307,7 +307,7 @@ impl Request<'_> {
             return Ok(0);
         };
         for word in 0..access.words().into() {
-            self.rows[part(d, word)][run.first] = (old >> (32 * word)) as u32;
+            self.rows[part(d, word)][run.first] = access.extend((old >> (32 * word)) as u32);
         }
         let counters = &mut port.state.counters;
         counters.bytes_read = counters.bytes_read.wrapping_add(access.bytes().into());

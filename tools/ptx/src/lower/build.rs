@@ -31,6 +31,13 @@ impl Lowering<'_> {
             .push(op.placed(self.place));
     }
 
+    /// The address at which the thread's local memory starts.
+    pub fn local_memory(&mut self) -> Words {
+        let (ops, start) = self.program.local_memory();
+        ops.into_iter().for_each(|op| self.push(op));
+        start
+    }
+
     /// Copies as many words as both have.
     pub fn copy(&mut self, to: &[Value], from: &[Value]) {
         for (&to, &from) in to.iter().zip(from) {

@@ -194,9 +194,7 @@ impl<'a> Lowering<'a> {
     fn passing_area(&mut self, words: usize) -> Words {
         let bytes = 4 * words.saturating_sub(PASSING.len()) as u32;
         self.passing_bytes = self.passing_bytes.max(bytes);
-        let (ops, area) = self.program.local_memory();
-        ops.into_iter().for_each(|op| self.push(op));
-        area
+        self.local_memory()
     }
 
     fn send(&mut self, words: &[Value]) {

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
 
-//! Lowers floating-point arithmetic and every conversion.
+//! Lowers arithmetic on `f32` and `f64`.
 
-use vnpu_hw::isa::{Compare, Conversion, Number, Opcode, Rounding};
+use vnpu_hw::isa::{Compare, Number, Opcode, Rounded, Rounding};
 
 use super::build::by_width;
-use super::{exactly, unsupported, Lowered, Lowering, Modifiers};
+use super::{unsupported, Lowered, Lowering, Modifiers};
 use crate::ir::{Value, Words};
 use crate::syntax::{Kind, Operand, Type};
 
@@ -13,9 +13,9 @@ fn constant(value: f64, ty: Type) -> Words {
     Words::constant(Operand::Double(value).literal(ty).unwrap_or(0), ty.words())
 }
 
-fn number(ty: Type) -> Number {
+pub fn number(ty: Type) -> Number {
     match (ty.kind, ty.bits) {
-        (Kind::Float, 16) => Number::F16,
+        (Kind::Half(number), _) => number,
         (Kind::Float, 32) => Number::F32,
         (Kind::Float, _) => Number::F64,
         (Kind::Signed, 64) => Number::S64,
@@ -25,44 +25,67 @@ fn number(ty: Type) -> Number {
     }
 }
 
-/// The least and the greatest value of an integer type.
-fn range(ty: Type) -> (i128, i128) {
-    let least = if ty.is_signed() {
-        -(1 << (ty.bits - 1))
-    } else {
-        0
-    };
-    (least, least + (1 << ty.bits) - 1)
+/// The rounding with this name.
+pub fn rounding(name: &str) -> Option<Rounding> {
+    let mut all = (0..4).filter_map(Rounding::decode);
+    all.find(|rounding| rounding.name() == name)
+}
+
+/// The variants of `min` and `max`.
+#[derive(Clone, Copy)]
+pub struct Extreme {
+    is_greater: bool,
+    /// `.NaN`: NaN is preferred to a number.
+    keeps_nan: bool,
+    /// `.xorsign.abs`: magnitudes are compared, and the result has the sign of the product.
+    is_by_magnitude: bool,
+}
+
+impl Extreme {
+    pub fn take(name: &str, modifiers: &mut Modifiers<'_>) -> Self {
+        let mut take = |modifier| matches!(name, "min" | "max") && modifiers.take(modifier);
+        Self {
+            is_greater: name == "max",
+            keeps_nan: take("NaN"),
+            is_by_magnitude: take("xorsign") && take("abs"),
+        }
+    }
 }
 
 impl<'a> Lowering<'a> {
-    /// `value` with a subnormal `f32` replaced by zero, if `.ftz` asks for that.
-    fn flush(&mut self, value: Words, ty: Type, flushes: bool) -> Words {
-        if !flushes || number(ty) != Number::F32 {
-            return value;
-        }
-        let (exponent, sign) = (self.mask(value, 0x7f80_0000), self.mask(value, 1 << 31));
+    /// `word`, or only its `sign` if none of the bits of its `exponent` are set.
+    pub fn flush_word(&mut self, word: Words, exponent: u64, sign: u64) -> Words {
+        let (exponent, sign) = (self.mask(word, exponent), self.mask(word, sign));
         let tiny = self.compare(Compare::EQ, Kind::Bits, exponent, 0.into());
-        self.select(tiny, sign, value)
+        self.select(tiny, sign, word)
+    }
+
+    /// `value` with a subnormal `f32` replaced by zero, if `.ftz` asks for that.
+    pub fn flush(&mut self, value: Words, ty: Type, flushes: bool) -> Words {
+        match flushes && ty == Type::F32 {
+            true => self.flush_word(value, 0x7f80_0000, 1 << 31),
+            false => value,
+        }
     }
 
     /// What `rcp` and `rsqrt` with `.ftz.f64` keep of an operand or a result: its high word, and
     /// of a subnormal number only the sign.
     fn coarsen(&mut self, value: Words) -> Words {
-        let high = value[1].into();
-        let (exponent, sign) = (self.mask(high, 0x7ff0_0000), self.mask(high, 1 << 31));
-        let tiny = self.compare(Compare::EQ, Kind::Bits, exponent, 0.into());
-        [Value::ZERO, self.select(tiny, sign, high)[0]].into()
+        [
+            Value::ZERO,
+            self.flush_word(value[1].into(), 0x7ff0_0000, 1 << 31)[0],
+        ]
+        .into()
     }
 
     /// `result`, or the bits `instead` where `tested` is NaN.
-    fn unless_nan(&mut self, tested: Words, result: Words, instead: u64) -> Words {
+    pub fn unless_nan(&mut self, tested: Words, result: Words, instead: u64) -> Words {
         let is_nan = self.compare(Compare::NAN, Kind::Float, tested, tested);
         self.select(is_nan, Words::constant(instead, result.len()), result)
     }
 
     /// `value` held between 0 and 1, with NaN as 0.
-    fn saturate(&mut self, value: Words, ty: Type) -> Words {
+    pub fn saturate(&mut self, value: Words, ty: Type) -> Words {
         let value = self.op(
             by_width(value, Opcode::MaxF32, Opcode::MaxF64),
             &[value, constant(0.0, ty)],
@@ -79,12 +102,63 @@ impl<'a> Lowering<'a> {
         ty: Type,
         flushes: bool,
     ) -> Lowered<[Words; N]> {
-        if ty.bits == 16 {
-            return Err("`.f16` is supported only in conversions".into());
-        }
         Ok(self
             .sources(operands, [ty; N])?
             .map(|value| self.flush(value, ty, flushes)))
+    }
+
+    pub fn float_extreme(&mut self, extreme: Extreme, a: Words, b: Words) -> Words {
+        let opcode = match extreme.is_greater {
+            true => by_width(a, Opcode::MaxF32, Opcode::MaxF64),
+            false => by_width(a, Opcode::MinF32, Opcode::MinF64),
+        };
+        let sign = 1 << (32 * a.len() - 1);
+        let mut result = match extreme.is_by_magnitude {
+            true => {
+                let sizes = [a, b].map(|value| self.mask(value, !sign));
+                let (size, product) = (self.op(opcode, &sizes), self.bitwise(Opcode::Xor, a, b));
+                self.merge(Words::constant(sign, a.len()), product, size)
+            }
+            false => self.op(opcode, &[a, b]),
+        };
+        if extreme.keeps_nan {
+            let is_nan = self.compare(Compare::NAN, Kind::Float, a, b);
+            let nan = constant(f64::NAN, Type::new(Kind::Float, 32 * a.len() as u32));
+            result = self.select(is_nan, nan, result);
+        }
+        result
+    }
+
+    /// Arithmetic that is not rounded to the nearest. Sums and products are cases of `fma`.
+    fn directed(
+        &mut self,
+        name: &str,
+        ty: Type,
+        rounding: Rounding,
+        sources: &[Words],
+    ) -> Lowered<Words> {
+        use Opcode::{DivRounded, FmaRounded, SqrtRounded};
+        // The zero that changes no number when it is added, not even the other zero.
+        let zero = constant(
+            if rounding == Rounding::Down {
+                0.0
+            } else {
+                -0.0
+            },
+            ty,
+        );
+        let (opcode, sources) = match (name, sources) {
+            ("add", &[a, b]) => (FmaRounded, vec![a, constant(1.0, ty), b]),
+            ("sub", &[a, b]) => (FmaRounded, vec![b, constant(-1.0, ty), a]),
+            ("mul", &[a, b]) => (FmaRounded, vec![a, b, zero]),
+            ("fma" | "mad", &[a, b, c]) => (FmaRounded, vec![a, b, c]),
+            ("div", &[a, b]) => (DivRounded, vec![a, b]),
+            ("rcp", &[a]) => (DivRounded, vec![constant(1.0, ty), a]),
+            ("sqrt", &[a]) => (SqrtRounded, vec![a]),
+            _ => return unsupported(),
+        };
+        let number = number(ty);
+        Ok(self.modified(opcode, Rounded { number, rounding }.encode(), &sources))
     }
 
     /// Lowers an instruction of the form `name.ty d, operands`, and returns the value for `d`.
@@ -97,20 +171,35 @@ impl<'a> Lowering<'a> {
         operands: &'a [Operand<'a>],
     ) -> Lowered<Words> {
         use Opcode::*;
-        modifiers.ignore(&["rn", "approx", "full"]);
+        let is_approximate = modifiers.one_of(&["approx", "full"]).is_some();
+        let rounding = modifiers.take_with(rounding).unwrap_or(Rounding::Nearest);
         let flushes = modifiers.take("ftz");
         let sign = Words::constant(1 << (ty.bits - 1), ty.words());
         let pick = |single, double| by_width(sign, single, double);
         let result = match name {
-            "add" | "sub" | "mul" | "div" | "min" | "max" => {
+            _ if rounding != Rounding::Nearest => {
+                let mut sources = Vec::new();
+                for operand in operands {
+                    let value = self.read(operand, ty)?;
+                    sources.push(self.flush(value, ty, flushes));
+                }
+                self.directed(name, ty, rounding, &sources)?
+            }
+            "min" | "max" => {
+                let [a, b] = self.float_sources(operands, ty, flushes)?;
+                self.float_extreme(Extreme::take(name, modifiers), a, b)
+            }
+            "testp" => {
+                let [a] = self.sources(operands, [ty])?;
+                return self.classify(a, ty, modifiers);
+            }
+            "add" | "sub" | "mul" | "div" => {
                 let sources: [_; 2] = self.float_sources(operands, ty, flushes)?;
                 let opcode = match name {
                     "add" => pick(AddF32, AddF64),
                     "sub" => pick(SubF32, SubF64),
                     "mul" => pick(MulF32, MulF64),
-                    "div" => pick(DivF32, DivF64),
-                    "min" => pick(MinF32, MinF64),
-                    _ => pick(MaxF32, MaxF64),
+                    _ => pick(DivF32, DivF64),
                 };
                 self.op(opcode, &sources)
             }
@@ -118,7 +207,7 @@ impl<'a> Lowering<'a> {
                 let sources: [_; 3] = self.float_sources(operands, ty, flushes)?;
                 self.op(pick(FmaF32, FmaF64), &sources)
             }
-            "rsqrt" | "rcp" if flushes && ty.bits == 64 => {
+            "rsqrt" | "rcp" if is_approximate && flushes && ty.bits == 64 => {
                 let [a] = self.float_sources(operands, ty, flushes)?;
                 let mut a = self.coarsen(a);
                 if name == "rsqrt" {
@@ -138,12 +227,13 @@ impl<'a> Lowering<'a> {
                     _ => self.op(pick(DivF32, DivF64), &[constant(1.0, ty), a]),
                 }
             }
-            "ex2" | "lg2" | "sin" | "cos" if ty.bits == 32 => {
+            "ex2" | "lg2" | "sin" | "cos" | "tanh" if ty.bits == 32 => {
                 let sources: [_; 1] = self.float_sources(operands, ty, flushes)?;
                 let opcode = match name {
                     "ex2" => Exp2F32,
                     "lg2" => Log2F32,
                     "sin" => SinF32,
+                    "tanh" => TanhF32,
                     _ => CosF32,
                 };
                 self.op(opcode, &sources)
@@ -168,87 +258,5 @@ impl<'a> Lowering<'a> {
         } else {
             result
         })
-    }
-
-    /// Holds `value`, an extended integer of type `from`, within the range of `to`.
-    fn clamp(&mut self, mut value: Words, from: Type, to: Type) -> Words {
-        let (have, want) = (range(from), range(to));
-        for (greater, bound, needed) in [
-            (true, want.0, have.0 < want.0),
-            (false, want.1, have.1 > want.1),
-        ] {
-            if needed {
-                let bound = Words::constant(bound as u64, value.len());
-                value = self.extreme(greater, from.kind, value, bound);
-            }
-        }
-        value
-    }
-
-    fn convert_number(&mut self, to: Number, from: Number, rounding: Rounding, a: Words) -> Words {
-        self.modified(
-            Opcode::Convert,
-            Conversion { to, from, rounding }.encode(),
-            &[a],
-        )
-    }
-
-    pub fn convert(
-        &mut self,
-        modifiers: &mut Modifiers<'a>,
-        operands: &'a [Operand<'a>],
-    ) -> Lowered {
-        let (to, from) = (modifiers.ty()?, modifiers.ty()?);
-        let (flushes, saturates) = (modifiers.take("ftz"), modifiers.take("sat"));
-        let [d, source] = exactly(operands)?;
-        let mut value = self.read(source, from)?;
-        value = match from.kind {
-            Kind::Float => self.flush(value, from, flushes),
-            _ => self.extend(value, from, from.words()),
-        };
-
-        if to.kind != Kind::Float && from.kind != Kind::Float {
-            if saturates {
-                value = self.clamp(value, from, to);
-            }
-            value = self.resize(value, from.is_signed(), to.words());
-            if to.bits < from.bits || to.kind != from.kind {
-                value = self.extend(value, to, to.words());
-            }
-            return self.write_extended(d, value, to.is_signed());
-        }
-
-        // Rounding to a whole number is named with an `i`.
-        let whole = to.kind != Kind::Float || to == from;
-        let rounding = modifiers.take_with(|part| {
-            let name = if whole { part.strip_suffix('i')? } else { part };
-            (0..4)
-                .filter_map(Rounding::decode)
-                .find(|rounding| rounding.name() == name)
-        });
-        let operand = value;
-        if to != from || rounding.is_some() {
-            let rounding = rounding.unwrap_or(Rounding::Nearest);
-            value = self.convert_number(number(to), number(from), rounding, value);
-        }
-        value = match to.kind {
-            Kind::Float if saturates && to.bits == 16 => return unsupported(),
-            Kind::Float if saturates => self.saturate(value, to),
-            Kind::Float => value,
-            _ => self.clamp(value, Type::new(to.kind, to.bits.max(32)), to),
-        };
-        // The chip converts NaN to zero. Where either type has 64 bits, PTX sets the top bit. But
-        // libclc counts on zero, to saturate and to index its tables, and OpenCL C allows that.
-        let is_wide = from.bits == 64 || to.bits == 64;
-        if to.kind != Kind::Float && is_wide && !self.module.is_opencl {
-            let top = if to.is_signed() { u64::MAX } else { 1 } << (to.bits - 1);
-            let tested = match from.bits {
-                16 => self.convert_number(Number::F32, Number::F16, Rounding::Nearest, operand),
-                _ => operand,
-            };
-            value = self.unless_nan(tested, value, top);
-        }
-        value = self.flush(value, to, flushes);
-        self.write_extended(d, value, to.is_signed())
     }
 }

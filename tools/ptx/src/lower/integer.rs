@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: MIT
 
-//! Lowers integer arithmetic, logic and comparisons.
+//! Lowers integer arithmetic and logic.
 
 use vnpu_hw::isa::{Compare, Opcode};
 
 use super::build::by_width;
 use super::{unsupported, Lowered, Lowering, Modifiers};
-use crate::ir::{Op, Value, Words};
+use crate::ir::{Op, Words};
 use crate::syntax::{Kind, Operand, Type};
 
-fn logic(name: &str) -> Option<Opcode> {
+pub fn logic(name: &str) -> Option<Opcode> {
     match name {
         "and" => Some(Opcode::And),
         "or" => Some(Opcode::Or),
@@ -18,23 +18,9 @@ fn logic(name: &str) -> Option<Opcode> {
     }
 }
 
-fn relation(name: &str) -> Option<Compare> {
-    let name = match name {
-        "lo" => "lt",
-        "ls" => "le",
-        "hi" => "gt",
-        "hs" => "ge",
-        other => other,
-    };
-    Compare::NAMES
-        .iter()
-        .position(|&known| known == name)
-        .map(|index| Compare(index as u8 + 1))
-}
-
 impl<'a> Lowering<'a> {
     /// Source operands of type `ty`, extended to whole words.
-    fn extended<const N: usize>(
+    pub fn extended<const N: usize>(
         &mut self,
         operands: &'a [Operand<'a>],
         ty: Type,
@@ -60,9 +46,13 @@ impl<'a> Lowering<'a> {
         Ok(match name {
             "add" | "addc" | "sub" | "subc" => {
                 let [a, b] = self.sources(operands, [ty; 2])?;
-                self.sum(name, modifiers.take("cc"), a, b)
+                self.sum(name, ty, modifiers, a, b)
             }
-            "mul" | "mad" | "mul24" | "mad24" => self.multiply(name, ty, modifiers, operands)?,
+            "dp4a" => self.dot_product(4, ty, modifiers, operands)?,
+            "dp2a" => self.dot_product(2, ty, modifiers, operands)?,
+            "mul" | "mad" | "madc" | "mul24" | "mad24" => {
+                self.multiply(name, ty, modifiers, operands)?
+            }
             "div" | "rem" => {
                 let [a, b] = self.extended(operands, ty)?;
                 let opcode = match ty.is_signed() {
@@ -99,6 +89,12 @@ impl<'a> Lowering<'a> {
                 let [a] = self.sources(operands, [ty])?;
                 self.not(a)
             }
+            "cnot" => {
+                let [a] = self.extended(operands, ty)?;
+                let is_zero = self.compare(Compare::EQ, Kind::Bits, a, zero);
+                self.select(is_zero, Words::constant(1, a.len()), zero)
+            }
+            "slct" => self.select_by_sign(ty, modifiers, operands)?,
             "selp" => {
                 let [a, b, condition] = self.sources(operands, [ty, ty, Type::PREDICATE])?;
                 self.select(condition, a, b)
@@ -117,9 +113,25 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    /// `add` and `sub`, which may take in the carry flag and may set it.
-    fn sum(&mut self, name: &str, sets_carry: bool, a: Words, b: Words) -> Words {
-        let adds = name.starts_with("add");
+    /// The sum or difference in the instruction `name`. It may saturate, or take in the carry flag
+    /// and set it.
+    fn sum(
+        &mut self,
+        name: &str,
+        ty: Type,
+        modifiers: &mut Modifiers<'a>,
+        a: Words,
+        b: Words,
+    ) -> Words {
+        let adds = !name.starts_with("sub");
+        if ty.is_signed() && a.len() == 1 && modifiers.take("sat") {
+            let (wide, sign) = (self.resize(a, true, 2), if adds { 1 } else { u32::MAX });
+            let exact = self.op(Opcode::MadWideS, &[b, sign.into(), wide]);
+            return self
+                .clamp(exact, Type::new(Kind::Signed, 64), ty)
+                .first_words(1);
+        }
+        let sets_carry = modifiers.take("cc");
         let mut terms = vec![b];
         if name.ends_with('c') {
             let bit = self.mask(self.carry.into(), 1);
@@ -194,126 +206,34 @@ impl<'a> Lowering<'a> {
             return Ok(product);
         };
         let addend = self.read(addend, Type::new(ty.kind, 32 * product.len() as u32))?;
-        Ok(self.add(product, addend))
+        Ok(self.sum(name, ty, modifiers, product, addend))
     }
 
-    fn bit_field(
+    /// `dp4a` and `dp2a`: the sum of `c` and the products of the parts of `a` with bytes of `b`.
+    fn dot_product(
         &mut self,
-        name: &str,
+        parts: u32,
         ty: Type,
         modifiers: &mut Modifiers<'a>,
         operands: &'a [Operand<'a>],
     ) -> Lowered<Words> {
-        let ones = Words::constant(u64::MAX, ty.words());
-        Ok(match name {
-            "popc" | "clz" | "brev" => {
-                let [a] = self.sources(operands, [ty])?;
-                let opcode = match name {
-                    "popc" => Opcode::CountOnes,
-                    "clz" => Opcode::LeadingZeros,
-                    _ => Opcode::ReverseBits,
-                };
-                let parts: Words = a
-                    .iter()
-                    .map(|&word| self.op(opcode, &[word.into()])[0])
-                    .collect();
-                match (name, &*parts) {
-                    ("brev", &[low, high]) => [high, low].into(),
-                    ("popc", &[low, high]) => self.add(low.into(), high.into()),
-                    (_, &[low, high]) => {
-                        let empty = self.compare(Compare::EQ, Kind::Bits, a[1].into(), 0.into());
-                        let low = self.bitwise(Opcode::And, low.into(), empty);
-                        self.add(low, high.into())
-                    }
-                    _ => parts,
-                }
-            }
-            "bfe" => {
-                let [a, start, length] = self.sources(operands, [ty, Type::U32, Type::U32])?;
-                let [start, length] = [start, length].map(|count| self.mask(count, 0xff));
-                let length = self.extreme(false, Kind::Unsigned, length, ty.bits.into());
-                let spare = self.sub(ty.bits.into(), length);
-                let field = self.shift_right(ty.is_signed(), a, start);
-                let field = self.shift_left(field, spare);
-                self.shift_right(ty.is_signed(), field, spare)
-            }
-            "bfi" => {
-                let [field, a, start, length] =
-                    self.sources(operands, [ty, ty, Type::U32, Type::U32])?;
-                let [start, length] = [start, length].map(|count| self.mask(count, 0xff));
-                let above = self.shift_left(ones, length);
-                let mask = self.not(above);
-                let [mask, field] = [mask, field].map(|value| self.shift_left(value, start));
-                self.merge(mask, field, a)
-            }
-            "prmt" if ty.bits == 32 => {
-                let sources = self.sources(operands, [ty; 3])?;
-                self.op(Opcode::Permute, &sources)
-            }
-            "shf" if ty.bits == 32 => {
-                let [low, high, by] = self.sources(operands, [ty; 3])?;
-                let by = match modifiers.one_of(&["wrap", "clamp"]) {
-                    Some("wrap") => self.mask(by, 31),
-                    _ => self.extreme(false, Kind::Unsigned, by, 32.into()),
-                };
-                let rest = self.sub(32.into(), by);
-                let (left, right) = match modifiers.one_of(&["l", "r"]) {
-                    Some("l") => (by, rest),
-                    _ => (rest, by),
-                };
-                let (high, low) = (
-                    self.shift_left(high, left),
-                    self.shift_right(false, low, right),
-                );
-                self.bitwise(Opcode::Or, high, low)
-            }
-            _ => return unsupported(),
-        })
-    }
-
-    /// `setp`, and `set`, whose result is a number.
-    pub fn set(
-        &mut self,
-        name: &str,
-        modifiers: &mut Modifiers<'a>,
-        operands: &'a [Operand<'a>],
-    ) -> Lowered {
-        let result = if name == "set" {
-            modifiers.ty()?
-        } else {
-            Type::PREDICATE
-        };
-        let ty = modifiers.ty()?;
-        let relation = modifiers
-            .take_with(relation)
-            .ok_or("expected a comparison")?;
-        let (d, mut sources) = operands.split_first().ok_or("expected operands")?;
-        let mut combination = None;
-        if let (Some(opcode), [rest @ .., last]) = (modifiers.take_with(logic), sources) {
-            combination = Some((opcode, self.read(last, Type::PREDICATE)?));
-            sources = rest;
+        let (part, byte) = (
+            Type::new(ty.kind, 32 / parts),
+            Type::new(modifiers.ty()?.kind, 8),
+        );
+        let is_high = parts == 2 && modifiers.one_of(&["lo", "hi"]) == Some("hi");
+        let [a, b, mut sum] = self.sources(operands, [Type::U32; 3])?;
+        for index in 0..parts {
+            let mut field = |value, ty: Type, index: u32| {
+                let top = self.shift_left(value, (32 - ty.bits * (index + 1)).into());
+                self.shift_right(ty.is_signed(), top, (32 - ty.bits).into())
+            };
+            let factors = [
+                field(a, part, index),
+                field(b, byte, index + 2 * u32::from(is_high)),
+            ];
+            sum = self.op(Opcode::Mad, &[factors[0], factors[1], sum]);
         }
-        let [a, b] = match ty.kind {
-            Kind::Float => self.float_sources(sources, ty, modifiers.take("ftz"))?,
-            _ => self.extended(sources, ty)?,
-        };
-        let holds = self.compare(relation, ty.kind, a, b);
-        let fails = self.not(holds);
-        let [holds, fails] = [holds, fails].map(|truth| match combination {
-            Some((opcode, other)) => self.bitwise(opcode, truth, other),
-            None => truth,
-        });
-        match (d, result.kind) {
-            (Operand::Both(both), _) => {
-                self.write(&both[0], holds)?;
-                self.write(&both[1], fails)
-            }
-            _ if result.bits != 32 => unsupported(),
-            (_, Kind::Float) => {
-                let one = self.bitwise(Opcode::And, holds, Value::Constant(1f32.to_bits()).into());
-                self.write(d, one)
-            }
-            _ => self.write(d, holds),
-        }
+        Ok(sum)
     }
 }

@@ -1,15 +1,13 @@
 // SPDX-License-Identifier: MIT
 
-//! Lowers loads, stores and atomics, and moves addresses between spaces.
+//! Lowers loads, stores, atomics and copies.
 //!
 //! Global, constant and local memory are all in the VM, so their addresses are generic as they
 //! are. PTX may keep a constant or local address in 32 bits, though, so the high word is worked
 //! out again where one is used. A shared address is an offset, and is made generic by
-//! [`SHARED_WINDOW`].
+//! [`SHARED_WINDOW`](vnpu_hw::isa::SHARED_WINDOW).
 
-use vnpu_hw::isa::{
-    Access, Atomic, AtomicOp, Compare, Instruction, LaunchWord, Opcode, SHARED_WINDOW,
-};
+use vnpu_hw::isa::{Access, Atomic, AtomicOp, Compare, Instruction, LaunchWord, Number, Opcode};
 
 use super::order::Direction;
 use super::{exactly, unsupported, Binding, Lowered, Lowering, Modifiers};
@@ -25,10 +23,24 @@ enum Place {
     Words(Vec<Value>, u32),
 }
 
+/// The atomic update, or the step of a reduction, that has this name for integers of type `ty`.
+pub fn integer_update(name: &str, ty: Type) -> Option<AtomicOp> {
+    match (name, ty.is_signed()) {
+        ("min", true) => Some(AtomicOp::MinS),
+        ("max", true) => Some(AtomicOp::MaxS),
+        ("min", false) => Some(AtomicOp::MinU),
+        ("max", false) => Some(AtomicOp::MaxU),
+        _ => {
+            let mut all = (0..AtomicOp::AddFloat as u8).filter_map(AtomicOp::decode);
+            all.find(|op| op.name() == name)
+        }
+    }
+}
+
 impl<'a> Lowering<'a> {
     /// Takes the space from `modifiers`. If its addresses may have lost their high words, also
     /// returns an address that is within 2 GiB of all of them.
-    fn space(&self, modifiers: &mut Modifiers<'a>) -> (Option<Space>, Option<Words>) {
+    pub fn space(&self, modifiers: &mut Modifiers<'a>) -> (Option<Space>, Option<Words>) {
         if modifiers.take("const") {
             return (Some(Space::Global), Some(Words::launch(LaunchWord::Data)));
         }
@@ -40,7 +52,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// All 64 bits of the address in `register`, given an address `near` it from [`Self::space`].
-    fn widen(&mut self, register: Words, near: Option<Words>) -> Words {
+    pub fn widen(&mut self, register: Words, near: Option<Words>) -> Words {
         // A buffer of constants may be anywhere, so its addresses always have all their bits.
         let is_anywhere = |near: &Words| {
             register.len() == 2 && self.has_constant_buffers && **near != *self.frame
@@ -229,18 +241,17 @@ impl<'a> Lowering<'a> {
         let ty = modifiers.ty()?;
         let op = modifiers.take_with(|name| {
             Some(match (name, ty.kind) {
-                _ if ty.bits < 32 => return None,
+                ("add", Kind::Half(Number::F16)) if ty.is_pair() => AtomicOp::AddF16Pair,
+                ("add", Kind::Half(_)) if ty.is_pair() => AtomicOp::AddBf16Pair,
+                ("add", Kind::Half(Number::F16)) => AtomicOp::AddF16,
+                ("add", Kind::Half(_)) => AtomicOp::AddBf16,
+                ("cas", Kind::Bits) if ty.bits == 16 => AtomicOp::CompareExchange16,
                 ("add", Kind::Float) => AtomicOp::AddFloat,
-                (_, Kind::Float) => return None,
-                ("min", Kind::Signed) => AtomicOp::MinS,
-                ("max", Kind::Signed) => AtomicOp::MaxS,
-                ("min", _) => AtomicOp::MinU,
-                ("max", _) => AtomicOp::MaxU,
-                _ => (0..16)
-                    .filter_map(AtomicOp::decode)
-                    .find(|op| op.name() == name)?,
+                _ if ty.is_real() || ty.bits < 32 => return None,
+                _ => integer_update(name, ty)?,
             })
         });
+        modifiers.ignore(&["noftz"]);
         let atomic = Atomic {
             op: op.map_or_else(unsupported, Ok)?,
             wide: ty.bits == 64,
@@ -257,7 +268,9 @@ impl<'a> Lowering<'a> {
             [] => return Err("expected operands".into()),
         };
         let [b, c] = match atomic.op {
-            AtomicOp::CompareExchange => self.sources(sources, [ty; 2])?,
+            AtomicOp::CompareExchange | AtomicOp::CompareExchange16 => {
+                self.sources(sources, [ty; 2])?
+            }
             _ => [
                 self.sources(sources, [ty])?[0],
                 Words::constant(0, ty.words()),
@@ -273,28 +286,85 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    /// `cvta` and `isspacep`.
-    pub fn address_space(
+    /// `cp.async`. The copy is made at once, so there is never a group of them to wait for.
+    pub fn copy_to_shared(
         &mut self,
-        name: &str,
         modifiers: &mut Modifiers<'a>,
         operands: &'a [Operand<'a>],
     ) -> Lowered {
-        let [d, source] = exactly(operands)?;
-        let address = self.read(source, Type::new(Kind::Unsigned, 64))?;
-        let window = Value::Constant(SHARED_WINDOW);
-        modifiers.ignore(&["u64"]);
-        let (space, near) = self.space(modifiers);
-        let result = match (name, space, modifiers.take("to")) {
-            ("cvta", Some(Space::Global | Space::Local), true) => address,
-            ("cvta", Some(Space::Global | Space::Local), false) => self.widen(address, near),
-            ("cvta", Some(Space::Shared), true) => [address[0], Value::ZERO].into(),
-            ("cvta", Some(Space::Shared), false) => [address[0], window].into(),
-            (_, Some(Space::Shared), false) => {
-                self.compare(Compare::EQ, Kind::Bits, address[1].into(), window.into())
+        let waits = modifiers
+            .one_of(&["commit_group", "wait_group", "wait_all"])
+            .is_some();
+        let (to, from, size, limit) = match (modifiers.take("async"), operands) {
+            (true, _) if waits => return Ok(()),
+            (true, [to, from, size, limit @ ..]) if limit.len() <= 1 => {
+                (to, from, size, limit.first())
             }
             _ => return unsupported(),
         };
-        self.write(d, result)
+        modifiers.ignore(&["ca", "cg", "shared", "global"]);
+        let access = match size.literal(Type::U32) {
+            Some(4) => Access::B32,
+            Some(8) => Access::B64,
+            Some(16) => Access::B128,
+            _ => return Err("the size must be 4, 8 or 16".into()),
+        };
+        let size = Words::from(access.bytes());
+        let (Place::Address(to, to_offset), Place::Address(from, from_offset)) = (
+            self.place(to, access.bytes(), None)?,
+            self.place(from, access.bytes(), None)?,
+        ) else {
+            return unsupported();
+        };
+        let copy = |this: &mut Self, access, offset: Words| {
+            let offset = this.resize(offset, false, 2);
+            let [to, from] = [to, from].map(|base| this.add(base, offset));
+            let value = this.load(None, Place::Address(from, from_offset), access);
+            this.store(
+                Some(Space::Shared),
+                Place::Address(to, to_offset),
+                access,
+                value,
+            )
+        };
+        let Some(limit) = limit else {
+            return copy(self, access, 0.into());
+        };
+
+        // Only so many bytes may be read, and zeros stand for the rest. A true predicate means none.
+        let mut limit = self.read(limit, Type::U32)?;
+        if limit[0]
+            .word()
+            .is_some_and(|word| self.predicates.contains(&word))
+        {
+            limit = self.select(limit, 0.into(), size);
+        }
+        let (is_whole, after) = (
+            self.compare(Compare::LE, Kind::Bits, size, limit),
+            self.program.block(),
+        );
+        let in_part = self.branch_unless(is_whole);
+        copy(self, access, 0.into())?;
+        self.jump(after);
+
+        self.block = in_part;
+        let zeros = (0..access.words()).map(|_| Value::ZERO).collect();
+        self.store(
+            Some(Space::Shared),
+            Place::Address(to, to_offset),
+            access,
+            zeros,
+        )?;
+        let (left, again) = (self.op(Opcode::Mov, &[limit]), self.program.block());
+        self.fall_into(again);
+        let has_more = self.compare(Compare::NE, Kind::Bits, left, 0.into());
+        let done = self.branch_unless(has_more);
+        let last = self.sub(left, 1.into());
+        copy(self, Access::U8, last)?;
+        self.copy(&left, &last);
+        self.jump(again);
+        self.block = done;
+        self.fall_into(after);
+        Ok(())
     }
 }

@@ -3,30 +3,36 @@
 //! Lowers one kernel from PTX to the working form: its scopes, variables and control flow.
 
 mod annotate;
+mod bits;
 mod build;
 mod call;
+mod compare;
+mod convert;
 mod float;
+mod half;
+mod instruction;
 mod integer;
 mod memory;
 mod operand;
 mod order;
 mod parameter;
 mod plan;
+mod spaces;
+mod special;
 mod warp;
 
 use std::collections::{HashMap, HashSet};
 
-use vnpu_hw::isa::{Compare, Opcode};
+use vnpu_hw::isa::Opcode;
 use vnpu_hw::launch::MAX_SHARED_BYTES;
 
 use crate::ir::{Op, Program, Value, Words};
 use crate::link::Stack;
 use crate::notes::{self, Note};
 use crate::source::Offsets;
-use crate::syntax::{
-    Function, Instruction, Kind, Module, Operand, Space, Statement, Type, Variable,
-};
+use crate::syntax::{Function, Instruction, Module, Operand, Space, Statement, Type, Variable};
 use crate::{Parameter, Place, Refusal};
+use instruction::{exactly, Modifiers};
 use plan::Plan;
 
 /// Bounds on what a small module can ask for.
@@ -218,40 +224,6 @@ pub fn lower<'a>(
     })
 }
 
-/// The parts of an instruction's name after the first. Lowering must take them all.
-struct Modifiers<'a>(Vec<&'a str>);
-
-impl<'a> Modifiers<'a> {
-    fn take_with<T>(&mut self, read: impl Fn(&'a str) -> Option<T>) -> Option<T> {
-        let index = self.0.iter().position(|&part| read(part).is_some())?;
-        read(self.0.remove(index))
-    }
-
-    fn take(&mut self, name: &str) -> bool {
-        self.one_of(&[name]).is_some()
-    }
-
-    fn one_of(&mut self, names: &[&str]) -> Option<&'a str> {
-        self.take_with(|part| names.contains(&part).then_some(part))
-    }
-
-    /// Takes modifiers that make no difference on this chip.
-    fn ignore(&mut self, names: &[&str]) {
-        self.0.retain(|part| !names.contains(part));
-    }
-
-    fn ty(&mut self) -> Lowered<Type> {
-        self.take_with(Type::parse).map_or_else(unsupported, Ok)
-    }
-}
-
-/// Exactly `N` operands.
-fn exactly<'a, const N: usize>(operands: &'a [Operand<'a>]) -> Lowered<&'a [Operand<'a>; N]> {
-    operands
-        .try_into()
-        .map_err(|_| format!("expected {N} operands, found {}", operands.len()))
-}
-
 impl<'a> Lowering<'a> {
     fn begin_program(&mut self) {
         self.program.has_stack = !self.plan.shared.is_empty();
@@ -430,91 +402,6 @@ impl<'a> Lowering<'a> {
         if let Some(next) = skipped {
             self.fall_into(next);
         }
-        Ok(())
-    }
-
-    fn instruction(&mut self, instruction: &'a Instruction<'a>) -> Lowered {
-        let mut parts = instruction.name.split('.');
-        let name = parts.next().unwrap_or_default();
-        let modifiers = &mut Modifiers(parts.collect());
-        let operands = &instruction.operands[..];
-        match name {
-            "bra" | "ret" | "exit" | "trap" => self.leave(name, modifiers, operands),
-            "brx" => self.branch_by_index(modifiers, operands),
-            "mov" => self.mov(modifiers, operands),
-            "cvt" => self.convert(modifiers, operands),
-            "setp" | "set" => self.set(name, modifiers, operands),
-            "ld" | "ldu" | "st" => self.load_or_store(name == "st", modifiers, operands),
-            "atom" | "red" => self.atomic(name == "atom", modifiers, operands),
-            "cvta" | "isspacep" => self.address_space(name, modifiers, operands),
-            "bar" | "barrier" => self.barrier(modifiers, operands),
-            "membar" | "fence" => self.fence(modifiers),
-            "shfl" => self.shuffle(modifiers, operands),
-            "vote" | "activemask" => self.vote(name, modifiers, operands),
-            _ => {
-                let ty = modifiers.ty()?;
-                let (d, sources) = operands.split_first().ok_or("expected operands")?;
-                let result = match ty.kind {
-                    Kind::Float if name != "selp" => self.float(name, ty, modifiers, sources),
-                    _ => self.integer(name, ty, modifiers, sources),
-                }?;
-                self.write(d, result)
-            }
-        }?;
-        match modifiers.0.first() {
-            Some(modifier) => Err(format!("`.{modifier}` is not supported here")),
-            None => Ok(()),
-        }
-    }
-
-    /// `brx.idx`. An index beyond the list traps.
-    fn branch_by_index(
-        &mut self,
-        modifiers: &mut Modifiers<'a>,
-        operands: &'a [Operand<'a>],
-    ) -> Lowered {
-        modifiers.ignore(&["idx", "uni"]);
-        let [index, Operand::Name(list, 0)] = exactly(operands)? else {
-            return unsupported();
-        };
-        let index = self.read(index, Type::U32)?;
-        let labels = *self
-            .targets
-            .get(list)
-            .ok_or("expected the name of `.branchtargets`")?;
-        self.statements += labels.len();
-        for (number, label) in (0..).zip(labels) {
-            let is_it = self.compare(Compare::EQ, Kind::Bits, index, Words::constant(number, 1));
-            let otherwise = self.branch_unless(is_it);
-            self.leave("bra", modifiers, std::slice::from_ref(label))?;
-            self.block = otherwise;
-        }
-        self.trap();
-        Ok(())
-    }
-
-    fn leave(
-        &mut self,
-        name: &str,
-        modifiers: &mut Modifiers<'a>,
-        operands: &'a [Operand<'a>],
-    ) -> Lowered {
-        modifiers.ignore(&["uni"]);
-        let target = match (name, operands) {
-            ("bra", [label]) => match self.named(label)? {
-                Binding::Label(block) => block,
-                _ => return Err("the target is not a label".into()),
-            },
-            ("ret", []) => self.call.after,
-            ("exit" | "trap", []) => {
-                if name == "trap" {
-                    self.effect(Opcode::Trap, 0, &[]);
-                }
-                self.program.block()
-            }
-            _ => return Err("wrong number of operands".into()),
-        };
-        self.jump(target);
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 //! Reads and writes PTX operands, and lowers `mov`, which can do little else.
 
-use vnpu_hw::isa::{self, LaunchWord, Opcode, ThreadWord};
+use vnpu_hw::isa::{LaunchWord, Opcode};
 
 use super::{exactly, unsupported, Binding, Lowered, Lowering, Modifiers};
 use crate::ir::{Value, Words};
@@ -51,52 +51,6 @@ impl<'a> Lowering<'a> {
             Operand::Name(name, 0) => self.look_up(name),
             _ => Err("expected a name".into()),
         }
-    }
-
-    fn special_register(&mut self, name: &str) -> Option<Words> {
-        let launch = |word, index| Value::Uniform(isa::Operand::launch(word, index)).into();
-        let thread = |this: &mut Self, word| this.modified(Opcode::Thread, word as u8, &[]);
-        let lane = |this: &mut Self| {
-            let index = thread(this, ThreadWord::Index);
-            this.mask(index, 31)
-        };
-        let words = if let Some((vector, axis)) = name.split_once('.') {
-            let axis = ["x", "y", "z"].iter().position(|&name| name == axis)?;
-            match vector {
-                "%tid" => thread(self, [ThreadWord::X, ThreadWord::Y, ThreadWord::Z][axis]),
-                "%ntid" => launch(LaunchWord::BlockSize, axis as u16),
-                "%ctaid" => launch(LaunchWord::Block, axis as u16),
-                "%nctaid" => launch(LaunchWord::GridSize, axis as u16),
-                _ => return None,
-            }
-        } else if let Some(index) = name.strip_prefix("%envreg") {
-            launch(
-                LaunchWord::Environment,
-                index.parse().ok().filter(|&index| index < 8)?,
-            )
-        } else if let Some(relation) = name.strip_prefix("%lanemask_") {
-            let (bits, inverted) = match relation {
-                "eq" => (1, false),
-                "ge" | "lt" => (!0, relation == "lt"),
-                "gt" | "le" => (!1, relation == "le"),
-                _ => return None,
-            };
-            let lane = lane(self);
-            let mask = self.shift_left(Words::from(bits), lane);
-            if inverted {
-                self.not(mask)
-            } else {
-                mask
-            }
-        } else if name == "%warpid" {
-            let index = thread(self, ThreadWord::Index);
-            self.shift_right(false, index, 5.into())
-        } else if name == "%laneid" {
-            lane(self)
-        } else {
-            (name == "WARP_SZ").then_some(32.into())?
-        };
-        Some(words)
     }
 
     /// The address of a variable in its own space, as a base and an offset.

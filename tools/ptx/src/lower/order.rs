@@ -15,7 +15,9 @@ const ORDERINGS: [&str; 5] = ["volatile", "relaxed", "acquire", "release", "acq_
 /// The scopes that end within a launch, and those that reach beyond it.
 const NARROW_SCOPES: [&str; 2] = ["cta", "cluster"];
 const WIDE_SCOPES: [&str; 3] = ["gpu", "gl", "sys"];
-const CACHE_HINTS: [&str; 9] = ["weak", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt"];
+const CACHE_HINTS: [&str; 10] = [
+    "weak", "mmio", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt",
+];
 
 /// What an access does to memory.
 #[derive(Clone, Copy, PartialEq, Eq)]

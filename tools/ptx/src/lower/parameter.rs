@@ -2,7 +2,7 @@
 
 //! Parameters: a kernel's, which are in the argument bank, and a call's, which are variables.
 
-use vnpu_hw::isa::{Access, Opcode, MAX_ARGUMENT_WORDS};
+use vnpu_hw::isa::{Access, Opcode, Operand, ARGUMENT_OPERANDS, MAX_ARGUMENT_WORDS};
 
 use super::{Binding, Lowered, Lowering, DYNAMIC_SHARED_ALIGN};
 use crate::ir::{Op, Value};
@@ -72,8 +72,15 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
+    /// A word of the argument bank.
     pub fn argument_word(&mut self, index: u32) -> Value {
-        Value::Uniform(vnpu_hw::isa::Operand::argument(index as u16))
+        if index < ARGUMENT_OPERANDS {
+            return Value::Uniform(Operand::argument(index as u16));
+        }
+        let word = self.program.group(1);
+        let load = Op::new(Opcode::LoadArgument, Access::B32 as u8, word, &[0.into()]);
+        self.push(load.at(4 * index as i32));
+        word[0]
     }
 
     /// Makes the variables of a call's parameter or result. An array may be filled a byte at a

@@ -67,7 +67,6 @@ pub struct Plan<'a> {
     /// The place of each name in `shared`.
     pub places: HashMap<&'a str, usize>,
     /// Whether there is a barrier for part of a block, or one whose number is in a register.
-    #[expect(dead_code)]
     pub counts_barriers: bool,
 }
 

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
 
-//! Lowers what threads do together: barriers, shuffles and votes.
+//! Lowers what threads do together: barriers, shuffles, votes, matches and reductions.
 
-use vnpu_hw::isa::{Compare, Exchange, Opcode, Shuffle, ThreadWord, BARRIERS};
+use vnpu_hw::isa::{Arrival, Compare, Exchange, Opcode, Shuffle, ThreadWord, BARRIERS};
 
+use super::memory::integer_update;
 use super::{unsupported, Lowered, Lowering, Modifiers};
 use crate::ir::{Value, Words};
 use crate::syntax::{Kind, Operand, Type};
@@ -33,6 +34,32 @@ impl<'a> Lowering<'a> {
         }
     }
 
+    /// Arrives at a barrier for `threads`, or for the whole block. Returns the count of true votes.
+    /// The chip's two kinds of barrier know nothing of each other, so a kernel keeps to one.
+    fn meet(
+        &mut self,
+        arrival: Arrival,
+        vote: Words,
+        number: Words,
+        threads: Option<Words>,
+    ) -> Words {
+        if let Some(number) = number.bits().filter(|_| !self.plan.counts_barriers) {
+            self.effect(Opcode::Barrier, number as u8, &[vote]);
+            return self.thread(ThreadWord::Votes);
+        }
+        let threads = threads.unwrap_or_else(|| {
+            let threads = self.block_threads();
+            let padded = self.add(threads, 31.into());
+            self.mask(padded, !31)
+        });
+        let vote = if arrival == Arrival::Sync {
+            vote
+        } else {
+            Words::NONE
+        };
+        self.modified(Opcode::BarrierOf, arrival as u8, &[vote, number, threads])
+    }
+
     pub fn barrier(
         &mut self,
         modifiers: &mut Modifiers<'a>,
@@ -47,28 +74,47 @@ impl<'a> Lowering<'a> {
         }
         modifiers.ignore(&["sync", "aligned", "cta", "red", "u32", "pred"]);
         let reduction = modifiers.one_of(&["popc", "and", "or"]);
-        let (d, number, vote) = match (reduction, operands) {
-            (None, [number]) => (None, number, 0.into()),
-            (Some(_), [d, number, vote]) => (Some(d), number, self.read(vote, Type::PREDICATE)?),
-            _ => return Err("a barrier for part of a block is not supported".into()),
+        let arrival = if modifiers.take("arrive") {
+            Arrival::Arrive
+        } else {
+            Arrival::Sync
         };
-        let number = number
-            .literal(Type::U32)
-            .filter(|&number| number < BARRIERS.into());
-        let number = number.ok_or(format!(
-            "a barrier's number must be a constant below {BARRIERS}"
-        ))?;
+        let (d, rest, vote) = match (reduction, arrival, operands) {
+            (None, ..) => (None, operands, 0.into()),
+            (Some(_), Arrival::Sync, [d, rest @ .., vote]) => {
+                (Some(d), rest, self.read(vote, Type::PREDICATE)?)
+            }
+            _ => return unsupported(),
+        };
+        let (number, threads) = match rest {
+            [number] if arrival == Arrival::Sync => (self.read(number, Type::U32)?, None),
+            [number, threads] => (
+                self.read(number, Type::U32)?,
+                Some(self.read(threads, Type::U32)?),
+            ),
+            _ => return Err("wrong number of operands".into()),
+        };
+        if number
+            .bits()
+            .is_some_and(|number| number >= BARRIERS.into())
+        {
+            return Err(format!("a barrier's number must be below {BARRIERS}"));
+        } else if threads
+            .and_then(Words::bits)
+            .is_some_and(|it| it == 0 || it % 32 != 0)
+        {
+            return Err("a barrier's count of threads must be a multiple of 32".into());
+        }
         // All vote true if none votes false.
         let vote = if reduction == Some("and") {
             self.not(vote)
         } else {
             vote
         };
-        self.effect(Opcode::Barrier, number as u8, &[vote]);
+        let votes = self.meet(arrival, vote, number, threads);
         let Some(d) = d else {
             return Ok(());
         };
-        let votes = self.modified(Opcode::Thread, ThreadWord::Votes as u8, &[]);
         let result = match reduction {
             Some("and") => self.compare(Compare::EQ, Kind::Bits, votes, 0.into()),
             Some("or") => self.compare(Compare::NE, Kind::Bits, votes, 0.into()),
@@ -111,6 +157,62 @@ impl<'a> Lowering<'a> {
         let in_bounds = self.modified(Opcode::ShuffleOk, mode as u8, &sources);
         self.write(&both[0], value)?;
         self.write(&both[1], in_bounds)
+    }
+
+    /// `match.any` and `match.all`.
+    pub fn match_lanes(
+        &mut self,
+        modifiers: &mut Modifiers<'a>,
+        operands: &'a [Operand<'a>],
+    ) -> Lowered {
+        let (ty, mode) = (modifiers.ty()?, modifiers.one_of(&["any", "all"]));
+        let (Some(mode), ([d, source], Some(lanes))) = (mode, self.members(modifiers, operands)?)
+        else {
+            return unsupported();
+        };
+        let mut alike = Words::from(Value::TRUE);
+        for &word in self.read(source, ty)?.iter() {
+            let equal = self.modified(
+                Opcode::WarpSync,
+                Exchange::Match.encode(),
+                &[lanes, word.into()],
+            );
+            alike = self.bitwise(Opcode::And, alike, equal);
+        }
+        if mode == "any" {
+            return self.write(d, alike);
+        }
+        let present = self.ballot(Some(lanes), Value::TRUE.into());
+        let all_match = self.compare(Compare::EQ, Kind::Bits, alike, present);
+        let mask = self.bitwise(Opcode::And, present, all_match);
+        let Operand::Both(both) = d else {
+            return self.write(d, mask);
+        };
+        self.write(&both[0], mask)?;
+        self.write(&both[1], all_match)
+    }
+
+    /// `redux`.
+    pub fn reduce(
+        &mut self,
+        modifiers: &mut Modifiers<'a>,
+        operands: &'a [Operand<'a>],
+    ) -> Lowered {
+        let ty = modifiers.ty()?;
+        let exchange = modifiers
+            .take_with(|name| integer_update(name, ty))
+            .map(Exchange::Reduce);
+        let modifier = exchange
+            .map(Exchange::encode)
+            .filter(|&it| Exchange::decode(it).is_some());
+        match (modifier, self.members(modifiers, operands)?) {
+            (Some(modifier), ([d, source], Some(lanes))) if ty.bits == 32 && !ty.is_real() => {
+                let value = self.read(source, ty)?;
+                let result = self.modified(Opcode::WarpSync, modifier, &[lanes, value]);
+                self.write(d, result)
+            }
+            _ => unsupported(),
+        }
     }
 
     /// `vote` and `activemask`.

@@ -9,7 +9,7 @@ use vnpu_hw::command::{Command, Launch};
 use vnpu_hw::pte::Entry;
 use vnpu_hw::regs::EngineIndex;
 use vnpu_hw::settings::Settings;
-use vnpu_hw::slot::{Counters, Outcome, Slot};
+use vnpu_hw::slot::{Cause, Counters, Outcome, Slot};
 use vnpu_math::Simd;
 use vnpu_ptx::cuda::Dialect;
 use vnpu_ptx::opencl::Compiler;
@@ -141,13 +141,13 @@ impl Device {
             Mode::Plain(_) => (self.sim.run_bytes(&commands)?, 0),
             Mode::Preempted => self.sim.run_preempted(&commands, 1)?,
             Mode::Cached => self.sim.run_preempted(&commands, 2)?,
-            Mode::Paged => return Ok(self.run_paged(&commands)),
+            Mode::Paged => return self.run_paged(&commands),
         };
         self.interruptions += interruptions;
         Ok(report.counters)
     }
 
-    fn run_paged(&mut self, commands: &[u8]) -> Counters {
+    fn run_paged(&mut self, commands: &[u8]) -> Result<Counters, Failure> {
         self.pages
             .iter()
             .for_each(|&page| self.sim.map(page, 0, Entry::Invalid));
@@ -158,7 +158,13 @@ impl Device {
                 .sim
                 .run_slot(EngineIndex(self.interruptions as u8 % 2), slot);
             if report.outcome == Outcome::Done as u32 {
-                return report.counters;
+                return Ok(report.counters);
+            } else if report.cause == Cause::BadKernel as u32 {
+                return Err(Failure {
+                    cause: Cause::BadKernel,
+                    address: report.address,
+                    offset: 0,
+                });
             }
             let page = report.address / PAGE_SIZE * PAGE_SIZE;
             assert!(

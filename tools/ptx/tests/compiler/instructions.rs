@@ -3,7 +3,8 @@
 //! Corners of PTX that C seldom reaches, each with the value that PTX defines.
 
 use vnpu_math::Simd;
-use vnpu_ptx::Geometry;
+use vnpu_ptx::{Argument, Bundle, Geometry};
+use zerocopy::IntoBytes;
 
 use crate::harness::{compile, wrap, Device, Mode};
 
@@ -123,6 +124,117 @@ const CASES: &[(&str, u64)] = &[
         ".shared .b32 s; cvta.shared.u64 %d2, s; isspacep.shared %p0, %d2; selp.u32 %r0, 1, 2, %p0",
         1,
     ),
+    (
+        "mad.lo.cc.u32 %r2, %r1, 2, -1; madc.hi.cc.u32 %r2, %r1, 2, -2; \
+         madc.lo.u32 %r0, 3, 4, %r2",
+        13,
+    ),
+    ("mad.hi.cc.u64 %d2, %d1, 16, -15; addc.u64 %d0, %d2, 0", 1),
+    ("add.sat.s32 %r0, %r1, %r1", 0x8000_0000),
+    ("sub.sat.s32 %r0, 0x7f000000, %r1", 0x7fff_ffff),
+    ("sub.sat.s32 %r0, 3, 5", 0xffff_fffe),
+    ("mad.hi.sat.s32 %r0, %r1, %r1, 0x7f000000", 0x7fff_ffff),
+    ("bfind.u32 %r0, %r1", 31),
+    ("bfind.s32 %r0, %r1", 30),
+    ("bfind.s64 %r0, %d1", 39),
+    ("bfind.shiftamt.u64 %r0, 5", 61),
+    ("bfind.s32 %r0, -1", 0xffff_ffff),
+    ("bfind.shiftamt.u32 %r0, 0", 0xffff_ffff),
+    ("fns.b32 %r0, 0xaaaaaaaa, 3, 1", 3),
+    ("fns.b32 %r0, 0xaaaaaaaa, 2, -1", 1),
+    ("fns.b32 %r0, %r1, 14, 5", 31),
+    ("fns.b32 %r0, %r1, 14, 6", 0xffff_ffff),
+    ("fns.b32 %r0, %r1, 30, -3", 15),
+    ("fns.b32 %r0, %r1, 16, 0", 0xffff_ffff),
+    ("fns.b32 %r0, %r1, 22, 0", 22),
+    ("szext.wrap.s32 %r0, %r1, 56", 0xffc0_fffe),
+    ("szext.clamp.u32 %r0, %r1, 56", 0x80c0_fffe),
+    ("szext.clamp.s32 %r0, %r1, 0", 0),
+    ("bmsk.wrap.b32 %r0, 33, 34", 6),
+    ("bmsk.clamp.b32 %r0, 28, 99", 0xf000_0000),
+    ("bmsk.clamp.b32 %r0, 32, 1", 0),
+    ("lop3.b32 %r0, 0xf0, 0xcc, 0xaa, 0x1a", 26),
+    ("lop3.b32 %r0, %r1, 0, -1, 0x96", 0x7f3f_0001),
+    ("prmt.b32.f4e %r0, %r1, 0x11223344, 5", 0x4480_c0ff),
+    ("prmt.b32.b4e %r0, %r1, 0x11223344, 1", 0x2211_feff),
+    ("prmt.b32.rc16 %r0, %r1, 0, 1", 0x80c0_80c0),
+    ("dp4a.s32.u32 %r0, %r1, 0x01020380, 1000", 485),
+    ("dp4a.u32.s32 %r0, %r1, 0x01000080, 0", 0xffff_8180),
+    ("dp2a.hi.s32.s32 %r0, %r1, 0x00ff0101, 1", 3),
+    ("dp2a.lo.u32.u32 %r0, %r1, 0xffff0100, 0", 0x80c0),
+    ("cnot.b64 %d0, 0", 1),
+    ("slct.u32.s32 %r0, 1, 2, %r1", 2),
+    ("slct.ftz.u32.f32 %r0, 1, 2, 0f80000001", 1),
+    (
+        "testp.subnormal.f32 %p0, 0f80000001; selp.u32 %r0, 1, 2, %p0",
+        1,
+    ),
+    (
+        "testp.normal.f32 %p0, 0f80000000; selp.u32 %r0, 1, 2, %p0",
+        1,
+    ),
+    ("testp.finite.f64 %p0, %d1; selp.u32 %r0, 1, 2, %p0", 2),
+    ("testp.notanumber.f64 %p0, %d1; selp.u32 %r0, 1, 2, %p0", 1),
+    ("tanh.approx.f32 %r0, -20.0", 0xbf80_0000),
+    ("tanh.approx.f32 %r0, 0f00000003", 3),
+    ("max.NaN.f32 %r0, 1.0, 0f7fc00001", 0x7fc0_0000),
+    ("min.xorsign.abs.f32 %r0, -4.0, 2.0", 0xc000_0000),
+    ("add.rp.ftz.f32 %r0, 1.0, 0f00000001", 0x3f80_0000),
+    ("add.f16x2 %r0, 0x00013c00, 0x00013c00", 0x2_4000),
+    ("add.ftz.f16x2 %r0, 0x80013c00, 0x80013c00", 0x8000_4000),
+    ("add.sat.f16x2 %r0, 0x7e003c00, 0x00003c00", 0x3c00),
+    ("fma.rn.relu.f16x2 %r0, 0xbc007c00, 0x3c000000, 0", 0x7e00),
+    ("neg.bf16x2 %r0, %r1", 0xc0_7ffe),
+    ("abs.f16x2 %r0, %r1", 0xc0_7ffe),
+    ("min.f16x2 %r0, %r1, 0x3c003c00", 0x80c0_3c00),
+    ("max.NaN.bf16x2 %r0, %r1, 0x3f803f80", 0x3f80_7fc0),
+    ("ex2.approx.f16x2 %r0, 0xfc004200", 0x4800),
+    ("tanh.approx.bf16x2 %r0, 0x7f80c280", 0x3f80_bf80),
+    (
+        "setp.ltu.f16x2 %p0|%p1, %r1, 0xbc000000; selp.u32 %r0, 1, 0, %p0; @%p1 mov.u32 %r0, 2",
+        1,
+    ),
+    ("set.lt.bf16x2.bf16x2 %r0, %r1, 0", 0x3f80_0000),
+    ("set.nan.u32.f16x2 %r0, %r1, 0", 0xffff),
+    ("set.gt.f16.f32 %h0, 2.0, 1.0; cvt.u32.u16 %r0, %h0", 0x3c00),
+    ("set.eq.u32.f16 %r0, 0x8000, 0", 0xffff_ffff),
+    ("cvt.rn.f16x2.f32 %r0, 1.0, -2.0", 0x3c00_c000),
+    ("cvt.rz.relu.bf16x2.f32 %r0, 0f3f80ffff, -2.0", 0x3f80_0000),
+    (
+        "cvt.rn.satfinite.f16x2.f32 %r0, 70000.0, 0fff800000",
+        0x7bff_fbff,
+    ),
+    (
+        "cvt.rn.bf16.f32 %h0, 0f3f818000; cvt.f32.bf16 %r0, %h0",
+        0x3f82_0000,
+    ),
+    ("cvt.rn.sat.f16.f32 %h0, 3.0; cvt.rzi.s32.f16 %r0, %h0", 1),
+    ("cvt.rmi.f16.f16 %h0, 0xb800; cvt.u32.u16 %r0, %h0", 0xbc00),
+    (
+        "ld.global.nc.L1::no_allocate.L2::128B.u32 %r0, [%out]",
+        0x80c0_fffe,
+    ),
+    (
+        "createpolicy.fractional.L2::evict_last.b64 %d2, 1.0; prefetch.global.L2 [%out]; \
+         ld.global.L2::cache_hint.u32 %r0, [%out], %d2",
+        0x80c0_fffe,
+    ),
+    (
+        ".shared .b32 s[4]; mov.u64 %d2, s[2]; st.shared::cta.u32 [%d2], 5; \
+         ld.shared.u32 %r0, [s+8]",
+        5,
+    ),
+    (
+        "cvta.param.u64 %d2, out; ld.u64 %d3, [%d2]; cvta.to.param.u64 %d2, %d2; \
+         ld.param.u64 %d2, [%d2]; ld.u32 %r0, [%d3]; ld.u8 %r2, [%d2]; add.u32 %r0, %r0, %r2",
+        0x80c1_00fc,
+    ),
+    (
+        "t: .branchtargets a, b; mov.u32 %r0, 1; brx.idx %r0, t; a: add.u32 %r0, %r0, 2; \
+         b: add.u32 %r0, %r0, 4",
+        5,
+    ),
+    ("mad.lo.u32 %r0, %nsmid, %nwarpid, %smid", 32),
 ];
 
 #[test]
@@ -203,4 +315,75 @@ fn constants_beyond_the_pool_and_code_beyond_the_cache() {
         device.read::<u64>(out, 1),
         [terms.fold(0, u64::wrapping_add).wrapping_mul(2)]
     );
+}
+
+#[test]
+fn a_generic_address_is_in_exactly_one_space() {
+    let variables = ".const .u32 a; .global .u32 global; .const .u32 const; .shared .u32 shared;";
+    let spaces = ["global", "const", "shared", "local"];
+    let tests = spaces.map(|space| {
+        format!("isspacep.{space} %p0, %d0; selp.u32 %r1, 1, 0, %p0; mad.lo.u32 %r0, %r0, 2, %r1")
+    });
+    for (index, space) in spaces.iter().enumerate() {
+        let address = format!(".local .u32 local; cvta.{space}.u64 %d0, {space}; mov.u32 %r0, 0;");
+        assert_eq!(
+            result_of(variables, &(address + &tests.join(";"))),
+            8 >> index,
+            "{space}"
+        );
+    }
+}
+
+#[test]
+fn an_asynchronous_copy_reads_no_more_than_it_may_and_fills_the_rest_with_zeros() {
+    let variables =
+        ".shared .align 16 .b8 s[16]; .global .align 16 .u32 g[4] = {1, 2, 3, 0x44332211};";
+    for (source, rest, expected) in [
+        ("g", "16", 0x4433_2211),
+        ("g", "16, %r1", 0x2211),
+        ("g", "16, 16", 0x4433_2211),
+        ("g", "16, %p1", 0x4433_2211),
+        ("0", "16, %p0", 0),
+        ("0", "16, 0", 0),
+        ("g", "8", 9),
+    ] {
+        let body = format!(
+            "st.shared.u32 [s+12], 9; mov.u32 %r1, 14; setp.eq.u32 %p0|%p1, %r1, 14;
+             cp.async.ca.shared::cta.global.L2::128B [s], [{source}], {rest};
+             cp.async.commit_group; cp.async.wait_group 0; ld.shared.u32 %r0, [s+12]"
+        );
+        assert_eq!(result_of(variables, &body), expected, "{rest}");
+    }
+}
+
+#[test]
+fn a_kernel_has_4_kib_of_parameters_and_knows_its_dynamic_shared_memory() {
+    let module = |words| {
+        wrap("")
+            + &format!(
+                ".entry big(.param .u64 out, .param .u32 words[{words}]) {{
+             .reg .b32 %r<4>; .reg .b64 %d<2>; .shared .b8 own[4]; st.shared.u8 [own], 0;
+             ld.param.v2.u32 {{%r0, %r1}}, [words+4080]; mov.u64 %d0, words;
+             ld.param.u32 %r2, [%d0+2040]; ld.param.u64 %d1, [out];
+             st.v4.u32 [%d1], {{%r0, %r1, %r2, %dynamic_smem_size}}; }}"
+            )
+    };
+    let words = Vec::from_iter(0..1022u32);
+    for mode in [Mode::fastest(), Mode::Paged] {
+        let mut device = Device::new(mode);
+        let out = device.upload(&[0u32; 4]);
+        let geometry = Geometry {
+            shared_bytes: 100,
+            ..Geometry::linear(1, 1)
+        };
+        let arguments = [out.as_bytes(), words.as_bytes()].map(Argument::Bytes);
+        let launch = device.load(&compile(&module(1022)), "big", geometry, &arguments);
+        device.run(launch).unwrap();
+        assert_eq!(device.read::<u32>(out, 4), [1020, 1021, 510, 100]);
+    }
+    let refusal = Bundle::from_ptx(&module(1023))
+        .unwrap()
+        .complete()
+        .unwrap_err();
+    assert!(refusal.reason.contains("at most 4096 bytes"), "{refusal}");
 }

@@ -14,6 +14,8 @@ mod ordering;
 mod printing;
 mod random;
 mod refusals;
+mod rounding;
 mod stored;
+mod together;
 mod untrusted;
 mod warps;

@@ -139,7 +139,7 @@ fn descriptors_that_do_not_fit_are_bad_commands() {
         |launch| (launch.block[0], launch.registers) = (1024, 33),
         |launch| launch.shared_bytes = 49153,
         |launch| launch.version += 1,
-        |launch| launch.argument_words = 513,
+        |launch| launch.argument_words = 1025,
         |launch| launch.constants = 481,
         |launch| launch.completion_address = 4,
     ];
@@ -259,8 +259,10 @@ fn random_instruction(rng: &mut Rng, limits: &isa::Limits, at: u32) -> Instructi
                 [Operand::launch(LaunchWord::Zero, 0).0, REGISTERS][usize::from(widths[1]) - 1];
         }
         let instruction = op(opcode, modifier, operands).with_immediate(immediate);
-        let ends_it =
-            matches!(opcode, Opcode::Exit | Opcode::Trap | Opcode::Barrier) && rng.u8(..20) != 0;
+        let ends_it = matches!(
+            opcode,
+            Opcode::Exit | Opcode::Trap | Opcode::Barrier | Opcode::BarrierOf
+        ) && rng.u8(..20) != 0;
         if !ends_it && instruction.check(limits).is_ok() {
             return instruction;
         }
