@@ -663,6 +663,20 @@ struct drm_vnpu_job_counters {
 };
 
 /**
+ * struct drm_vnpu_kernel_site - The thread of a kernel launch that made its job fail.
+ */
+struct drm_vnpu_kernel_site {
+	/** @valid: 1, or 0 if no thread was the cause. The other fields are then zero too. */
+	__u32 valid;
+	/** @block: The place of the thread's block in the grid, in x, y and z. */
+	__u32 block[3];
+	/** @thread: The thread's number in its block, counted along x, then y, then z. */
+	__u32 thread;
+	/** @instruction: The number of the instruction in the kernel's code. */
+	__u32 instruction;
+};
+
+/**
  * struct drm_vnpu_context_query - Argument of DRM_IOCTL_VNPU_CONTEXT_QUERY.
  *
  * Syncobjs and sync_files can lose a fence's error, so this is the way to learn that a job worked:
@@ -694,6 +708,8 @@ struct drm_vnpu_context_query {
 	__u64 preemptions;
 	/** @last_job: The counters of the last job that succeeded. */
 	struct drm_vnpu_job_counters last_job;
+	/** @site: Where in a kernel the job failed. */
+	struct drm_vnpu_kernel_site site;
 };
 
 /**

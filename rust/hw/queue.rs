@@ -9,7 +9,7 @@
 //! While a queue is in no run list, the chip's monitor watches its doorbell and interrupts. A chip
 //! that cannot afford to poll sets [`DoorbellPage::asleep`] instead.
 
-use crate::slot::Slot;
+use crate::slot::{Site, Slot};
 use core::mem::offset_of;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -98,6 +98,8 @@ pub struct Progress {
     pub saved: u64,
     /// The ring entry that it is in.
     pub entry: RingEntry,
+    /// The thread that has faulted or failed.
+    pub site: Site,
 }
 
 /// One queue.
@@ -111,7 +113,7 @@ pub struct Record {
     /// A [`QueueState`].
     pub state: u64,
     /// Makes the size a power of two, so that no record lies across pages.
-    pub reserved: [u64; 12],
+    pub reserved: [u64; 9],
 }
 
 /// All of a chip's user queues, in system memory at a multiple of 4 KiB.

@@ -165,7 +165,7 @@ pub struct Stall {
     pub entry: u32,
 }
 
-/// All that an engine shares with the driver. Its address is a multiple of 4 KiB.
+/// The start of the page that an engine shares with the driver. Its address is a multiple of 4 KiB.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct EnginePage {
@@ -178,6 +178,28 @@ pub struct EnginePage {
     /// Written by the engine: the first bytes of the command that it fetched last, for dumps.
     pub command: [u8; 1024],
 }
+
+/// The thread of a kernel that has made its job fault or fail.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
+#[repr(C)]
+pub struct Site {
+    /// 1, or 0 if no thread was the cause. The other fields are then zero too.
+    pub valid: u32,
+    /// The block's place in the grid.
+    pub block: [u32; 3],
+    /// The thread's number in its block, counted along x, then y, then z.
+    pub thread: u32,
+    /// The number of the instruction.
+    pub instruction: u32,
+}
+
+/// Where in an engine's page its [`Site`]s are: one for each slot, after the [`EnginePage`], which
+/// is the part that a dump copies. A site is written before a stall or a report that has a cause.
+pub const SITES_OFFSET: usize = size_of::<EnginePage>();
+/// The size of all that an engine shares with the driver.
+pub const ENGINE_PAGE_SIZE: usize = SITES_OFFSET + SLOTS * size_of::<Site>();
 
 /// The paging engine's one command: copy or clear memory, with no MMU.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]

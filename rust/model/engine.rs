@@ -28,7 +28,10 @@ use vnpu_hw::{
     address::{BusAddress, Location, PAGE_SIZE},
     regs::{EngineIndex, EngineKind, ERROR_LINK},
     settings::{self, Fault, Preempt, Settings},
-    slot::{stamp, Cause, Counters, EnginePage, Injection, Outcome, Report, Slot, Stall, SLOTS},
+    slot::{
+        stamp, Cause, Counters, EnginePage, Injection, Outcome, Report, Site, Slot, Stall,
+        SITES_OFFSET, SLOTS,
+    },
     thermal::THROTTLE_FACTOR,
 };
 use zerocopy::{FromBytes, IntoBytes};
@@ -479,8 +482,9 @@ impl<'a> Engine<'a> {
         );
         let written = {
             let mut memory = host.memory();
-            let written = memory.write(at.offset(body as u64), &stall.as_bytes()[body..]);
-            written.and_then(|()| memory.store(at, stall.serial))
+            self.write_site(&mut memory, trap)
+                .and_then(|()| memory.write(at.offset(body as u64), &stall.as_bytes()[body..]))
+                .and_then(|()| memory.store(at, stall.serial))
         };
         match written {
             Ok(()) => host.interrupt(),
@@ -553,8 +557,15 @@ impl<'a> Engine<'a> {
         }
     }
 
+    /// Tells the driver which of a kernel's threads raised `trap`, if one did.
+    #[cold]
+    fn write_site(&mut self, memory: &mut impl Memory, trap: Trap) -> Result<(), Stray> {
+        let at = self.in_page(SITES_OFFSET + self.slot_index() * size_of::<Site>());
+        memory.write(at, self.job.site(trap).as_bytes())
+    }
+
     fn report(
-        &self,
+        &mut self,
         memory: &mut impl Memory,
         now: u64,
         outcome: Outcome,
@@ -562,6 +573,9 @@ impl<'a> Engine<'a> {
     ) -> Result<(), Stray> {
         if self.injection == Some(Injection::BadReport) {
             return self.report_nonsense(memory);
+        }
+        if let Some(trap) = trap {
+            self.write_site(memory, trap)?;
         }
         let cause = match self.injection {
             Some(Injection::UnknownError) => self.slot.argument as u32,

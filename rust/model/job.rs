@@ -13,7 +13,7 @@ use vnpu_hw::{
     command::{Command, Nop, HEADER_SIZE, MAX_SIZE},
     pte::Entry,
     regs::EngineKind,
-    slot::{Cause, Counters, Move, Slot, SAVE_AREA_SIZE},
+    slot::{Cause, Counters, Move, Site, Slot, SAVE_AREA_SIZE},
 };
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -100,6 +100,13 @@ impl<'a> Job<'a> {
     #[inline]
     pub(crate) fn is_done(&self) -> bool {
         self.offset >= self.size && !self.hung
+    }
+
+    /// The kernel's thread that raised `trap` in the last tile, if one did.
+    pub(crate) fn site(&mut self, trap: Trap) -> Site {
+        let is_fetched = self.fetched != 0;
+        let site = work::find_site(self.scratch, &self.progress, self.resident, trap);
+        site.filter(|_| is_fetched).unwrap_or_default()
     }
 
     /// Does one tile of the current command. [`Flow::Done`] means that the command is.

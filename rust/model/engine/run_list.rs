@@ -233,7 +233,7 @@ impl<'a> RunList<'a> {
         guest.counted = now;
         // Word by word, since the driver reads them at any time.
         let mut at = Place::new(self.table, guest.index).field(offset_of!(Record, progress));
-        let words: &[u64; 8] = zerocopy::transmute_ref!(&*progress);
+        let words: &[u64; 11] = zerocopy::transmute_ref!(&*progress);
         for &word in words {
             memory.store(at, word)?;
             at = at.offset(size_of::<u64>() as u64);
@@ -473,10 +473,12 @@ impl Engine<'_> {
         (self.state, self.injection, self.lost_data) = (State::Running, None, false);
 
         let command = if in_entry { self.job.command() } else { 0 };
+        let site = trap.filter(|_| in_entry).map(|trap| self.job.site(trap));
         if let Some(guest) = &mut self.list.guest {
             let progress = &mut guest.record.progress;
             progress.saved = saves.into();
             progress.command = command;
+            progress.site = site.unwrap_or_default();
             progress.cause = trap.map_or(0, |trap| trap.cause as u64);
             progress.address = trap.map_or(0, |trap| trap.address.unwrap_or(command));
         }

@@ -12,7 +12,7 @@ use crate::fence::Fence;
 use crate::launch::LocalMemory;
 use crate::ring::Ring;
 use crate::sys::{self, drm_vnpu_array, drm_vnpu_dependency, drm_vnpu_job, drm_vnpu_sync};
-use crate::{profile, Cause, CommandList, Device, Error, Event, Failure, Preempt};
+use crate::{profile, CommandList, Device, Error, Event, Failure, Preempt};
 use crate::{QueueOptions, Result, Vm};
 
 /// A queue that is never waited on asks which jobs have ended each time it holds this many more
@@ -286,18 +286,10 @@ impl Context {
             Err(error) => return error,
         };
         let progress = lock(&self.progress);
-        let lists = || progress.running.iter().map(|(_, list)| list);
-        Error::Failed(Box::new(Failure {
-            cause: Cause::decode(status.cause),
-            guilty: status.state == sys::DRM_VNPU_CONTEXT_GUILTY,
-            seqno: self
-                .ring
-                .as_ref()
-                .map_or(status.first_failed, |ring| ring.get() + 1),
-            address: status.address,
-            command: lists().find_map(|list| list.command_at(status.command)),
-            index: lists().find_map(|list| list.index_at(status.command)),
-        }))
+        let seqno = (self.ring.as_ref()).map_or(status.first_failed, |ring| ring.get() + 1);
+        let mut lists = progress.running.iter().map(|(_, list)| list);
+        let list = lists.find(|list| list.jobs().any(|job| job.contains(&status.command)));
+        Error::Failed(Box::new(Failure::new(&status, seqno, list)))
     }
 }
 

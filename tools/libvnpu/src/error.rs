@@ -6,7 +6,7 @@ use std::{fmt, io, path::PathBuf};
 
 use rustix::io::Errno;
 
-use crate::{command, sys};
+use crate::{command, sys, Failure};
 
 /// The result of a call into the library.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -173,41 +173,4 @@ causes! {
     NoMemory = DRM_VNPU_CAUSE_NO_MEMORY, "there was no memory to serve its page fault";
     MemoryError = DRM_VNPU_CAUSE_MEMORY_ERROR, "one of its buffers has an uncorrectable memory error";
     LinkError = DRM_VNPU_CAUSE_LINK_ERROR, "the link to the device failed";
-}
-
-/// The first job that failed on a queue.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Failure {
-    /// Why it failed.
-    pub cause: Cause,
-    /// Whether the job itself was to blame.
-    pub guilty: bool,
-    /// Its sequence number.
-    pub seqno: u64,
-    /// The device address of the access that failed, or zero.
-    pub address: u64,
-    /// The command at which it failed, if that is known and valid.
-    pub command: Option<command::Command>,
-    /// The position among those that were recorded of that command, or of the one that it is part of.
-    pub index: Option<usize>,
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "job {} failed: {}", self.seqno, self.cause)?;
-        if let (Cause::BadKernel, Some(command::Command::Launch(launch))) =
-            (self.cause, &self.command)
-        {
-            let (trap, address) = vnpu_hw::isa::Trap::from_address(self.address);
-            let index = address.wrapping_sub(launch.code) / 8;
-            write!(f, " ({} at instruction {index})", trap.name())?;
-        } else if self.address != 0 {
-            write!(f, " ({:#x})", self.address)?;
-        }
-        match &self.command {
-            Some(command) => write!(f, ", in {command}"),
-            None => Ok(()),
-        }
-    }
 }

@@ -9,6 +9,7 @@
 use std::sync::{Mutex, OnceLock};
 
 use crate::command::{self, Command, Launch};
+use crate::module::Origin;
 use crate::plan::{plan, Budget, Plan};
 use crate::{device::lock, list, names, Buffer, CommandList, Result, Vm};
 
@@ -17,6 +18,7 @@ use crate::{device::lock, list, names, Buffer, CommandList, Result, Vm};
 struct Layout {
     plan: Plan,
     launch: Launch,
+    origin: Origin,
     launch_offset: usize,
     bank_offset: usize,
 }
@@ -60,7 +62,7 @@ impl Layout {
         });
         let mut bytes = [0; command::MAX_SIZE];
         (list.room()).write(self.launch_offset, command.encode(&mut bytes))?;
-        Ok(list)
+        Ok(list.launching(self.origin.clone()))
     }
 }
 
@@ -91,6 +93,7 @@ impl Vm {
     pub(crate) fn record_launch(
         &self,
         launch: Launch,
+        origin: Origin,
         [before, after]: [&[Command]; 2],
         bank: &[u8],
         local_bytes: usize,
@@ -112,6 +115,7 @@ impl Vm {
         let layout = Layout {
             plan,
             launch,
+            origin,
             launch_offset: plan_of(before).bytes.len(),
             bank_offset,
         };

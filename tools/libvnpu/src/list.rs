@@ -9,6 +9,7 @@ use std::sync::Arc;
 use crate::check::Script;
 use crate::command::{self, Command};
 use crate::launch::{LocalMemory, Template};
+use crate::module::Origin;
 use crate::plan::{plan, Budget, Plan};
 use crate::{names, pool::Room, speed, Buffer, Error, Result, Vm};
 
@@ -46,6 +47,8 @@ pub(crate) struct Recorded {
     template: Option<Box<Template>>,
     /// While the checker is on.
     script: Option<Box<Script>>,
+    /// For a launch from a module.
+    origin: Option<Origin>,
 }
 
 impl Recorded {
@@ -67,11 +70,18 @@ impl Recorded {
             kept,
             template: None,
             script: Script::of(&plan.bytes[..plan.jobs.last().map_or(0, |job| job.end)]),
+            origin: None,
         })
     }
 
     pub fn room(&self) -> &Room {
         &self.room
+    }
+
+    /// Notes which kernel the list's launch runs.
+    pub fn launching(self, origin: Origin) -> Self {
+        let origin = Some(origin);
+        Self { origin, ..self }
     }
 
     pub fn finish(self, template: Option<Template>) -> CommandList {
@@ -190,6 +200,10 @@ impl CommandList {
 
     pub(crate) fn script(&self) -> Option<&Script> {
         self.0.script.as_deref()
+    }
+
+    pub(crate) fn origin(&self) -> Option<&Origin> {
+        self.0.origin.as_ref()
     }
 
     pub(crate) fn vm(&self) -> &Vm {

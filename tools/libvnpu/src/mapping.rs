@@ -34,18 +34,22 @@ fn error(size: usize, errno: Errno) -> Error {
 
 impl Mapping {
     /// Reserves addresses with nothing behind them, aligned for large pages if they can hold one.
+    ///
+    /// A buffer has the device address of its range. The page before a new range and the page after
+    /// it are free, so no two ranges ever touch, and a kernel that runs off a buffer faults. Those
+    /// pages are not kept, since that would double the mappings that count against the process's limit.
     pub fn reserve(size: usize) -> Result<Self> {
         let alignment = if size >= LARGE_PAGE { LARGE_PAGE } else { PAGE };
         let too_large = || error(size, Errno::NOMEM);
         let size = size.checked_next_multiple_of(PAGE).ok_or_else(too_large)?;
-        let padded = size.checked_add(alignment - PAGE).ok_or_else(too_large)?;
+        let padded = size.checked_add(alignment + PAGE).ok_or_else(too_large)?;
         let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
         // SAFETY: The kernel chooses an unused range.
         let base =
             unsafe { mm::mmap_anonymous(ptr::null_mut(), padded, ProtFlags::empty(), flags) }
                 .map_err(|errno| error(size, errno))?
                 .cast::<u8>();
-        let before = base.addr().next_multiple_of(alignment) - base.addr();
+        let before = (base.addr() + PAGE).next_multiple_of(alignment) - base.addr();
         let part = |offset, size| Self {
             start: base.wrapping_add(offset),
             size,

@@ -55,6 +55,13 @@ struct Loaded {
     code: Buffer,
 }
 
+/// What a recorded launch runs.
+#[derive(Clone, Debug)]
+pub(crate) struct Origin {
+    pub module: Module,
+    pub kernel: Arc<Kernel>,
+}
+
 impl From<vnpu_ptx::Error> for Error {
     fn from(error: vnpu_ptx::Error) -> Self {
         Self::Invalid(error.to_string())
@@ -138,7 +145,11 @@ impl Module {
             ..launch
         };
         addresses.push(geometry.log);
-        let list = vm.record_launch(launch, around, &bank, local_bytes, addresses)?;
+        let origin = Origin {
+            module: self.clone(),
+            kernel: loaded.kernel.clone(),
+        };
+        let list = vm.record_launch(launch, origin.clone(), around, &bank, local_bytes, addresses)?;
         if let Some(script) = list.script() {
             for (index, argument) in arguments.iter().enumerate() {
                 if let Argument::Shared(bytes) = *argument {
@@ -146,8 +157,7 @@ impl Module {
                 }
             }
             script.launched.get_or_init(|| check::Launched {
-                module: self.clone(),
-                kernel: loaded.kernel.clone(),
+                origin,
                 bank,
                 dynamic_shared_bytes: geometry.shared_bytes,
             });

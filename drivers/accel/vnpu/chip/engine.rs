@@ -24,7 +24,7 @@ use vnpu_hw::{
     address::BusAddress,
     dump,
     regs::{engine::Doorbell, EngineIndex},
-    slot::{stamp, Counters, EnginePage, Outcome, Report, Slot, Stall, SLOTS},
+    slot::{stamp, Counters, EnginePage, Outcome, Report, Site, Slot, Stall, ENGINE_PAGE_SIZE, SITES_OFFSET, SLOTS},
 };
 use zerocopy::FromZeros;
 
@@ -37,6 +37,8 @@ pub(crate) struct Trap {
     pub(crate) address: u64,
     /// The device address of the command.
     pub(crate) command: u64,
+    /// The kernel's thread that caused it, if one did.
+    pub(crate) site: Site,
 }
 
 /// How an entry has ended.
@@ -62,19 +64,20 @@ pub(crate) enum Ending {
 impl Ending {
     /// A chip that could give an entry back whenever it liked could keep a fence from ever
     /// signalling, so that is accepted only if the entry `may_yield`.
-    fn decode(report: &Report, may_yield: bool) -> Self {
-        let (cause, address, command) = (report.cause, report.address, report.command);
-        let trap = Trap {
-            cause,
-            address,
+    fn decode(report: &Report, may_yield: bool, site: impl FnOnce() -> Site) -> Self {
+        let command = report.command;
+        let trap = || Trap {
+            cause: report.cause,
+            address: report.address,
             command,
+            site: site(),
         };
         match Outcome::decode(report.outcome) {
             Some(Outcome::Done) => Self::Done(report.counters),
             Some(Outcome::Stopped) if may_yield => Self::Stopped { command },
             Some(Outcome::Skipped) if may_yield => Self::Skipped,
-            Some(Outcome::Faulted) => Self::Faulted(trap),
-            Some(Outcome::Failed) => Self::Failed(trap),
+            Some(Outcome::Faulted) => Self::Faulted(trap()),
+            Some(Outcome::Failed) => Self::Failed(trap()),
             Some(Outcome::Stopped | Outcome::Skipped) | None => Self::Nonsense,
         }
     }
@@ -189,7 +192,7 @@ impl<T: Copy> Engine<T> {
     pub(super) fn new(index: EngineIndex, dma: &Arc<Domain>) -> Result<Self> {
         Ok(Self {
             index,
-            page: dma.alloc(size_of::<EnginePage>())?,
+            page: dma.alloc(ENGINE_PAGE_SIZE)?,
             entries: [None; SLOTS],
             since: Time::default(),
             doorbell: Doorbell::default(),
@@ -345,7 +348,7 @@ impl<T: Copy> Engine<T> {
         let report = self.report(offset_of!(Report, ended));
         let (ending, claimed) = match report.filter(|_| !self.distrusted) {
             Some(report) => (
-                Ending::decode(&report, entry.is_stopping() || entry.follows),
+                Ending::decode(&report, entry.is_stopping() || entry.follows, || self.site(entry)),
                 Span::from_nanos(report.end_time.saturating_sub(report.start_time)),
             ),
             None if self.health != Health::Halted => return None,
@@ -386,8 +389,16 @@ impl<T: Copy> Engine<T> {
             cause: stall.cause,
             address: stall.address,
             command: self.current_command().unwrap_or(0),
+            site: self.site(entry),
         };
         Some((entry.work, trap))
+    }
+
+    /// The kernel's thread that the chip names for the fault or failure of `entry`.
+    #[cold]
+    fn site(&self, entry: &Entry<T>) -> Site {
+        let offset = entry.element::<Site>(SITES_OFFSET);
+        self.page.read(offset).unwrap_or_default()
     }
 
     /// The engine's part of a dump.

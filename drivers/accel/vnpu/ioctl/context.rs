@@ -126,6 +126,14 @@ pub(super) fn query(file: &File, args: &mut drm_vnpu_context_query) -> Result {
         args.address = failure.address;
         args.command = failure.command;
         args.first_failed = first.0;
+        if failure.site.valid != 0 {
+            args.site = drm_vnpu_kernel_site {
+                valid: 1,
+                block: failure.site.block,
+                thread: failure.site.thread,
+                instruction: failure.site.instruction,
+            };
+        }
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use kernel::{
     sync::{Arc, CondVar, CondVarTimeoutResult, Mutex},
     time::{msecs_to_jiffies, NSEC_PER_MSEC},
 };
-use vnpu_hw::slot;
+use vnpu_hw::slot::{self, Site};
 use vnpu_uapi::*;
 
 /// A job's sequence number in its context. The first job has 1, so 0 stands for none.
@@ -98,6 +98,8 @@ pub(crate) struct Failure {
     pub(crate) address: u64,
     /// The device address of the command, or zero.
     pub(crate) command: u64,
+    /// The kernel's thread that failed, if one did.
+    pub(crate) site: Site,
 }
 
 impl Failure {
@@ -107,6 +109,7 @@ impl Failure {
             cause,
             address: 0,
             command,
+            site: Site::default(),
         }
     }
 }
@@ -127,6 +130,7 @@ impl From<Trap> for Failure {
             cause,
             address: if is_access { trap.address } else { 0 },
             command: trap.command,
+            site: trap.site,
         }
     }
 }

@@ -6,6 +6,9 @@
 //! the kernel can read is cleared or restored first, so no client sees what another left there.
 
 mod request;
+mod site;
+
+pub(crate) use site::find_site;
 
 use super::{Flow, Progress, Resident, Work};
 use crate::{

@@ -6,14 +6,15 @@
 //! writes as done at once. Only a launch has to wait, since its rehearsal needs the real values.
 
 use std::cell::OnceCell;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 
 use vnpu_check::journal::Record;
 use vnpu_check::{rehearse, Ending, Job, Ledger, View};
 
 use super::reader::{Reader, Stage};
 use crate::command::{self, Command, Convert, Launch, Place, Type};
-use crate::{device::lock, names, Error, Event, Kernel, Module, Pitched, Queue, Result};
+use crate::module::Origin;
+use crate::{device::lock, names, Error, Event, Pitched, Queue, Result};
 
 /// What the checker knows of a list.
 #[derive(Debug)]
@@ -27,8 +28,7 @@ pub(crate) struct Script {
 /// What a launch's descriptor does not tell.
 #[derive(Debug)]
 pub(crate) struct Launched {
-    pub module: Module,
-    pub kernel: Arc<Kernel>,
+    pub origin: Origin,
     pub bank: Vec<u8>,
     pub dynamic_shared_bytes: u32,
 }
@@ -91,8 +91,8 @@ impl Script {
         stage: &mut Option<Stage>,
     ) -> Result<()> {
         let job = Job {
-            bundle: launched.module.bundle(),
-            kernel: &launched.kernel,
+            bundle: launched.origin.module.bundle(),
+            kernel: &launched.origin.kernel,
             launch: *launch,
             bank: &launched.bank,
             dynamic_shared_bytes: launched.dynamic_shared_bytes,
@@ -107,7 +107,7 @@ impl Script {
             }
         });
 
-        let name = launched.kernel.plain_name();
+        let name = launched.origin.kernel.plain_name();
         let reason = match (failure.get(), outcome.ending) {
             (Some(error), _) => format!("its memory could not be read: {error}"),
             (None, Ending::Complete) => return Ok(()),

@@ -8,6 +8,7 @@ mod forks;
 mod kernels;
 mod memory;
 mod queues;
+mod sites;
 mod support;
 mod user_queues;
 mod visibility;
