@@ -37,9 +37,10 @@ pub(crate) use self::{
 use crate::{
     bus::Bus,
     clock::{Deadline, Time},
-    inject::Injector,
+    inject::{Injector, Rule},
     invariant::OrWarn,
 };
+use errors::Errors;
 use inject::Upsets;
 use kernel::{
     device::Device,
@@ -49,9 +50,10 @@ use kernel::{
 use paging::Pager;
 use registers::Registers;
 use reset::{Goal, Mode};
-use sensors::LastTemperature;
+use sensors::Sensors;
 use vnpu_hw::{
     address::BusAddress, dump::Trigger, regs::EngineIndex, settings::Settings, slot::Slot,
+    thermal::Readings,
 };
 
 /// What has happened to the chip since probe.
@@ -60,8 +62,7 @@ pub(crate) struct Counters {
     pub(crate) engine_resets: u64,
     pub(crate) chip_resets: u64,
     pub(crate) suspends: u64,
-    pub(crate) link_errors: u64,
-    pub(crate) corrected_errors: u64,
+    pub(crate) errors: Errors,
     pub(crate) wedged: bool,
 }
 
@@ -105,11 +106,8 @@ pub(crate) struct Chip<T> {
     engines: KVec<Engine<T>>,
     pager: Pager,
     last_invalidation: Invalidation,
-    injector: Arc<Injector>,
     upsets: Upsets,
-    /// What the `TROUBLE` register holds, while the chip is set up.
-    trouble: u32,
-    last_temperature: LastTemperature,
+    sensors: Sensors,
     dump: Dump,
     counters: Counters,
 }
@@ -145,10 +143,8 @@ impl<T: Copy> Chip<T> {
             status,
             engines,
             last_invalidation: Invalidation::default(),
-            injector,
-            upsets: Upsets::default(),
-            trouble: 0,
-            last_temperature: LastTemperature::default(),
+            upsets: Upsets::new(injector),
+            sensors: Sensors::new(),
             dump: Dump::new(&settings)?,
             counters: Counters::default(),
         })
@@ -325,6 +321,27 @@ impl<T: Copy> Chip<T> {
         if on != was_on && self.mode.is_set_up() {
             self.registers.set_monitor(on && self.goal == Goal::Run);
         }
+    }
+
+    /// What the sensors read. This never wakes the chip.
+    pub(crate) fn read_sensors(&mut self, now: Time) -> Readings {
+        let registers = self.mode.is_set_up().then_some(&self.registers);
+        (self.sensors).read(now, registers, self.upsets.is_overheated())
+    }
+
+    /// Makes a fault happen now, or adds its rule to those that wait.
+    pub(crate) fn inject(&mut self, rule: Rule) -> Result {
+        self.upsets.add(&self.registers, self.mode, rule)
+    }
+
+    pub(crate) fn clear_injections(&mut self) {
+        self.upsets.clear(&self.registers, self.mode);
+    }
+
+    /// Counts a job or a user queue that the current process adds, and says how it is to misbehave.
+    #[inline]
+    pub(crate) fn next_misbehaviour(&mut self) -> Option<Misbehaviour> {
+        (self.upsets.has_rules()).then(|| self.upsets.count_job(&self.registers, self.mode))?
     }
 
     /// Captures the state of all engines, unless the dump of another recovery is still open.

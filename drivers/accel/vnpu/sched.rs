@@ -309,8 +309,8 @@ impl Scheduler {
                 device_resets: chip.chip_resets,
                 suspends: chip.suspends,
                 wedged: chip.wedged.into(),
-                link_errors: chip.link_errors,
-                corrected_errors: chip.corrected_errors,
+                link_errors: chip.errors.link(),
+                corrected_errors: chip.errors.corrected(),
                 retired_pages: self.status.bad_pages.count() as u64,
             }
         })

@@ -8,15 +8,15 @@
 //! After an error of the link, no entry that had started can be believed, even if it reports
 //! success. They all fail, and the chip is reset. The entries that had not started run afterwards.
 
-use super::{reset::Mode, Chip, Engine};
-use crate::{clock::Time, inject::Event};
+use super::{inject::Upsets, registers::Registers};
 use kernel::{
+    device::Device,
     prelude::*,
     sync::atomic::{Acquire, Atomic, Relaxed, Release},
 };
 use vnpu_hw::{address::PAGE_SIZE, regs};
 
-const MEMORY_ERRORS: u32 = regs::ERROR_CORRECTED | regs::ERROR_UNCORRECTABLE;
+pub(super) const MEMORY_ERRORS: u32 = regs::ERROR_CORRECTED | regs::ERROR_UNCORRECTABLE;
 
 /// The bad pages of local memory. The list only grows, so it can be read with no lock.
 pub(crate) struct BadPages {
@@ -56,74 +56,59 @@ impl BadPages {
     }
 }
 
-impl<T: Copy> Chip<T> {
-    /// Reads the chip's errors, and acts on them. Call it whenever work has failed.
-    #[cold]
-    pub(crate) fn check_errors(&mut self, now: Time) {
-        let errors = match self.mode.is_set_up() {
-            true => self.registers.errors(),
-            false => 0,
-        };
+/// Takes the chip's errors out of its `ERRORS` register, and counts them.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Errors {
+    corrected: u64,
+    link: u64,
+}
+
+impl Errors {
+    /// The errors of local memory that ECC has corrected since probe.
+    pub(crate) fn corrected(&self) -> u64 {
+        self.corrected
+    }
+
+    /// The errors of the link since probe.
+    pub(crate) fn link(&self) -> u64 {
+        self.link
+    }
+
+    /// Records the errors of a chip that is set up. Returns true if its link has failed.
+    pub(super) fn collect(
+        &mut self,
+        parent: &Device,
+        registers: &Registers,
+        bad_pages: &BadPages,
+        upsets: &mut Upsets,
+    ) -> bool {
+        let errors = registers.errors();
         if errors == 0 {
-            return;
+            return false;
         }
         if errors & regs::ERROR_CORRECTED != 0 {
-            self.counters.corrected_errors = self.counters.corrected_errors.saturating_add(1);
-            (self.injector).strikes(Event::MemoryError(regs::ERROR_CORRECTED));
+            self.corrected = self.corrected.saturating_add(1);
+            upsets.count_memory_error(regs::ERROR_CORRECTED);
         }
         if errors & regs::ERROR_UNCORRECTABLE != 0 {
-            let page = self.registers.bad_page();
-            dev_info!(&*self.parent, "uncorrectable error in local page {page}\n");
-            self.status.bad_pages.add(page);
-            (self.injector).strikes(Event::MemoryError(regs::ERROR_UNCORRECTABLE));
+            let page = registers.bad_page();
+            dev_info!(parent, "uncorrectable error in local page {page}\n");
+            bad_pages.add(page);
+            upsets.count_memory_error(regs::ERROR_UNCORRECTABLE);
         }
         // Update `TROUBLE` before clearing `ERRORS`, or an error could strike twice. An error of
         // the link stays set until the reset, since it keeps the engines from reporting success.
-        self.trouble = self.wanted_trouble();
-        self.registers.set_trouble(self.trouble);
-        self.registers.clear_errors(errors & MEMORY_ERRORS);
-        if errors & regs::ERROR_LINK != 0 {
-            self.count_link_error();
-            self.distrust_entries();
-            self.recover_chip(now);
+        upsets.update_trouble(registers);
+        registers.clear_errors(errors & MEMORY_ERRORS);
+        let has_link_failed = errors & regs::ERROR_LINK != 0;
+        if has_link_failed {
+            self.count_link_error(parent);
         }
+        has_link_failed
     }
 
-    /// As [`Chip::check_errors`], for the errors that fail no work. They happen only on demand, so
-    /// the register is read only while one is asked for.
-    pub(crate) fn poll_errors(&mut self, now: Time) {
-        if self.trouble & MEMORY_ERRORS != 0 {
-            self.check_errors(now);
-        }
-    }
-
-    /// The bus has reported an error of the link, and will reset the chip. This ends all entries
-    /// with no help from the chip, and leaves it off until [`Chip::power_on`].
-    pub(crate) fn lose_link(&mut self) {
-        self.count_link_error();
-        self.drop_entries();
-    }
-
-    /// As [`Chip::lose_link`], but counts no error.
-    pub(crate) fn drop_entries(&mut self) {
-        self.distrust_entries();
-        if !matches!(self.mode, Mode::Wedged | Mode::Gone) {
-            self.cut_off(Mode::Off);
-        }
-    }
-
-    /// Whether the entries that are being lost are the victims of an error of the link.
-    pub(crate) fn has_lost_link(&self) -> bool {
-        self.engines.iter().any(Engine::is_distrusted)
-    }
-
-    fn count_link_error(&mut self) {
-        dev_info!(&*self.parent, "the link has failed\n");
-        self.counters.link_errors = self.counters.link_errors.saturating_add(1);
-    }
-
-    fn distrust_entries(&mut self) {
-        self.engines.iter_mut().for_each(Engine::distrust);
-        self.pager.engine_mut().distrust();
+    pub(super) fn count_link_error(&mut self, parent: &Device) {
+        dev_info!(parent, "the link has failed\n");
+        self.link = self.link.saturating_add(1);
     }
 }

@@ -2,12 +2,16 @@
 
 //! Passes injected hardware faults to the chip.
 
-use super::{registers::Unit, reset::Mode, Chip};
+use super::{
+    errors::MEMORY_ERRORS,
+    registers::{Registers, Unit},
+    reset::Mode,
+};
 use crate::{
     clock::Span,
-    inject::{Event, Fault, Rule},
+    inject::{Event, Fault, Injector, Rule},
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 use vnpu_hw::{
     regs,
     slot::{Injection, Slot},
@@ -43,39 +47,60 @@ impl Misbehaviour {
 
 /// The faults that are in force. They are kept here and written to the chip when they are due,
 /// because it loses them in a suspend.
-#[derive(Default)]
 pub(super) struct Upsets {
+    /// The rules that wait for their events.
+    injector: Arc<Injector>,
     /// The bits of the `INJECT` register that make resets fail. Each is written just before its
     /// reset.
     failing_resets: u32,
-    pub(super) overheated: bool,
+    overheated: bool,
+    /// What the `TROUBLE` register holds, while the chip is set up.
+    trouble: u32,
 }
 
-impl<T: Copy> Chip<T> {
+impl Upsets {
+    pub(super) fn new(injector: Arc<Injector>) -> Self {
+        Self {
+            injector,
+            failing_resets: 0,
+            overheated: false,
+            trouble: 0,
+        }
+    }
+
+    pub(super) fn is_overheated(&self) -> bool {
+        self.overheated
+    }
+
+    /// Whether the chip has been asked for an error of its memory.
+    pub(super) fn expects_memory_error(&self) -> bool {
+        self.trouble & MEMORY_ERRORS != 0
+    }
+
     /// Makes a fault happen now, or adds its rule to those that wait.
-    pub(crate) fn inject(&mut self, rule: Rule) -> Result {
+    pub(super) fn add(&mut self, registers: &Registers, mode: Mode, rule: Rule) -> Result {
         match rule.event {
-            None => self.upset(rule.fault),
+            None => self.upset(registers, mode, rule.fault),
             Some(_) => self.injector.add(rule)?,
         }
-        self.ask_for_trouble();
+        self.update_trouble_in(mode, registers);
         Ok(())
     }
 
-    pub(crate) fn clear_injections(&mut self) {
+    pub(super) fn clear(&mut self, registers: &Registers, mode: Mode) {
         self.injector.clear();
-        self.upsets = Upsets::default();
-        self.ask_for_trouble();
+        (self.failing_resets, self.overheated) = (0, false);
+        self.update_trouble_in(mode, registers);
+    }
+
+    #[inline]
+    pub(super) fn has_rules(&self) -> bool {
+        self.injector.has_rules()
     }
 
     /// Counts a job or a user queue that the current process adds, and says how it is to misbehave.
-    #[inline]
-    pub(crate) fn next_misbehaviour(&mut self) -> Option<Misbehaviour> {
-        self.injector.has_rules().then(|| self.count_job())?
-    }
-
     #[cold]
-    fn count_job(&mut self) -> Option<Misbehaviour> {
+    pub(super) fn count_job(&mut self, registers: &Registers, mode: Mode) -> Option<Misbehaviour> {
         let mut misbehaviour = None;
         self.injector
             .clone()
@@ -86,45 +111,56 @@ impl<T: Copy> Chip<T> {
                         argument,
                     });
                 }
-                _ => self.upset(fault),
+                _ => self.upset(registers, mode, fault),
             });
-        self.ask_for_trouble();
+        self.update_trouble_in(mode, registers);
         misbehaviour
     }
 
-    fn upset(&mut self, fault: Fault) {
-        self.upsets.overheated |= fault == Fault::Overheat;
+    /// Counts an error that the chip has reported against the rule that asked for it.
+    pub(super) fn count_memory_error(&self, error: u32) {
+        self.injector.strikes(Event::MemoryError(error));
+    }
+
+    fn upset(&mut self, registers: &Registers, mode: Mode, fault: Fault) {
+        self.overheated |= fault == Fault::Overheat;
         if let Fault::Chip(bits) = fault {
             let at_once = bits & (regs::INJECT_SPURIOUS_INTERRUPT | regs::INJECT_ALL_ONES);
-            self.upsets.failing_resets |= bits & !at_once;
-            if at_once != 0 && self.mode == Mode::Running {
-                self.registers.inject(at_once);
+            self.failing_resets |= bits & !at_once;
+            if at_once != 0 && mode == Mode::Running {
+                registers.inject(at_once);
             }
         }
     }
 
     /// Makes the next reset of `unit` fail, if that has been asked for.
-    pub(super) fn inject_before_reset(&mut self, unit: Unit) {
+    pub(super) fn before_reset(&mut self, registers: &Registers, unit: Unit) {
         let bit = match unit {
             Unit::Engine(_) => regs::INJECT_ENGINE_RESET_FAILS,
             Unit::Chip => regs::INJECT_RESET_FAILS,
         };
-        if self.upsets.failing_resets & bit != 0 {
-            self.upsets.failing_resets &= !bit;
-            self.registers.inject(bit);
+        if self.failing_resets & bit != 0 {
+            self.failing_resets &= !bit;
+            registers.inject(bit);
         }
     }
 
     /// Counts a resume, and makes its reset fail if that has been asked for.
-    pub(super) fn inject_before_resume(&self) {
+    pub(super) fn before_resume(&self, registers: &Registers) {
         if self.injector.strikes(Event::Resume) {
-            self.registers.inject(regs::INJECT_RESET_FAILS);
+            registers.inject(regs::INJECT_RESET_FAILS);
         }
     }
 
-    /// What the `TROUBLE` register should hold.
-    pub(super) fn wanted_trouble(&self) -> u32 {
-        let heat = match self.upsets.overheated {
+    /// Writes the `TROUBLE` register again, which a reset of the chip has cleared.
+    pub(super) fn after_reset(&mut self, registers: &Registers) {
+        self.trouble = 0;
+        self.update_trouble(registers);
+    }
+
+    /// Brings the `TROUBLE` register of a chip that is set up in line with the faults and rules.
+    pub(super) fn update_trouble(&mut self, registers: &Registers) {
+        let heat = match self.overheated {
             true => regs::TROUBLE_OVERHEAT,
             false => 0,
         };
@@ -132,15 +168,16 @@ impl<T: Copy> Chip<T> {
             Some(Event::MemoryError(error)) => bits | error,
             _ => bits,
         };
-        self.injector.rules().iter().fold(heat, add)
+        let wanted = self.injector.rules().iter().fold(heat, add);
+        if core::mem::replace(&mut self.trouble, wanted) != wanted {
+            registers.set_trouble(wanted);
+        }
     }
 
-    /// Brings the `TROUBLE` register up to date.
-    pub(super) fn ask_for_trouble(&mut self) {
-        let wanted = self.wanted_trouble();
-        if self.mode.is_set_up() && wanted != self.trouble {
-            self.trouble = wanted;
-            self.registers.set_trouble(wanted);
+    /// A chip that is not set up gets its `TROUBLE` from [`Upsets::after_reset`].
+    fn update_trouble_in(&mut self, mode: Mode, registers: &Registers) {
+        if mode.is_set_up() {
+            self.update_trouble(registers);
         }
     }
 }

@@ -137,7 +137,7 @@ impl<T: Copy> Chip<T> {
     pub(crate) fn power_on(&mut self, now: Time) {
         self.goal = Goal::Run;
         if self.mode == Mode::Off {
-            self.inject_before_resume();
+            self.upsets.before_resume(&self.registers);
             self.reset_chip(now);
         }
     }
@@ -181,10 +181,56 @@ impl<T: Copy> Chip<T> {
         self.counters.engine_resets = self.counters.engine_resets.saturating_add(1);
         trace::reset::fire(&self.parent, index.0.into());
         self.dump.escalate(Rung::EngineReset);
-        self.inject_before_reset(Unit::Engine(index));
+        (self.upsets).before_reset(&self.registers, Unit::Engine(index));
         self.registers.reset(Unit::Engine(index));
         let deadline = now.after(RESET_TIMEOUT);
         self.set_health(index, Health::Resetting { deadline });
+    }
+
+    /// Reads the chip's errors, and resets it if its link has failed. Call it whenever work has
+    /// failed.
+    #[cold]
+    pub(crate) fn check_errors(&mut self, now: Time) {
+        let (bad_pages, upsets) = (&self.status.bad_pages, &mut self.upsets);
+        if self.mode.is_set_up()
+            && (self.counters.errors).collect(&self.parent, &self.registers, bad_pages, upsets)
+        {
+            self.distrust_entries();
+            self.recover_chip(now);
+        }
+    }
+
+    /// As [`Chip::check_errors`], for the errors that fail no work. They happen only on demand, so
+    /// the register is read only while one is asked for.
+    pub(crate) fn poll_errors(&mut self, now: Time) {
+        if self.upsets.expects_memory_error() {
+            self.check_errors(now);
+        }
+    }
+
+    /// The bus has reported an error of the link, and will reset the chip. This ends all entries
+    /// with no help from the chip, and leaves it off until [`Chip::power_on`].
+    pub(crate) fn lose_link(&mut self) {
+        self.counters.errors.count_link_error(&self.parent);
+        self.drop_entries();
+    }
+
+    /// As [`Chip::lose_link`], but counts no error.
+    pub(crate) fn drop_entries(&mut self) {
+        self.distrust_entries();
+        if !matches!(self.mode, Mode::Wedged | Mode::Gone) {
+            self.cut_off(Mode::Off);
+        }
+    }
+
+    /// Whether the entries that are being lost are the victims of an error of the link.
+    pub(crate) fn has_lost_link(&self) -> bool {
+        self.engines.iter().any(Engine::is_distrusted)
+    }
+
+    fn distrust_entries(&mut self) {
+        self.engines.iter_mut().for_each(Engine::distrust);
+        self.pager.engine_mut().distrust();
     }
 
     /// Gives up on a chip that cannot be reset, or that may be using memory that it must not.
@@ -279,12 +325,12 @@ impl<T: Copy> Chip<T> {
     }
 
     /// Resets the chip because something has gone wrong.
-    pub(super) fn recover_chip(&mut self, now: Time) {
+    fn recover_chip(&mut self, now: Time) {
         dev_info!(&*self.parent, "resetting the chip\n");
         self.counters.chip_resets = self.counters.chip_resets.saturating_add(1);
         trace::reset::fire(&self.parent, -1);
         self.dump.escalate(Rung::DeviceReset);
-        self.inject_before_reset(Unit::Chip);
+        self.upsets.before_reset(&self.registers, Unit::Chip);
         self.reset_chip(now);
     }
 
@@ -329,12 +375,11 @@ impl<T: Copy> Chip<T> {
         self.registers.set_queue_table(self.setup.queue_table);
         (self.registers).set_monitor(self.setup.monitor && self.goal == Goal::Run);
         self.set_mode(Mode::Running);
-        self.trouble = 0;
-        self.ask_for_trouble();
+        self.upsets.after_reset(&self.registers);
     }
 
     /// Cuts the chip off from memory, which makes it safe to end every entry.
-    pub(super) fn cut_off(&mut self, mode: Mode) {
+    fn cut_off(&mut self, mode: Mode) {
         self.registers.stop_dma();
         self.halt_engines();
         self.set_mode(mode);

@@ -2,33 +2,43 @@
 
 //! The chip's sensors, which are read without ever waking it.
 
-use super::Chip;
+use super::registers::Registers;
 use crate::clock::Time;
 use vnpu_hw::thermal::{settle, Readings, AMBIENT, CRITICAL};
 
 /// The last temperature that the chip has reported, and when.
-pub(super) struct LastTemperature(u32, Time);
-
-impl Default for LastTemperature {
-    fn default() -> Self {
-        Self(AMBIENT, Time::default())
-    }
+pub(super) struct Sensors {
+    temperature: u32,
+    read_at: Time,
 }
 
-impl<T: Copy> Chip<T> {
-    /// What the sensors read. A chip that does not answer draws no power, and its temperature is
-    /// worked out from the last one, by the data sheet's rate of cooling.
-    pub(crate) fn read_sensors(&mut self, now: Time) -> Readings {
-        let answer = self.mode.is_set_up().then(|| self.registers.sensors());
-        if let Some(readings) = answer.flatten() {
-            self.last_temperature = LastTemperature(readings.temperature, now);
+impl Sensors {
+    pub(super) fn new() -> Self {
+        Self {
+            temperature: AMBIENT,
+            read_at: Time::default(),
+        }
+    }
+
+    /// What the sensors read. `registers` is `None` unless the chip is set up.
+    ///
+    /// A chip that does not answer draws no power, and its temperature is worked out from the last
+    /// one, by the data sheet's rate of cooling. One that is `overheated` on demand does not cool.
+    pub(super) fn read(
+        &mut self,
+        now: Time,
+        registers: Option<&Registers>,
+        overheated: bool,
+    ) -> Readings {
+        if let Some(readings) = registers.and_then(Registers::sensors) {
+            (self.temperature, self.read_at) = (readings.temperature, now);
             return readings;
         }
-        let LastTemperature(last, then) = self.last_temperature;
+        let elapsed = now.since(self.read_at).as_nanos();
         Readings {
-            temperature: match self.upsets.overheated {
+            temperature: match overheated {
                 true => CRITICAL,
-                false => settle(last, AMBIENT, now.since(then).as_nanos()),
+                false => settle(self.temperature, AMBIENT, elapsed),
             },
             power: 0,
             frequency: 0,
