@@ -42,7 +42,10 @@ pub(crate) trait Bus: Send + Sync {
     fn start_dma(&self);
 
     /// Blocks the chip's DMA, and waits for any access in progress. This works even if the chip
-    /// does not respond. Only a bus that reports errors of its link need be able to start it again.
+    /// does not respond.
+    ///
+    /// The driver restarts DMA only to recover from a link error that the bus has reported. On a
+    /// bus that reports none, such as the soft one, the block may last until the next probe.
     fn stop_dma(&self);
 }
 

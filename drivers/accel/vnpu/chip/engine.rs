@@ -254,7 +254,8 @@ impl<T: Copy> Engine<T> {
         self.health = health;
     }
 
-    /// Has each entry that has started end as lost. The caller goes on to halt the engine.
+    /// Stops believing the engine's reports, as a link error may have corrupted its work. Once the
+    /// caller has halted the engine, each entry that had started ends as [`Ending::Lost`].
     pub(super) fn distrust(&mut self) {
         self.distrusted = true;
     }

@@ -94,7 +94,7 @@ pub(crate) enum Fault {
     Overheat,
     /// The chip's reset fails when it wakes.
     Resume,
-    /// So many bits of a word of local memory flip. ECC corrects one, and only detects two.
+    /// A word of local memory gets this many wrong bits. ECC corrects one, and only detects two.
     Ecc(u64),
     NoMemory,
     /// A call is held up, or fails without having done anything, or both.
@@ -150,7 +150,7 @@ impl Fault {
                 *errno = Some(Error::from_errno((number as i32).wrapping_neg()));
             }
             (Self::Call { stall_ms, .. }, "stall_ms", 1..) => *stall_ms = number.try_into()?,
-            // These have no use for a value, but any rule may give one.
+            // Faults of the whole chip take no argument, so their `value=` is ignored.
             (Self::Chip(_), "value", _) => {}
             _ => return Err(EINVAL),
         }
