@@ -15,6 +15,7 @@ use clap::{value_parser, ValueEnum};
 use nix::errno::Errno;
 
 use crate::debugfs::Debugfs;
+use crate::plain::choice_name;
 use crate::select::Select;
 
 const EXAMPLES: &str = "Examples:
@@ -132,13 +133,6 @@ enum Kind {
     Overheat,
 }
 
-impl Kind {
-    fn name(&self) -> String {
-        let value = self.to_possible_value();
-        value.map_or(String::new(), |value| value.get_name().into())
-    }
-}
-
 fn number(text: &str) -> Result<u64, std::num::ParseIntError> {
     match text.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16),
@@ -183,7 +177,7 @@ impl Args {
             ("--aer", self.aer, &[LinkError]),
         ];
         for (option, is_given, faults) in options {
-            let names: Vec<_> = faults.iter().map(Kind::name).collect();
+            let names: Vec<_> = faults.iter().map(choice_name).collect();
             let names = names.join(", ");
             ensure!(
                 !is_given || faults.contains(&fault),
@@ -193,7 +187,7 @@ impl Args {
         ensure!(
             self.job.is_none() || !matches!(fault, NoMemory | FailIoctl),
             "{} counts no jobs; use --nth",
-            fault.name()
+            choice_name(&fault)
         );
         let has_effect = self.errno.is_some() || self.stall_ms.is_some();
         ensure!(
@@ -223,7 +217,7 @@ impl Args {
             .call
             .iter()
             .map(|call| format!(" call={}", call.to_lowercase()));
-        fault.name() + &numbers.chain(call).collect::<String>()
+        choice_name(&fault) + &numbers.chain(call).collect::<String>()
     }
 }
 

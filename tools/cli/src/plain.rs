@@ -46,6 +46,12 @@ pub fn shell_word(word: &OsStr) -> String {
     }
 }
 
+/// The word by which the command line names one of an option's values.
+pub fn choice_name(choice: &impl clap::ValueEnum) -> String {
+    let value = choice.to_possible_value();
+    value.map_or(String::new(), |value| value.get_name().into())
+}
+
 /// `text` as an XML element's content or an attribute's value. It must hold no control character.
 pub fn xml(text: &str) -> String {
     let text = text.replace('&', "&amp;").replace('"', "&quot;");

@@ -82,7 +82,7 @@ impl Args {
     fn repeat(&self, trial: Trial, device: &str) -> String {
         let mut words = vec![OsString::from("vnpu"), "sweep".into()];
         let mut option = |name: &str, value: OsString| words.extend([name.into(), value]);
-        option("--faults", trial.fault.name().into());
+        option("--faults", crate::plain::choice_name(&trial.fault).into());
         option("--at", trial.position.to_string().into());
         if let Some(deadline) = self.deadline {
             option("--deadline", deadline.as_secs_f64().to_string().into());

@@ -7,6 +7,8 @@ use std::fmt;
 use clap::ValueEnum;
 use serde::Serialize;
 
+use crate::plain::choice_name;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 #[expect(clippy::enum_variant_names, reason = "users type these names")]
@@ -27,13 +29,6 @@ pub enum Fault {
     Wedge,
     /// The first access to local memory from the job on meets an uncorrectable error
     Ecc,
-}
-
-impl Fault {
-    pub fn name(self) -> String {
-        let value = self.to_possible_value();
-        value.map_or(String::new(), |value| value.get_name().into())
-    }
 }
 
 /// What a run with no fault asks of the device.
@@ -58,7 +53,12 @@ impl fmt::Display for Trial {
             Fault::FailResume => "submit",
             _ => "job",
         };
-        write!(f, "{} at {unit} {}", self.fault.name(), self.position)
+        write!(
+            f,
+            "{} at {unit} {}",
+            choice_name(&self.fault),
+            self.position
+        )
     }
 }
 
