@@ -117,6 +117,41 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Every kind.
+    pub const ALL: [Self; 11] = {
+        use Kind::*;
+        [
+            OutOfBounds,
+            UseAfterFree,
+            ReadOnly,
+            WriteOnly,
+            Misaligned,
+            Race,
+            Uninitialised,
+            DivergentBarrier,
+            DivergentWarp,
+            Deadlock,
+            Leak,
+        ]
+    };
+
+    /// The name in reports, in JSON and in suppressions.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OutOfBounds => "out-of-bounds",
+            Self::UseAfterFree => "use-after-free",
+            Self::ReadOnly => "read-only",
+            Self::WriteOnly => "write-only",
+            Self::Misaligned => "misaligned",
+            Self::Race => "race",
+            Self::Uninitialised => "uninitialised",
+            Self::DivergentBarrier => "divergent-barrier",
+            Self::DivergentWarp => "divergent-warp",
+            Self::Deadlock => "deadlock",
+            Self::Leak => "leak",
+        }
+    }
+
     /// The check that finds it.
     pub fn check(self) -> Check {
         use Kind::*;

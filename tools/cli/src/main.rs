@@ -3,6 +3,7 @@
 //! The `vnpu` command. Each subcommand is one module, with an `Args` and a `run`.
 
 mod cc;
+mod check;
 mod completions;
 mod debugfs;
 mod demo;
@@ -44,6 +45,7 @@ enum Command {
     Nvcc(nvcc::Args),
     Disasm(disasm::Args),
     Profile(profile::Args),
+    Check(check::Args),
     Top(top::Args),
     Trace(trace::Args),
     Load(load::Args),
@@ -68,6 +70,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Nvcc(args) => nvcc::run(args),
         Command::Disasm(args) => disasm::run(args),
         Command::Profile(args) => profile::run(args),
+        Command::Check(args) => check::run(args),
         Command::Top(args) => top::run(args),
         Command::Trace(args) => trace::run(args),
         Command::Load(args) => load::run(args),
