@@ -23,6 +23,8 @@ pub const CHECKS_VARIABLE: &str = "VNPU_CHECKS";
 /// One line of the file.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Record {
+    /// A launch is about to be checked.
+    Launched,
     /// A bug.
     Found(Finding),
     /// A leak, unless the same process and address are [freed](Self::Freed) later.
@@ -55,6 +57,8 @@ pub struct Summary {
     pub findings: Vec<Finding>,
     /// Each [`Record::Unchecked`], once.
     pub unchecked: Vec<String>,
+    /// How many launches the checker has seen.
+    pub launches: u64,
 }
 
 /// Sums up the contents of a file, or any run of its lines. A line that was cut short is skipped.
@@ -63,6 +67,7 @@ pub fn read(contents: &[u8]) -> Summary {
     let mut live = HashMap::new();
     for line in contents.split(|&byte| byte == b'\n') {
         match serde_json::from_slice(line) {
+            Ok(Record::Launched) => summary.launches += 1,
             Ok(Record::Found(finding)) => found.push(finding),
             Ok(Record::Allocated(key, leak)) => {
                 // The devices of one context may each tell of the same memory.

@@ -26,7 +26,7 @@ fn journal() -> String {
         "kind": "out-of-bounds", "kernel": "fill\u{1b}[2J", "detail": "Why\u{202e}.", "count": 1,
         "at": side("write", "a\n.cu", 3, "p[i] = 0; // \u{9b}1m é"), "other": null, "object": null,
     }});
-    format!("{race}\n{overflow}\n{race}\n")
+    format!("\"Launched\"\n{race}\n{overflow}\n\"Launched\"\n{race}\n")
 }
 
 /// Runs `script` under the checker, in a folder that has `journal`, and `rules` with these contents.
@@ -64,8 +64,11 @@ out-of-bounds in kernel fill\u{1b}[2J, 1 time
     a\n.cu:3: p[i] = 0; // \u{9b}1m é
   Why\u{202e}.
 
-vnpu check: 2 findings";
-    assert!(text(&done.stderr).starts_with(expected), "{done:?}");
+vnpu check: 2 findings in 2 launches
+";
+    assert_eq!(text(&done.stderr), expected);
+    let idle = check(&[], "", "true");
+    assert!(text(&idle.stderr).contains("ran no kernel"), "{idle:?}");
 }
 
 #[test]

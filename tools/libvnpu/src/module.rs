@@ -149,7 +149,14 @@ impl Module {
             module: self.clone(),
             kernel: loaded.kernel.clone(),
         };
-        let list = vm.record_launch(launch, origin.clone(), around, &bank, local_bytes, addresses)?;
+        let list = vm.record_launch(
+            launch,
+            origin.clone(),
+            around,
+            &bank,
+            local_bytes,
+            addresses,
+        )?;
         if let Some(script) = list.script() {
             for (index, argument) in arguments.iter().enumerate() {
                 if let Argument::Shared(bytes) = *argument {

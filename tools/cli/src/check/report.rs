@@ -19,6 +19,7 @@ pub struct Report {
     suppressed: Vec<Finding>,
     /// A sentence for each launch that could not be checked to its end.
     unchecked: Vec<String>,
+    launches: u64,
     /// The command's own.
     status: u8,
 }
@@ -31,6 +32,7 @@ impl Report {
             findings,
             suppressed,
             unchecked: summary.unchecked,
+            launches: summary.launches,
             status,
         }
     }
@@ -83,7 +85,7 @@ fn push_side(lines: &mut Vec<String>, opening: &str, side: &Side) {
     lines.extend(side.source.iter().map(|source| {
         let text = source.text.replace('\t', " ");
         let colon = if text.is_empty() { "" } else { ": " };
-        format!("    {}:{}{colon}{text:.QUOTED$}", source.file, source.line)
+        format!("    {source}{colon}{text:.QUOTED$}")
     }));
 }
 
@@ -127,9 +129,13 @@ impl fmt::Display for Report {
             writeln!(f, "vnpu check: {}", plain::line(sentence))?;
         }
         let findings = counted(self.findings.len() as u64, "finding", "findings");
-        write!(f, "vnpu check: {findings}")?;
+        let launches = counted(self.launches, "launch", "launches");
+        write!(f, "vnpu check: {findings} in {launches}")?;
         if !self.suppressed.is_empty() {
             write!(f, ", and {} suppressed", self.suppressed.len())?;
+        }
+        if self.launches == 0 && !self.has_findings() {
+            write!(f, "; the command ran no kernel on a vnpu device")?;
         }
         writeln!(f)
     }

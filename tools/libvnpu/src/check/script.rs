@@ -99,6 +99,7 @@ impl Script {
             views: &lock(&self.views).clone(),
             checks: super::checks(),
         };
+        super::write(Record::Launched);
         let failure = OnceCell::new();
         let mut reader = Reader::new(queue.vm(), ledger, stage, &failure);
         let outcome = rehearse(&job, ledger, &mut reader, &mut |finding| {
