@@ -16,7 +16,7 @@ optimizer = nn.optim.Adam(weights, lr=0.05)
 
 # From its third call on, this is a launch of one CUDA graph.
 @TinyJit
-def step(x):
+def step(x: Tensor) -> Tensor:
     optimizer.zero_grad()
     scores = x.conv2d(weights[0]).relu().max_pool2d().flatten(1) @ weights[1]
     loss = scores.sparse_categorical_crossentropy(labels).backward()
