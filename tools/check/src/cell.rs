@@ -139,7 +139,7 @@ impl Cell<'_> {
         });
         let [b, c] = [b, c].map(|row| wide(block.values, row, lane) & ones(bytes) as u64);
         let is_read = match atomic.op {
-            AtomicOp::CompareExchange => old != b.into(),
+            AtomicOp::CompareExchange | AtomicOp::CompareExchange16 => old != b.into(),
             AtomicOp::Or => b == 0,
             _ => false,
         };

@@ -5,7 +5,7 @@
 //! The interpreter does the arithmetic and chooses which lanes run next, exactly as on the device.
 //! It is never shown a memory access, because the checker does those itself.
 
-use vnpu_hw::isa::{Instruction, LaunchWord, Opcode, Operand, LANES};
+use vnpu_hw::isa::{Instruction, LaunchWord, Opcode, Operand, Trap, ARGUMENT_OPERANDS, LANES};
 use vnpu_hw::launch::Launch;
 use vnpu_hw::tile::{Call, Step};
 use vnpu_hw::warp::{members, Core, State, Stop, CORE_OFFSET, LINE, LINES};
@@ -41,7 +41,7 @@ pub enum Next {
     /// Every warp has had its turn, and the accesses to device memory are due.
     Serve,
     /// The grid is complete, or a thread has trapped.
-    End,
+    End(Option<Trap>),
 }
 
 pub struct Engine<'a> {
@@ -74,7 +74,13 @@ impl<'a> Engine<'a> {
         }
         let halves = |address: u64| [address as u32, (address >> 32) as u32];
         let launch_word = |word| Operand::launch(word, 0);
-        let arguments = bank.as_chunks().0.iter().copied().map(u32::from_le_bytes);
+        let arguments = bank
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(u32::from_le_bytes)
+            .take(ARGUMENT_OPERANDS as usize);
         for (Operand(first), words) in [
             (launch_word(LaunchWord::Data), &halves(launch.data)[..]),
             (launch_word(LaunchWord::Local), &halves(launch.local)),
@@ -123,7 +129,8 @@ impl<'a> Engine<'a> {
                 }
                 Some(Stop::Fetch) => fetch(core, code, core.pc as usize),
                 Some(Stop::Memory) => return Next::Serve,
-                Some(Stop::Done | Stop::Trap) | None => return Next::End,
+                Some(Stop::Trap) => return Next::End(Trap::decode(core.trap as u8)),
+                Some(Stop::Done) | None => return Next::End(None),
             }
             budget -= core.instructions;
         }
@@ -159,6 +166,7 @@ fn begin(state: &mut State, launch: &Launch) {
     state.grid = launch.grid;
     state.threads = launch.threads();
     state.registers = launch.registers;
+    state.shared_bytes = launch.shared_bytes;
     state.instructions = launch.instructions;
 }
 
@@ -169,6 +177,11 @@ fn fetch(core: &mut Core, code: &[u64], pc: usize) {
         let line = &code[number * LINE..code.len().min((number + 1) * LINE)];
         core.lines[number % LINES][..line.len()].copy_from_slice(line);
     }
+}
+
+/// The lanes that `warp` has in a block of this many `threads`.
+pub fn lanes_of(warp: usize, threads: u32) -> u32 {
+    !u32::MAX.unbounded_shl(threads.saturating_sub((warp * LANES) as u32))
 }
 
 /// The x, y and z of thread or block `number` in a block or grid of this `size`.

@@ -12,10 +12,11 @@
 //! memory that a full block does not have, bring checked kernels nearer their timeout, and need race
 //! detection with no allocator. Nor could it look past a block that waits for a later one.
 //!
-//! Read `rehearsal` first. It hands each instruction to `registers` (arithmetic), `access` (memory)
-//! or `meetings` (barriers and shuffles). `order` and `history` find races, and `spin` deadlocks.
+//! Read `rehearsal` first. It hands each instruction to `registers` (arithmetic), `access` (memory),
+//! `barriers` or `meetings` (shuffles). `order` and `history` find races, and `spin` deadlocks.
 
 mod access;
+mod barriers;
 mod cell;
 mod engine;
 mod finding;

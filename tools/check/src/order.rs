@@ -159,7 +159,7 @@ impl Order {
     }
 
     /// All that is ordered before what `thread` does next, its own accesses included.
-    pub fn snapshot(&mut self, thread: usize) -> Knowledge {
+    fn snapshot(&mut self, thread: usize) -> Knowledge {
         let block = self.first.wrapping_sub(1) / self.threads.len() as u32;
         let mut facts = vec![(Subject::Thread(self.number(thread)), self.tick())];
         facts.extend(DOMAINS.map(|it| (Subject::Block(block, it), self.barrier[it as usize])));
@@ -177,7 +177,21 @@ impl Order {
         })
     }
 
-    pub fn learn(&mut self, thread: usize, knowledge: Knowledge) {
+    /// The same for several threads together.
+    pub fn snapshot_all(&mut self, threads: impl Iterator<Item = usize>) -> Knowledge {
+        threads.fold(Knowledge(0), |known, thread| {
+            self.acquire(thread, Scope::Device);
+            let own = self.snapshot(thread);
+            self.union(known, own)
+        })
+    }
+
+    /// Replaces what `thread` knows with `knowledge`, which includes it.
+    pub fn know(&mut self, thread: usize, knowledge: Knowledge) {
+        self.threads[thread].known = knowledge;
+    }
+
+    fn learn(&mut self, thread: usize, knowledge: Knowledge) {
         self.threads[thread].known = self.union(self.threads[thread].known, knowledge);
     }
 

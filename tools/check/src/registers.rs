@@ -5,7 +5,7 @@
 //! A register has a mask of the bits that are *undefined*, because they depend on something that was
 //! never initialised. It may also have a *tag*, which names the object that it points to.
 
-use vnpu_hw::isa::{Compare, Form, Opcode, Operand, Shuffle, LANES};
+use vnpu_hw::isa::{Compare, Form, Opcode, Operand, Shuffle, ARGUMENT_OPERANDS, LANES};
 use vnpu_hw::warp::{members, Row, ROWS};
 
 use crate::engine::Turn;
@@ -83,8 +83,10 @@ impl Registers {
 
     /// Tags a word of the argument bank.
     pub fn tag_argument(&mut self, word: usize, tag: Tag) {
-        let row = usize::from(Operand::argument(word as u16).0);
-        (self.masks[row].tagged, self.tags[row]) = (u32::MAX, [tag.0; LANES]);
+        if word < ARGUMENT_OPERANDS as usize {
+            let row = usize::from(Operand::argument(word as u16).0);
+            (self.masks[row].tagged, self.tags[row]) = (u32::MAX, [tag.0; LANES]);
+        }
     }
 
     /// The lanes in which any of `words` rows from `first` on has undefined bits.

@@ -2,13 +2,14 @@
 
 //! Runs a launch on the CPU, and hands each instruction to the part of the checker that follows it.
 
-use vnpu_hw::isa::Form;
+use vnpu_hw::isa::{Form, Trap};
 use vnpu_hw::launch::Launch;
 use vnpu_hw::warp::members;
 use vnpu_ptx::notes::Note;
 use vnpu_ptx::{Bundle, Kernel};
 
 use crate::access::{Accesses, PRIVATE};
+use crate::barriers::Barriers;
 use crate::engine::{Engine, Next, Turn};
 use crate::meetings::Meetings;
 use crate::memory::Memory;
@@ -121,7 +122,8 @@ pub fn rehearse(
         Memory::new(device, ledger, sizes, bank),
         &mut registers,
     );
-    let mut meetings = Meetings::new(&kernel.notes.instructions, launch.threads());
+    let mut barriers = Barriers::new(&kernel.notes.instructions, launch.threads());
+    let mut meetings = Meetings::new(launch.threads());
     let mut order = Order::new(launch.threads() as usize);
     let mut reporter = Reporter::new(job, sink);
     let mut engine = Engine::new(
@@ -155,7 +157,11 @@ pub fn rehearse(
                 engine.resume();
                 continue;
             }
-            Next::End => break,
+            Next::End(Some(Trap::Barrier)) => {
+                barriers.give_up(&mut block);
+                break;
+            }
+            Next::End(_) => break,
         };
         if running != Some(core.state.block) {
             block.reporter.block += u64::from(running.replace(core.state.block).is_some());
@@ -163,6 +169,7 @@ pub fn rehearse(
             block.order.start_block(block.reporter.block);
             accesses.memory.start_block();
             accesses.watchdog.start_block();
+            barriers.start_block();
             meetings.start_block();
         }
         steps = steps.wrapping_add(1);
@@ -174,7 +181,8 @@ pub fn rehearse(
             continue;
         }
 
-        meetings.catch_up(&turn, core.state.warps[turn.warp].at_sync, &mut block);
+        barriers.catch_up(&turn, &core.state, &mut block);
+        meetings.catch_up(turn.warp, core.state.warps[turn.warp].at_sync, &mut block);
         if let Some(site) = accesses.site(turn.pc) {
             let later = accesses.lanes_that_wait(&site, &turn, block.values);
             let lanes = turn.lanes & !later;
@@ -189,7 +197,14 @@ pub fn rehearse(
             engine.disarm(&turn, later != 0);
         } else {
             let note = kernel.notes.instructions[turn.pc as usize];
-            follow(&turn, note, &mut accesses, &mut meetings, &mut block);
+            follow(
+                &turn,
+                note,
+                &mut accesses,
+                &mut barriers,
+                &mut meetings,
+                &mut block,
+            );
         }
         advance = true;
     }
@@ -223,7 +238,8 @@ fn follow(
     turn: &Turn,
     note: Note,
     accesses: &mut Accesses<'_>,
-    meetings: &mut Meetings<'_>,
+    barriers: &mut Barriers<'_>,
+    meetings: &mut Meetings,
     block: &mut Block<'_, '_>,
 ) {
     let Some(opcode) = turn.instruction.opcode() else {
@@ -244,14 +260,19 @@ fn follow(
                 block.order.release(thread, scope);
             }
         }
-        (Note::GlobalUnordered, _) => meetings.exempt(Domain::Global),
-        (Note::SharedUnordered, _) => meetings.exempt(Domain::Shared),
+        (Note::GlobalUnordered, _) => barriers.exempt(Domain::Global),
+        (Note::SharedUnordered, _) => barriers.exempt(Domain::Shared),
         (_, Form::Branch(1)) => require_defined(Action::Branch),
-        (_, Form::Barrier) => {
-            require_defined(Action::Barrier);
-            meetings.arrive_at_barrier(turn);
+        (_, form @ (Form::Barrier | Form::CountedBarrier)) => {
+            if form
+                .widths(turn.instruction.modifier())
+                .is_some_and(|it| it[1] != 0)
+            {
+                require_defined(Action::Barrier);
+            }
+            barriers.arrive(turn, form, block);
         }
-        (_, Form::Exchange) => meetings.arrive_at_sync(turn, block),
+        (_, Form::Exchange) => meetings.arrive(turn, block),
         (_, form) => {
             let widths = form.widths(turn.instruction.modifier()).unwrap_or_default();
             block.registers.compute(turn, opcode, widths, block.values);

@@ -84,3 +84,54 @@ KERNEL(a_long_loop_is_no_wait)
 	if (G == 128)
 		atomicExch(zeros, 1);
 }
+
+#define BARRIER(how, number, threads) asm volatile("bar." how " " #number ", " #threads ";" ::: "memory")
+
+KERNEL(one_warp_feeds_the_other)
+{
+	__shared__ int s[32];
+
+	for (int i = 0; i < 3 * one; i++) {
+		if (T < 32) {
+			s[T] = in[G + i];
+			BARRIER("arrive", 1, 64);
+			BARRIER("sync", 2, 64);
+		} else {
+			BARRIER("sync", 1, 64);
+			out[G] = s[63 - T];
+			BARRIER("arrive", 2, 64);
+		}
+	}
+}
+
+KERNEL(arriving_orders_nothing_for_itself)
+{
+	__shared__ int s[64];
+
+	s[T] = in[G]; // race
+	if (T < 32)
+		BARRIER("arrive", 1, 64);
+	else
+		BARRIER("sync", 1, 64);
+	zeros[G] = s[63 - T] & (one - 1); // race
+}
+
+KERNEL(each_warp_has_its_barrier)
+{
+	__shared__ int s[64];
+
+	s[T] = in[G];
+	if (T < 32)
+		BARRIER("sync", 1, 32);
+	else
+		BARRIER("sync", 2, 32);
+	out[G] = s[T ^ 31];
+}
+
+KERNEL(a_count_that_is_never_reached)
+{
+	if (T < 32)
+		BARRIER("sync", 1, 64); // divergent-barrier
+	else
+		BARRIER("sync", 2, 64);
+}
