@@ -190,6 +190,11 @@ impl Queue {
         self.context.handle
     }
 
+    /// The end of the work submitted so far. The event can only be waited for.
+    pub(crate) fn latest(&self) -> Event {
+        Event::of_job(self.context.clone(), self.context.submitted(), None)
+    }
+
     fn check(&self, list: &CommandList) -> Result<()> {
         let reason = match list.computes() {
             _ if !Arc::ptr_eq(&list.vm().space, &self.vm().space) => {

@@ -6,7 +6,9 @@
 //! writes as done at once. Only a launch has to wait, since its rehearsal needs the real values.
 
 use std::cell::OnceCell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
 use vnpu_check::journal::Record;
 use vnpu_check::{rehearse, Ending, Job, Ledger, View};
@@ -15,6 +17,11 @@ use super::reader::{Reader, Stage};
 use crate::command::{self, Command, Convert, Launch, Place, Type};
 use crate::module::Origin;
 use crate::{device::lock, names, Error, Event, Pitched, Queue, Result};
+
+/// Set once the process has submitted work that may wait for something that the program has yet to
+/// do. From then on a submit waits for earlier work only as long as [`PATIENCE`].
+static MAY_WAIT_FOR_PROGRAM: AtomicBool = AtomicBool::new(false);
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// What the checker knows of a list.
 #[derive(Debug)]
@@ -66,17 +73,11 @@ impl Script {
                 note_writes(command, ledger);
                 continue;
             };
-            // Commands ahead of the launch in its own job are run an extra time, which they allow.
-            let before = &self.commands[..index];
-            let matters = |it: &Command| !matches!(it, Command::Timestamp(_) | Command::Barrier(_));
-            let waited = events.iter().try_for_each(|event| event.wait());
-            let waited = waited.and_then(|()| match before.iter().any(matters) {
-                true => queue.run(before),
-                false => queue.finish(),
-            });
-            // After a failure the launch will not run, and the submit or a wait will say so.
-            if waited.is_ok() {
-                self.rehearse(launch, launched, queue, ledger, &mut lock(stage))?;
+            match await_turn(queue, events, &self.commands[..index]) {
+                Ok(true) => self.rehearse(launch, launched, queue, ledger, &mut lock(stage))?,
+                Ok(false) => give_up(launched, ledger, "the work before it waits for the program"),
+                // The launch will not run, and the submit or a wait will say why.
+                Err(_) => {}
             }
         }
         Ok(())
@@ -108,23 +109,50 @@ impl Script {
             }
         });
 
-        let name = launched.origin.kernel.plain_name();
-        let reason = match (failure.get(), outcome.ending) {
-            (Some(error), _) => format!("its memory could not be read: {error}"),
-            (None, Ending::Complete) => return Ok(()),
+        match (failure.get(), outcome.ending) {
+            (Some(error), _) => give_up(launched, ledger, &format!("of an error: {error}")),
+            (None, Ending::Complete) => {}
             (None, Ending::Stuck(block)) => {
-                format!("block {block:?} waits for something that the launch itself never does")
+                MAY_WAIT_FOR_PROGRAM.store(true, Relaxed);
+                let reason =
+                    format!("block {block:?} waits for something that the launch never does");
+                give_up(launched, ledger, &reason);
             }
             (None, Ending::Deadlock) => {
+                let name = launched.origin.kernel.plain_name();
                 let reason = format!("cannot launch `{name}`: its blocks wait for each other");
                 return Err(Error::Invalid(reason));
             }
-        };
-        ledger.define_all();
-        let sentence = format!("a launch of `{name}` was not checked to its end, because {reason}");
-        super::write(Record::Unchecked(sentence));
+        }
         Ok(())
     }
+}
+
+/// Waits until the memory is as a launch will find it, which comes after `events`, the work of
+/// `queue`, and the commands `before` it in its own job. Returns false if that may never be.
+fn await_turn(queue: &Queue, events: &[&Event], before: &[Command]) -> Result<bool> {
+    let wait = |event: &Event| match MAY_WAIT_FOR_PROGRAM.load(Relaxed) {
+        true => event.wait_for(PATIENCE),
+        false => event.wait().map(|()| true),
+    };
+    for event in events {
+        if !wait(event)? {
+            return Ok(false);
+        }
+    }
+    let matters = |it: &Command| !matches!(it, Command::Timestamp(_) | Command::Barrier(_));
+    wait(&match before.iter().any(matters) {
+        // They run again with the launch, which such short commands allow.
+        true => queue.submit(&queue.vm().record(before)?)?,
+        false => queue.latest(),
+    })
+}
+
+fn give_up(launched: &Launched, ledger: &Ledger, reason: &str) {
+    ledger.define_all();
+    let name = launched.origin.kernel.plain_name();
+    let sentence = format!("a launch of `{name}` was not checked to its end, because {reason}");
+    super::write(Record::Unchecked(sentence));
 }
 
 /// The two boxes and their size, if `convert` is a copy that [`Pitched`] made.
@@ -162,7 +190,7 @@ fn note_writes(command: &Command, ledger: &Ledger) {
         (Command::CopyBytes(copy), _) => ledger.copy(copy.dst, copy.src, copy.size),
         (Command::Fill(fill), _) => ledger.define(fill.dst, fill.size),
         (Command::WriteValue(write), _) => ledger.define(write.address, 8),
-        (Command::WaitValue(_), _) => {}
+        (Command::WaitValue(_), _) => MAY_WAIT_FOR_PROGRAM.store(true, Relaxed),
         (Command::Launch(_), _) => {
             ledger.define_all();
             let sentence = "a launch that no module recorded was not checked";
