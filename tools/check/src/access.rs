@@ -33,7 +33,7 @@ pub struct Target {
     pub lane: usize,
     pub area: Area,
     /// Within the area.
-    address: u64,
+    pub address: u64,
     object: Tag,
 }
 
@@ -45,6 +45,7 @@ impl Target {
             bytes: self.deed.bytes as u8,
             object: self.object,
             address: self.address,
+            ..Origin::default()
         }
     }
 }

@@ -52,13 +52,29 @@ impl Cell<'_> {
                 ..Shadow::default()
             };
             if shadow.undefined != 0 {
-                shadow.origin = self.origin(word);
+                shadow.origin = Origin {
+                    is_partial: undefined != ones(self.site.bytes()),
+                    ..self.origin(word)
+                };
             }
             if self.site.bytes() < 4 {
                 shadow.tag = Tag::NONE;
             }
             block.registers.set(d + word, lane, shadow);
         }
+    }
+
+    /// Whether the undefined `bits` of a value of `size` bytes may be stored to global memory as
+    /// they are. A structure is copied with its padding, and a bit-field is set among unset ones.
+    fn may_be_padding(&self, bits: u128, size: usize, origin: Origin) -> bool {
+        let is_copied = match origin.by {
+            Some(_) => origin.is_partial || origin.address == self.target.address,
+            None => bits
+                .to_le_bytes()
+                .iter()
+                .all(|byte| matches!(byte, 0 | 0xff)),
+        };
+        is_copied && !origin.is_computed && bits != ones(size)
     }
 
     /// Stores the registers from row `d` on, and returns their value.
@@ -88,14 +104,11 @@ impl Cell<'_> {
             undefined &= ones(bytes - size);
         }
         if self.target.area == Area::Global {
-            // A structure is copied with its padding. So a value that is partly defined is no
-            // finding, as long as it is stored as it was loaded.
             let culprit = (0..bytes).step_by(size).find_map(|at| {
                 let bits = undefined >> (8 * at) & ones(size);
                 let origin =
                     shadows[(at + bits.trailing_zeros() as usize / 8).min(bytes - 1) / 4].origin;
-                let is_widened = origin.by.is_some() && usize::from(origin.bytes) < size;
-                (bits == ones(size) || bits != 0 && is_widened).then_some(origin)
+                (bits != 0 && !self.may_be_padding(bits, size, origin)).then_some(origin)
             });
             if let Some(origin) = culprit {
                 (block.reporter).undefined(self.target.deed, origin, self.objects);

@@ -23,6 +23,10 @@ pub struct Origin {
     pub bytes: u8,
     pub object: Tag,
     pub address: u64,
+    /// Whether the last load of the bits also read defined ones, as the copy of a structure does.
+    pub is_partial: bool,
+    /// Whether arithmetic has been done on them, beyond moving and masking whole bytes.
+    pub is_computed: bool,
 }
 
 /// What is known of one word.
@@ -259,10 +263,26 @@ impl Registers {
                 let shadow = self.get(rows[1], source.map_or(lane, |it| it as usize));
                 (shadow.undefined.into(), shadow.origin)
             }
-            Some(opcode) => (spread(opcode, modifier, [a, b, c]), origin),
+            Some(opcode) => {
+                let is_computed = origin.is_computed || !only_moves(opcode, b.value);
+                (
+                    spread(opcode, modifier, [a, b, c]),
+                    Origin {
+                        is_computed,
+                        ..origin
+                    },
+                )
+            }
             None => (0, origin),
         }
     }
+}
+
+/// Whether an instruction whose second operand is `b` is one that packs or unpacks a structure.
+fn only_moves(opcode: Opcode, b: u64) -> bool {
+    use Opcode::*;
+    matches!(opcode, Mov | And | Or | Xor | Select | Permute)
+        || matches!(opcode, Shl | ShrU | ShrS | Shl64 | ShrU64 | ShrS64) && b.is_multiple_of(8)
 }
 
 /// An operand of one or two words.

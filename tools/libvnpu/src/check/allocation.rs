@@ -108,7 +108,7 @@ impl Allocation {
                 other: None,
                 object: Some(Object {
                     space: vnpu_check::Space::Global,
-                    name: format!("the buffer at {address:#x}"),
+                    name: "a buffer".into(),
                     size: size as u64,
                     offset: 0,
                 }),

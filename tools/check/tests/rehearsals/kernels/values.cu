@@ -55,6 +55,23 @@ KERNEL(a_sum_that_starts_from_nothing)
 
 KERNEL(a_byte_is_widened) { zeros[G] = ((unsigned char *)out)[G]; } // uninitialised
 
+KERNEL(doubled) { zeros[G] = out[G] * 2; } // uninitialised
+KERNEL(masked) { zeros[G] = out[G] & 15; } // uninitialised
+
+KERNEL(one_byte_of_a_factor)
+{
+	volatile char *bytes = (char *)(out + G);
+
+	bytes[0] = bytes[1] = bytes[3] = 1;
+	zeros[G] = *(volatile int *)bytes * 3; // uninitialised
+}
+
+struct Fields {
+	unsigned low : 3, high : 20;
+};
+
+KERNEL(one_field_of_fresh_memory) { ((Fields *)out)[G].high = in[G]; }
+
 KERNEL(bits_are_followed_one_by_one)
 {
 	volatile struct { unsigned set : 3, unset : 29; } fields;
