@@ -20,6 +20,7 @@ from buildlib import (
     lint,
     linux,
     module,
+    oclgrind,
     opencl,
     piglit,
     runner,
@@ -83,7 +84,7 @@ def bench(arguments: list[str]) -> NoReturn:
     benchmarks = list(itertools.takewhile(lambda word: not word.startswith("-"), arguments))
     build_all()
     chosen = output([tools.RELEASE / "vnpu-bench", "--list", *benchmarks]).split()
-    if {"uml", "decoding"} & set(chosen):
+    if {"uml", "decoding", "check-speed", "check-memory"} & set(chosen):
         tools.prepare_guest("uml")
     os.environ["VNPU_PYTHON"] = str(venv.runtime() / "python")
     become([tools.RELEASE / "vnpu-bench", *arguments])
@@ -168,6 +169,11 @@ def parser() -> argparse.ArgumentParser:
         "pocl",
         "run a command beside Debian's OpenCL programs, with PoCL as its platform",
         lambda a: become(opencl.with_pocl(a.command)),
+    ).add_argument("command", nargs=argparse.PARSER)
+    step(
+        "oclgrind",
+        "run a command where Debian's Oclgrind is installed",
+        lambda a: become(oclgrind.inside(a.command)),
     ).add_argument("command", nargs=argparse.PARSER)
     step(
         "module",

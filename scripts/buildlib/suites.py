@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import host, igt, kernel, linux, module, opencl, piglit, toolchain, tools, venv
+from . import host, igt, kernel, linux, module, oclgrind, opencl, piglit, toolchain, tools, venv
 from .cache import CHECKOUT, JOBS, TARGET, Command, locked, output, run_logged
 from .results import ktap, libtest, pytest
 from .runner import Suite
@@ -190,6 +190,17 @@ def sweep_tests(chosen: str = "") -> Prepare:
     return lambda: [*python_tests("tools/cli/tests/test_sweep.py")(), "-k", chosen]
 
 
+def oclgrind_tests() -> Command:
+    """Oclgrind on the checker's corpus."""
+    inside = json.dumps([str(word) for word in oclgrind.inside([])])
+    return ["env", f"OCLGRIND={inside}", *python_tests("tools/check/tests/test_oclgrind.py")()]
+
+
+def check_tests() -> Command:
+    """The checker's corpus, the manual's reports and the pytest option."""
+    return python_tests(*(f"tools/check/tests/test_{it}.py" for it in ["corpus", "use"]))()
+
+
 def booting(machine: str, *names: str) -> Prepare:
     """The launcher's Python tests of these names, whose guests are `machine` unless they say."""
 
@@ -251,6 +262,8 @@ SUITES = {
     "opencl-programs": Suite(pytest, guest(UML, opencl_programs)),
     "sweep-soft": Suite(pytest, guest(UML, sweep_tests())),
     "sweep-pci": Suite(pytest, guest("--backend pci", sweep_tests("mended"))),
+    "check": Suite(pytest, guest(UML, check_tests)),
+    "check-oclgrind": Suite(pytest, oclgrind_tests),
     "onnx-host": Suite(pytest, python_tests("tools/onnx/tests/host")),
     "onnx-guest": Suite(pytest, guest(UML, onnx_guest_tests())),
     "onnx-iommu": Suite(pytest, guest("--backend pci --iommu", onnx_guest_tests("booted_chip"))),

@@ -55,7 +55,7 @@ fn each_place_is_reported_once_as_plain_text() {
     let expected = r"race in kernel scan_rows, 64 times
   read of 4 bytes in block (1,0,0), thread (12,2,0)
     src/my kernels/scan.cl:12: sum += tile[t];
-  races with: write of 4 bytes in block (1,0,0), thread (9,2,0)
+  races with the write of 4 bytes in block (1,0,0), thread (9,2,0)
     tile.h:9
   at offset 8 of the shared array `tile`, which has 256 bytes
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Fixtures for tests on a device. pytest finds them by itself once the wheel is installed."""
+"""Fixtures and options for tests on a device. pytest finds them once the wheel is installed."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -7,6 +7,45 @@ from collections.abc import Callable, Iterator
 import pytest
 
 from . import Device, Error
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("vnpu")
+    group.addoption(
+        "--vnpu-check",
+        action="store_true",
+        help="fail each test in whose kernels `vnpu check` finds a bug",
+    )
+    group.addoption(
+        "--vnpu-checks",
+        metavar="CHECK,...",
+        help="as --vnpu-check, with only these of: memory, races, uninitialised, sync",
+    )
+    group.addoption(
+        "--vnpu-suppressions",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="leave out the findings that this file names",
+    )
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Switches the checker on before a conftest.py can have opened the device."""
+    options = early_config.known_args_namespace
+    if options.vnpu_check or options.vnpu_checks is not None:
+        # Imported here, since its hooks need a newer pytest than the fixtures do.
+        from ._checker import Checker
+
+        checker = Checker(options.vnpu_checks, options.vnpu_suppressions)
+        early_config.add_cleanup(checker.close)
+        early_config.pluginmanager.register(checker, "vnpu-check")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    is_wanted = config.option.vnpu_check or config.option.vnpu_checks is not None
+    if is_wanted and not config.pluginmanager.has_plugin("vnpu-check"):
+        raise pytest.UsageError("for --vnpu-check, load the plug-in with `-p vnpu.pytest_plugin`")
 
 
 @pytest.fixture

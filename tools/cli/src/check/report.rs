@@ -72,7 +72,7 @@ fn relation(kind: Kind) -> &'static str {
         Kind::Race => "races with",
         Kind::Uninitialised => "the value is from",
         Kind::Deadlock => "waits for",
-        _ => "and instead",
+        _ => "unlike",
     }
 }
 
@@ -102,7 +102,7 @@ fn describe(finding: &Finding) -> Vec<String> {
         push_side(&mut lines, "", side);
     }
     if let Some(side) = &finding.other {
-        push_side(&mut lines, &format!("{}: ", relation(finding.kind)), side);
+        push_side(&mut lines, &format!("{} the ", relation(finding.kind)), side);
     }
     if let Some(object) = &finding.object {
         let (name, size) = (&object.name, counted(object.size, "byte", "bytes"));
