@@ -14,7 +14,7 @@ PACKAGES = [
     "bubblewrap",
     "ca-certificates",
     "debian-archive-keyring",
-    "gcc",
+    "g++",
     "libc6-dev",
     "mmdebstrap",
     "python3-venv",

@@ -16,7 +16,8 @@ const VM_VARIABLE: &str = "VNPU_CUDA_VM";
 pub struct Device {
     pub node: Node,
     pub properties: Properties,
-    /// How much device memory a context may allocate.
+    /// How much device memory a context may allocate. What local memory has no room for is paged to
+    /// system memory, of which half is left to the programs.
     pub memory_bytes: usize,
     /// Whether its contexts have faulting VMs, with user queues and no time limit.
     pub is_faulting: bool,
@@ -79,10 +80,7 @@ impl Device {
         Ok(Self {
             node,
             properties,
-            memory_bytes: match memory.local.size {
-                0 => memory.system.size / 2,
-                size => size,
-            } as usize,
+            memory_bytes: (memory.local.size + memory.system.size / 2) as usize,
             is_faulting: properties.has_faulting_vms() && !wants_resident,
             primary: Slot::new(ordinal, true, 0),
         })

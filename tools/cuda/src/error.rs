@@ -6,8 +6,7 @@ use std::ffi::CStr;
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use libvnpu::Cause;
-use vnpu_hw::isa::Trap;
+use libvnpu::{Cause, Trap};
 
 /// What an error code is called.
 pub struct Names {
@@ -95,7 +94,7 @@ impl Error {
             Cause::ReadUnmapped | Cause::WriteUnmapped | Cause::WriteReadOnly => {
                 Self::IllegalAddress
             }
-            Cause::BadKernel => match Trap::from_address(failure.address).0 {
+            Cause::BadKernel => match failure.trap().unwrap_or(Trap::Requested) {
                 Trap::SharedAddress | Trap::ArgumentAddress => Self::IllegalAddress,
                 Trap::Misaligned => Self::MisalignedAddress,
                 Trap::Jump => Self::InvalidPc,

@@ -17,6 +17,7 @@ mod error;
 mod event;
 mod graph;
 mod handle;
+mod managed;
 mod memory;
 mod module;
 mod program;

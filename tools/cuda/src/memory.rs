@@ -28,7 +28,8 @@ pub enum Kind {
     Pinned,
     /// The same. It never migrates.
     Managed,
-    /// The program's own memory, which the chip reaches at another address.
+    /// The program's own memory, which the chip reaches at another address. A `__managed__`
+    /// variable is such too.
     Registered,
     /// That other address.
     Alias,
@@ -85,9 +86,15 @@ pub fn find(address: u64) -> Option<Arc<Allocation>> {
     (address < nearest.end()).then(|| nearest.clone())
 }
 
-/// Enters `size` bytes at `offset` in `buffer` in the table, and returns their device address.
-pub fn add(context: &Arc<Context>, kind: Kind, buffer: Buffer, offset: usize, size: usize) -> u64 {
-    let (context, start) = (context.clone(), buffer.address() + offset as u64);
+/// Enters `size` bytes at `offset` in `buffer` in the table, under the address `start`.
+pub fn add(
+    context: &Arc<Context>,
+    kind: Kind,
+    start: u64,
+    (buffer, offset): (Buffer, usize),
+    size: usize,
+) {
+    let context = context.clone();
     let allocation = Allocation {
         context,
         kind,
@@ -102,7 +109,6 @@ pub fn add(context: &Arc<Context>, kind: Kind, buffer: Buffer, offset: usize, si
         offset,
     };
     lock(&ALLOCATIONS).insert(start, allocation.into());
-    start
 }
 
 /// Takes out the allocation that starts at `address`, if it is of one of `kinds`.
@@ -126,12 +132,14 @@ pub fn allocate(context: &Arc<Context>, kind: Kind, size: usize) -> Result<u64> 
     let buffer = match kind {
         Kind::Device => device_buffer(context, size),
         _ => host_buffer(context, size),
-    };
-    Ok(add(context, kind, buffer?, 0, size))
+    }?;
+    let start = buffer.address();
+    add(context, kind, start, (buffer, 0), size);
+    Ok(start)
 }
 
 fn device_buffer(context: &Context, size: usize) -> Result<Buffer> {
-    // The driver would go on into system memory, where a GPU has run out.
+    // The driver takes pages only when they are touched, which is too late for an error code.
     let total = context.device.memory_bytes;
     let grow = |used: usize| used.checked_add(size).filter(|&sum| sum <= total);
     let reserve = || {
@@ -143,7 +151,13 @@ fn device_buffer(context: &Context, size: usize) -> Result<Buffer> {
     if !reserve() {
         // Streams may still hold memory that was freed in their order.
         context.streams.tidy()?;
-        require(reserve(), Error::MemoryAllocation)?;
+        if !reserve() {
+            let free = total - context.allocated.load(Relaxed);
+            let advice = "give the guest more with --memory";
+            let reason =
+                format!("cannot allocate {size} bytes: the device has {free} left; {advice}");
+            return Err(Error::MemoryAllocation.because(reason));
+        }
     }
     let options = BufferOptions {
         placement: Placement::Local,
@@ -177,9 +191,11 @@ pub unsafe fn register(context: &Arc<Context>, start: u64, size: usize, read_onl
         .checked_add(size as u64)
         .filter(|_| start != 0 && size != 0);
     let end = end.ok_or(Error::InvalidValue)?;
-    let mut allocations = lock(&ALLOCATIONS);
-    let last = allocations.range(..end).next_back();
-    let is_vacant = last.is_none_or(|(_, other)| other.end() <= start);
+    let last = lock(&ALLOCATIONS)
+        .range(..end)
+        .next_back()
+        .map(|(_, it)| it.end());
+    let is_vacant = last.is_none_or(|last| last <= start);
     require(is_vacant, Error::HostMemoryAlreadyRegistered)?;
 
     let offset = (start % PAGE) as usize;
@@ -187,22 +203,15 @@ pub unsafe fn register(context: &Arc<Context>, start: u64, size: usize, read_onl
     // SAFETY: The caller vouches for the range. Copies keep to it, and a kernel that strays into the
     // rest of its pages does so at the program's own request.
     let buffer = context.convert(unsafe { context.vm.pin(page, offset + size, read_only) })?;
-    for (kind, start) in [
-        (Kind::Registered, start),
-        (Kind::Alias, buffer.address() + offset as u64),
-    ] {
-        let (context, buffer) = (context.clone(), buffer.clone());
-        let allocation = Allocation {
-            context,
-            kind,
-            start,
-            size,
-            _checked: None,
-            buffer,
-            offset,
-        };
-        allocations.insert(start, allocation.into());
-    }
+    let alias = buffer.address() + offset as u64;
+    add(
+        context,
+        Kind::Registered,
+        start,
+        (buffer.clone(), offset),
+        size,
+    );
+    add(context, Kind::Alias, alias, (buffer, offset), size);
     Ok(())
 }
 

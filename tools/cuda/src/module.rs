@@ -21,7 +21,7 @@ pub static FUNCTIONS: Table<Function> = Table::new(Error::InvalidResourceHandle)
 
 pub struct Module {
     pub context: Arc<Context>,
-    loaded: libvnpu::Module,
+    pub loaded: libvnpu::Module,
     /// The kernels that have been asked for.
     functions: Mutex<HashMap<String, Arc<Function>>>,
 }
@@ -31,6 +31,8 @@ pub struct Function {
     pub context: Arc<Context>,
     pub kernel: Arc<Kernel>,
     module: libvnpu::Module,
+    /// Whether it may print or assert. Finding that out takes a pass over its code.
+    uses_log: bool,
 }
 
 /// A launch that has been checked.
@@ -43,7 +45,7 @@ pub struct Launch {
 }
 
 /// The bundle in `image`: a fat binary of `vnpu nvcc`'s, a bundle of `vnpu cc`'s, or PTX.
-fn decode(image: &[u8]) -> Result<Bundle> {
+pub fn decode(image: &[u8]) -> Result<Bundle> {
     let image = fatbin::contents(image).unwrap_or(image);
     if Bundle::is_bundle(image) {
         return Bundle::from_bytes(image).map_err(|error| Error::InvalidKernelImage.because(error));
@@ -68,7 +70,14 @@ impl Module {
                 .filter(|symbol| symbol.bytes > 0)
             {
                 let (offset, size) = (symbol.offset as usize, symbol.bytes as usize);
-                memory::add(context, Kind::Variable, buffer.clone(), offset, size);
+                let start = buffer.address() + offset as u64;
+                memory::add(
+                    context,
+                    Kind::Variable,
+                    start,
+                    (buffer.clone(), offset),
+                    size,
+                );
             }
         }
         Ok(Self {
@@ -93,11 +102,12 @@ impl Module {
                 Err(Error::InvalidPtx.because(format_args!("kernel {name}: {reason}")))
             }
             other => self.context.convert(other),
-        };
+        }?;
         let function = Arc::new(Function {
+            uses_log: kernel.uses_log(),
             handle: handle::fresh(),
             context: self.context.clone(),
-            kernel: kernel?,
+            kernel,
             module: self.loaded.clone(),
         });
         FUNCTIONS.insert(function.handle, function.clone());
@@ -216,7 +226,7 @@ impl Launch {
             ..
         } = &*self.function;
         require(context.is(&stream.context), Error::InvalidResourceHandle)?;
-        let log = if kernel.uses_log() {
+        let log = if self.function.uses_log {
             stream.log_address()?
         } else {
             0

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use crate::context::Context;
 use crate::handle::{Handle, Table};
 use crate::module::{Function, Module};
-use crate::{lock, Error, Result};
+use crate::{lock, managed, Error, Result};
 
 static BINARIES: Table<Binary> = Table::new(Error::InvalidKernelImage);
 /// By their host addresses.
@@ -20,6 +20,7 @@ static VARIABLES: Table<Entity> = Table::new(Error::InvalidSymbol);
 struct Binary {
     /// Valid until the binary is unregistered.
     image: &'static [u8],
+    managed: Mutex<Vec<managed::Variable>>,
     /// One for each context that has used it.
     modules: Mutex<Vec<Arc<Module>>>,
 }
@@ -38,6 +39,9 @@ impl Binary {
             return Ok(module.clone());
         }
         let module = Arc::new(Module::load(context, self.image)?);
+        lock(&self.managed)
+            .iter()
+            .try_for_each(|it| it.share(&module))?;
         modules.push(module.clone());
         Ok(module)
     }
@@ -46,6 +50,7 @@ impl Binary {
 pub fn register(image: &'static [u8]) -> Handle {
     BINARIES.add(Binary {
         image,
+        managed: Mutex::default(),
         modules: Mutex::default(),
     })
 }
@@ -62,15 +67,14 @@ pub fn register_kernel(binary: Handle, address: usize, name: String) -> Result {
     Ok(())
 }
 
-pub fn register_variable(binary: Handle, address: usize, name: String) -> Result {
-    VARIABLES.insert(
-        address,
-        Entity {
-            binary: BINARIES.get(binary)?,
-            name,
-        }
-        .into(),
-    );
+/// # Safety
+///
+/// `address` is that of the variable's host shadow, which lasts until the binary is unregistered.
+pub unsafe fn register_variable(binary: Handle, address: usize, name: String) -> Result {
+    let binary = BINARIES.get(binary)?;
+    // SAFETY: The caller vouches for the shadow.
+    lock(&binary.managed).extend(unsafe { managed::Variable::new(binary.image, address, &name) }?);
+    VARIABLES.insert(address, Entity { binary, name }.into());
     Ok(())
 }
 
@@ -99,4 +103,16 @@ pub fn variable(context: &Arc<Context>, address: usize) -> Result<(u64, usize)> 
     let variable = VARIABLES.get(address)?;
     let found = variable.binary.module(context)?.variable(&variable.name);
     found.ok_or(Error::InvalidSymbol)
+}
+
+/// Turns each word of a kernel's `arguments` that points into a managed variable into the address
+/// that the chip knows it by.
+pub fn translate_pointers(context: &Arc<Context>, arguments: &mut [u8]) -> Result {
+    for word in arguments.as_chunks_mut().0 {
+        let address = usize::from_le_bytes(*word);
+        if let Some(shadow) = managed::holding(address) {
+            *word = (variable(context, shadow)?.0 + (address - shadow) as u64).to_le_bytes();
+        }
+    }
+    Ok(())
 }

@@ -5,7 +5,6 @@ import ctypes
 import json
 import os
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -124,19 +123,9 @@ def test_the_library_has_each_function_of_the_headers(toolkit, options):
     assert [symbol for symbol in symbols if not hasattr(library, symbol)] == []
 
 
-@pytest.fixture
-def clang():
-    """The toolchain's clang as one program, for tinygrad's CPU back end."""
-    root, script = Path(os.environ["TOOLCHAIN_ROOT"]), Path("clang").resolve()
-    libraries = root / "usr/lib/x86_64-linux-gnu"
-    loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries]
-    command = shlex.join(map(str, [*loader, root / "usr/lib/llvm-19/bin/clang"]))
-    script.write_text(f'#!/bin/sh\nexec {command} -no-canonical-prefixes -fintegrated-cc1 "$@"\n')
-    script.chmod(0o755)
-    return str(script)
+def test_tinygrad_trains_to_the_loss_of_its_cpu():
+    clang = str(HERE / "clang")
 
-
-def test_tinygrad_trains_to_the_loss_of_its_cpu(clang):
     def losses(device):
         done = run(sys.executable, HERE / "train.py", DEV=device, CACHELEVEL="0", CC=clang)
         return np.array(done.stdout.split(), dtype=float)

@@ -27,7 +27,7 @@ NOT_RUN = {
     "tools/vm [OPTION]... [-- COMMAND...]": "it is a synopsis",
     "sudo dkms install .": "it changes this machine's kernel",
     "sudo apt-get install bubblewrap ca-certificates debian-archive-keyring"
-    " gcc libc6-dev mmdebstrap python3-venv": "it changes this machine",
+    " g++ libc6-dev mmdebstrap python3-venv": "it changes this machine",
 }
 RUN: set[str] = set()
 
@@ -153,9 +153,14 @@ def use_the_wheel(folder: Path) -> dict[str, str]:
     project = folder / "project"
     shutil.copytree(CHECKOUT / "examples/ci", project)
     (project / "test_careless.py").write_text(CARELESS_TESTS)
+    shutil.copy(CHECKOUT / "examples/vector_add/add.cu", project)
+    (folder / "root").mkdir()
+    shutil.copy(CHECKOUT / "tools/cuda/tests/clang", folder / "venv/bin/clang-19")
     alone = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", "1000", "--gid", "1000"]
     alone += ["--tmpfs", str(CHECKOUT), "--tmpfs", sh("scripts/build.py path cache").strip()]
+    alone += ["--ro-bind", sh("scripts/build.py path toolchain").strip(), str(folder / "root")]
     alone += ["--ro-bind", sys.prefix, sys.prefix, "env", "-i", f"HOME={folder}", f"PATH={path}"]
+    alone += [f"TOOLCHAIN_ROOT={folder}/root"]
     job = (project / "github-actions.yml").read_text()
     (ci_sweep,) = re.findall(r"run: (.* vnpu sweep .*)", job)
     ci_sweep = ci_sweep.replace("vnpu sweep", "vnpu sweep --faults page-fault --at 1")
@@ -164,6 +169,9 @@ def use_the_wheel(folder: Path) -> dict[str, str]:
         "demo": sh(f"python make_model.py\n{FROM_WHEEL}", cwd=project, inside=alone),
         "no guest": sh("pytest -k put_back test_careless.py", cwd=project, inside=alone, status=1),
         "guest": sh(PYTEST, cwd=project, inside=alone, status=1),
+        "cuda": sh(
+            "vnpu nvcc add.cu && vnpu vm --machine uml -- ./a.out", cwd=project, inside=alone
+        ),
         "sweep": sh(f"{ci_sweep}\ncat sweep.xml", cwd=project, inside=alone),
     }
 
@@ -181,6 +189,11 @@ def test_the_fixtures_inject_count_and_clean_up(result: dict[str, str]) -> None:
     assert "run this in a guest" in result["no guest"]
     assert "these injected faults never struck: hang" in result["guest"]
     assert re.search(r" 5 passed, 1 error in ", result["guest"]), result["guest"]
+
+
+@pytest.mark.ahead(run=use_the_wheel)
+def test_the_wheel_builds_cuda_given_clang(result: dict[str, str]) -> None:
+    assert result["cuda"] == "2.000000\n"
 
 
 @pytest.mark.ahead(run=use_the_wheel)
@@ -203,6 +216,16 @@ def run_a_suite(folder: Path) -> str:
 @pytest.mark.ahead(run=run_a_suite)
 def test_a_suite_runs_on_user_mode_linux(result: str) -> None:
     assert " 1 passed in " in result
+
+
+CUDA = documented(
+    "tools/vm --machine uml -- sh -c 'vnpu nvcc examples/vector_add/add.cu -o /tmp/add && /tmp/add'"
+)
+
+
+@pytest.mark.ahead(run=lambda _: sh(CUDA.replace(" uml ", " uml --private-tmp ")))
+def test_a_cuda_program_adds(result: str) -> None:
+    assert result.endswith("2.000000\n")
 
 
 SWEEP = documented("tools/vm --machine uml -- vnpu sweep -- ./my-test")

@@ -10,6 +10,7 @@ use vnpu_ptx::{Bundle, Cache, Geometry, Kernel};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::command::{Command, Launch};
+use crate::mapping::PAGE;
 use crate::{check, device::lock, profile, Buffer, CommandList, CpuView, Error, Result, Vm};
 
 /// What a launch passes for one of the kernel's parameters.
@@ -202,6 +203,30 @@ impl Module {
             .as_ref()
             .zip(symbol.map(|symbol| symbol.offset as usize));
         found.ok_or_else(|| Error::Invalid(format!("the module has no variable `{name}`")))
+    }
+
+    /// Makes the caller's pages at `memory` the storage of the variable `name`, for kernels and
+    /// commands. The variable must be aligned to 4 KiB, and so must `memory`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Vm::pin`], for the variable's size.
+    pub unsafe fn share_variable(&self, name: &str, memory: *mut u8) -> Result<()> {
+        let ((variables, offset), vm) = (self.variable(name)?, &self.0.vm);
+        let symbol = self.bundle().symbols().iter().find(|it| it.name == name);
+        let size = symbol.map_or(0, |symbol| symbol.bytes as usize);
+        // SAFETY: The caller vouches for the pages.
+        let pages = unsafe { vm.pin(memory, size, false) }?;
+        // The mapping keeps the pages pinned, until the variables' whole range is unbound.
+        let address = variables.address() + offset as u64;
+        vm.space
+            .map(
+                pages.handle(),
+                address,
+                size.next_multiple_of(PAGE) as u64,
+                0,
+            )
+            .map(drop)
     }
 
     fn load(&self, name: &str, threads: u32) -> Result<Arc<Loaded>> {

@@ -103,6 +103,21 @@ impl Space {
         stopping.push(job);
     }
 
+    /// Maps `size` bytes of `buffer` over whatever is at `address`, or where they are if the chip has
+    /// no MMU. Returns the address.
+    pub fn map(&self, buffer: u32, address: u64, size: u64, flags: u32) -> Result<u64> {
+        let has_mmu = self.device.properties().mmu_levels != 0;
+        self.apply(sys::drm_vnpu_bind_op {
+            kind: sys::DRM_VNPU_BIND_MAP,
+            flags,
+            address: if has_mmu { address } else { 0 },
+            size,
+            buffer,
+            ..Default::default()
+        })
+        .map_err(|errno| Error::driver(format_args!("bind {size} bytes"), errno, &[]))
+    }
+
     /// Applies `op`, and returns the address that it took effect at.
     fn apply(&self, op: sys::drm_vnpu_bind_op) -> Result<u64, Errno> {
         let mut ops = [op];
@@ -146,17 +161,7 @@ impl Binding {
     ) -> Result<Self> {
         // Their outcome is of no interest, and the lock keeps other new buffers waiting too.
         (lock(&space.stopping).drain(..)).for_each(|job| _ = job.wait());
-        let has_mmu = space.device.properties().mmu_levels != 0;
-        let address = space
-            .apply(sys::drm_vnpu_bind_op {
-                kind: sys::DRM_VNPU_BIND_MAP,
-                flags,
-                address: if has_mmu { address } else { 0 },
-                size,
-                buffer,
-                ..Default::default()
-            })
-            .map_err(|errno| Error::driver(format_args!("bind {size} bytes"), errno, &[]))?;
+        let address = space.map(buffer, address, size, flags)?;
         Ok(Self {
             space: space.clone(),
             address,

@@ -17,3 +17,14 @@
 #ifdef __cplusplus
 #include <vnpu/runtime_templates.h>
 #endif
+
+/* Tells the runtime where the managed variables are, before clang's code registers them. */
+#if defined(__CUDA__) && !defined(__CUDA_ARCH__)
+extern "C" char __start_vnpu_managed[] __attribute__((weak, visibility("hidden")));
+extern "C" char __stop_vnpu_managed[] __attribute__((weak, visibility("hidden")));
+
+__attribute__((constructor(101))) static void __vnpu_announce_managed()
+{
+	__vnpuManagedSection(__start_vnpu_managed, __stop_vnpu_managed);
+}
+#endif

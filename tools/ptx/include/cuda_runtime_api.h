@@ -251,6 +251,7 @@ cudaError_t cudaFreeArray(cudaArray_t array);
 /* What clang calls for <<<>>>, and what the inline functions of these headers call. */
 __VNPU_RUNTIME(__cudaPushCallConfiguration, __VNPU_PTSZ, dim3 grid, dim3 block,
 	       size_t shared __VNPU_OR(0), cudaStream_t stream __VNPU_OR(0));
+cudaError_t __vnpuManagedSection(char *start, char *end);
 cudaError_t __vnpuDescribeDevice(char *name, int room, cudaUUID_t *uuid, size_t *memory,
 				 int device);
 cudaError_t __vnpuBestBlockSize(int *blocks, int *threads, const void *kernel,

@@ -19,11 +19,14 @@
 #define __launch_bounds__(...) __VNPU_QUALIFIER(launch_bounds(__VA_ARGS__))
 #define __grid_constant__
 
-/* clang has no managed variables for CUDA. The runtime knows one by the section of its host side. */
+/*
+ * clang has no managed variables for CUDA. The runtime knows one by the section of its host side,
+ * and maps those pages over the device's side. So both sides start a page.
+ */
 #ifdef __CUDA_ARCH__
-#define __managed__ __device__
+#define __managed__ __VNPU_QUALIFIER(device, aligned(4096))
 #else
-#define __managed__ __VNPU_QUALIFIER(device, section("vnpu_managed"))
+#define __managed__ __VNPU_QUALIFIER(device, aligned(4096), section("vnpu_managed"))
 #endif
 
 #define __forceinline__ __inline__ __attribute__((always_inline))

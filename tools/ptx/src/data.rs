@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::syntax::{Module, Operand, Space};
 use crate::Refusal;
 
+const PAGE: u32 = vnpu_hw::address::PAGE_SIZE as u32;
+
 /// A global or constant variable.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Symbol {
@@ -51,7 +53,9 @@ pub(crate) fn lay_out(module: &Module<'_>) -> Result<Vec<Symbol>, Refusal> {
     let (mut offsets, mut end) = (HashMap::new(), 0u32);
     for variable in variables.clone() {
         let offset = end.next_multiple_of(variable.align);
-        end = offset.saturating_add(variable.bytes);
+        // A variable that asks for a page's alignment has its pages to itself.
+        let unit = if variable.align < PAGE { 1 } else { PAGE };
+        end = offset.saturating_add(variable.bytes.div_ceil(unit).saturating_mul(unit));
         if end > 1 << 31 {
             let reason = "the module's variables are larger than 2 GiB";
             return Err(Refusal::new(variable.line, variable.name, reason));

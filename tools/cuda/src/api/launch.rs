@@ -159,6 +159,7 @@ impl Request {
             let packed = unsafe { packed_arguments(self.extra) }?;
             bank = given(packed.get(..bank.len()))?.to_vec();
         }
+        program::translate_pointers(&function.context, &mut bank)?;
         Launch::new(
             function,
             [self.grid.0, self.block.0],

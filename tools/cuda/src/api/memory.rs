@@ -5,7 +5,7 @@
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::call::{check_flags, offer, put, put_with, Call, Out};
+use super::call::{check_flags, given, offer, put, put_with, Call, Out};
 use crate::attribute::PITCH_ALIGNMENT;
 use crate::handle::Handle;
 use crate::memory::{self, Kind};
@@ -25,9 +25,12 @@ struct Attributes {
 }
 
 fn allocate(call: Call, address: Out<u64>, kind: Kind, size: usize) -> Result {
+    // A program that ignores a failure then meets a null pointer, and not an old one.
+    let address = given(address)?.write(0);
     let context = call.context_outside_capture()?;
     require(size > 0 || call.is_runtime, Error::InvalidValue)?;
-    put_with(address, || memory::allocate(&context, kind, size))
+    *address = memory::allocate(&context, kind, size)?;
+    Ok(())
 }
 
 /// Frees memory of one of `kinds`, once the work that may use it has ended.

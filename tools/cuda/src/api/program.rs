@@ -9,7 +9,7 @@ use super::call::{given, put, string, Out};
 use super::launch::Sizes;
 use super::module::image;
 use crate::handle::Handle;
-use crate::{program, Error};
+use crate::{lock, managed, program, Error};
 
 /// How deep `<<<>>>` may nest, as it does when a kernel's argument comes from a function that
 /// launches another.
@@ -54,9 +54,14 @@ entries! {
         program::register_kernel(binary, stub, unsafe { string(name) }?.to_string_lossy().into())
     }
 
+    fn __vnpuManagedSection(_, start: usize, end: usize) {
+        *lock(&managed::SECTION) = start..end;
+        Ok(())
+    }
+
     fn __cudaRegisterVar(_, binary: Handle, shadow: usize, name: *const c_char) {
         // SAFETY: By the contract.
-        program::register_variable(binary, shadow, unsafe { string(name) }?.to_string_lossy().into())
+        unsafe { program::register_variable(binary, shadow, string(name)?.to_string_lossy().into()) }
     }
 
     fn __cudaPushCallConfiguration + _ptsz(call, grid: Sizes, block: Sizes, shared: usize, stream: Handle) {

@@ -115,6 +115,7 @@ TEST(device_memory_runs_out_and_comes_back)
 	OK(cudaMemGetInfo(&available, &all));
 	EQUAL(available, all - (1 << 20));
 	EQUAL(cudaMalloc(&more, available + 1), cudaErrorMemoryAllocation);
+	CHECK(!more);
 	EQUAL(cudaMallocManaged(&more, -1), cudaErrorMemoryAllocation);
 	OK(cudaFree(memory));
 	OK(cudaMemGetInfo(&available, &all));
@@ -162,7 +163,8 @@ TEST(pinned_memory_is_not_bound_by_the_lock_limit)
 	const rlimit none = { 0, 0 };
 	int *pinned;
 
-	OK(cudaFree(nullptr));
+	// This loads the module, whose managed variable has to be pinned.
+	append<<<1, 1>>>(zeroed(), 0);
 	OK(setrlimit(RLIMIT_MEMLOCK, &none));
 	OK(setuid(65534));
 	OK(cudaMallocHost(&pinned, 1 << 20));
@@ -189,6 +191,29 @@ TEST(symbols_are_read_and_written)
 	OK(cudaDeviceReset());
 	OK(cudaMemcpyFromSymbol(&result, total, sizeof(result)));
 	EQUAL(result, 100);
+}
+
+__managed__ int shared_pair[2] = { 4, 5 };
+__device__ int after_the_pair = 9;
+
+__global__ void extend_the_pair()
+{
+	shared_pair[0] = shared_pair[0] * 10 + after_the_pair;
+}
+
+TEST(a_managed_variable_is_one_for_the_cpu_and_all_devices)
+{
+	EQUAL(shared_pair[1]++, 5);
+	for (int device = 0; device < 2; device++) {
+		OK(cudaSetDevice(device));
+		extend_the_pair<<<1, 1>>>();
+		append<<<1, 1>>>(shared_pair + 1, device);
+		OK(cudaDeviceSynchronize());
+	}
+	EQUAL(shared_pair[0], 499);
+	EQUAL(shared_pair[1], 601);
+	OK(cudaMemset(shared_pair, 0, sizeof(int)));
+	EQUAL(shared_pair[0], 0);
 }
 
 TEST(pitched_copies_touch_only_their_box)

@@ -13,6 +13,9 @@
 #include <vnpu/warps.h>
 
 #ifdef __VNPU_WHOLE_PROGRAM
+#if !__has_include(<new>)
+#error "The headers of C++ are missing. Install g++."
+#endif
 /* Programs that were written for nvcc count on these. */
 #include <assert.h>
 #include <limits.h>
