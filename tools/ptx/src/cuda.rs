@@ -127,6 +127,8 @@ impl Clang {
         let headers = Headers::unpack()?;
         let mut arguments = dialect.arguments(&headers);
         arguments.extend(["--cuda-device-only", "-S", "-O2", "-fno-verbose-asm"].map(Into::into));
+        // Otherwise a product of complex numbers calls a function of the host's.
+        arguments.push("-fcx-fortran-rules".into());
         arguments.push(crate::depot::OPTION.into());
         arguments.extend(options.iter().map(Into::into));
         arguments.push(Path::new(".").join(source).into());

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The device's overloads of the C library, apart from maths. */
+/* The device's overloads of the C library, apart from maths, and what the C++ library needs of it. */
 #pragma once
 
 extern "C" {
@@ -20,3 +20,12 @@ __VNPU_DEVICE __attribute__((noreturn)) void __assert_fail(const char *condition
 
 __VNPU_DEVICE void *memcpy(void *to, const void *from, size_t bytes) { return __builtin_memcpy(to, from, bytes); }
 __VNPU_DEVICE void *memset(void *to, int byte, size_t bytes) { return __builtin_memset(to, byte, bytes); }
+
+/* From libstdc++ 14 on, constexpr functions such as std::array's name these, which are the host's. */
+namespace std {
+__VNPU_DEVICE void __glibcxx_assert_fail() {}
+__VNPU_DEVICE void __glibcxx_assert_fail(const char *file, int line, const char *function, const char *condition)
+{
+	__assert_fail(condition, file, line, function);
+}
+}

@@ -97,6 +97,20 @@ __VNPU_EXTREMES(double, double, double, )
 __VNPU_EXTREMES(double, float, double, )
 __VNPU_EXTREMES(double, double, float, )
 
+/* Any other mix of two types is compared as their sum's type. As a pack, this yields to every other overload. */
+template <class... Types> struct __vnpu_mixed {};
+template <class Type> struct __vnpu_mixed<Type, Type> {};
+template <bool are_numbers, class First, class Second> struct __vnpu_sum {};
+template <class First, class Second> struct __vnpu_sum<true, First, Second> { typedef decltype(First() + Second()) type; };
+template <class First, class Second>
+struct __vnpu_mixed<First, Second> : __vnpu_sum<__is_arithmetic(First) && __is_arithmetic(Second), First, Second> {};
+
+#define __VNPU_MIXED(name)                                                         \
+	template <class... Types, class Sum = typename __vnpu_mixed<Types...>::type> \
+	__VNPU_BOTH Sum name(Types... both) { return name((Sum)both...); }
+__VNPU_MIXED(min)
+__VNPU_MIXED(max)
+
 /* Functions with a result of another type. */
 
 #define __VNPU_TO(Result, name, value)                                             \

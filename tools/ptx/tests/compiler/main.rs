@@ -8,6 +8,7 @@ mod classic;
 mod features;
 mod harness;
 mod instructions;
+mod language;
 mod lines;
 mod maths;
 mod ordering;
