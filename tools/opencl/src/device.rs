@@ -14,8 +14,23 @@ use crate::{require, Result};
 /// With the value `resident`, this variable has contexts use resident VMs.
 const VM_VARIABLE: &str = "VNPU_OPENCL_VM";
 
+/// With the value `gpu`, this variable has the devices pass for GPUs.
+const TYPE_VARIABLE: &str = "VNPU_OPENCL_TYPE";
+
+fn chosen_type() -> cl_device_type {
+    let name = env::var_os(TYPE_VARIABLE).unwrap_or_default();
+    match name.to_ascii_lowercase().as_encoded_bytes() {
+        b"gpu" => return CL_DEVICE_TYPE_GPU,
+        b"" | b"accelerator" => {}
+        _ => eprintln!("vnpu: ignoring {TYPE_VARIABLE}={name:?}: it must be gpu or accelerator"),
+    }
+    CL_DEVICE_TYPE_ACCELERATOR
+}
+
 pub struct Platform {
     pub devices: Vec<Ref<Device>>,
+    /// The type that every device reports.
+    pub device_type: cl_device_type,
 }
 
 impl Kind for Platform {
@@ -36,6 +51,7 @@ pub static PLATFORM: LazyLock<Ref<Platform>> = LazyLock::new(|| {
     let nodes = libvnpu::nodes().unwrap_or_default().into_iter();
     object::new(Platform {
         devices: nodes.filter_map(describe).map(object::new).collect(),
+        device_type: chosen_type(),
     })
 });
 
@@ -46,7 +62,7 @@ impl Platform {
         let is_valid = wanted == CL_DEVICE_TYPE_ALL || wanted != 0 && wanted & !known == 0;
         require(is_valid, CL_INVALID_DEVICE_TYPE)?;
         let is_wanted = |device: &&Ref<Device>| {
-            wanted & CL_DEVICE_TYPE_ACCELERATOR != 0
+            wanted & self.device_type != 0
                 || wanted & CL_DEVICE_TYPE_DEFAULT != 0 && device.is_default
         };
         let found: Vec<_> = self.devices.iter().filter(is_wanted).cloned().collect();

@@ -4,6 +4,7 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,23 @@ def test_clinfo_gets_an_answer_to_every_query():
     assert not re.search(r"<.*(error|size mismatch).*>", printed)
 
 
+@pytest.mark.parametrize(("choice", "found"), [("gpu", "GPU"), ("tpu", "ACCELERATOR")])
+def test_the_device_s_type_can_be_chosen(choice, found):
+    script = """if True:
+        import pyopencl as cl
+        for name in ["CPU", "GPU", "ACCELERATOR"]:
+            kind = getattr(cl.device_type, name)
+            for device in cl.get_platforms()[0].get_devices(kind):
+                assert device.type == kind and cl.Context(dev_type=kind).devices == [device]
+                print(name)
+    """
+    environment = {**os.environ, "VNPU_OPENCL_TYPE": choice}
+    command = [sys.executable, "-c", script]
+    ran = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert ran.stdout.split() == [found]
+    assert ("it must be gpu or accelerator" in ran.stderr) == (choice == "tpu")
+
+
 def test_clpeak_measures_a_launch():
     assert re.search(r"Kernel launch latency : [\d.]+ us", debian("clpeak", "--kernel-latency"))
 
@@ -57,6 +75,19 @@ def test_elementwise(queue, numbers):
     result = cla.empty(queue, COUNT, np.float32)
     kernel(cla.to_device(queue, numbers), result)
     np.testing.assert_allclose(result.get(), np.sin(numbers), atol=1e-6)
+
+
+def test_half_precision(queue, numbers):
+    assert "cl_khr_fp16" in queue.device.extensions.split()
+    source = """#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+        kernel void k(global half *x, half a) {
+            size_t i = get_global_id(0);
+            x[i] = sqrt(x[i] * a);
+        }"""
+    halves, factor = numbers.astype(np.float16), np.float16(0.3)
+    array = cla.to_device(queue, halves)
+    cl.Program(queue.context, source).build().k(queue, halves.shape, None, array.data, factor)
+    assert np.array_equal(array.get(), np.sqrt(halves * factor))
 
 
 def test_reduction(queue, numbers):

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 //
-// The files of this folder, but for libclc.cl, are one library: the built-in functions of OpenCL C
+// The files of this folder, but for half.cl and libclc.cl, are one library: the built-in functions of OpenCL C
 // that libclc lacks or gets wrong. It is linked before libclc, so its definitions win. This file
 // comes first.
 //
@@ -43,4 +43,37 @@
 	BUILTIN T##n name(T##n x, Second##n y) \
 	{ \
 		return VECTOR(T, n, name(x[i], y[i])); \
+	}
+
+// Conversions. The chip has every rounding mode.
+
+#define EACH_DIRECTION(F, ...) F(_rtz, rz, __VA_ARGS__) F(_rtp, rp, __VA_ARGS__) F(_rtn, rm, __VA_ARGS__)
+#define EACH_ROUNDING(F, ...) F(, rn, __VA_ARGS__) F(_rte, rn, __VA_ARGS__) EACH_DIRECTION(F, __VA_ARGS__)
+
+// Each type's name in PTX, and the constraint for a register that holds it. A half is in a ushort.
+#define PTX_ushort ".f16"
+#define PTX_int ".s32"
+#define PTX_uint ".u32"
+#define PTX_long ".s64"
+#define PTX_ulong ".u64"
+#define PTX_float ".f32"
+#define PTX_double ".f64"
+#define IN_ushort "h"
+#define IN_int "r"
+#define IN_uint "r"
+#define IN_long "l"
+#define IN_ulong "l"
+#define IN_float "f"
+#define IN_double "d"
+
+#define CVT(rounding, To, From, value) ({ \
+	To converted; \
+	__asm__("cvt" rounding PTX_##To PTX_##From " %0, %1;" : "=" IN_##To(converted) : IN_##From(value)); \
+	converted; \
+})
+
+#define CONVERT_VECTOR(n, To, how, From) \
+	BUILTIN To##n convert_##To##n##how(From##n x) \
+	{ \
+		return VECTOR(To, n, convert_##To##how(x[i])); \
 	}

@@ -1,37 +1,6 @@
 // SPDX-License-Identifier: MIT
 //
-// Conversions, and the loads and stores of half. The chip converts with every rounding mode.
-
-#define EACH_DIRECTION(F, ...) F(_rtz, rz, __VA_ARGS__) F(_rtp, rp, __VA_ARGS__) F(_rtn, rm, __VA_ARGS__)
-#define EACH_ROUNDING(F, ...) F(, rn, __VA_ARGS__) F(_rte, rn, __VA_ARGS__) EACH_DIRECTION(F, __VA_ARGS__)
-
-// Each type's name in PTX, and the constraint for a register that holds it. A half is in a ushort.
-#define PTX_ushort ".f16"
-#define PTX_int ".s32"
-#define PTX_uint ".u32"
-#define PTX_long ".s64"
-#define PTX_ulong ".u64"
-#define PTX_float ".f32"
-#define PTX_double ".f64"
-#define IN_ushort "h"
-#define IN_int "r"
-#define IN_uint "r"
-#define IN_long "l"
-#define IN_ulong "l"
-#define IN_float "f"
-#define IN_double "d"
-
-#define CVT(rounding, To, From, value) ({ \
-	To converted; \
-	__asm__("cvt" rounding PTX_##To PTX_##From " %0, %1;" : "=" IN_##To(converted) : IN_##From(value)); \
-	converted; \
-})
-
-#define CONVERT_VECTOR(n, To, how, From) \
-	BUILTIN To##n convert_##To##n##how(From##n x) \
-	{ \
-		return VECTOR(To, n, convert_##To##how(x[i])); \
-	}
+// Conversions, and the loads and stores of half.
 
 // libclc rounds the wrong way next to the greatest integers, and loses the sign of an underflow.
 #define DIRECTED(suffix, mode, To, From) \
@@ -49,8 +18,7 @@ EACH_DIRECTION(DIRECTED, float, double)
 EACH_DIRECTION(DIRECTED, double, long)
 EACH_DIRECTION(DIRECTED, double, ulong)
 
-// LLVM must not see these conversions. It would turn a sum of two loaded halves that is stored as a
-// half into arithmetic on half, which the chip lacks.
+// libclc converts halves in software, and the chip has an instruction for it.
 
 #define LOAD_VECTOR(n, name, step, space) \
 	BUILTIN float##n name##n(size_t offset, const space half *from) \

@@ -16,6 +16,8 @@
 
 use std::ffi::{CStr, CString};
 
+use half::f16;
+
 use crate::Bundle;
 
 /// The size of a log.
@@ -214,6 +216,9 @@ impl Conversion {
             b'p' => print!(format("", b'p'), bits as *const u8),
             b's' => print!(format("", b's'), arguments.string(bits)?.as_ptr()),
             kind if self.element() == 8 => print!(format("", kind), f64::from_bits(bits)),
+            kind if self.element() == 2 => {
+                print!(format("", kind), f16::from_bits(bits as u16).to_f64())
+            }
             kind => print!(format("", kind), f64::from(f32::from_bits(bits as u32))),
         }
     }

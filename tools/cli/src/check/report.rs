@@ -102,7 +102,11 @@ fn describe(finding: &Finding) -> Vec<String> {
         push_side(&mut lines, "", side);
     }
     if let Some(side) = &finding.other {
-        push_side(&mut lines, &format!("{} the ", relation(finding.kind)), side);
+        push_side(
+            &mut lines,
+            &format!("{} the ", relation(finding.kind)),
+            side,
+        );
     }
     if let Some(object) = &finding.object {
         let (name, size) = (&object.name, counted(object.size, "byte", "bytes"));

@@ -51,7 +51,7 @@ fn of_chip(device: &Device, name: cl_device_info) -> Option<Answer> {
 /// What every chip has.
 fn of_all(name: cl_device_info) -> Option<Answer> {
     Some(match name {
-        CL_DEVICE_TYPE => plain(&CL_DEVICE_TYPE_ACCELERATOR),
+        CL_DEVICE_TYPE => plain(&PLATFORM.device_type),
         CL_DEVICE_PLATFORM => handles([&*PLATFORM]),
         CL_DEVICE_VENDOR => text("vnpu"),
         CL_DEVICE_PROFILE => text("FULL_PROFILE"),
@@ -92,12 +92,13 @@ fn of_all(name: cl_device_info) -> Option<Answer> {
         CL_DEVICE_EXECUTION_CAPABILITIES => plain(&CL_EXEC_KERNEL),
         CL_DEVICE_QUEUE_ON_HOST_PROPERTIES => plain(&queue::PROPERTIES),
         CL_DEVICE_SINGLE_FP_CONFIG => plain(&(FLOATS | CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT)),
-        CL_DEVICE_DOUBLE_FP_CONFIG => plain(&FLOATS),
+        CL_DEVICE_DOUBLE_FP_CONFIG | CL_DEVICE_HALF_FP_CONFIG => plain(&FLOATS),
         CL_DEVICE_ATOMIC_MEMORY_CAPABILITIES => plain(&ATOMICS),
         CL_DEVICE_ATOMIC_FENCE_CAPABILITIES => plain(&(ATOMICS | CL_DEVICE_ATOMIC_SCOPE_WORK_ITEM)),
         CL_DEVICE_REFERENCE_COUNT
         | CL_DEVICE_PREFERRED_VECTOR_WIDTH_CHAR..=CL_DEVICE_PREFERRED_VECTOR_WIDTH_DOUBLE
-        | CL_DEVICE_NATIVE_VECTOR_WIDTH_CHAR..=CL_DEVICE_NATIVE_VECTOR_WIDTH_DOUBLE => plain(&1u32),
+        | CL_DEVICE_PREFERRED_VECTOR_WIDTH_HALF
+        | CL_DEVICE_NATIVE_VECTOR_WIDTH_CHAR..=CL_DEVICE_NATIVE_VECTOR_WIDTH_HALF => plain(&1u32),
         _ => return None,
     })
 }
@@ -112,8 +113,6 @@ fn of_none(name: cl_device_info) -> Option<Answer> {
         | CL_DEVICE_IMAGE_PITCH_ALIGNMENT
         | CL_DEVICE_IMAGE_BASE_ADDRESS_ALIGNMENT
         | CL_DEVICE_MAX_SAMPLERS
-        | CL_DEVICE_PREFERRED_VECTOR_WIDTH_HALF
-        | CL_DEVICE_NATIVE_VECTOR_WIDTH_HALF
         | CL_DEVICE_GLOBAL_MEM_CACHELINE_SIZE
         | CL_DEVICE_ERROR_CORRECTION_SUPPORT
         | CL_DEVICE_PARTITION_MAX_SUB_DEVICES
@@ -142,7 +141,6 @@ fn of_none(name: cl_device_info) -> Option<Answer> {
         | CL_DEVICE_PARTITION_PROPERTIES
         | CL_DEVICE_PARTITION_TYPE => plain(&0usize),
         CL_DEVICE_GLOBAL_MEM_CACHE_SIZE
-        | CL_DEVICE_HALF_FP_CONFIG
         | CL_DEVICE_PARTITION_AFFINITY_DOMAIN
         | CL_DEVICE_QUEUE_ON_DEVICE_PROPERTIES
         | CL_DEVICE_DEVICE_ENQUEUE_CAPABILITIES => plain(&0u64),

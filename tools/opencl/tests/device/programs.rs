@@ -251,8 +251,10 @@ fn printf_reaches_the_standard_output() {
     let Some(printed) = output_of("printf_reaches", || {
         let bench = Bench::new();
         let kernel = bench.kernel(
-            r#"kernel void k(global int *x) {
+            r#"#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+            kernel void k(global int *x) {
                 int i = get_global_id(0);
+                printf("%g %v2hg ", (half)0.5f, (half2)(i, -0x1p-15f));
                 x[i] = printf("<%d|%5.2f|%s|%c|%#lx|%v3hhd|%%|%.1v2hlf|%hhu|%v2ld>", -i, 1.5f, "text",
                               'a' + i, 1ul << 40, (char3)(1, -2, i), (float2)(i, 2), 257, (long2)(-3));
             }"#,
@@ -261,8 +263,8 @@ fn printf_reaches_the_standard_output() {
     }) else {
         return;
     };
-    let expected = "<0| 1.50|text|a|0x10000000000|1,-2,0|%|0.0,2.0|1|-3,-3>\
-                    <-1| 1.50|text|b|0x10000000000|1,-2,1|%|1.0,2.0|1|-3,-3>";
+    let expected = "0.5 0,-3.05176e-05 <0| 1.50|text|a|0x10000000000|1,-2,0|%|0.0,2.0|1|-3,-3>\
+                    0.5 1,-3.05176e-05 <-1| 1.50|text|b|0x10000000000|1,-2,1|%|1.0,2.0|1|-3,-3>";
     assert!(printed.contains(expected), "{printed:?}");
 }
 

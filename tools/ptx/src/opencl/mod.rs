@@ -30,8 +30,9 @@ use crate::clang::no_folder;
 use crate::{depot, Bundle, Cache, Clang, Error, LINE_OPTIONS};
 
 /// The extensions of OpenCL C that programs may use.
-pub const EXTENSIONS: [&str; 8] = [
+pub const EXTENSIONS: [&str; 9] = [
     "cl_khr_byte_addressable_store",
+    "cl_khr_fp16",
     "cl_khr_fp64",
     "cl_khr_global_int32_base_atomics",
     "cl_khr_global_int32_extended_atomics",
@@ -66,6 +67,12 @@ const BUILTINS: &str = concat!(
     include_str!("../../builtins/copy.cl"),
     include_str!("../../builtins/printf.cl"),
     include_str!("../../builtins/work_item.cl"),
+);
+const HALVES: &str = concat!(
+    include_str!("../../builtins/common.cl"),
+    include_str!("../../include/vnpu/libm/pair.h"),
+    include_str!("../../include/vnpu/libm/exact.h"),
+    include_str!("../../builtins/half.cl"),
 );
 const ORIGINALS: &str = include_str!("../../builtins/libclc.cl");
 const VARIADIC: &str = include_str!("../../builtins/variadic.ll");
@@ -207,11 +214,19 @@ impl Compiler {
             let code = object.code.replace("directory: \".\"", &folder);
             files.insert(path, self.assemble(&code, log)?);
         }
-        for (name, bitcode) in [
+        // The declaration of a built-in function on half has that type, or `Dh` in its mangled name.
+        let mut lines = objects.iter().flat_map(|object| object.code.lines());
+        let halves = lines
+            .any(|line| {
+                line.starts_with("declare ") && (line.contains("half") || line.contains("Dh"))
+            })
+            .then(|| self.library(HALVES, "1.2", log));
+        let halves = halves.transpose()?.map(|bitcode| ("halves.bc", bitcode));
+        for (name, bitcode) in halves.into_iter().chain([
             ("variadic.bc", self.assemble(VARIADIC, log)?),
-            ("builtins.bc", self.library(BUILTINS, log)?),
-            ("originals.bc", self.library(ORIGINALS, log)?),
-        ] {
+            ("builtins.bc", self.library(BUILTINS, "3.0", log)?),
+            ("originals.bc", self.library(ORIGINALS, "3.0", log)?),
+        ]) {
             add("-mlink-builtin-bitcode", name.as_ref());
             files.insert(name.into(), bitcode);
         }
@@ -238,11 +253,11 @@ impl Compiler {
     }
 
     /// Makes bitcode of built-in functions. Only those that a program calls are optimised, with it.
-    fn library(&self, source: &str, log: &mut String) -> Result<Vec<u8>, Error> {
+    fn library(&self, source: &str, version: &str, log: &mut String) -> Result<Vec<u8>, Error> {
         let mut arguments = language();
-        arguments.extend(words(
-            "-c -O2 -Xclang -disable-llvm-passes -cl-std=CL3.0 -Werror builtins.cl",
-        ));
+        arguments.extend(words(&format!(
+            "-c -O2 -Xclang -disable-llvm-passes -cl-std=CL{version} -Werror builtins.cl"
+        )));
         let files = Files::from([("builtins.cl".into(), source.into())]);
         self.run(arguments, &files, true, log)
     }

@@ -13,12 +13,21 @@
 #include <string.h>
 #include <tgmath.h>
 
+/* Operands have the type Real. The C library has no functions of half, and doubles hold it exactly. */
+#if DIGITS == 11
+typedef _Float16 half;
+typedef double Real;
+#else
+typedef T Real;
+#endif
+
 #include "references.h"
 
 _Static_assert(LDBL_MANT_DIG >= 64, "the reference needs more digits than a double");
 
-#define LEAST_EXPONENT (DIGITS == 24 ? FLT_MIN_EXP - 1 : DBL_MIN_EXP - 1)
-#define BEYOND_RANGE ldexpl(1, DIGITS == 24 ? FLT_MAX_EXP : DBL_MAX_EXP)
+#define MAX_EXPONENT (DIGITS == 11 ? 16 : DIGITS == 24 ? FLT_MAX_EXP : DBL_MAX_EXP)
+#define LEAST_EXPONENT (2 - MAX_EXPONENT)
+#define BEYOND_RANGE ldexpl(1, MAX_EXPONENT)
 
 /* CUDA measures errors from the correctly rounded result, and OpenCL from the exact one. */
 #ifdef CUDA
@@ -29,8 +38,11 @@ _Static_assert(LDBL_MANT_DIG >= 64, "the reference needs more digits than a doub
 #define MEASURED_FROM(exact) exact
 #endif
 
+/* The limits in the list are for float and double. Half is held to one ulp, which meets its own. */
+#define MOST_ULPS (DIGITS == 11 ? 1 : INFINITY)
+
 /* The error in ulps. A NaN, and the sign of a zero, must be right. */
-static long double error(T found, long double exact)
+static long double error(Real found, long double exact)
 {
 	if (isnan(found) || isnan(exact))
 		return isnan(found) && isnan(exact) ? 0 : INFINITY;
@@ -72,7 +84,7 @@ static void judge(const char *name, bool takes_y)
 	for (size_t i = 0; i < count; i++) {
 		long double exact = expected[i].exact, ulps = error(results[i], MEASURED_FROM(exact));
 		/* The results that are prescribed for special values have no allowance. */
-		bool special = !xs[i] || isinf(xs[i]) || (takes_y && (!ys[i] || isinf(ys[i])));
+		bool special = !xs[i] || isinf((Real)xs[i]) || (takes_y && (!ys[i] || isinf((Real)ys[i])));
 
 		if (!special && fabs(results[i] - exact) < expected[i].absolute) {
 			greatest_absolute = fmax(greatest_absolute, fabs(results[i] - exact));
@@ -90,20 +102,20 @@ static void judge(const char *name, bool takes_y)
 	fprintf(stderr, "%s: %.3Lg ulps, or %.2Lg\n", name, greatest, greatest_absolute);
 	if (wrong)
 		printf("%s: %zu wrong; %.3Lg ulps at x = %.17g, y = %.17g, z = %.17g, n = %d: %.17g for %.19Lg\n",
-		       name, wrong, most, xs[worst], ys[worst], zs[worst], ns[worst], results[worst],
-		       expected[worst].exact);
+		       name, wrong, most, (double)xs[worst], (double)ys[worst], (double)zs[worst], ns[worst],
+		       (double)results[worst], expected[worst].exact);
 	free(results);
 }
 
 #define CHECK_WITHIN(name, ulps, allowed, expression, reference)		\
 	{									\
 		for (size_t i = 0; i < count; i++) {				\
-			T x = xs[i], y = ys[i], z = zs[i];			\
+			Real x = xs[i], y = ys[i], z = zs[i];			\
 			long double X = x, Y = y, Z = z;			\
 			int n = ns[i], number;					\
 										\
 			expected[i].exact = reference;				\
-			expected[i].limit = ulps;				\
+			expected[i].limit = fmin(ulps, MOST_ULPS);		\
 			expected[i].absolute = allowed;				\
 		}								\
 		judge("check_" #name, strstr(#expression, "(x, y)"));		\

@@ -23,7 +23,10 @@
 #define to_long CONVERT(long, )
 #define ROUNDED(how) JOIN(to_V, how, )
 #define at_least_16(value) (value < 16 ? 16 : value)
-#if DIGITS == 24
+#if DIGITS == 11
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define as_bits JOIN(as_ushort, N, )
+#elif DIGITS == 24
 #define as_bits JOIN(as_uint, N, )
 #else
 #define as_bits JOIN(as_ulong, N, )

@@ -11,6 +11,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use fastrand::Rng;
+use half::f16;
 use vnpu_ptx::Geometry;
 use zerocopy::IntoBytes;
 
@@ -24,6 +25,11 @@ struct Format {
     range: i32,
 }
 
+const HALF: Format = Format {
+    name: "half",
+    digits: 11,
+    range: 16,
+};
 const FLOAT: Format = Format {
     name: "float",
     digits: 24,
@@ -40,6 +46,9 @@ const THREADS: usize = 64;
 impl Format {
     fn encode(&self, values: impl Iterator<Item = f64>) -> Vec<u8> {
         match self.digits {
+            11 => values
+                .flat_map(|x| f16::from_f64(x).to_le_bytes())
+                .collect(),
             24 => values.flat_map(|x| (x as f32).to_le_bytes()).collect(),
             _ => values.flat_map(f64::to_le_bytes).collect(),
         }
@@ -165,6 +174,11 @@ fn sweep(kernels: &str, format: Format, width: usize) {
 }
 
 #[test]
+fn half() {
+    sweep("kernels.cl", HALF, 1);
+}
+
+#[test]
 fn float() {
     sweep("kernels.cl", FLOAT, 1);
 }
@@ -172,6 +186,11 @@ fn float() {
 #[test]
 fn double() {
     sweep("kernels.cl", DOUBLE, 1);
+}
+
+#[test]
+fn half_vectors() {
+    sweep("kernels.cl", HALF, 2);
 }
 
 #[test]

@@ -6,7 +6,7 @@
  * The device evaluates the expression, in which x, y and z have the type V, a scalar or a vector of
  * T, and n has as many ints. `other` and `number` take second results.
  *
- * The host evaluates the reference with <tgmath.h>. There x, y and z have the type T, and X, Y and Z
+ * The host evaluates the reference with <tgmath.h>. There x, y and z have the type T (double for half), and X, Y and Z
  * are the same values as long double.
  */
 
@@ -70,7 +70,7 @@ CHECK(divide, 0, x / y, x / y)
 CHECK(sqrt, 0, sqrt(x), sqrt(x))
 CHECK(fma, 0, fma(x, y, z), fma(x, y, z))
 CHECK(fdim, 0, fdim(x, y), fdim(x, y))
-CHECK(nextafter, 0, nextafter(x, y), nextafter(x, y))
+CHECK(nextafter, 0, nextafter(x, y), NEXT(T, x, y))
 CHECK(nan, 0, nan(as_bits(x)), NAN)
 CHECK(ldexp, 0, ldexp(x, n), ldexp(X, n))
 CHECK(frexp, 0, frexp(x, &number), frexp(X, &number))
@@ -98,7 +98,7 @@ CHECK(degrees, 2, degrees(x), X * 180 / PI)
 CHECK(radians, 2, radians(x), X * PI / 180)
 CHECK(sign, 0, sign(x), x > 0 ? 1 : x < 0 ? -1 : isnan(x) ? 0 : X)
 CHECK(step, 0, step(x, y), y < x ? 0 : 1)
-CHECK(isnormal, 0, isnormal(x) ? (V)1 : 0, isnormal(x))
+CHECK(isnormal, 0, isnormal(x) ? (V)1 : 0, isnormal(x) && ilogb(x) >= LEAST_EXPONENT)
 
 CHECK(to_uchar, 0, to_V(CONVERT(uchar, _sat_rte)(x)), saturate(rint(X), 0, UCHAR_MAX))
 CHECK(to_short, 0, to_V(CONVERT(short, _sat_rtp)(x)), saturate(ceil(X), SHRT_MIN, SHRT_MAX))
@@ -117,11 +117,13 @@ CHECK(long_up, 0, ROUNDED(_rtp)(to_long(n) * UINT_MAX), TOWARD(T, n * (long)UINT
 CHECK(long_in, 0, ROUNDED(_rtz)(to_long(n)), TOWARD(T, n, 0))
 CHECK(ulong_down, 0, ROUNDED(_rtn)(AS(ulong, to_long(n))), TOWARD(T, (unsigned long)n, -INFINITY))
 
+#if DIGITS > 11
 CHECK(half_nearest, 0, THROUGH_HALF(, x), to_half(X, rintl))
 CHECK(half_rte, 0, THROUGH_HALF(_rte, x), to_half(X, rintl))
 CHECK(half_rtz, 0, THROUGH_HALF(_rtz, x), to_half(X, truncl))
 CHECK(half_rtp, 0, THROUGH_HALF(_rtp, x), to_half(X, ceill))
 CHECK(half_rtn, 0, THROUGH_HALF(_rtn, x), to_half(X, floorl))
+#endif
 
 #if DIGITS == 24
 CHECK(half_cos, 8192, half_cos(x), cos(X))

@@ -3,6 +3,22 @@
 
 #define PI 3.14159265358979323846264338327950288L
 
+/* nextafter() for any type, half too. */
+#define NEXT(type, x, goal) _Generic((type)0, _Float16: next_half(x, goal), default: nextafter((Wide(type))(x), (Wide(type))(goal)))
+#define Wide(type) __typeof__(_Generic((type)0, _Float16: 0.0, default: (type)0))
+
+static _Float16 next_half(_Float16 x, _Float16 goal)
+{
+	union { _Float16 value; unsigned short bits; } next = { x };
+
+	if (x != x || goal != goal || x == goal)
+		return x != x ? x : goal;
+	if (x == 0)
+		return copysign(0x1p-24, (double)goal);
+	next.bits += (x < goal) == (x > 0) ? 1 : -1;
+	return next.value;
+}
+
 static long double sin_pi(long double x)
 {
 	long double whole = rint(x), sine = sin(PI * (x - whole));
@@ -29,11 +45,11 @@ static long double root(long double x, int n)
 	return copysign(pow(fabs(x), 1.0L / n), n % 2 ? x : 1);
 }
 
-static long double fraction(T x)
+static long double fraction(Real x)
 {
 	if (!x || !isfinite(x))
 		return isinf(x) ? copysign(0, x) : x;
-	return fmin(x - floor(x), nextafter((T)1, (T)0));
+	return fmin(x - floor(x), (Real)NEXT(T, 1, 0));
 }
 
 /* The sign and the last seven bits of the quotient that goes with remainder(x, y). */
@@ -67,7 +83,7 @@ static long double saturate(long double x, long double least, long double greate
 	long double exact = (x);					\
 									\
 	(nearest > exact && (goal) < exact) || (nearest < exact && (goal) > exact) ? \
-		nextafter(nearest, (type)(goal)) : nearest;		\
+		NEXT(type, nearest, goal) : nearest;		\
 })
 
 static long double to_half(long double x, long double (*to_whole)(long double))
