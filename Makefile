@@ -32,6 +32,9 @@ bench: ## run every benchmark beside its baseline
 piglit: ## run piglit's OpenCL tests beside PoCL; TESTS="PATTERN..." runs only those
 	@set -f; $(BUILD) piglit $(TESTS)
 
+clblast: ## run CLBlast's tests on the OpenCL driver; TESTS="PATTERN..." runs only those
+	@set -f; $(BUILD) clblast $(TESTS)
+
 models: ## export published models with their usual tools, and test them; MATCH=... is pytest's -k
 	@$(BUILD) models $(if $(MATCH),--match "$(MATCH)")
 
@@ -66,6 +69,6 @@ clean: ## remove this checkout's build output, and keep the cache
 help: ## list the targets
 	@sed -En 's/^([a-z]+): ## /make \1\t/p' Makefile | expand -t 14
 
-.PHONY: all demo test soak piglit bench lint docs dist install clean help
+.PHONY: all demo test soak piglit clblast bench lint docs dist install clean help
 .PHONY: models fuzz sanitize miri
 .NOTPARALLEL:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from buildlib import (
+    clblast,
     exports,
     fuzz,
     generations,
@@ -122,6 +123,9 @@ def parser() -> argparse.ArgumentParser:
     ).add_argument("--seconds", type=int, default=120)
     step(
         "piglit", "run piglit's OpenCL tests beside PoCL", lambda a: piglit.compare(a.patterns)
+    ).add_argument("patterns", nargs="*")
+    step(
+        "clblast", "run CLBlast's tests of its OpenCL routines", lambda a: clblast.run(a.patterns)
     ).add_argument("patterns", nargs="*")
     step(
         "lint", f"run linters: {', '.join(lint.LINTERS)}", lambda a: lint.run(a.names)

@@ -7,7 +7,20 @@ import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import host, igt, kernel, linux, module, oclgrind, opencl, piglit, toolchain, tools, venv
+from . import (
+    clblast,
+    host,
+    igt,
+    kernel,
+    linux,
+    module,
+    oclgrind,
+    opencl,
+    piglit,
+    toolchain,
+    tools,
+    venv,
+)
 from .cache import CHECKOUT, JOBS, TARGET, Command, locked, output, run_logged
 from .results import ktap, libtest, pytest
 from .runner import Suite
@@ -259,6 +272,7 @@ SUITES = {
     "cuda-programs": Suite(pytest, guest(UML, cuda_programs)),
     "opencl-stale": Suite(libtest, guest(f"{UML} --devices 2 --set coherent=0", opencl_tests)),
     "opencl-piglit": Suite(piglit.parse, guest(UML, piglit.quick)),
+    "opencl-clblast": Suite(clblast.parse, guest(UML, clblast.command)),
     "opencl-programs": Suite(pytest, guest(UML, opencl_programs)),
     "sweep-soft": Suite(pytest, guest(UML, sweep_tests())),
     "sweep-pci": Suite(pytest, guest("--backend pci", sweep_tests("mended"))),
