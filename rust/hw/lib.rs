@@ -12,6 +12,7 @@ pub mod command;
 pub mod dump;
 pub mod isa;
 pub mod launch;
+pub mod loan;
 pub mod pte;
 pub mod queue;
 pub mod regs;

@@ -3,9 +3,19 @@
 //! The chip's inner interface: the steps of arithmetic that the model asks of `vnpu_math`.
 //!
 //! It is here because the module builds the two crates for different floating-point ABIs, so neither
-//! may link to the other. Steps work on the engine's scratch memory alone.
+//! may link to the other. Steps work on the engine's scratch memory, and some read
+//! [loans](crate::loan).
 
-use crate::command::{BinaryOp, Float, Function, ReduceOp, RowOp, Shape, TernaryOp, Type, RANK};
+use crate::{
+    command::{BinaryOp, Float, Function, ReduceOp, RowOp, Shape, TernaryOp, Type, PANEL, RANK},
+    loan::Loan,
+};
+
+/// The bytes of one word of depth in a panel.
+pub const PANEL_ROW: u32 = 4 * PANEL;
+
+/// The bytes that [`Step::Round`] writes for each [group](crate::command::MatMulBits::GROUP).
+pub const ROUNDED_GROUP_SIZE: u32 = 40;
 
 /// The most rows that can carry a result from one tile to the next.
 pub const CARRY_ROWS: usize = 16;
@@ -21,6 +31,8 @@ pub struct Call<'a> {
     pub carry: &'a mut Carry,
     /// What to do.
     pub step: &'a Step,
+    /// The step's [`Panels`], unless they are in scratch memory.
+    pub lent: &'a [Loan<'a>],
     /// Set if the step was done. It is refused if it reaches outside `scratch`.
     pub done: bool,
 }
@@ -86,23 +98,84 @@ pub struct Block {
     pub ahead: Span,
 }
 
-/// One panel of the weights of a [`MatMulBits`](crate::command::MatMulBits), in scratch memory.
+/// Neighbouring panels of packed weights: all their rows of words, then those of their steps, and
+/// then those of their zeros.
 #[derive(Clone, Copy, Debug)]
-pub struct BitPanel {
-    /// Offset of the words of weights, in rows of 64.
-    pub words: u32,
-    /// Offset of a row of 64 `f32`s for each block.
-    pub steps: u32,
-    /// Likewise, unless every zero is half of `2^bits`.
-    pub zeros: Option<u32>,
-    /// Bits in a weight.
-    pub bits: u32,
+pub struct Panels {
+    /// Their offset, if they are not [lent](Call::lent).
+    pub at: u32,
+    /// How many rows there are of each of the three.
+    pub rows: [u32; 3],
     /// Weights in each column.
     pub depth: u32,
-    /// How many of them belong to the first block, which may have begun before the panel.
+}
+
+/// The form of the weights of a [`MatMulBits`](crate::command::MatMulBits).
+#[derive(Clone, Copy, Debug)]
+pub struct Bits {
+    /// Bits in a weight.
+    pub bits: u32,
+    /// How many weights of a column belong to the first block, which may have begun before the panel.
     pub first_block: u32,
     /// How many belong to each of the others.
     pub block: u32,
+    /// Without zeros, each is half of `2^bits`.
+    pub has_zeros: bool,
+}
+
+/// What the factors of a [`RowProduct`] hold.
+#[derive(Clone, Copy, Debug)]
+pub enum Weights {
+    /// Both hold `f32`s.
+    Floats,
+    /// The left holds `f32`s. The results have the bits of `Expand` and `Multiply`.
+    Bits(Bits),
+    /// The left is from [`Step::Round`], and the weights have 4 bits and start a block.
+    Nibbles(Bits),
+}
+
+/// A product whose rows go through the weights one at a time.
+#[derive(Clone, Copy, Debug)]
+pub struct RowProduct {
+    /// Offset of the left factor.
+    pub a: u32,
+    /// The right factor.
+    pub panels: Panels,
+    /// What they hold.
+    pub weights: Weights,
+    /// Offset of the `rows` by `columns` sums.
+    pub sums: u32,
+    /// Rows of the output.
+    pub rows: u32,
+    /// Columns of the output.
+    pub columns: u32,
+    /// Whether to go on from the sums that are there, not from zero.
+    pub accumulate: bool,
+}
+
+/// A depthwise convolution in `f32`, with the channels innermost. Each product is rounded, and
+/// added in the order of the taps. A NaN among the sums may have any payload until `Finish`.
+#[derive(Clone, Copy, Debug)]
+pub struct Depthwise {
+    /// The outputs, in rows of `width` positions.
+    pub x: Span,
+    /// Positions in a row of outputs.
+    pub width: u32,
+    /// Channels in a position.
+    pub channels: u32,
+    /// All that the outputs see of the input, with its padding.
+    pub patch: Span,
+    /// Elements of the patch from one row of outputs to the next, and from one position to the next.
+    pub strides: [u32; 2],
+    /// For each tap, a `u32` that counts the elements from the first tap to it.
+    pub taps: Span,
+    /// Offset of a row of weights for each tap.
+    pub weights: u32,
+}
+
+impl Depthwise {
+    /// The fewest channels.
+    pub const MIN_CHANNELS: u32 = 8;
 }
 
 /// Where a tile lies along rows that may be longer than it.
@@ -177,14 +250,28 @@ pub enum Step {
     Warps { budget: u32 },
     /// Multiplies a block. A NaN among its sums may have any payload until `Finish`.
     Multiply(Block),
-    /// Writes the numbers that the weights stand for to `dst`, as a panel of `f32`s.
-    Expand { weights: BitPanel, dst: u32 },
-    /// Adds the product of the one row at `a` and the weights to the 64 sums at `sums`. It gives the
-    /// bits of `Expand` and `Multiply`.
-    MultiplyBits {
-        weights: BitPanel,
-        a: u32,
+    /// Writes the numbers that one panel of bits stands for to `dst`, as a panel of `f32`s.
+    Expand { panel: Panels, bits: Bits, dst: u32 },
+    /// Rounds rows of `depth` floats to 8 bits, with a scale for each block, and writes them to `dst`.
+    Round {
+        x: Span,
+        depth: u32,
+        block: u32,
+        dst: u32,
+    },
+    /// A NaN among the sums may have any payload until `Finish`.
+    MultiplyRows(RowProduct),
+    /// Writes the outputs.
+    Depthwise(Depthwise),
+    /// Turns a piece of each row of scores in `x` into weights: an online softmax. The carry has each
+    /// row's greatest score and total weight so far, two rows to an entry. After the first piece, the
+    /// rows of `width` weighted sums at `sums` are scaled to match. A whole row gets the bits of
+    /// `Rows`.
+    Weigh {
+        x: Span,
+        piece: Piece,
         sums: u32,
+        width: u32,
     },
     /// `x = clip(x * scale + bias + residual, low, high)` in `f32`, rounded after each operation.
     /// An empty operand is left out. With `from_integers`, `x` holds `i32`s at first.

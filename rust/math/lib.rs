@@ -5,7 +5,7 @@
 //! Every path gives the same bits. Sums have a fixed order, an FMA is on every path or on
 //! none, the transcendental functions are our own, and NaNs are made canonical.
 //!
-//! Only the matrix products and the warp interpreter are written with intrinsics. The other loops
+//! Only the matrix products, transposition and the warp interpreter are written with intrinsics. The other loops
 //! are plain code, inlined into one function for each instruction set and vectorised there by the
 //! compiler.
 //!
@@ -13,8 +13,8 @@
 //! gives `None`, and index arithmetic wraps before it is checked.
 
 mod arrange;
-mod bits;
 mod cast;
+mod depthwise;
 mod elementwise;
 pub mod float;
 mod multiply;
@@ -22,7 +22,10 @@ mod power;
 mod reduce;
 mod rows;
 mod scratch;
+mod stream;
+mod vector;
 mod warp;
+mod weights;
 
 use vnpu_hw::tile::{Call, Step};
 
@@ -77,7 +80,7 @@ impl Simd {
         let done = match self.0 {
             // SAFETY: The portable code needs no particular instructions.
             #[cfg(not(MODULE))]
-            Level::Portable => unsafe { step::<multiply::Portable>(call) },
+            Level::Portable => unsafe { step::<vector::Portable>(call) },
             // SAFETY: A `Simd` is made only for instructions that the processor has.
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => unsafe { step_avx2(call) },
@@ -113,21 +116,21 @@ pub unsafe extern "C" fn vnpu_math_run(call: *mut core::ffi::c_void, avx512: boo
 #[target_feature(enable = "avx2,fma")]
 unsafe fn step_avx2(call: &mut Call<'_>) -> Option<()> {
     // SAFETY: This function's own features are those that `Avx2` needs.
-    unsafe { step::<multiply::Avx2>(call) }
+    unsafe { step::<vector::Avx2>(call) }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
 unsafe fn step_avx512(call: &mut Call<'_>) -> Option<()> {
     // SAFETY: This function's own features are those that `Avx512` needs.
-    unsafe { step::<multiply::Avx512>(call) }
+    unsafe { step::<vector::Avx512>(call) }
 }
 
 /// # Safety
 ///
 /// The processor has the instructions of `V`.
 #[inline(always)]
-unsafe fn step<V: multiply::Vector>(call: &mut Call<'_>) -> Option<()> {
+unsafe fn step<V: vector::Vector>(call: &mut Call<'_>) -> Option<()> {
     let (scratch, carry) = (&mut *call.scratch, &mut *call.carry);
     match *call.step {
         Step::Arrange {
@@ -175,11 +178,26 @@ unsafe fn step<V: multiply::Vector>(call: &mut Call<'_>) -> Option<()> {
         // SAFETY: The caller vouches for `V`.
         Step::Multiply(block) => unsafe { multiply::run::<V>(scratch, &block) },
         // SAFETY: As above.
-        Step::Expand { weights, dst } => unsafe { bits::expand::<V>(scratch, &weights, dst) },
-        // SAFETY: As above.
-        Step::MultiplyBits { weights, a, sums } => unsafe {
-            bits::multiply::<V>(scratch, &weights, a, sums)
+        Step::Expand { panel, bits, dst } => unsafe {
+            weights::expand::<V>(scratch, call.lent, &panel, &bits, dst)
         },
+        // SAFETY: As above.
+        Step::MultiplyRows(product) => unsafe {
+            weights::multiply::<V>(scratch, call.lent, &product)
+        },
+        Step::Round {
+            x,
+            depth,
+            block,
+            dst,
+        } => weights::round(scratch, x, depth, block, dst),
+        Step::Depthwise(step) => depthwise::run(scratch, &step),
+        Step::Weigh {
+            x,
+            piece,
+            sums,
+            width,
+        } => rows::weigh(scratch, carry, x, piece, sums, width),
         Step::Finish {
             x,
             from_integers,

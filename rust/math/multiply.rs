@@ -5,14 +5,14 @@
 //! A kernel keeps up to six rows of a few vectors of sums in registers, and walks the whole depth.
 //! Each sum is one chain in the order of `k`, so the blocking never shows in the result.
 
-use crate::scratch::{split, take};
+use crate::{
+    scratch::{split, take},
+    vector::{prefetch, Vector},
+};
 use vnpu_hw::{
     command::PANEL,
     tile::{Block, Factors, Span},
 };
-
-#[cfg(target_arch = "x86_64")]
-use core::arch::x86_64::*;
 
 const WIDTH: usize = PANEL as usize;
 
@@ -23,259 +23,6 @@ const ROWS: usize = 6;
 const FLOATS: u8 = 0;
 const BYTES: u8 = 1;
 const HALVES: u8 = 2;
-
-/// A vector of 32-bit words.
-///
-/// # Safety
-///
-/// Every method needs the processor to have the type's instructions. Pointers are valid for
-/// `LANES` words, or for one in `splat`.
-#[allow(clippy::missing_safety_doc)]
-pub(crate) trait Vector: Copy {
-    const LANES: usize;
-    /// Whether there are registers for four vectors a row, not two.
-    const WIDE: bool;
-    /// Whether [`Vector::dot`] is right only for [`Factors::SmallBytes`]. Other bytes are then
-    /// widened, the even and the odd ones apart, and go to [`Vector::dot_halves`].
-    const SATURATES: bool;
-    unsafe fn load(from: *const u32) -> Self;
-    unsafe fn store(self, to: *mut u32);
-    unsafe fn splat(from: *const u32) -> Self;
-    /// `self + a * b` in `f32`, rounded once.
-    unsafe fn fma(self, a: Self, b: Self) -> Self;
-    /// `self` plus the four products of the unsigned bytes of `a` and the signed bytes of `b`.
-    unsafe fn dot(self, a: Self, b: Self) -> Self;
-    /// `((self & mask) - zero) * step` in `f32`. The mask has no more than 8 bits.
-    unsafe fn dequantize(self, mask: Self, zero: Self, step: Self) -> Self;
-    /// `self >> bits`, for less than 32 bits.
-    unsafe fn shift_right(self, bits: u32) -> Self;
-    /// With `SATURATES`, `self` plus the two products of the 16-bit integers of `a` and `b`.
-    unsafe fn dot_halves(self, _a: Self, _b: Self) -> Self {
-        self
-    }
-    /// With `SATURATES`, the even or the odd signed bytes as 16-bit integers.
-    unsafe fn half(self, _odd: bool) -> Self {
-        self
-    }
-    /// Runs [`kernel`] in a function of its own, where it has all the registers.
-    unsafe fn kernel<const R: usize, const N: usize, const KIND: u8>(task: &Task);
-}
-
-/// Implements [`Vector`] from an expression for each method.
-macro_rules! vector {
-    ($name:ident, $lanes:literal, $wide:literal, $(#[$features:meta])?
-     load: |$from:ident| $load:expr, store: |$value:ident, $to:ident| $store:expr, splat: |$word:ident| $splat:expr,
-     |$sum:ident, $a:ident, $b:ident| fma: $fma:expr, dot: $dot:expr,
-     dequantize: |$packed:ident, $mask:ident, $zero:ident, $step:ident| $dequantize:expr,
-     shift_right: |$whole:ident, $bits:ident| $shift:expr,
-     $(dot_halves: $halves:expr, half: |$bytes:ident, $odd:ident| $half:expr,)?) => {
-        // The portable methods need no `unsafe`, nor do all intrinsics in every version of Rust.
-        #[allow(unused_unsafe, clippy::incompatible_msrv)]
-        impl Vector for $name {
-            const LANES: usize = $lanes;
-            const WIDE: bool = $wide;
-            const SATURATES: bool = !stringify!($($half)?).is_empty();
-
-            #[inline(always)]
-            unsafe fn load($from: *const u32) -> Self {
-                // SAFETY: The trait's contract covers the pointer and the instructions.
-                Self(unsafe { $load })
-            }
-
-            #[inline(always)]
-            unsafe fn store(self, $to: *mut u32) {
-                let $value = self.0;
-                // SAFETY: As in `load`.
-                unsafe { $store }
-            }
-
-            #[inline(always)]
-            unsafe fn splat(from: *const u32) -> Self {
-                // SAFETY: As in `load`.
-                Self(unsafe {
-                    let $word = *from;
-                    $splat
-                })
-            }
-
-            #[inline(always)]
-            unsafe fn fma(self, a: Self, b: Self) -> Self {
-                let ($sum, $a, $b) = (self.0, a.0, b.0);
-                // SAFETY: The trait's contract covers the instructions.
-                Self(unsafe { $fma })
-            }
-
-            #[inline(always)]
-            unsafe fn dot(self, a: Self, b: Self) -> Self {
-                let ($sum, $a, $b) = (self.0, a.0, b.0);
-                // SAFETY: As in `fma`.
-                Self(unsafe { $dot })
-            }
-
-            #[inline(always)]
-            unsafe fn dequantize(self, mask: Self, zero: Self, step: Self) -> Self {
-                let ($packed, $mask, $zero, $step) = (self.0, mask.0, zero.0, step.0);
-                // SAFETY: As in `fma`.
-                Self(unsafe { $dequantize })
-            }
-
-            #[inline(always)]
-            unsafe fn shift_right(self, $bits: u32) -> Self {
-                let $whole = self.0;
-                // SAFETY: As in `fma`.
-                Self(unsafe { $shift })
-            }
-
-            $(
-                #[inline(always)]
-                unsafe fn dot_halves(self, a: Self, b: Self) -> Self {
-                    // SAFETY: As in `fma`.
-                    Self(unsafe { $halves(self.0, a.0, b.0) })
-                }
-
-                #[inline(always)]
-                unsafe fn half(self, $odd: bool) -> Self {
-                    let $bytes = self.0;
-                    // SAFETY: As in `fma`.
-                    Self(unsafe { $half })
-                }
-            )?
-
-            $(#[$features])?
-            #[inline(never)]
-            unsafe fn kernel<const R: usize, const N: usize, const KIND: u8>(task: &Task) {
-                // SAFETY: The caller's promises are those that `kernel` needs.
-                unsafe { kernel::<Self, R, N, KIND>(task) }
-            }
-        }
-    };
-}
-
-#[cfg(not(MODULE))]
-#[derive(Clone, Copy)]
-pub(crate) struct Portable([u32; 4]);
-
-#[cfg(not(MODULE))]
-vector! {
-    Portable, 4, false,
-    load: |from| from.cast::<[u32; 4]>().read(),
-    store: |value, to| to.cast::<[u32; 4]>().write(value),
-    splat: |word| [word; 4],
-    |sum, a, b|
-    fma: core::array::from_fn(|i| {
-        let [a, b, sum] = [a[i], b[i], sum[i]].map(f32::from_bits);
-        a.mul_add(b, sum).to_bits()
-    }),
-    dot: core::array::from_fn(|i| {
-        let pairs = a[i].to_le_bytes().into_iter().zip(b[i].to_le_bytes());
-        sum[i].wrapping_add_signed(pairs.map(|(a, b)| i32::from(a) * i32::from(b as i8)).sum())
-    }),
-    dequantize: |packed, mask, zero, step| core::array::from_fn(|i| {
-        let [zero, step] = [zero[i], step[i]].map(f32::from_bits);
-        (((packed[i] & mask[i]) as f32 - zero) * step).to_bits()
-    }),
-    shift_right: |whole, bits| whole.map(|word| word.wrapping_shr(bits)),
-}
-
-#[cfg(target_arch = "x86_64")]
-#[derive(Clone, Copy)]
-pub(crate) struct Avx2(__m256);
-
-/// Defines a function that adds products of `a` and `b` to `sum`. Given intrinsics, the compiler
-/// would regroup a kernel's additions, and run out of registers.
-macro_rules! avx2_dot {
-    ($name:ident, $($multiply:literal),+; $($operands:tt)*) => {
-        /// # Safety
-        ///
-        /// The processor has AVX2.
-        #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx2")]
-        #[inline]
-        unsafe fn $name(mut sum: __m256, a: __m256, b: __m256) -> __m256 {
-            // SAFETY: The caller vouches for the instructions. They touch only their operands, and
-            // read memory only through a reference.
-            unsafe {
-                core::arch::asm!(
-                    $($multiply,)+
-                    "vpaddd {sum}, {sum}, {products}",
-                    sum = inout(ymm_reg) sum,
-                    a = in(ymm_reg) a,
-                    b = in(ymm_reg) b,
-                    products = out(ymm_reg) _,
-                    $($operands)*
-                    options(nostack, preserves_flags),
-                );
-            }
-            sum
-        }
-    };
-}
-
-avx2_dot!(avx2_dot_halves, "vpmaddwd {products}, {a}, {b}";);
-avx2_dot! {
-    avx2_dot_bytes,
-    "vpmaddubsw {products}, {a}, {b}",
-    "vpmaddwd {products}, {products}, [{ones}]";
-    ones = in(reg) &ONES,
-}
-
-/// Sixteen 16-bit ones, which a kernel has no register for.
-#[cfg(target_arch = "x86_64")]
-// SAFETY: Any 32 bytes are a vector.
-const ONES: __m256i = unsafe { core::mem::transmute([1i16; 16]) };
-
-#[cfg(target_arch = "x86_64")]
-vector! {
-    Avx2, 8, false, #[target_feature(enable = "avx2,fma")]
-    load: |from| _mm256_loadu_ps(from.cast()),
-    store: |value, to| _mm256_storeu_ps(to.cast(), value),
-    splat: |word| _mm256_set1_ps(f32::from_bits(word)),
-    |sum, a, b|
-    fma: _mm256_fmadd_ps(a, b, sum),
-    dot: avx2_dot_bytes(sum, a, b),
-    dequantize: |packed, mask, zero, step| {
-        let weights = _mm256_and_si256(_mm256_castps_si256(packed), _mm256_castps_si256(mask));
-        _mm256_mul_ps(_mm256_sub_ps(_mm256_cvtepi32_ps(weights), zero), step)
-    },
-    shift_right: |whole, bits| {
-        let bits = _mm256_set1_epi32(bits as i32);
-        _mm256_castsi256_ps(_mm256_srlv_epi32(_mm256_castps_si256(whole), bits))
-    },
-    dot_halves: avx2_dot_halves,
-    half: |bytes, odd| {
-        let bytes = _mm256_castps_si256(bytes);
-        let high = if odd { bytes } else { _mm256_slli_epi16::<8>(bytes) };
-        _mm256_castsi256_ps(_mm256_srai_epi16::<8>(high))
-    },
-}
-
-#[cfg(target_arch = "x86_64")]
-#[derive(Clone, Copy)]
-#[allow(clippy::incompatible_msrv)]
-pub(crate) struct Avx512(__m512);
-
-#[cfg(target_arch = "x86_64")]
-vector! {
-    Avx512, 16, true, #[target_feature(enable = "avx512f,avx512vnni")]
-    load: |from| _mm512_loadu_ps(from.cast()),
-    store: |value, to| _mm512_storeu_ps(to.cast(), value),
-    splat: |word| _mm512_set1_ps(f32::from_bits(word)),
-    |sum, a, b|
-    fma: _mm512_fmadd_ps(a, b, sum),
-    dot: _mm512_castsi512_ps(_mm512_dpbusd_epi32(
-        _mm512_castps_si512(sum),
-        _mm512_castps_si512(a),
-        _mm512_castps_si512(b),
-    )),
-    dequantize: |packed, mask, zero, step| {
-        let weights = _mm512_and_si512(_mm512_castps_si512(packed), _mm512_castps_si512(mask));
-        _mm512_mul_ps(_mm512_sub_ps(_mm512_cvtepi32_ps(weights), zero), step)
-    },
-    shift_right: |whole, bits| {
-        let bits = _mm512_set1_epi32(bits as i32);
-        _mm512_castsi512_ps(_mm512_srlv_epi32(_mm512_castps_si512(whole), bits))
-    },
-}
 
 /// What one call of a kernel works on.
 pub(crate) struct Task {
@@ -289,16 +36,6 @@ pub(crate) struct Task {
     /// Lines to prefetch, and how far to advance among them for each stride of depth, in 2^-16.
     ahead: *const u64,
     pace: usize,
-}
-
-#[inline(always)]
-#[allow(unused_unsafe)]
-fn prefetch(_address: u64) {
-    // SAFETY: Every x86-64 processor has the instruction, and it accesses nothing.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        _mm_prefetch::<_MM_HINT_T1>(core::ptr::without_provenance(_address as usize));
-    }
 }
 
 /// The words of depth for which a kernel prefetches one line.
@@ -359,7 +96,9 @@ unsafe fn add_word<V: Vector, const R: usize, const N: usize, const KIND: u8>(
 /// `R` rows of `N` vectors. `ahead` has more than `i * pace >> 16` addresses for each whole stride `i`.
 #[inline(always)]
 #[allow(clippy::needless_range_loop)]
-unsafe fn kernel<V: Vector, const R: usize, const N: usize, const KIND: u8>(task: &Task) {
+pub(crate) unsafe fn kernel<V: Vector, const R: usize, const N: usize, const KIND: u8>(
+    task: &Task,
+) {
     let sum_at = |r: usize, n: usize| {
         let row = task.sums.wrapping_add(r.wrapping_mul(task.sums_pitch));
         row.wrapping_add(n.wrapping_mul(V::LANES))
@@ -377,7 +116,7 @@ unsafe fn kernel<V: Vector, const R: usize, const N: usize, const KIND: u8>(task
         let stride = const { stride::<V>() };
         let strides = task.depth / stride;
         for i in 0..strides {
-            prefetch(*task.ahead.add(i.wrapping_mul(task.pace) >> 16));
+            prefetch(*task.ahead.add(i.wrapping_mul(task.pace) >> 16) as usize);
             for k in 0..stride {
                 add_word::<V, R, N, KIND>(task, &mut sums, i.wrapping_mul(stride).wrapping_add(k));
             }
@@ -491,13 +230,8 @@ pub(crate) unsafe fn run<V: Vector>(scratch: &mut [u8], block: &Block) -> Option
     let mut column = 0;
     while column < columns {
         let left = columns.wrapping_sub(column);
-        // One row leaves registers for a whole panel, whose sums do not wait for each other.
-        let is_whole = rows == 1 && kind == FLOATS && left >= WIDTH && V::LANES == WIDTH / 8;
         let wide = V::WIDE && left > const { 2 * V::LANES } && column % WIDTH == 0;
-        let width = match is_whole {
-            true => WIDTH,
-            false => V::LANES.wrapping_mul(if wide { 4 } else { 2 }),
-        };
+        let width = V::LANES.wrapping_mul(if wide { 4 } else { 2 });
         let panel = (column / WIDTH).wrapping_mul(depth).wrapping_mul(WIDTH);
         let mut row = 0;
         while row < rows {
@@ -543,9 +277,7 @@ pub(crate) unsafe fn run<V: Vector>(scratch: &mut [u8], block: &Block) -> Option
             // divides `WIDTH`. `sums` has `width` columns left, or else `edge` stands in for it.
             // `strides * pace >> 16` is at most the number of `lines`, and 0 if there are none.
             unsafe {
-                if is_whole {
-                    V::kernel::<1, 8, FLOATS>(&task);
-                } else if V::WIDE && wide {
+                if V::WIDE && wide {
                     dispatch::<V, 4>(&task, height, kind);
                 } else {
                     dispatch::<V, 2>(&task, height, kind);

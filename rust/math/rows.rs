@@ -15,6 +15,62 @@ use vnpu_hw::{
     tile::{Carry, Piece, Span},
 };
 
+/// For the peak of a softmax. A NaN is passed over here, and spoils the total.
+#[inline(always)]
+fn greater(a: f32, b: f32) -> f32 {
+    if b > a {
+        b
+    } else {
+        a
+    }
+}
+
+/// Does [`Step::Weigh`](vnpu_hw::tile::Step::Weigh).
+#[inline(always)]
+pub(crate) fn weigh(
+    scratch: &mut [u8],
+    carry: &mut Carry,
+    x: Span,
+    piece: Piece,
+    sums: u32,
+    width: u32,
+) -> Option<()> {
+    let is_last = piece.before.wrapping_add(piece.columns.into()) >= piece.total;
+    let mut states = carry.as_flattened_mut().iter_mut();
+    let row_of = |at: u32, len: u32, row: u32| {
+        let at = row.checked_mul(len)?.checked_mul(4)?.checked_add(at)?;
+        Some(Span { at, len })
+    };
+    for row in 0..x.len.checked_div(piece.columns)? {
+        let mut spare = 0;
+        let state = states.next().unwrap_or(&mut spare);
+        let [old_peak, old_total] = match piece.before {
+            0 => [f32::NEG_INFINITY, 0.0],
+            _ => [*state as u32, (*state >> 32) as u32].map(f32::from_bits),
+        };
+        let scores = split::<f32>(scratch, row_of(x.at, piece.columns, row)?)?.0;
+        let peak = greater(old_peak, fold(scores, f32::NEG_INFINITY, |x| x, greater));
+        // Keys that are all masked weigh nothing, since later ones may be open.
+        let centre = if peak == f32::NEG_INFINITY { 0.0 } else { peak };
+        for x in scores.iter_mut() {
+            *x = float::exp(*x - centre);
+        }
+        let mut kept = float::exp(old_peak - centre);
+        let total = canonical(old_total * kept + sum(scores, |x| x));
+        *state = u64::from(peak.to_bits()) | u64::from(total.to_bits()) << 32;
+        if is_last {
+            let scale = 1.0 / total;
+            scores.iter_mut().for_each(|x| *x *= scale);
+            kept *= scale;
+        }
+        if piece.before > 0 {
+            let sums = split::<f32>(scratch, row_of(sums, width, row)?)?.0;
+            sums.iter_mut().for_each(|x| *x *= kept);
+        }
+    }
+    Some(())
+}
+
 pub(crate) struct Row {
     pub(crate) op: RowOp,
     pub(crate) epsilon: f32,
@@ -81,8 +137,6 @@ impl Row {
     #[inline(always)]
     fn softmax(&self, row: &mut [f32], pass: u32, mut peak: f32, mut total: f32) -> [f32; 2] {
         if pass == 0 {
-            // A NaN is passed over here, and spoils the total.
-            let greater = |a: f32, b: f32| if b > a { b } else { a };
             let part = fold(row, f32::NEG_INFINITY, |x| x, greater);
             peak = if self.piece.before == 0 {
                 part

@@ -2,7 +2,7 @@
 
 //! What the chip needs of whatever hosts it: memory, a clock, an interrupt and arithmetic.
 
-use vnpu_hw::{address::Location, regs::EngineIndex, tile::Call};
+use vnpu_hw::{address::Location, loan::Loans, regs::EngineIndex, tile::Call};
 
 /// The bus refused an access: nothing is there, or it may not be written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +24,13 @@ pub trait Memory {
     fn store(&mut self, at: Location, value: u64) -> Result<(), Stray>;
     /// Atomically replaces a word that is aligned to 8 if it is `old`, and returns what it was.
     fn compare_exchange(&mut self, at: Location, old: u64, new: u64) -> Result<u64, Stray>;
+    /// Calls `borrower` with loans of all the `ranges`, in order. It calls only [`Host::math`]. `None`
+    /// if they cannot be lent, for whatever reason: the model then reads them.
+    fn lend<R>(
+        &mut self,
+        ranges: impl Iterator<Item = (Location, usize)>,
+        borrower: impl FnOnce(&Loans<'_>) -> R,
+    ) -> Option<R>;
     /// The host's own address of `at`, if it wants the rest of that page to be prefetched. The
     /// address is never accessed, so it may be wrong or go stale.
     fn prefetch_address(&mut self, _at: Location) -> Option<usize> {

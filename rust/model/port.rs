@@ -5,6 +5,7 @@
 use crate::{cache::Cache, errors::Errors, mmu::Mmu, Memory, Stray};
 use vnpu_hw::{
     address::{BusAddress, Location, LARGE_PAGE_SIZE, PAGE_SIZE},
+    loan::Loan,
     pte::Entry,
     slot::{Cause, Counters},
 };
@@ -50,7 +51,7 @@ impl From<Stray> for Trap {
     }
 }
 
-/// A write that has been translated and waits for [`Port::commit`].
+/// A range that has been translated: a write that waits for [`Port::commit`], or part of a loan.
 #[derive(FromBytes, IntoBytes, KnownLayout)]
 #[repr(C)]
 pub(crate) struct Staged {
@@ -58,6 +59,26 @@ pub(crate) struct Staged {
     offset: u32,
     /// Twice the length, plus 1 in local memory.
     len_and_space: u32,
+}
+
+impl Staged {
+    #[inline]
+    fn new(at: Location, offset: usize, len: usize) -> Self {
+        Self {
+            address: at.address(),
+            offset: offset as u32,
+            len_and_space: 2 * len as u32 + u32::from(matches!(at, Location::Local(_))),
+        }
+    }
+
+    #[inline]
+    fn range(&self) -> (Location, usize) {
+        let at = match self.len_and_space % 2 {
+            0 => Location::System(BusAddress(self.address)),
+            _ => Location::Local(self.address),
+        };
+        (at, self.len_and_space as usize / 2)
+    }
 }
 
 /// The part of a port that lasts from tile to tile.
@@ -163,6 +184,35 @@ impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
         self.read_as(true, address, into)
     }
 
+    /// Calls `borrower` with loans of `ranges`, each an address and a size, which count as read.
+    /// `None` if they must be read instead, which also finds any fault. No write may be staged.
+    #[inline(never)]
+    pub(crate) fn lend<R>(
+        &mut self,
+        ranges: &[(u64, u32)],
+        borrower: impl FnOnce(&[Loan<'_>]) -> R,
+    ) -> Option<R> {
+        // Memory itself may be newer or older than the engine's cache.
+        self.state.cache.is_none().then_some(())?;
+        let mut parts = 0;
+        for &(mut address, size) in ranges {
+            let mut left = size as usize;
+            while left > 0 {
+                let (at, len) = self.resolve(address, left, false).ok()?;
+                *self.state.staged.get_mut(parts)? = Staged::new(at?, 0, len);
+                (address, left, parts) = (address.wrapping_add(len as u64), left - len, parts + 1);
+            }
+        }
+        let parts = self.state.staged.iter().take(parts).map(Staged::range);
+        let result = self
+            .memory
+            .lend(parts, |loans| borrower(loans.as_slice()))?;
+        for &(_, size) in ranges {
+            count(&mut self.state.counters.bytes_read, size as usize);
+        }
+        Some(result)
+    }
+
     /// Appends to `list` the host's address of each cache line in a range, as far as there is room.
     /// `None` if there is no point in going on.
     #[inline]
@@ -204,11 +254,7 @@ impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
                     .state
                     .staged
                     .get_mut(self.staged)
-                    .ok_or(Cause::BadCommand)? = Staged {
-                    address: at.address(),
-                    offset: offset as u32,
-                    len_and_space: 2 * part as u32 + u32::from(matches!(at, Location::Local(_))),
-                };
+                    .ok_or(Cause::BadCommand)? = Staged::new(at, offset, part);
                 self.staged += 1;
             }
             (address, offset, len) = (address.wrapping_add(part as u64), offset + part, len - part);
@@ -224,12 +270,8 @@ impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
             .iter()
             .take(core::mem::take(&mut self.staged))
         {
-            let at = match write.len_and_space % 2 {
-                0 => Location::System(BusAddress(write.address)),
-                _ => Location::Local(write.address),
-            };
-            let range =
-                write.offset as usize..write.offset as usize + write.len_and_space as usize / 2;
+            let (at, len) = write.range();
+            let range = write.offset as usize..write.offset as usize + len;
             let part = bytes.get(range).ok_or(Cause::BadCommand)?;
             match &mut self.state.cache {
                 Some(cache) => cache.write(self.memory, at, part)?,

@@ -22,6 +22,7 @@ use kernel::{
 };
 use vnpu_hw::{
     address::{BusAddress, Location},
+    loan::Loans,
     regs::{self, EngineIndex},
     settings::Settings,
     tile::Call,
@@ -289,12 +290,18 @@ impl World<'_> {
     }
 
     #[inline]
-    fn window<'a>(&'a self, table: &'a Table, at: Location) -> Result<Window<'a>, Stray> {
-        let window = match at {
+    fn find<'a>(&'a self, table: &'a Table, at: Location) -> Result<Window<'a>, Blocked> {
+        match at {
             Location::System(BusAddress(address)) => table.window(address, &self.recent),
             Location::Local(offset) => self.chip.local_window(offset).ok_or(Blocked::Stray),
-        };
-        window.map_err(|why| self.chip.blocked(why, at))
+        }
+    }
+
+    /// As `find`, and logs an access that is blocked.
+    #[inline]
+    fn window<'a>(&'a self, table: &'a Table, at: Location) -> Result<Window<'a>, Stray> {
+        self.find(table, at)
+            .map_err(|why| self.chip.blocked(why, at))
     }
 }
 
@@ -387,6 +394,25 @@ impl Memory for &World<'_> {
                     .copy(&self.window(table, from)?, len.wrapping_sub(done));
                 copied.ok_or_else(|| chip.blocked(Blocked::Stray, to))
             })
+        })
+    }
+
+    fn lend<R>(
+        &mut self,
+        ranges: impl Iterator<Item = (Location, usize)>,
+        borrower: impl FnOnce(&Loans<'_>) -> R,
+    ) -> Option<R> {
+        self.chip.iommu.with_table(|table| {
+            let mut loans = Loans::default();
+            for (at, len) in ranges {
+                let lent = in_parts(len, |done| {
+                    let window = self.find(table, at.offset(done as u64)).or(Err(Stray))?;
+                    let loan = window.lend(len.wrapping_sub(done));
+                    loans.push(loan).map(|()| loan.size()).ok_or(Stray)
+                });
+                lent.ok()?;
+            }
+            Some(borrower(&loans))
         })
     }
 

@@ -15,7 +15,7 @@ use core::{cell::Cell, ops::Range, ptr};
 use kernel::{
     dma::DataDirection,
     error::to_result,
-    page::{PAGE_MASK, PAGE_SHIFT, PAGE_SIZE},
+    page::{PAGE_SHIFT, PAGE_SIZE},
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
     sizes::SZ_2M,
@@ -119,33 +119,54 @@ unsafe impl Send for Entry {}
 // SAFETY: The memory is reached only through a `Window`, which expects concurrent use.
 unsafe impl Sync for Entry {}
 
-/// A part of an entry that is contiguous in the kernel's address space.
+impl Entry {
+    #[inline]
+    fn holds(&self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.len as u64
+    }
+
+    /// The memory from `address` to where it stops being contiguous, if the entry holds that.
+    #[inline]
+    fn window(&self, address: u64) -> Option<Window<'_>> {
+        self.holds(address).then_some(())?;
+        let offset = address.wrapping_sub(self.start) as usize;
+        let (start, skipped, len) = match &self.backing {
+            Backing::Pages(pages) => (
+                *pages.get(offset / PAGE_SIZE)?,
+                offset % PAGE_SIZE,
+                PAGE_SIZE,
+            ),
+            Backing::Import { map, .. } => (map.start(), offset, self.len),
+        };
+        let (len, writable) = (len.wrapping_sub(skipped), self.access == Access::ReadWrite);
+        // SAFETY: The range is inside the backing. An entry is borrowed only through its table, so
+        // by the invariant the memory allows `access` for as long as the window lasts.
+        Some(unsafe { Window::new(start.add(skipped), len, writable) })
+    }
+}
+
+/// How many entries a [`Recent`] has: enough for an engine's page tables, its commands and a tile's
+/// operands.
+const RECENT: usize = 8;
+
+/// An IOTLB for one thread, which saves it the search of the table.
 ///
 /// # Invariants
 ///
-/// It is empty, or is still mapped in any table that has this `version`.
-#[derive(Clone, Copy)]
-struct Run {
-    version: u64,
-    address: u64,
-    start: *mut u8,
-    len: usize,
-    writable: bool,
+/// Each of `entries` is null, or is still in any table that has this `version`.
+pub(crate) struct Recent {
+    version: Cell<u64>,
+    /// The most recently used first.
+    entries: [Cell<*const Entry>; RECENT],
 }
-
-/// A one-entry IOTLB for one thread. Most of an engine's accesses are to the same page as the last.
-pub(crate) struct Recent(Cell<Run>);
 
 impl Recent {
     #[inline]
     pub(crate) fn new() -> Self {
-        Self(Cell::new(Run {
-            version: 0,
-            address: 0,
-            start: ptr::null_mut(),
-            len: 0,
-            writable: false,
-        }))
+        Self {
+            version: Cell::new(0),
+            entries: [const { Cell::new(ptr::null()) }; RECENT],
+        }
     }
 }
 
@@ -177,42 +198,43 @@ impl Table {
     /// The memory from `address` to where it stops being contiguous.
     #[inline]
     pub(crate) fn window(&self, address: u64, recent: &Recent) -> Result<Window<'_>, Blocked> {
-        let mut run = recent.0.get();
-        if run.version != self.version || address.wrapping_sub(run.address) >= run.len as u64 {
-            run = self.look_up(address)?;
-            recent.0.set(run);
+        if recent.version.get() == self.version {
+            // SAFETY: By the invariant of `Recent` it is null or in this table, which is borrowed.
+            let newest = unsafe { recent.entries[0].get().as_ref() };
+            if let Some(window) = newest.and_then(|entry| entry.window(address)) {
+                return Ok(window);
+            }
         }
-        let skipped = address.wrapping_sub(run.address) as usize;
-        let len = run.len.wrapping_sub(skipped);
-        // SAFETY: By the invariant of `Run` the range is inside an entry, which stays while the
-        // table is borrowed.
-        Ok(unsafe { Window::new(run.start.add(skipped), len, run.writable) })
+        self.look_up(address, recent)?
+            .window(address)
+            .ok_or(Blocked::Stray)
     }
 
+    /// Finds the entry that holds `address`, and makes it the first of `recent`.
     #[inline(never)]
-    fn look_up(&self, address: u64) -> Result<Run, Blocked> {
+    fn look_up(&self, address: u64, recent: &Recent) -> Result<&Entry, Blocked> {
         if !self.enabled {
             return Err(Blocked::Disabled);
         }
-        let run = self.at_or_above(address, |entry| {
-            let offset = address.checked_sub(entry.start)? as usize;
-            let (offset, start, len) = match &entry.backing {
-                Backing::Pages(pages) => (
-                    offset & PAGE_MASK,
-                    *pages.get(offset / PAGE_SIZE)?,
-                    PAGE_SIZE,
-                ),
-                Backing::Import { map, .. } => (0, map.start(), entry.len),
-            };
-            Some(Run {
-                version: self.version,
-                address: entry.start.checked_add(offset as u64)?,
-                start,
-                len,
-                writable: entry.access == Access::ReadWrite,
-            })
+        if recent.version.replace(self.version) != self.version {
+            recent.entries.iter().for_each(|it| it.set(ptr::null()));
+        }
+        // Each entry that is passed moves one place back.
+        let mut moving = ptr::null();
+        let known = recent.entries.iter().find_map(|place| {
+            moving = place.replace(moving);
+            // SAFETY: As in `window`.
+            unsafe { moving.as_ref() }.filter(|entry| entry.holds(address))
         });
-        run.ok_or(Blocked::Stray)
+        let search = || {
+            let found = self.at_or_above(address, |entry| Some(ptr::from_ref(entry)))?;
+            // SAFETY: It is in the table, which is borrowed. Only the cursor that found it has gone.
+            Some(unsafe { &*found })
+        };
+        let entry = known.or_else(search).ok_or(Blocked::Stray)?;
+        // The tree's nodes never move, and only a new version removes one.
+        recent.entries[0].set(entry);
+        Ok(entry)
     }
 
     /// The lowest free address from `from` on for `len` bytes and a guard page on either side. From
@@ -442,6 +464,26 @@ mod tests {
         drop(buffer);
         assert_eq!(read(&iommu, start), Err(Blocked::Stray));
         assert!(Buffer::new(&iommu, 2, Access::ReadWrite)?.address() != start);
+        Ok(())
+    }
+
+    #[test]
+    fn more_buffers_than_are_recent_take_turns() -> Result {
+        let (iommu, recent) = (Iommu::new(ADDRESSES)?, Recent::new());
+        let mut buffers = KVec::new();
+        for mark in 0..2 * RECENT as u8 {
+            let buffer = Buffer::new(&iommu, 1, Access::ReadWrite)?;
+            assert_eq!(write(&iommu, buffer.address(), &[mark]), Ok(1));
+            buffers.push(buffer, GFP_KERNEL)?;
+        }
+        for turn in 0..100 {
+            let (index, mut byte) = (turn * turn % 31 % buffers.len(), [0xff]);
+            let read = iommu.with_table(|table| {
+                let window = table.window(buffers[index].address(), &recent);
+                window.map(|window| window.read(&mut byte))
+            });
+            assert_eq!((read, byte), (Ok(1), [index as u8]));
+        }
         Ok(())
     }
 

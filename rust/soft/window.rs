@@ -1,11 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Memory that the soft chip accesses. Other threads and user space may write it at any time, so it
-//! is only copied or used atomically, and never borrowed as a slice.
+//! is only copied, lent or used atomically, and never borrowed as a slice.
 
 use accel::{bindings, dma::copy_shared};
 use core::marker::PhantomData;
 use kernel::sync::atomic::{Acquire, Atomic};
+use vnpu_hw::loan::Loan;
+
+/// Copies `len` bytes, and reads each of them once.
+///
+/// # Safety
+///
+/// As for [`copy_shared`].
+#[inline]
+unsafe fn copy_bytes(to: *mut u8, from: *const u8, len: usize) {
+    // User-Mode Linux does not patch its `memcpy()` for the CPU, and so moves single words. For all
+    // but short copies the string instruction is twice as fast.
+    if cfg!(CONFIG_UML) && len >= 512 {
+        // SAFETY: It accesses only the caller's two ranges, upwards, as the direction flag is clear.
+        unsafe {
+            core::arch::asm!(
+                "rep movsb",
+                inout("rdi") to => _,
+                inout("rsi") from => _,
+                inout("rcx") len => _,
+                options(nostack, preserves_flags),
+            );
+        }
+    } else {
+        // SAFETY: As the caller promises.
+        unsafe { copy_shared(to, from, len) };
+    }
+}
 
 /// A run of bytes that stays mapped for `'a`.
 ///
@@ -20,7 +47,7 @@ pub(crate) struct Window<'a> {
     _memory: PhantomData<&'a ()>,
 }
 
-impl Window<'_> {
+impl<'a> Window<'a> {
     /// # Safety
     ///
     /// The type's invariants must hold for the window's lifetime.
@@ -39,8 +66,15 @@ impl Window<'_> {
     pub(crate) fn read(&self, into: &mut [u8]) -> usize {
         let len = self.len.min(into.len());
         // SAFETY: Both ranges are valid, and by the invariants they are distinct.
-        unsafe { copy_shared(into.as_mut_ptr(), self.start, len) };
+        unsafe { copy_bytes(into.as_mut_ptr(), self.start, len) };
         len
+    }
+
+    /// The first `limit` bytes, or as many as the window has.
+    #[inline]
+    pub(crate) fn lend(&self, limit: usize) -> Loan<'a> {
+        // SAFETY: By the invariants, the bytes are valid for `'a`.
+        unsafe { Loan::new(self.start, self.len.min(limit)) }
     }
 
     /// Writes as much of `from` as fits, and returns that length. `None` if the window is
@@ -50,7 +84,7 @@ impl Window<'_> {
         let len = self.len.min(from.len());
         self.writable.then(|| {
             // SAFETY: Both ranges are valid, and by the invariants they are distinct.
-            unsafe { copy_shared(self.start, from.as_ptr(), len) };
+            unsafe { copy_bytes(self.start, from.as_ptr(), len) };
             len
         })
     }

@@ -156,6 +156,7 @@ impl Command {
                 let work = elements(&c.shape).saturating_mul(c.k.into());
                 let has_blocks = c.block > 0 && c.block % MatMulBits::GRAIN == 0;
                 require(work <= MAX_ELEMENTS << 8 && has_blocks, Invalid::Shape)?;
+                require(!c.rounded || c.can_round(), Invalid::Shape)?;
                 let typed = matches!(c.bits, 2 | 4 | 8)
                     && c.a.ty.is_float()
                     && c.dst.ty == Type::F32

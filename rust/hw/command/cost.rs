@@ -87,37 +87,47 @@ fn advance_pool(c: &mut Pool, dim: usize, steps: u32) -> Option<()> {
     c.window.advance(&mut c.src, dim, steps)
 }
 
-/// Halves a [`MatMul`] of one row between two panels.
-fn halve_columns(c: &MatMul) -> Option<(Command, Command)> {
-    let steps = (c.shape[5].div_ceil(PANEL) / 2).checked_mul(PANEL)?;
+/// Halves a product of one row between two panels. `shape` finds its extents, and `skip` moves its
+/// operands on by some columns.
+fn halve_columns<C: Copy + Into<Command>>(
+    c: &C,
+    shape: impl Fn(&mut C) -> &mut Shape,
+    skip: impl FnOnce(&mut C, u32),
+) -> Option<(Command, Command)> {
     let (mut first, mut second) = (*c, *c);
-    first.shape[5] = steps;
-    second.shape[5] = c.shape[5].checked_sub(steps)?;
-    second.product.advance_outputs(5, steps);
-    let b = &mut second.product.b;
-    if c.product.packed {
-        b.address = b.address.wrapping_add(packed_size(b.ty, c.k, steps));
-    } else {
-        b.advance(5, steps);
-    }
-    (steps > 0).then(|| (first.into(), second.into()))
+    let all = shape(&mut first)[5];
+    let columns = (all.div_ceil(PANEL) / 2).checked_mul(PANEL)?;
+    shape(&mut first)[5] = columns;
+    shape(&mut second)[5] = all.checked_sub(columns)?;
+    skip(&mut second, columns);
+    (columns > 0).then(|| (first.into(), second.into()))
 }
 
-/// Halves a [`MatMulBits`] of one row between two panels.
-fn halve_columns_of_bits(c: &MatMulBits) -> Option<(Command, Command)> {
-    let columns = (c.shape[5].div_ceil(PANEL) / 2).checked_mul(PANEL)?;
-    let (mut first, mut second) = (*c, *c);
-    first.shape[5] = columns;
-    second.shape[5] = c.shape[5].checked_sub(columns)?;
-    let s = &mut second;
-    for tensor in [&mut s.dst, &mut s.scale, &mut s.bias, &mut s.residual] {
-        tensor.advance(5, columns);
+impl MatMul {
+    fn skip_columns(&mut self, columns: u32) {
+        self.product.advance_outputs(5, columns);
+        let b = &mut self.product.b;
+        if self.product.packed {
+            b.address = b.address.wrapping_add(packed_size(b.ty, self.k, columns));
+        } else {
+            b.advance(5, columns);
+        }
     }
-    let [weights, steps] = c.sizes(columns);
-    s.weights = c.weights.wrapping_add(weights);
-    s.steps = c.steps.wrapping_add(steps);
-    s.zeros = c.zeros.wrapping_add(if c.zeros == 0 { 0 } else { steps });
-    (columns > 0).then(|| (first.into(), second.into()))
+}
+
+impl MatMulBits {
+    fn skip_columns(&mut self, columns: u32) {
+        let epilogue = [&mut self.scale, &mut self.bias, &mut self.residual];
+        for tensor in epilogue.into_iter().chain([&mut self.dst]) {
+            tensor.advance(5, columns);
+        }
+        let [weights, steps] = self.sizes(columns);
+        self.weights = self.weights.wrapping_add(weights);
+        self.steps = self.steps.wrapping_add(steps);
+        if self.zeros != 0 {
+            self.zeros = self.zeros.wrapping_add(steps);
+        }
+    }
 }
 
 impl Command {
@@ -202,9 +212,13 @@ impl Command {
             Self::Rows(c) => halves!(c, 5, [dst, src, scale, bias]),
             Self::Gather(c) => halves!(c, RANK, [dst, src, lookup.indices]),
             Self::Scatter(c) => halves!(c, RANK, [dst, src, lookup.indices]),
-            Self::MatMul(c) if elements(&c.shape[..5]) == 1 => halve_columns(c),
+            Self::MatMul(c) if elements(&c.shape[..5]) == 1 => {
+                halve_columns(c, |c| &mut c.shape, MatMul::skip_columns)
+            }
             Self::MatMul(c) => halves!(c, 5, [product.a], advance_matmul),
-            Self::MatMulBits(c) if elements(&c.shape[..5]) == 1 => halve_columns_of_bits(c),
+            Self::MatMulBits(c) if elements(&c.shape[..5]) == 1 => {
+                halve_columns(c, |c| &mut c.shape, MatMulBits::skip_columns)
+            }
             Self::MatMulBits(c) => halves!(c, 5, [dst, a, scale, bias, residual]),
             Self::Conv(c) => halves!(c, 5, [], advance_conv),
             Self::Pool(c) => halves!(c, RANK, [dst, bias], advance_pool),

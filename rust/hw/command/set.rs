@@ -307,8 +307,9 @@ records! {
         activation: Function,
     }
 
-    /// `dst = softmax(query × key * scale + bias) × value`, of floats. It gives the same bits as a
-    /// [`MatMul`], a [`Rows`] and another [`MatMul`], and the scores never reach memory.
+    /// `dst = softmax(query × key * scale + bias) × value`, of floats. The scores never reach memory.
+    /// Up to [`Attention::EXACT_KEYS`] keys it gives the same bits as a [`MatMul`], a [`Rows`] and
+    /// another [`MatMul`]. More keys are taken in pieces, which rounds differently.
     Attention {
         /// Four batch extents, the queries, and at most [`Attention::MAX_WIDTH`] columns.
         shape: Shape,
@@ -331,8 +332,8 @@ records! {
     }
 
     /// A [`MatMul`] of floats by one matrix of weights of a few bits each, which stay so in memory.
-    /// Weight `q` stands for `(q - zero) * step` in `f32`, and the bits of the result are those of a
-    /// [`MatMul`] by these numbers.
+    /// Weight `q` stands for `(q - zero) * step` in `f32`. Unless `rounded`, the bits of the result
+    /// are those of a [`MatMul`] by these numbers.
     MatMulBits {
         /// Five extents that count rows, and `n`.
         shape: Shape,
@@ -361,12 +362,23 @@ records! {
         bits: u32,
         /// The weights along `k` that share a step and a zero: a multiple of [`MatMulBits::GRAIN`].
         block: u32,
+        /// Each block of a row of `a` is first rounded to whole multiples of its greatest magnitude
+        /// over 127, so that the products are of integers. See [`MatMulBits::can_round`].
+        rounded: bool,
     }
 }
 
 impl MatMulBits {
     /// The most weights in a word. No word then lies across two blocks.
     pub const GRAIN: u32 = 16;
+    /// With `rounded`, this many products are summed as integers, and those sums in `f32`.
+    pub const GROUP: u32 = 32;
+
+    /// Whether it may be `rounded`: with weights of 4 bits, in whole groups, and at most 256 to a
+    /// block.
+    pub fn can_round(&self) -> bool {
+        self.bits == 4 && self.block <= 256 && (self.k | self.block) % Self::GROUP == 0
+    }
 
     /// Its float operands, as those of the product that it stands for.
     pub fn product(&self) -> Product {
@@ -394,7 +406,9 @@ impl MatMulBits {
 
 impl Attention {
     /// The most keys.
-    pub const MAX_KEYS: u32 = 512;
+    pub const MAX_KEYS: u32 = 1 << 24;
+    /// The most keys that are taken at once.
+    pub const EXACT_KEYS: u32 = 512;
     /// The most features of a key, or columns of a value.
     pub const MAX_WIDTH: u32 = 128;
 }

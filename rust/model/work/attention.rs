@@ -1,69 +1,105 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Attention. The keys and values of one head stay in scratch memory while a few queries at a time
-//! stream past them, so the scores never reach memory.
+//! Attention. The scores never reach memory.
+//!
+//! The keys and values of a short head stay in scratch memory while a few queries at a time stream
+//! past them. A longer head is taken in pieces, a tile each, with an online softmax: the weighted
+//! sums so far wait in the output, and each query's greatest score and total weight in the carry.
 
 use super::{
-    area, compute,
+    area,
     operand::Operand,
-    product::{NOTHING, PANEL_ROW, WORK},
+    product::{NOTHING, WORK},
     tiling::{divide, Region, Tiling},
     Flow, Resident, Work, TILE,
 };
 use crate::{port::Trap, Host, Memory};
+use core::ops::Range;
 use vnpu_hw::{
-    command::{Attention, Float, Product, RowOp, Tensor, Type, PANEL, RANK},
-    tile::{Block, Carry, Factors, Piece, Span, Step},
+    command::{Attention, Product, Tensor, Type, PANEL, RANK},
+    tile::{Block, Factors, Piece, Span, Step, CARRY_ROWS, PANEL_ROW},
 };
 
 /// The packed keys are at [`area::B`], and the packed values here.
 const VALUES: u32 = area::B + area::B_SIZE / 2;
+/// The keys in a piece of a long head. The rounding of the results depends on it.
+const PIECE: u32 = 256;
 
-const _: () =
-    assert!(Attention::MAX_KEYS / PANEL * Attention::MAX_WIDTH * PANEL_ROW <= area::B_SIZE / 2);
+const _: () = {
+    assert!(Attention::EXACT_KEYS / PANEL * Attention::MAX_WIDTH * PANEL_ROW <= area::B_SIZE / 2);
+    assert!((TILE / PIECE) as usize <= 2 * CARRY_ROWS);
+};
 
 impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
     #[inline(never)]
     pub(super) fn attention(&mut self, c: &Attention) -> Result<Flow, Trap> {
-        let width = c.shape[5].max(1);
-        let height = (TILE / c.keys.max(c.features).max(width))
-            .min(WORK / (c.keys * (c.features + width)).max(1));
+        let length = match c.keys {
+            1..=Attention::EXACT_KEYS => c.keys,
+            _ => PIECE,
+        };
+        let (width, pieces) = (c.shape[5].max(1), u64::from(c.keys.div_ceil(length)));
+        let height = (TILE / length.max(c.features).max(width))
+            .min(WORK / (length * (c.features + width)).max(1));
         let tiling = Tiling::new(&c.shape)
             .grow(5..RANK, width)
             .grow(4..5, height * width);
-        self.next_of(tiling.count(0..RANK), |work, index| {
-            let outputs = tiling.region(index);
-            let head = Resident::Block(divide(index, tiling.count(4..RANK)).0);
-            if *work.resident != head {
+        let count = tiling.count(0..RANK).saturating_mul(pieces);
+        self.next_of(count, |work, index| {
+            let (queries, piece) = divide(index, pieces);
+            let (outputs, first) = (tiling.region(queries), piece as u32 * length);
+            let keys = first..c.keys.min(first + length);
+            let head = divide(queries, tiling.count(4..RANK)).0;
+            let block = Resident::Block(head * pieces + piece);
+            if *work.resident != block {
                 *work.resident = Resident::Nothing;
-                work.load_head(c, &outputs)?;
-                *work.resident = head;
+                work.load_keys(c, &outputs, &keys)?;
+                *work.resident = block;
             }
-            work.weigh(c, &outputs)?;
-            work.mix(c, &outputs)
+            let x = work.score(c, &outputs, &keys)?;
+            if first > 0 {
+                work.load(&c.dst, &outputs, Type::F32, area::A)?;
+            }
+            let piece = Piece {
+                columns: keys.len() as u32,
+                before: first.into(),
+                total: c.keys.into(),
+            };
+            let sums = area::A;
+            let weigh = Step::Weigh {
+                x,
+                piece,
+                sums,
+                width,
+            };
+            work.carrying(weigh, |work| work.mix(c, &outputs, &keys))
         })
     }
 
-    fn load_head(&mut self, c: &Attention, outputs: &Region) -> Result<(), Trap> {
+    /// Loads `keys`, and their values, of the head that `outputs` belong to.
+    fn load_keys(
+        &mut self,
+        c: &Attention,
+        outputs: &Region,
+        keys: &Range<u32>,
+    ) -> Result<(), Trap> {
         let matrix = |tensor: &Tensor| {
             let mut matrix = Operand::from(tensor);
             matrix.address = matrix.address_of(&outputs.with(4, 0..1).origin);
             matrix
         };
-        self.load_panels(&matrix(&c.key), &(0..c.features), 0..c.keys, area::B)?;
-        self.load_panels(&matrix(&c.value), &(0..c.keys), 0..c.shape[5], VALUES)
+        self.load_panels(&matrix(&c.key), &(0..c.features), keys.clone(), area::B)?;
+        self.load_panels(&matrix(&c.value), keys, 0..c.shape[5], VALUES)
     }
 
-    /// Leaves in [`area::X`] the weight of each key for each of the tile's queries.
-    fn weigh(&mut self, c: &Attention, outputs: &Region) -> Result<(), Trap> {
-        let scores = outputs.with(5, 0..c.keys);
-        self.load(
-            &c.query,
-            &outputs.with(5, 0..c.features),
-            Type::F32,
-            area::A,
-        )?;
-        self.math(multiply([area::A, area::B, area::X], &scores, c.features))?;
+    /// Leaves in [`area::X`] the score of each of `keys` for each of the tile's queries.
+    fn score(&mut self, c: &Attention, outputs: &Region, keys: &Range<u32>) -> Result<Span, Trap> {
+        let (queries, scores) = (
+            outputs.with(5, 0..c.features),
+            outputs.with(5, keys.clone()),
+        );
+        self.load(&c.query, &queries, Type::F32, area::A)?;
+        let block = block([area::A, area::B, area::X], &scores, c.features);
+        self.math(Step::Multiply(block))?;
         let epilogue = Product {
             a: c.query,
             scale: c.scale,
@@ -71,27 +107,18 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             ..Product::default()
         };
         self.finish(&epilogue, &scores, area::X)?;
-        let softmax = Step::Rows {
-            op: RowOp::Softmax,
-            domain: Type::F32,
-            epsilon: Float(0),
-            x: Span {
-                at: area::X,
-                len: scores.len(),
-            },
-            piece: Piece {
-                columns: c.keys,
-                before: 0,
-                total: c.keys.into(),
-            },
-            pass: 0,
-        };
-        compute(self.host, self.scratch, &mut Carry::default(), &softmax)
+        Ok(Span {
+            at: area::X,
+            len: scores.len(),
+        })
     }
 
-    /// Stores the weighted sums of the values.
-    fn mix(&mut self, c: &Attention, outputs: &Region) -> Result<(), Trap> {
-        self.math(multiply([area::X, VALUES, area::A], outputs, c.keys))?;
+    /// Adds the weighted values of `keys` to the sums, and stores them.
+    fn mix(&mut self, c: &Attention, outputs: &Region, keys: &Range<u32>) -> Result<(), Trap> {
+        self.math(Step::Multiply(Block {
+            accumulate: keys.start > 0,
+            ..block([area::X, VALUES, area::A], outputs, keys.len() as u32)
+        }))?;
         let plain = Product {
             a: c.query,
             ..Product::default()
@@ -101,8 +128,8 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
     }
 }
 
-fn multiply([a, b, sums]: [u32; 3], outputs: &Region, depth: u32) -> Step {
-    Step::Multiply(Block {
+fn block([a, b, sums]: [u32; 3], outputs: &Region, depth: u32) -> Block {
+    Block {
         a,
         pitch: depth,
         b,
@@ -113,5 +140,5 @@ fn multiply([a, b, sums]: [u32; 3], outputs: &Region, depth: u32) -> Step {
         factors: Factors::Floats,
         accumulate: false,
         ahead: NOTHING,
-    })
+    }
 }

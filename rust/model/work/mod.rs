@@ -7,8 +7,8 @@
 //! [`Progress`]. Scratch memory is never cleared: no result depends on what a tile did not put there.
 
 mod attention;
-mod bits;
 mod bytes;
+mod depthwise;
 mod elementwise;
 mod index;
 mod launch;
@@ -17,6 +17,7 @@ mod pool;
 mod product;
 mod rows;
 mod tiling;
+mod weights;
 mod windows;
 
 pub(crate) use bytes::step_move;
@@ -29,6 +30,7 @@ use crate::{
 };
 use vnpu_hw::{
     command::Command,
+    loan::Loan,
     regs::EngineKind,
     slot::Cause,
     tile::{Call, Carry, Step},
@@ -171,6 +173,11 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             Command::Rows(c) => self.rows(c),
             Command::Gather(c) => self.gather(c),
             Command::Scatter(c) => self.scatter(c),
+            Command::MatMul(c)
+                if c.shape[4] == 1 && c.product.packed && c.product.a.ty.is_float() =>
+            {
+                self.matmul_row(c)
+            }
             Command::MatMul(c) => self.matmul(c),
             Command::MatMulBits(c) => self.matmul_bits(c),
             Command::Pack(c) => self.pack(c),
@@ -210,10 +217,21 @@ fn compute(
     carry: &mut Carry,
     step: &Step,
 ) -> Result<(), Trap> {
+    compute_with(host, scratch, carry, step, &[])
+}
+
+fn compute_with(
+    host: &impl Host,
+    scratch: &mut [u8],
+    carry: &mut Carry,
+    step: &Step,
+    lent: &[Loan<'_>],
+) -> Result<(), Trap> {
     let mut call = Call {
         scratch,
         carry,
         step,
+        lent,
         done: false,
     };
     host.math(&mut call);

@@ -3,7 +3,7 @@
 //! Pooling and depthwise convolution: for each tap, a shifted view of the input joins the tile.
 
 use super::{
-    area,
+    area, depthwise,
     operand::{dense, Operand},
     tiling::{Region, Tiling},
     Flow, Work, TILE,
@@ -113,6 +113,9 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
 
     #[inline(never)]
     pub(super) fn pool(&mut self, c: &Pool) -> Result<Flow, Trap> {
+        if let Some(tiling) = depthwise::tiling(c) {
+            return self.depthwise(c, &tiling);
+        }
         let budget = (LOADS / elements(&c.window.kernel).max(1)).min(TILE.into()) as u32;
         let tiling = Tiling::new(&c.shape).grow(0..RANK, budget);
         self.next_of(tiling.count(0..RANK), |work, index| {

@@ -17,10 +17,12 @@ use super::{
 use crate::{port::Trap, Host, Memory};
 use core::ops::Range;
 use vnpu_hw::{
+    address::PAGE_SIZE,
     command::{
         packed_size, Conv, Float, MatMul, Pack, Product, Shape, Tensor, Type, UnaryOp, PANEL, RANK,
     },
-    tile::{Block, Factors, Span, Step, View, SMALL_BYTE},
+    loan::MAX_LOANS,
+    tile::{Block, Factors, Span, Step, View, PANEL_ROW, SMALL_BYTE},
 };
 
 /// The most words of depth in a block.
@@ -31,8 +33,9 @@ const PANELS: u32 = 8;
 pub(super) const WORK: u32 = 2 << 20;
 /// The rows that the kernels like to take at once.
 const ROWS: u32 = 6;
-/// The bytes of one word of depth in a panel.
-pub(super) const PANEL_ROW: u32 = 4 * PANEL;
+/// The most bytes of weights that a tile reads in place, which take about as long as [`WORK`]. Each
+/// page may be a loan, and three ranges may each start and end inside one.
+const LENT: u32 = (MAX_LOANS as u32 - 6) * PAGE_SIZE as u32;
 
 pub(super) const NOTHING: Span = Span {
     at: area::STAGE,
@@ -116,6 +119,32 @@ impl Plan {
             true => height,
             false => (height / ROWS).max(1) * ROWS,
         };
+        Self::of_tiles(shape, first_row, k, [height, columns, terms])
+    }
+
+    /// For floats by weights that are read in place, and take at most `bits` each. A tile has all the
+    /// terms or only one panel, so that its weights are contiguous.
+    pub(super) fn in_place(shape: &Shape, first_row: usize, k: u32, grain: u32, bits: u32) -> Self {
+        let grain = grain.max(1);
+        // Each matrix of a panel may have up to two rows more than `bits` accounts for.
+        let spare = 6 * PANEL_ROW;
+        let deepest = ((LENT - spare) * 8 / PANEL / bits.max(1)).min(TILE);
+        let terms = (even_part(k.div_ceil(grain), deepest / grain) * grain).max(1);
+        let has_rows = shape.iter().take(5).skip(first_row).any(|&rows| rows > 1);
+        let work = if has_rows { WORK / 8 } else { WORK / 2 };
+        let panels = match k <= terms {
+            true => (LENT / (terms * bits * PANEL / 8 + spare).max(1)).min(work / PANEL / terms),
+            false => 1,
+        };
+        let panels = even_part(shape[5].div_ceil(PANEL), panels.min(TILE / PANEL));
+        let columns = (panels * PANEL).max(1);
+        let height = (WORK / terms / columns).min(TILE / columns);
+        let height = height.min(2 * TILE / terms);
+        Self::of_tiles(shape, first_row, k, [height, columns, terms])
+    }
+
+    fn of_tiles(shape: &Shape, first_row: usize, k: u32, tile: [u32; 3]) -> Self {
+        let ([height, columns, terms], n) = (tile, shape[5]);
         let mut row_shape = *shape;
         row_shape[5] = 1;
         let rows = Tiling::new(&row_shape).grow(first_row..5, height);
@@ -125,10 +154,10 @@ impl Plan {
             rows,
             n,
             columns,
-            strips: n.div_ceil(columns).into(),
+            strips: n.div_ceil(columns.max(1)).into(),
             k,
             terms,
-            layers: k.div_ceil(terms).max(1).into(),
+            layers: k.div_ceil(terms.max(1)).max(1).into(),
         }
     }
 
@@ -151,7 +180,7 @@ impl Plan {
     }
 
     /// The matrix of `b` that `tile` needs.
-    fn right(&self, b: &Tensor, tile: &Tile) -> Operand {
+    pub(super) fn right(&self, b: &Tensor, tile: &Tile) -> Operand {
         let (mut matrix, mut batch) = (Operand::from(b), tile.outputs.origin);
         batch
             .iter_mut()
@@ -505,6 +534,10 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         };
         let (per_word, size, width) = (per_word(ty), ty.size() as u32, columns.len() as u32);
         let panel_size = (terms.len() as u32).div_ceil(per_word) * PANEL_ROW;
+        // Floats go straight to their panels, unless that would cut long runs of memory short.
+        if matrix.ty == Type::F32 && (width <= PANEL || matrix.strides[4] == 1) {
+            return self.load_each_panel(matrix, terms, columns, at);
+        }
         let height = match TILE.checked_div(width).unwrap_or(TILE) / 4 * 4 {
             0 => 4,
             height => height,
@@ -540,6 +573,28 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
                         src,
                     })?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    fn load_each_panel(
+        &mut self,
+        matrix: &Operand,
+        terms: &Range<u32>,
+        columns: Range<u32>,
+        mut at: u32,
+    ) -> Result<(), Trap> {
+        const HEIGHT: u32 = 2 * TILE / PANEL;
+        let strides = [0, 0, 0, 0, PANEL as i32, 1];
+        for column in columns.clone().step_by(PANEL as usize) {
+            for first in terms.clone().step_by(HEIGHT as usize) {
+                let count = HEIGHT.min(terms.end - first);
+                let region = Region::at_origin([1; RANK])
+                    .with(4, first..first + count)
+                    .with(5, column..column + PANEL.min(columns.end - column));
+                self.load_raw(matrix, &region, &View { at, strides })?;
+                at += count * PANEL_ROW;
             }
         }
         Ok(())

@@ -57,7 +57,7 @@ impl Pieces {
 
 impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
     /// Does `step` and then `finish`, and keeps what the step carries only if both succeed.
-    fn carrying(
+    pub(super) fn carrying(
         &mut self,
         step: Step,
         finish: impl FnOnce(&mut Self) -> Result<(), Trap>,

@@ -111,6 +111,7 @@ impl<'a> Engine<'a> {
                 scratch: &mut self.scratch[self.start..],
                 carry: &mut FromZeros::new_zeroed(),
                 step: &Step::Warps { budget },
+                lent: &[],
                 done: false,
             });
             let (code, core) = (self.code, self.core());

@@ -13,6 +13,7 @@ use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use vnpu_hw::address::{BusAddress, Location};
+use vnpu_hw::loan::Loans;
 use vnpu_hw::regs::EngineIndex;
 use vnpu_model::{Chip, Engine, Host, Memory, Stray, Wait};
 
@@ -258,6 +259,22 @@ impl Memory for View<'_> {
     #[inline]
     fn store(&mut self, at: Location, value: u64) -> Result<(), Stray> {
         self.word(at, true, |word| word.store(value, Ordering::Release))
+    }
+
+    fn lend<R>(
+        &mut self,
+        ranges: impl Iterator<Item = (Location, usize)>,
+        borrower: impl FnOnce(&Loans<'_>) -> R,
+    ) -> Option<R> {
+        let mut loans = Loans::default();
+        for (mut at, mut len) in ranges {
+            while len > 0 {
+                let run = self.find(at, len, false)?;
+                loans.push(run.file.lend(run.offset, run.len)?)?;
+                (at, len) = (at.offset(run.len as u64), len - run.len);
+            }
+        }
+        Some(borrower(&loans))
     }
 
     #[inline]

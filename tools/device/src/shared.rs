@@ -8,8 +8,9 @@ use rustix::mm::{madvise, mmap, munmap, Advice, MapFlags, ProtFlags};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr;
 use std::sync::atomic::AtomicU64;
+use vnpu_hw::loan::Loan;
 
-/// Shared memory, reached only by copies and atomics, so that no reference to plain data is ever
+/// Shared memory, reached only by copies, loans and atomics, so that no reference to plain data is ever
 /// made into it. Every method checks its range and permission.
 ///
 /// # Invariants
@@ -76,6 +77,12 @@ impl Shared {
         // SAFETY: The range is mapped, and no slice is ever made of the mapping.
         unsafe { ptr::copy_nonoverlapping(source, into.as_mut_ptr(), into.len()) };
         Some(())
+    }
+
+    #[inline]
+    pub fn lend(&self, offset: u64, len: usize) -> Option<Loan<'_>> {
+        // SAFETY: The range is mapped for as long as `self` is borrowed.
+        Some(unsafe { Loan::new(self.range(offset, len)?, len) })
     }
 
     #[inline]

@@ -9,6 +9,7 @@ use std::{
 };
 use vnpu_hw::{
     address::{Location, LARGE_PAGE_SIZE},
+    loan::Loans,
     regs::EngineIndex,
     tile::Call,
 };
@@ -63,6 +64,18 @@ impl Memory for View<'_> {
         let (to, from) = (self.0.range(to, len)?, self.0.range(from, len)?);
         self.0.bytes.copy_within(from, to.start);
         Ok(())
+    }
+
+    fn lend<R>(
+        &mut self,
+        ranges: impl Iterator<Item = (Location, usize)>,
+        borrower: impl FnOnce(&Loans<'_>) -> R,
+    ) -> Option<R> {
+        let mut loans = Loans::default();
+        for (at, len) in ranges {
+            loans.push(self.0.bytes[self.0.range(at, len).ok()?].into())?;
+        }
+        Some(borrower(&loans))
     }
 
     #[inline]

@@ -100,7 +100,13 @@ impl Default for Sim {
     }
 }
 
+/// The bytes of system memory that a chip has by default.
+const SYSTEM_MEMORY: usize = 2 << 30;
+
 impl Sim {
+    /// A bound on the host's address space that [`Sim::new`] takes.
+    pub const HOST_MEMORY: usize = SYSTEM_MEMORY + ((Settings::SOFT.local_mb as usize + 32) << 20);
+
     /// A chip with two compute engines, and otherwise the soft back end's settings.
     pub fn new() -> Self {
         Self::with_settings(Settings {
@@ -112,7 +118,7 @@ impl Sim {
     /// A chip with these settings. With no MMU, allocations are in local memory.
     pub fn with_settings(settings: Settings) -> Self {
         // Only the pages that are touched take any of the host's memory.
-        Self::with_memory(settings, 0x7f00_0000_0000, 2 << 30)
+        Self::with_memory(settings, 0x7f00_0000_0000, SYSTEM_MEMORY)
     }
 
     /// A chip with `size` bytes of system memory, which is allocated from device address `base` on.

@@ -22,10 +22,14 @@ pub const KINDS: &[Kind] = &[
     gather,
     scatter,
     matmul,
+    matmul_row,
     conv,
     pool,
+    depthwise,
     attention,
+    long_attention,
     matmul_bits,
+    matmul_rounded,
 ];
 
 pub struct Case {
@@ -265,15 +269,45 @@ pub fn matmul(m: &mut Maker<'_>) -> Command {
     .into()
 }
 
+/// One row of floats, which reads weights that are packed in place.
+pub fn matmul_row(m: &mut Maker<'_>) -> Command {
+    let (n, k) = match m.large {
+        true => m.pick(&[(70, 3300), (900, 150)]),
+        false => (m.size(150), m.size(70) - 1),
+    };
+    let (shape, ty) = ([1, 1, 1, 1, 1, n], m.pick(FLOATS));
+    let product = Product {
+        dst: m.tensor(Type::F32, &shape),
+        a: m.tensor(ty, &[1, 1, 1, 1, 1, k]),
+        b: m.tensor(Type::F32, &[1, 1, 1, 1, k, n]),
+        bias: m.optional(&shape),
+        ..Product::default()
+    };
+    MatMul { shape, product, k }.into()
+}
+
 pub fn matmul_bits(m: &mut Maker<'_>) -> Command {
+    product_by_bits(m, false)
+}
+
+pub fn matmul_rounded(m: &mut Maker<'_>) -> Command {
+    product_by_bits(m, true)
+}
+
+fn product_by_bits(m: &mut Maker<'_>, rounded: bool) -> Command {
     let mut shape = [1, 1, 1, 1, m.size(30), m.size(150)];
     let mut k = m.size(200) - 1;
     match m.rng.u8(..3) {
-        0 if m.large => (shape[4], shape[5], k) = (m.size(3), m.size(80), m.rng.u32(1100..5200)),
+        0 if m.large => (shape[4], shape[5], k) = (m.size(3), m.size(80), m.rng.u32(1100..11000)),
         1 if m.large => (shape[4], shape[5]) = (m.size(3), m.rng.u32(500..1100)),
         _ if m.large => shape[4] = m.rng.u32(100..300),
         _ => shape[m.rng.usize(..4)] = m.size(3),
     }
+    let (bits, block) = match rounded {
+        true => (4, m.pick(&[32, 96, 256])),
+        false => (m.pick(&[2, 4, 8]), m.pick(&[16, 32, 48, 128, 2048])),
+    };
+    k -= if rounded { k % MatMulBits::GROUP } else { 0 };
     let (mut left, ty) = (shape, m.pick(FLOATS));
     left[5] = k;
     let [scale, bias, residual] = [(); 3].map(|()| m.optional(&shape));
@@ -286,8 +320,9 @@ pub fn matmul_bits(m: &mut Maker<'_>) -> Command {
         residual,
         activation: m.activation(),
         k,
-        bits: m.pick(&[2, 4, 8]),
-        block: m.pick(&[16, 32, 48, 128, 2048]),
+        bits,
+        block,
+        rounded,
         ..MatMulBits::default()
     };
     let [weights, steps] = c.sizes(shape[5]);
@@ -298,6 +333,17 @@ pub fn matmul_bits(m: &mut Maker<'_>) -> Command {
         let bytes: Vec<u8> = floats.collect();
         m.buffer(&bytes)
     });
+    // Weights are read in place if no row of theirs crosses a page, and are copied otherwise.
+    if !m.one_in(4) {
+        for (at, size) in [
+            (&mut c.weights, weights),
+            (&mut c.steps, steps),
+            (&mut c.zeros, steps),
+        ] {
+            *at = m.sim.upload(&m.sim.read::<u8>(*at, size as usize));
+            m.buffers.push((*at, size as usize));
+        }
+    }
     c.zeros *= m.rng.u64(..2);
     c.into()
 }
@@ -306,10 +352,21 @@ pub fn attention(m: &mut Maker<'_>) -> Command {
     let mut shape = [1, 1, 1, 1, m.size(20), m.size(Attention::MAX_WIDTH)];
     let (mut features, mut keys) = (m.size(70), m.size(70));
     match m.rng.u8(..3) {
-        0 if m.large => (features, keys) = (Attention::MAX_WIDTH, Attention::MAX_KEYS),
+        0 if m.large => (features, keys) = (Attention::MAX_WIDTH, Attention::EXACT_KEYS),
         _ if m.large => (shape[4], keys) = (m.rng.u32(30..100), m.rng.u32(200..400)),
         _ => (0..2).for_each(|_| shape[m.rng.usize(..4)] = m.size(3)),
     }
+    attention_of(m, shape, features, keys)
+}
+
+pub fn long_attention(m: &mut Maker<'_>) -> Command {
+    let queries = if m.large { 70 } else { m.size(5) };
+    let shape = [1, 1, 1, m.size(2), queries, m.size(70)];
+    let (features, keys) = (m.size(20), Attention::EXACT_KEYS + m.size(600));
+    attention_of(m, shape, features, keys)
+}
+
+fn attention_of(m: &mut Maker<'_>, shape: Shape, features: u32, keys: u32) -> Command {
     let [a, b, c, d, queries, columns] = shape;
     let [query, key, value] =
         [[queries, features], [features, keys], [keys, columns]].map(|[y, x]| {
@@ -376,6 +433,30 @@ pub fn pool(m: &mut Maker<'_>) -> Command {
         bias: m.optional(&shape),
         window,
         op,
+        activation: m.activation(),
+    }
+    .into()
+}
+
+/// A depthwise convolution of images with their channels innermost.
+pub fn depthwise(m: &mut Maker<'_>) -> Command {
+    let (mut window, [_, y, x]) = m.window(if m.large { 14 } else { 6 });
+    (window.input[0], window.kernel[0], window.pad[0]) = (1, 1, 0);
+    let channels = 7 + m.size(40) + if m.large { m.pick(&[60, 270]) } else { 0 };
+    let shape = [1, m.size(2), 1, y, x, channels];
+    let around = |[z, y, x]: [u32; 3]| [1, shape[1], z, y, x, channels];
+    let input = around(window.input);
+    let values = (0..elements(&input)).flat_map(|_| (m.value(Type::F32) as u32).to_le_bytes());
+    let bytes: Vec<u8> = values.collect();
+    let strides = std::array::from_fn(|d| elements(&input[d + 1..]) as i32);
+    Pool {
+        shape,
+        dst: m.tensor(Type::F32, &shape),
+        src: Tensor::strided(m.buffer(&bytes), Type::F32, strides),
+        weights: m.tensor(Type::F32, &around(window.kernel)),
+        bias: m.optional(&shape),
+        window,
+        op: PoolOp::Sum,
         activation: m.activation(),
     }
     .into()

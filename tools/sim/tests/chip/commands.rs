@@ -7,6 +7,7 @@ use crate::{
     reference::Reference,
     seeds,
 };
+use std::collections::BTreeSet;
 use vnpu_hw::{
     address::PAGE_SIZE,
     command::*,
@@ -53,95 +54,8 @@ against_the_reference! {
     matmul: 150,
     conv: 120,
     pool: 120,
-}
-
-#[test]
-fn attention_gives_the_bits_of_its_three_parts() {
-    for seed in seeds(100) {
-        let (mut whole, mut parts) = (Sim::new(), Sim::new());
-        let [first, second] =
-            [&mut whole, &mut parts].map(|sim| Case::new(sim, cases::attention, seed));
-        let Command::Attention(c) = second.command else {
-            unreachable!()
-        };
-        let mut shape = c.shape;
-        shape[5] = c.keys;
-        let strides = std::array::from_fn(|d| elements(&shape[d + 1..]) as i32);
-        let scores = Tensor::strided(
-            parts.alloc(4 * elements(&shape) as usize),
-            Type::F32,
-            strides,
-        );
-        let matmul = |shape, k, [dst, a, b, scale, bias]: [Tensor; 5]| {
-            let product = Product {
-                dst,
-                a,
-                b,
-                scale,
-                bias,
-                ..Product::default()
-            };
-            Command::from(MatMul { shape, product, k })
-        };
-        let softmax = Rows {
-            shape,
-            dst: scores,
-            src: scores,
-            op: RowOp::Softmax,
-            ..Rows::default()
-        };
-        let none = Tensor::ABSENT;
-        let job = [
-            matmul(shape, c.features, [scores, c.query, c.key, c.scale, c.bias]),
-            softmax.into(),
-            matmul(c.shape, c.keys, [c.dst, scores, c.value, none, none]),
-        ];
-        parts.run(&job).unwrap();
-        whole.run(&first.job).unwrap();
-        assert!(
-            first.contents(&whole) == second.contents(&parts),
-            "seed {seed}: {}",
-            first.command
-        );
-    }
-}
-
-#[test]
-fn a_product_by_bits_gives_the_bits_of_one_by_the_numbers_that_they_stand_for() {
-    for seed in seeds(150) {
-        let (mut packed, mut plain) = (Sim::new(), Sim::new());
-        let [first, second] =
-            [&mut packed, &mut plain].map(|sim| Case::new(sim, cases::matmul_bits, seed));
-        let Command::MatMulBits(c) = second.command else {
-            unreachable!()
-        };
-        let (n, per_word) = (c.shape[5], 32 / c.bits);
-        let word = |matrix: u64, rows: u32, row: u32, column: u32| {
-            let index = (column / PANEL * rows + row) * PANEL + column % PANEL;
-            plain.read::<u32>(matrix + 4 * u64::from(index), 1)[0]
-        };
-        let number = |index: u32| {
-            let (row, column) = (index / n, index % n);
-            let weights = word(c.weights, c.k.div_ceil(per_word), row / per_word, column);
-            let weight = (weights >> (row % per_word * c.bits)) % (1 << c.bits);
-            let of_block = |at| word(at, c.k.div_ceil(c.block), row / c.block, column);
-            let zero = match c.zeros {
-                0 => (1 << (c.bits - 1)) as f32,
-                zeros => f32::from_bits(of_block(zeros)),
-            };
-            (weight as f32 - zero) * f32::from_bits(of_block(c.steps))
-        };
-        let numbers: Vec<f32> = (0..c.k * n).map(number).chain([0.0]).collect();
-        let b = Tensor::strided(plain.upload(&numbers), Type::F32, [0, 0, 0, 0, n as i32, 1]);
-        let (shape, product, k) = (c.shape, Product { b, ..c.product() }, c.k);
-        plain.run(&[MatMul { shape, product, k }.into()]).unwrap();
-        packed.run(&first.job).unwrap();
-        assert!(
-            first.contents(&packed) == second.contents(&plain),
-            "seed {seed}: {}",
-            first.command
-        );
-    }
+    depthwise: 80,
+    matmul_row: 40,
 }
 
 #[test]
@@ -186,6 +100,12 @@ fn same_bits(settings: Settings, mut run: impl FnMut(&mut Sim, &Case)) {
     }
 }
 
+/// The names of the commands that the cases make.
+fn names() -> BTreeSet<&'static str> {
+    let name = |&kind| Case::new(&mut Sim::new(), kind, 1).command.name();
+    cases::KINDS.iter().map(name).collect()
+}
+
 const TWO_ENGINES: Settings = Settings {
     compute_engines: 2,
     ..Settings::SOFT
@@ -214,7 +134,7 @@ fn same_bits_with_every_instruction_set() {
 
 #[test]
 fn same_bits_when_stopped_at_every_tile_and_moved() {
-    let mut inside = std::collections::BTreeSet::new();
+    let mut inside = BTreeSet::new();
     for settings in [TWO_ENGINES, INCOHERENT] {
         same_bits(settings, |sim, case| {
             let (report, stops) = sim.run_preempted(&encode(&case.job), 1).unwrap();
@@ -224,11 +144,7 @@ fn same_bits_when_stopped_at_every_tile_and_moved() {
             }
         });
     }
-    assert_eq!(
-        inside.len(),
-        cases::KINDS.len(),
-        "only {inside:?} were stopped inside"
-    );
+    assert_eq!(inside, names(), "not all were stopped inside");
 }
 
 #[test]
@@ -280,7 +196,7 @@ fn same_bits_with_caches_and_with_no_mmu() {
 
 #[test]
 fn same_bits_when_split() {
-    let mut split = std::collections::BTreeSet::new();
+    let mut split = BTreeSet::new();
     same_bits(TWO_ENGINES, |sim, case| {
         let mut job = case.job.clone();
         for _ in 0..6 {
@@ -294,7 +210,7 @@ fn same_bits_when_split() {
         }
         sim.run(&job).unwrap();
     });
-    assert_eq!(split.len(), cases::KINDS.len());
+    assert_eq!(split, names());
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod commands;
 mod device;
 mod engine;
 mod float;
+mod fused;
 mod hostile;
 mod maker;
 mod memory;

@@ -65,7 +65,7 @@ impl Maker<'_> {
         shape
     }
 
-    fn value(&mut self, ty: Type) -> u64 {
+    pub fn value(&mut self, ty: Type) -> u64 {
         let value = match (ty.is_float(), self.edges && self.one_in(6)) {
             (true, false) => Real(f64::from(self.rng.i32(-4096..4096)) / 1024.0),
             (true, true) => Real(self.pick(&[
