@@ -47,8 +47,6 @@ except ImportError as missing:
     )
 
 PROVIDER = "VnpuExecutionProvider"
-# ONNX Runtime runs these itself, and offers the nodes in their bodies to the device.
-CONTROL_FLOW = {"If", "Loop", "Scan"}
 NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "str"}
 
 
@@ -101,7 +99,8 @@ def find_device(plugin: str, options: argparse.Namespace) -> ort.OrtEpDevice:
     devices = [d for d in ort.get_ep_devices() if d.ep_name == PROVIDER]
     if not devices:
         raise UserError("there is no vnpu device; load vnpu.ko, or run this under `vnpu vm`")
-    chosen = [d for d in devices if options.device in (None, *d.ep_metadata.values())]
+    names = ((d, d.ep_metadata["node"], d.ep_metadata["bus_address"]) for d in devices)
+    chosen = [d for d, node, address in names if options.device in (None, node, address)]
     if not chosen:
         nodes = ", ".join(d.ep_metadata["node"] for d in devices)
         raise UserError(f"{options.device} is not a vnpu device; these are: {nodes}")
@@ -125,7 +124,7 @@ def open_session(device: ort.OrtEpDevice, options: argparse.Namespace) -> ort.In
         for part in session.get_provider_graph_assignment_info()
         if part.ep_name != PROVIDER
         for node in part.get_nodes()
-    } - CONTROL_FLOW
+    } - set(device.ep_metadata["control_flow"].split(","))
     left = dict.fromkeys(f"  {op} {name}: {why}" for op, name, why in refusals if op in on_cpu)
     if left:
         print("vnpu: these nodes are left to the CPU:", *left, sep="\n", file=sys.stderr)

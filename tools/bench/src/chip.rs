@@ -72,7 +72,7 @@ pub fn matmul() -> Result<Vec<Figure>> {
     let figure = Figure::new("The chip's f32 matmul, 1024³", chip, "GFLOP/s");
     Ok(vec![figure
         .beside(format!("OpenBLAS ({kernel})"), openblas)
-        .at_least(0.9)])
+        .at_least(0.95)])
 }
 
 pub fn copy() -> Result<Vec<Figure>> {

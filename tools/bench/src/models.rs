@@ -5,7 +5,7 @@
 use std::env;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{bail, Context, Result};
 use serde::de::DeserializeOwned;
 
 use crate::{figure::Figure, json_lines};
@@ -29,29 +29,22 @@ pub fn script_lines<T: DeserializeOwned>(name: &str) -> Result<Vec<T>> {
 pub fn latency() -> Result<Vec<Figure>> {
     let mut figures = Vec::new();
     for times in script_lines::<Times>("bench.py")? {
-        let name = match times.model.as_str() {
-            "minilm" => "MiniLM, 128 tokens",
-            "minilm-quantized" => "MiniLM quantized, 128 tokens",
-            "resnet50" => "ResNet-50, one image",
-            other => other,
+        let (name, bound) = match times.model.as_str() {
+            "minilm" => ("MiniLM, 128 tokens", 1.1),
+            "minilm-quantized" => ("MiniLM quantized, 128 tokens", 1.15),
+            "minilm-fp16" => ("MiniLM in fp16, 128 tokens", 1.25),
+            "resnet50" => ("ResNet-50, one image", 1.15),
+            "mobilenet" => ("MobileNetV2, one image", 1.25),
+            other => bail!("the model {other} has no target"),
         };
-        let latency = Figure::new(format!("{name}, in the guest"), times.device_ms, "ms");
-        let bound = 1.25 + 5.0 / times.cpu_ms;
-        figures.push(
-            latency
-                .beside("one host thread", times.cpu_ms)
-                .at_most(bound),
-        );
-        if times.model == "resnet50" {
-            let rate = Figure::new(
-                "ResNet-50 on two engines",
-                1e3 / times.two_engines_ms,
-                "runs/s",
-            );
-            figures.push(
-                rate.beside("one engine", 1e3 / times.device_ms)
-                    .at_least(1.5),
-            );
+        let mut add = |place: &str, milliseconds: f64, bound: f64| {
+            let latency = Figure::new(format!("{name}, {place}"), milliseconds, "ms");
+            let compared = latency.beside("one host thread", times.cpu_ms);
+            figures.push(compared.at_most(bound));
+        };
+        add("in the guest", times.device_ms, bound);
+        if matches!(times.model.as_str(), "minilm" | "resnet50") {
+            add("on two engines", times.two_engines_ms, 0.7);
         }
     }
     Ok(figures)

@@ -17,7 +17,7 @@ import numpy as np
 import onnxruntime as ort
 import support
 
-MODELS = ["minilm", "minilm-quantized", "resnet50"]
+MODELS = ["minilm", "minilm-quantized", "minilm-fp16", "resnet50", "mobilenet"]
 ROUNDS, RUNS = 7, 5
 
 

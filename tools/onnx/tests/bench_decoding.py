@@ -19,7 +19,7 @@ sys.path.insert(0, str(support.CHECKOUT / "examples"))
 
 from chat import Decoder
 
-# The device computes the last two alike. In the last, the CPU rounds activations to 8 bits.
+# In the last, both sides round activations to 8 bits.
 MODELS = [
     ("f32", "smollm2", "model.onnx"),
     ("4 bits, f32 sums", "smollm2-int4", "exact.onnx"),

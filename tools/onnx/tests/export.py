@@ -21,7 +21,7 @@ def genai(folder: Path, precision: str) -> None:
     packages = f"PYTHONPATH={Path(sys.prefix).parent}/builder"
     builder = ["env", packages, sys.executable, "-m", "onnxruntime_genai.models.builder"]
     subprocess.run([*builder, *options, "-c", folder / "cache", *extra], check=True)
-    # The builder lets the CPU provider round activations to 8 bits. This copy keeps them in f32.
+    # The builder lets a provider round activations to 8 bits. This copy keeps them in f32.
     model = onnx.load(folder / "model.onnx", load_external_data=False)
     for attribute in (it for node in model.graph.node for it in node.attribute):
         if attribute.name == "accuracy_level":

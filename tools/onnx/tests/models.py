@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import onnx
 from graphs import Graph, Operand
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from support import Array
@@ -124,6 +125,41 @@ def resnet(repository: str) -> bytes:
         x = net.op("Relu", net.op("Add", y, x))
     x = net.op("Flatten", net.op("GlobalAveragePool", x))
     return net.model(logits=net.op("Gemm", x, net.weight("fc.weight"), net.bias("fc"), transB=1))
+
+
+def mobilenet() -> bytes:
+    """MobileNetV2, a network of depthwise convolutions, with seeded weights."""
+    net, random = Graph(17), np.random.default_rng(0)
+
+    def conv(x: str, outputs: int, inputs: int, side: int = 1, stride: int = 1) -> str:
+        shape = (outputs, inputs, side, side)
+        weight = random.standard_normal(shape, np.float32) / np.float32(inputs**0.5 * side)
+        bias, groups = random.standard_normal(outputs, np.float32), outputs if inputs == 1 else 1
+        pads = [side // 2] * 4
+        return net.op("Conv", x, weight, bias, group=groups, strides=[stride] * 2, pads=pads)
+
+    def relu6(x: str) -> str:
+        return net.op("Clip", x, 0.0, 6.0)
+
+    x, channels = relu6(conv(net.input("image", np.float32, ["batch", 3, 224, 224]), 32, 3, 3, 2)), 32
+    # Each stage's channels, its number of blocks, and the stride of the first.
+    stages = [(16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]
+    for outputs, blocks, stride in stages:
+        for block in range(blocks):
+            wide = channels if outputs == 16 else 6 * channels
+            y = relu6(conv(x, wide, channels)) if wide > channels else x
+            y = conv(relu6(conv(y, wide, 1, 3, 1 if block else stride)), outputs, wide)
+            x, channels = net.op("Add", x, y) if block else y, outputs
+    x = net.op("GlobalAveragePool", relu6(conv(x, 1280, channels)))
+    return net.model(logits=net.op("Flatten", conv(x, 1000, 1280)))
+
+
+def minilm_fp16() -> bytes:
+    """MiniLM, as ONNX Runtime's own tool converts it."""
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    model = convert_float_to_float16(onnx.load(path("minilm")), keep_io_types=True)
+    return bytes(model.SerializeToString())
 
 
 def vit() -> bytes:
@@ -253,6 +289,8 @@ PUBLISHED = {"minilm": "onnx/model.onnx", "minilm-quantized": "onnx/model_quanti
 WRITTEN: dict[str, Callable[[], bytes]] = {
     "resnet18": lambda: resnet("timm/resnet18.a1_in1k"),
     "resnet50": lambda: resnet("timm/resnet50.a1_in1k"),
+    "mobilenet": mobilenet,
+    "minilm-fp16": minilm_fp16,
     "vit": vit,
     "distilbert": distilbert,
     "whisper-encoder": whisper_encoder,

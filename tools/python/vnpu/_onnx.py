@@ -11,8 +11,6 @@ from ._device import Device
 from ._files import Error, path
 
 PROVIDER = "VnpuExecutionProvider"
-# ONNX Runtime runs these itself, and offers the nodes in their bodies to the device.
-CONTROL_FLOW = {"If", "Loop", "Scan"}
 REFUSES = "vnpu: the device refuses these nodes"
 
 
@@ -29,6 +27,11 @@ def _runtime() -> Any:
     return onnxruntime
 
 
+def _devices() -> list[Any]:
+    """The `OrtEpDevice` of each device."""
+    return [it for it in _runtime().get_ep_devices() if it.ep_name == PROVIDER]
+
+
 def _refusals(report: bytes, operators: set[str] | None = None) -> str:
     """A line for each node in the provider's report, or only for those of `operators`."""
     rows = (line.split("\t", 2) for line in report.decode(errors="replace").splitlines())
@@ -38,12 +41,10 @@ def _refusals(report: bytes, operators: set[str] | None = None) -> str:
 
 def _add_provider(to: Any, device: Device | int | str | None, settings: dict[str, object]) -> Any:
     address = (device if isinstance(device, Device) else Device(device)).bus_address
-    ort = _runtime()
-    ours = [it for it in ort.get_ep_devices() if it.ep_name == PROVIDER]
-    chosen = [it for it in ours if it.ep_metadata["bus_address"] == address]
+    chosen = [it for it in _devices() if it.ep_metadata["bus_address"] == address]
     if not chosen:
         raise Error(f"ONNX Runtime looks for devices only once, and {address} was not there then")
-    to = to or ort.SessionOptions()
+    to = to or _runtime().SessionOptions()
     to.add_provider_for_devices(chosen, {key: str(it) for key, it in settings.items()})
     return to
 
@@ -89,7 +90,8 @@ def session(
                 raise
             raise type(error)(f"{str(error).strip()}\n{REFUSES}:{refusals}") from None
         parts = (it for it in made.get_provider_graph_assignment_info() if it.ep_name != PROVIDER)
-        on_cpu = {node.op_type for part in parts for node in part.get_nodes()} - CONTROL_FLOW
+        on_cpu = {node.op_type for part in parts for node in part.get_nodes()}
+        on_cpu -= set(_devices()[0].ep_metadata["control_flow"].split(","))
         if on_cpu and not allow_cpu:
             fail = _runtime().capi.onnxruntime_pybind11_state.Fail
             advice = "which allow_cpu=True would leave to the CPU"

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use vnpu_hw::command::{
-    elements, Attention, Command, RowOp, Rows, Shape, Tensor, Type, UnaryOp, RANK,
+    elements, Attention, Command, MatMul, RowOp, Rows, Shape, Tensor, Type, UnaryOp, RANK,
 };
 
 use crate::program::slots_of;
@@ -30,11 +30,42 @@ fn is_softmax(c: &Rows, shape: &Shape, scores: &Tensor, weights: &Tensor) -> boo
         && is_same(&c.dst, weights)
 }
 
+/// `c` with the batch extents of `other`, if those are its own cut into more dimensions.
+fn cut_like(c: &MatMul, other: &Shape) -> Option<MatMul> {
+    let (mut cut, mut own) = (*c, (0..4).rev().filter(|&d| c.shape[d] > 1));
+    // The dimension that is being cut, and how much of it the dimensions so far cover.
+    let (mut source, mut covered) = (own.next(), 1);
+    for d in (0..4).rev() {
+        cut.shape[d] = other[d];
+        if other[d] == 1 {
+            continue;
+        }
+        let (from, old, new) = (source?, &c.product, &mut cut.product);
+        for (new, old) in [
+            (&mut new.dst, old.dst),
+            (&mut new.a, old.a),
+            (&mut new.b, old.b),
+            (&mut new.scale, old.scale),
+            (&mut new.bias, old.bias),
+        ] {
+            new.strides[d] = old.strides[from].checked_mul(covered)?;
+        }
+        covered = covered.checked_mul(other[d].try_into().ok()?)?;
+        if covered as u32 == c.shape[from] {
+            (source, covered) = (own.next(), 1);
+        }
+    }
+    source.is_none().then_some(cut)
+}
+
 /// The one command that does the work of three, if there is one.
 fn join(commands: [&Command; 3]) -> Option<Command> {
     let [Command::MatMul(first), Command::Rows(softmax), Command::MatMul(second)] = commands else {
         return None;
     };
+    // Each product has merged those of the batch's dimensions that its own operands allow.
+    let first = cut_like(first, &second.shape).unwrap_or(*first);
+    let second = cut_like(second, &first.shape)?;
     let (scores, mix) = (&first.product, &second.product);
     let fits = first.shape[..5] == second.shape[..5]
         && first.shape[5] == second.k

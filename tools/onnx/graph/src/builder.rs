@@ -15,7 +15,7 @@ use crate::fold;
 use crate::program::{slot_address, Program, Slot, Tagged};
 use crate::series::Trace;
 use crate::tensor::{broadcast, count, each_index, Storage, Tensor};
-use crate::Result;
+use crate::{room_for, Result};
 
 /// The most elements in a tensor, as a stride has 32 bits.
 pub const MAX_ELEMENTS: usize = i32::MAX as usize;
@@ -23,6 +23,8 @@ pub const MAX_ELEMENTS: usize = i32::MAX as usize;
 const MAX_READ: usize = 1 << 16;
 /// The most bytes from the host that commands write. More are worth a buffer.
 const MAX_WRITTEN: usize = 256;
+/// A bound on the memory that each command takes on its way to the device, in copies of itself.
+const COPIES: usize = 8;
 
 /// Names a tensor that is made once: its kind, and the numbers that tell it from others of that
 /// kind.
@@ -37,6 +39,10 @@ pub trait Services {
     fn evaluate(&mut self, program: Program, size: usize) -> Result<Vec<u8>>;
     /// Device memory that lasts as long as the session.
     fn reserve(&mut self, size: usize) -> Result<u64>;
+    /// Whether the weight at `address`, which lasts until it is packed, is still there.
+    fn holds_unpacked(&self, address: u64) -> bool;
+    /// Frees that weight.
+    fn free_unpacked(&mut self, address: u64);
     /// What [`Builder::once`] has made.
     fn kept(&mut self) -> &mut HashMap<Key, Tensor>;
     /// The address at which the device reports a bad index of the node being lowered.
@@ -50,6 +56,8 @@ pub struct Builder<'a> {
     pub trace: Trace,
     commands: Vec<Tagged>,
     slots: Vec<Slot>,
+    /// What [`Builder::shared`] has made.
+    shared: HashMap<Key, Vec<Tensor>>,
 }
 
 pub fn function(op: UnaryOp, alpha: f32, beta: f32) -> Function {
@@ -78,6 +86,7 @@ impl<'a> Builder<'a> {
             trace: Trace::default(),
             commands: Vec::new(),
             slots: Vec::new(),
+            shared: HashMap::new(),
         }
     }
 
@@ -106,6 +115,7 @@ impl<'a> Builder<'a> {
                 address,
                 size,
                 copy,
+                until_packed: false,
             },
         ))
     }
@@ -125,6 +135,21 @@ impl<'a> Builder<'a> {
         let program = maker.program();
         self.services.evaluate(program, 0)?;
         self.services.kept().insert(key, made.clone());
+        Ok(made)
+    }
+
+    /// What `make` computes, which several nodes of this lowering need and none writes to. Only the
+    /// first call with `key` runs it.
+    pub fn shared(
+        &mut self,
+        key: Key,
+        make: impl FnOnce(&mut Self) -> Result<Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
+        if let Some(made) = self.shared.get(&key) {
+            return Ok(made.clone());
+        }
+        let made = make(self)?;
+        self.shared.insert(key, made.clone());
         Ok(made)
     }
 
@@ -190,6 +215,12 @@ impl<'a> Builder<'a> {
         if let Err(invalid) = command.check() {
             fail!("the chip cannot run {command}: {invalid}");
         }
+        if self.commands.len() == self.commands.capacity() {
+            // What is done with the commands later cannot fail but by aborting, so try its room now.
+            let count = 2 * self.commands.len().max(1);
+            room_for::<[Tagged; COPIES]>(count).map(std::hint::black_box)?;
+            self.commands.reserve_exact(count / 2);
+        }
         self.commands.push((command, self.node));
         Ok(())
     }
@@ -198,7 +229,18 @@ impl<'a> Builder<'a> {
     fn locate(&mut self, x: &Tensor) -> Result<hw::Tensor> {
         let start = match &x.storage {
             Storage::Immediate(bits) => return Ok(hw::Tensor::immediate(x.ty, *bits)),
-            Storage::Resident { address, .. } => *address,
+            &Storage::Resident {
+                address,
+                until_packed,
+                ..
+            } => {
+                let is_there = !until_packed || self.services.holds_unpacked(address);
+                ensure!(
+                    is_there,
+                    "a weight is needed that was freed when it was packed"
+                );
+                address
+            }
             Storage::Slot(slot) => slot_address(*slot),
             Storage::Host(bytes) if bytes.len() > MAX_WRITTEN => {
                 self.slots.push(Slot::Table(bytes.clone()));

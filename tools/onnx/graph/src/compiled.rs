@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{ensure, fail, Kind};
-use crate::{ops, Error, Graph, Restrictions, Result, ValueId, Weight};
+use crate::{ops, room_for, Error, Graph, Restrictions, Result, ValueId, Weight};
 
 const MAGIC: &[u8; 8] = b"vnpuonnx";
 const VERSION: u32 = 1;
@@ -51,8 +51,7 @@ pub fn save(chip: Restrictions, graph: &Graph, weights: &[Weight<'_>]) -> Result
     ]
     .concat();
     parts.insert(0, &header);
-    let mut context = Vec::new();
-    (context.try_reserve_exact(parts.iter().map(|part| part.len()).sum())).map_err(Error::new)?;
+    let mut context = room_for(parts.iter().map(|part| part.len()).sum())?;
     parts
         .iter()
         .for_each(|part| context.extend_from_slice(part));

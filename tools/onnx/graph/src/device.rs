@@ -96,11 +96,18 @@ pub trait Device: Send + Sync + Sized + 'static {
     fn cancel(&self, queues: Vec<Self::Queue>, jobs: Vec<Self::Job>);
 }
 
-/// `size` bytes of the host's memory. Unlike `vec!`, it does not abort if there are not that many.
-pub fn zeros(size: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let reserved = bytes.try_reserve_exact(size);
+/// An empty vector with room for `count` items. Unlike `Vec`'s own functions, it does not abort if
+/// the host lacks the memory.
+pub fn room_for<T>(count: usize) -> Result<Vec<T>> {
+    let (mut items, size) = (Vec::new(), count.saturating_mul(size_of::<T>()));
+    let reserved = items.try_reserve_exact(count);
     reserved.map_err(|_| Error::new(format!("cannot allocate {size} bytes: out of memory")))?;
+    Ok(items)
+}
+
+/// `size` bytes of the host's memory, by [`room_for`].
+pub fn zeros(size: usize) -> Result<Vec<u8>> {
+    let mut bytes = room_for(size)?;
     bytes.resize(size, 0);
     Ok(bytes)
 }

@@ -6,6 +6,7 @@
 use vnpu_hw::command::{BinaryOp, Type};
 
 use crate::tensor::{count, each_index, Storage, Tensor};
+use crate::{room_for, Result};
 
 /// The most elements that are computed on the host: enough for the pads of eight axes. Tensors that
 /// grow with a sequence soon pass it, and are then lowered alike at every length.
@@ -42,16 +43,27 @@ impl Tensor {
         Self::from_bytes(ty, shape, &bytes)
     }
 
-    pub fn from_floats(shape: &[usize], values: impl IntoIterator<Item = f32>) -> Self {
-        let bytes: Vec<u8> = values.into_iter().flat_map(f32::to_le_bytes).collect();
-        Self::from_bytes(Type::F32, shape, &bytes)
+    /// A tensor that a model or its inputs may make too large for the host's memory. `values` has
+    /// the bits of each element.
+    pub fn table(ty: Type, shape: &[usize], values: impl Iterator<Item = i64>) -> Result<Self> {
+        let mut bytes = room_for(count(shape).saturating_mul(ty.size()))?;
+        values.for_each(|value| bytes.extend_from_slice(&value.to_le_bytes()[..ty.size()]));
+        Ok(match count(shape) {
+            0 | 1 => Self::from_bytes(ty, shape, &bytes),
+            _ => Self::dense(ty, shape, Storage::Host(bytes.into())),
+        })
+    }
+
+    /// As [`Tensor::table`].
+    pub fn from_floats(shape: &[usize], values: impl Iterator<Item = f32>) -> Result<Self> {
+        Self::table(Type::F32, shape, values.map(|it| it.to_bits().into()))
     }
 
     pub fn from_bytes(ty: Type, shape: &[usize], bytes: &[u8]) -> Self {
         match count(shape) {
             0 => Self::filled(ty, shape, 0),
             1 => Self::filled(ty, shape, bits(ty, bytes)),
-            _ => Self::dense(ty, shape, Storage::Host(bytes.into())),
+            _ => Self::dense(ty, shape, Storage::Host(bytes.to_vec().into())),
         }
     }
 
@@ -156,10 +168,7 @@ pub fn select(ty: Type, condition: &Tensor, a: &Tensor, b: &Tensor) -> Option<Te
 pub fn cast(ty: Type, x: &Tensor) -> Option<Tensor> {
     let values = x.known_integers()?;
     match ty {
-        Type::F32 => Some(Tensor::from_floats(
-            &x.shape,
-            values.into_iter().map(|v| v as f32),
-        )),
+        Type::F32 => Tensor::from_floats(&x.shape, values.into_iter().map(|v| v as f32)).ok(),
         _ => foldable(ty, &x.shape).then(|| Tensor::from_integers(ty, &x.shape, values)),
     }
 }

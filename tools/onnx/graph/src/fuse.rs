@@ -125,7 +125,7 @@ impl Matcher<'_> {
         self.constants[value]
             .as_ref()
             .filter(|x| x.rank() == 0)?
-            .known_float()
+            .known_real()
     }
 
     /// The one axis that a reduction is over, and keeps. The last is -1 where the rank is known.
@@ -151,7 +151,11 @@ impl Matcher<'_> {
                 ..found
             }),
             Number(wanted) => (self.number(value)? == wanted).then_some(found),
-            Near(wanted) => ((self.number(value)? / wanted - 1.0).abs() < 3e-7).then_some(found),
+            Near(wanted) => {
+                let is_half = matches!(self.graph.type_of(value), Ok(Type::F16));
+                let error = (self.number(value)? / wanted - 1.0).abs();
+                (error < if is_half { 5e-4 } else { 3e-7 }).then_some(found)
+            }
             Epsilon => Some(Captures {
                 epsilon: self.number(value)?,
                 ..found
@@ -236,7 +240,7 @@ fn step(
         constants[node.input(index)?]
             .as_ref()
             .filter(|x| x.rank() == 0)?
-            .known_float()
+            .known_real()
     };
     let bound = |index, name, default| match node.input(index) {
         Some(_) => number(index).filter(|bound| !bound.is_nan()),

@@ -30,8 +30,9 @@ mod series;
 mod session;
 mod spread;
 mod tensor;
+mod widen;
 
-pub use device::{zeros, Argument, Buffer, Description, Device, Placement, Restrictions};
+pub use device::{room_for, zeros, Argument, Buffer, Description, Device, Placement, Restrictions};
 pub use error::{Error, Kind, Result};
 pub use graph::{Attribute, Graph, Node, Value, ValueId};
 pub use overflow::Alarm;

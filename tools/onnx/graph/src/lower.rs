@@ -14,10 +14,13 @@ use crate::program::Program;
 use crate::runtime::Runtime;
 use crate::series::Lowered;
 use crate::tensor::{count, extents, Storage, Tensor};
+use crate::widen::widen;
 use crate::{ops, Argument, Buffer, Device, Error, Graph, Kind, Placement, Result, Weight};
 
 /// Constants of up to this many bytes may be shapes, so lowering keeps a copy.
 const SMALL: usize = 4096;
+/// A weight of this many bytes is worth a buffer of its own, which can be freed once it is packed.
+const LARGE: usize = 64 << 10;
 const WORD: usize = size_of::<u64>();
 
 /// Inputs whose values lowering read, such as a shape or axes, with the bytes that it read.
@@ -110,6 +113,14 @@ impl<D: Device> Services for Context<'_, D> {
         self.runtime.reserve(size)
     }
 
+    fn holds_unpacked(&self, address: u64) -> bool {
+        self.runtime.unpacked.contains_key(&address)
+    }
+
+    fn free_unpacked(&mut self, address: u64) {
+        self.runtime.unpacked.remove(&address);
+    }
+
     fn kept(&mut self) -> &mut HashMap<Key, Tensor> {
         &mut self.runtime.kept
     }
@@ -142,6 +153,7 @@ impl<D: Device> Network<D> {
             let watch = Watch::new(device, &graph, &nodes, &constants, alarm)?;
             (nodes, Some(watch))
         } else {
+            widen(&mut graph);
             (fuse(&graph, &constants), None)
         };
         let reports = Reports {
@@ -325,13 +337,17 @@ fn upload<D: Device>(
             constants[value] = Some(Tensor::from_bytes(ty, &shape, bytes));
         }
     }
-    let addresses = runtime.upload(&arrays.iter().map(|array| array.3).collect::<Vec<_>>())?;
+    let is_factor = ops::sole_factors(graph);
+    let until_packed = |value: usize, bytes: &[u8]| is_factor[value] && bytes.len() >= LARGE;
+    let blocks = arrays.iter().map(|it| (it.3, until_packed(it.0, it.3)));
+    let addresses = runtime.upload(&blocks.collect::<Vec<_>>())?;
     for ((value, ty, shape, bytes), address) in arrays.into_iter().zip(addresses) {
-        let copy = (bytes.len() <= SMALL).then(|| bytes.into());
+        let copy = (bytes.len() <= SMALL).then(|| bytes.to_vec().into());
         let storage = Storage::Resident {
             address,
             size: bytes.len(),
             copy,
+            until_packed: until_packed(value, bytes),
         };
         constants[value] = Some(Tensor::dense(ty, &shape, storage));
     }

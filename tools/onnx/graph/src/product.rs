@@ -128,29 +128,17 @@ fn packed_type(ty: Type) -> Type {
 /// The operands of a product: its output, its left factor, and the others that go by output.
 type ByRow = [Option<Tensor>; 7];
 
-/// Rearranges a batch of products of one row each, such as the attention of a decoder's step, so
-/// that the right factor is read once and in its own order. No sum changes.
-fn rearrange_rows(extents: &mut [usize], by_row: &mut ByRow, right: &mut Tensor) {
+/// Makes a batch of products of one row each with the same right factor the rows of a single
+/// product, which reads that factor once. So it is with the heads that share a key in a decoder's
+/// step. No sum changes.
+fn gather_rows(extents: &mut [usize], by_row: &mut ByRow, right: &Tensor) {
     let rows = extents.len() - 2;
-    let swap = |extents: &mut [usize], by_row: &mut ByRow, d| {
+    if let Some(d) = (0..rows).rfind(|&d| extents[d] > 1 && right.strides[d] == 0) {
         extents.swap(d, rows);
         for x in by_row.iter_mut().flatten() {
             x.shape.swap(d, rows);
             x.strides.swap(d, rows);
         }
-    };
-    // Several products with the same right factor become the rows of a single product.
-    if let Some(d) = (0..rows).rfind(|&d| extents[d] > 1 && right.strides[d] == 0) {
-        swap(extents, by_row, d);
-    }
-    // The engine would have to transpose a right factor whose columns are contiguous. So compute the
-    // transposed product, in which that factor is on the left and is read as it lies.
-    if right.strides[rows] == 1 && right.strides[rows + 1] != 1 {
-        swap(extents, by_row, rows + 1);
-        *right = right.move_axis(rows, rows + 1);
-        by_row[1]
-            .iter_mut()
-            .for_each(|left| std::mem::swap(left, right));
     }
 }
 
@@ -176,7 +164,13 @@ impl Builder<'_> {
         weights: &Tensor,
         [groups, k, n]: [usize; 3],
     ) -> Result<Option<Tensor>> {
-        let Storage::Resident { address, size, .. } = weights.storage else {
+        let Storage::Resident {
+            address,
+            size,
+            until_packed,
+            ..
+        } = weights.storage
+        else {
             return Ok(None);
         };
         let ty = packed_type(weights.ty);
@@ -187,6 +181,8 @@ impl Builder<'_> {
         }
         let mut key = vec![
             address as i64,
+            // Once such a weight is freed, another constant may get its address.
+            until_packed.into(),
             weights.ty as i64,
             weights.offset as i64,
             groups as i64,
@@ -198,7 +194,21 @@ impl Builder<'_> {
             b.reshape(weights, &[groups, k, n])
                 .and_then(|it| b.pack(&it))
         };
-        self.once(("packed", key), pack).map(Some)
+        let packed = self.once(("packed", key), pack)?;
+        self.free_original(weights);
+        Ok(Some(packed))
+    }
+
+    /// Frees `weights`, which have been packed, unless something else reads them.
+    pub fn free_original(&mut self, weights: &Tensor) {
+        if let Storage::Resident {
+            address,
+            until_packed: true,
+            ..
+        } = weights.storage
+        {
+            self.services.free_unpacked(address);
+        }
     }
 
     /// Packs `matrices`, of rank 3, into resident memory. Element `i` of the result is the start of
@@ -318,7 +328,7 @@ impl Builder<'_> {
             extents = vec![count(&batch) * m, n];
         }
         if extents[extents.len() - 2] == 1 && x.ty.is_float() && packed.is_none() {
-            rearrange_rows(&mut extents, &mut by_row, &mut right);
+            gather_rows(&mut extents, &mut by_row, &right);
         }
         let [out, left, a_zero, b_zero, scale, bias, residual] =
             by_row.each_ref().map(Option::as_ref);

@@ -9,7 +9,7 @@ use vnpu_hw::command::{Command, Place, Product, Tensor};
 use crate::attention;
 
 /// Working tensors start on a cache line.
-pub const ALIGNMENT: usize = 64;
+const ALIGNMENT: usize = 64;
 
 /// Marks an address that is a slot's number and an offset. A device address has 48 bits.
 const IN_SLOT: u64 = 1 << 63;
@@ -23,7 +23,7 @@ pub enum Slot {
     /// This many bytes of the arena.
     Working(usize),
     /// These bytes, which lowering computed.
-    Table(Arc<[u8]>),
+    Table(Arc<Vec<u8>>),
 }
 
 /// Stands for the address of the start of a slot.
@@ -112,8 +112,8 @@ pub struct Program {
     pub slots: Vec<Slot>,
     /// Where each working slot is in the arena, and each table in `tables`.
     offsets: Vec<usize>,
-    /// What the commands expect at [`Bindings::tables`].
-    pub tables: Vec<u8>,
+    /// What the commands expect at [`Bindings::tables`], back to back.
+    pub tables: Vec<Arc<Vec<u8>>>,
     pub arena_size: usize,
     /// The inputs that it reads.
     pub inputs: Vec<usize>,
@@ -135,13 +135,13 @@ impl Program {
         }
         let (commands, uses): (Vec<_>, Vec<_>) = kept.into_iter().rev().unzip();
         let (mut offsets, arena_size) = lay_out(&uses, slots);
-        let (mut slots, mut tables) = (slots.to_vec(), Vec::new());
+        let (mut slots, mut tables, mut size) = (slots.to_vec(), Vec::new(), 0);
         for (index, slot) in slots.iter_mut().enumerate() {
             if let Slot::Table(bytes) = slot {
                 let bytes = std::mem::take(bytes);
                 if needed[index] {
-                    offsets[index] = tables.len();
-                    tables.extend_from_slice(&bytes);
+                    (offsets[index], size) = (size, size + bytes.len());
+                    tables.push(bytes);
                 }
             }
         }

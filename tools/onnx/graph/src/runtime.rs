@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use vnpu_hw::command::{Command, CopyBytes};
+use vnpu_hw::tile::PANEL_ROW;
 
 use crate::builder::Key;
 use crate::error::ensure;
 use crate::imports::Imports;
-use crate::program::{Bindings, Program, Tagged, ALIGNMENT};
+use crate::program::{Bindings, Program, Tagged};
 use crate::spread::{spread, COUNTER_STRIDE};
 use crate::tensor::Tensor;
 use crate::{Argument, Buffer, Device, Kind, Placement, Result};
@@ -43,6 +44,8 @@ pub struct Runtime<D: Device> {
     resident: Vec<D::Buffer>,
     /// Bytes used of the last of `resident`.
     used: usize,
+    /// By address, the weights that are needed only until they are packed.
+    pub unpacked: HashMap<u64, D::Buffer>,
     arena: Option<D::Buffer>,
     pub kept: HashMap<Key, Tensor>,
 }
@@ -65,13 +68,15 @@ impl<D: Device> Runtime<D> {
             queues: Vec::new(),
             resident: Vec::new(),
             used: 0,
+            unpacked: HashMap::new(),
             arena: None,
             kept: HashMap::new(),
         })
     }
 
     pub fn reserve(&mut self, size: usize) -> Result<u64> {
-        let size = size.next_multiple_of(ALIGNMENT);
+        // The chip reads packed weights in place only if none of their rows crosses a page.
+        let size = size.next_multiple_of(PANEL_ROW as usize);
         if let Some(last) = self
             .resident
             .last()
@@ -90,9 +95,10 @@ impl<D: Device> Runtime<D> {
         Ok(address)
     }
 
-    /// Makes each of `blocks` resident, and gives their addresses.
-    pub fn upload(&mut self, blocks: &[&[u8]]) -> Result<Vec<u64>> {
-        let total: usize = blocks.iter().map(|block| block.len()).sum();
+    /// Makes each of `blocks` resident, and gives their addresses. Those that are marked get a buffer
+    /// each, in [`Self::unpacked`].
+    pub fn upload(&mut self, blocks: &[(&[u8], bool)]) -> Result<Vec<u64>> {
+        let total: usize = blocks.iter().map(|block| block.0.len()).sum();
         if total == 0 {
             return Ok(vec![0; blocks.len()]);
         }
@@ -100,8 +106,17 @@ impl<D: Device> Runtime<D> {
             .device
             .allocate(total.min(STAGING), Placement::Shared)?;
         let (mut addresses, mut copies, mut filled) = (Vec::new(), Vec::new(), 0);
-        for block in blocks {
-            let address = self.reserve(block.len())?;
+        for &(block, until_packed) in blocks {
+            let address = if until_packed {
+                let buffer = self.device.allocate(block.len(), Placement::Device)?;
+                *self
+                    .unpacked
+                    .entry(buffer.address())
+                    .insert_entry(buffer)
+                    .key()
+            } else {
+                self.reserve(block.len())?
+            };
             addresses.push(address);
             for (chunk, dst) in block.chunks(STAGING).zip((address..).step_by(STAGING)) {
                 if filled + chunk.len() > staging.size() {
@@ -146,12 +161,16 @@ impl<D: Device> Runtime<D> {
 
     /// Moves the tables of `program`, if it has any, to the device.
     pub fn tables(&self, program: &mut Program) -> Result<Option<D::Buffer>> {
-        let bytes = std::mem::take(&mut program.tables);
-        if bytes.is_empty() {
+        let tables = std::mem::take(&mut program.tables);
+        if tables.is_empty() {
             return Ok(None);
         }
-        let buffer = self.device.allocate(bytes.len(), Placement::Shared)?;
-        buffer.write(0, &bytes)?;
+        let size = tables.iter().map(|table| table.len()).sum();
+        let (buffer, mut offset) = (self.device.allocate(size, Placement::Shared)?, 0);
+        for table in tables {
+            buffer.write(offset, &table)?;
+            offset += table.len();
+        }
         Ok(Some(buffer))
     }
 

@@ -15,12 +15,14 @@ pub enum Storage {
     /// Every element has these bits.
     Immediate(u64),
     /// Computed while lowering. It goes to the device only if commands need it there.
-    Host(Arc<[u8]>),
+    Host(Arc<Vec<u8>>),
     /// On the device for as long as the session lasts. A small one has a copy on the host.
     Resident {
         address: u64,
         size: usize,
-        copy: Option<Arc<[u8]>>,
+        copy: Option<Arc<Vec<u8>>>,
+        /// It is a weight that only one product reads, and is freed once that has packed it.
+        until_packed: bool,
     },
     /// In the memory of one run: an index into the builder's slots.
     Slot(usize),

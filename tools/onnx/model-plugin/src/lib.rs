@@ -8,7 +8,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use vnpu_graph::{Buffer, Description, Device, Error, Placement, Restrictions, Result};
+use vnpu_graph::{room_for, Buffer, Description, Device, Error, Placement, Restrictions, Result};
 use vnpu_hw::command::{Command, Fill};
 use vnpu_hw::settings::MAX_ENGINES_OF_A_KIND;
 use vnpu_sim::Sim;
@@ -66,8 +66,12 @@ impl Buffer for Memory {
     }
 
     fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let address = self.address + offset as u64;
-        bytes.copy_from_slice(&self.model.chip().sim.read(address, bytes.len()));
+        // In parts, since the simulator makes a copy, and would abort if that were too large.
+        const PART: usize = 64 << 10;
+        let (chip, addresses) = (self.model.chip(), self.address + offset as u64..);
+        for (part, address) in bytes.chunks_mut(PART).zip(addresses.step_by(PART)) {
+            part.copy_from_slice(&chip.sim.read(address, part.len()));
+        }
         Ok(())
     }
 
@@ -95,6 +99,8 @@ impl Device for Model {
     }
 
     fn open(_: &Description) -> Result<Self> {
+        // The simulator would abort if it could not have its memory.
+        room_for::<u8>(Sim::HOST_MEMORY).map(std::hint::black_box)?;
         Ok(Self(Arc::new(Mutex::new(Chip {
             sim: Sim::new(),
             spare: HashMap::new(),

@@ -19,6 +19,9 @@ const VENDOR_NAME: &CStr = c"vnpu";
 // The keys of a device's metadata.
 const NODE: &CStr = c"node";
 const BUS_ADDRESS: &CStr = c"bus_address";
+/// A key and its value: the operators that ONNX Runtime runs itself. It offers the nodes in their
+/// bodies to the device, so they do not count as work that is left to the CPU.
+const CONTROL_FLOW: [&CStr; 2] = [c"control_flow", c"If,Loop,Scan"];
 /// None in particular. Any other makes the memory differ from what Python calls "npu".
 const ALIGNMENT: usize = 0;
 
@@ -166,6 +169,7 @@ impl<D: Device> Factory<D> {
                 for (key, value) in [(NODE, name), (BUS_ADDRESS, bus_address)] {
                     abi::add_pair(metadata, key.as_ptr(), c_string(value).as_ptr());
                 }
+                abi::add_pair(metadata, CONTROL_FLOW[0].as_ptr(), CONTROL_FLOW[1].as_ptr());
                 let status = abi::create_provider_device(
                     &this.table,
                     hardware,

@@ -35,6 +35,8 @@ struct State<D: Device> {
     /// of the one before, so that its recorded commands can be replayed.
     spare: BTreeSet<(usize, u64)>,
     spare_bytes: usize,
+    /// How many [`Run`]s there are.
+    runs: usize,
     /// Why the last allocation that failed did.
     failure: Option<Error>,
 }
@@ -78,6 +80,16 @@ pub struct Client<D: Device> {
     pub device: Arc<D>,
 }
 
+/// While one lasts, allocations do not ask whether the device is lost. A decoder's step makes
+/// dozens, each question is a system call, and a run on a lost device fails anyway.
+pub struct Run<'a, D: Device>(&'a Heap<D>);
+
+impl<D: Device> Drop for Run<'_, D> {
+    fn drop(&mut self) {
+        self.0.state().runs -= 1;
+    }
+}
+
 impl<D: Device> Heap<D> {
     pub fn new(description: Description) -> Self {
         let state = Mutex::new(State {
@@ -86,6 +98,7 @@ impl<D: Device> Heap<D> {
             next: SMALLEST as u64,
             spare: BTreeSet::new(),
             spare_bytes: 0,
+            runs: 0,
             failure: None,
         });
         Self { description, state }
@@ -104,13 +117,20 @@ impl<D: Device> Heap<D> {
         })
     }
 
+    pub fn start_run(&self) -> Run<'_, D> {
+        self.state().runs += 1;
+        Run(self)
+    }
+
     /// Returns the address of at least `size` bytes.
     pub fn allocate(&self, size: usize) -> u64 {
         let mut state = self.state();
-        // While the device is away, the old opening tells best what has become of it.
-        let device = state
-            .connect(&self.description)
-            .or_else(|error| state.device.clone().ok_or(error));
+        let device = match &state.device {
+            Some(device) if state.runs > 0 => Ok(device.clone()),
+            // While the device is away, the old opening tells best what has become of it.
+            _ => (state.connect(&self.description))
+                .or_else(|error| state.device.clone().ok_or(error)),
+        };
         // Four sizes to each doubling, so that a growing tensor finds a spare buffer.
         let step = (size.checked_next_power_of_two().unwrap_or(0) / 8).max(SMALLEST);
         let size = size.max(1).checked_next_multiple_of(step).unwrap_or(size);

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::ptr;
 
-use vnpu_graph::{Attribute, Error, Graph, Node, Result, Value, ValueId, Weight};
+use vnpu_graph::{room_for, Attribute, Graph, Node, Result, Value, ValueId, Weight};
 
 use crate::abi::{self, Handle};
 use crate::call::{array, check, get, list, string, Tensor};
@@ -152,8 +152,11 @@ unsafe fn attribute(handle: Handle, is_binary: bool) -> Result<Attribute> {
             ),
             abi::ATTRIBUTE_TENSOR => {
                 let value = get(abi::attribute_tensor, handle)?;
-                let copy = Tensor::new(value)
-                    .map(|tensor| Attribute::Tensor(array(tensor.data, tensor.size).to_vec()));
+                let copy = Tensor::new(value).and_then(|tensor| {
+                    let mut bytes = room_for(tensor.size)?;
+                    bytes.extend_from_slice(array(tensor.data, tensor.size));
+                    Ok(Attribute::Tensor(bytes))
+                });
                 abi::release_value(value);
                 copy?
             }
@@ -173,8 +176,8 @@ unsafe fn read<T: Copy + Default>(attribute: Handle, kind: i32) -> Result<Vec<T>
             0,
             &mut size,
         ));
-        let (mut items, count) = (Vec::new(), size.div_ceil(size_of::<T>()));
-        items.try_reserve_exact(count).map_err(Error::new)?;
+        let count = size.div_ceil(size_of::<T>());
+        let mut items = room_for(count)?;
         items.resize(count, T::default());
         if size > 0 {
             let data = items.as_mut_ptr().cast();

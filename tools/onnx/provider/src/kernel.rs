@@ -63,6 +63,7 @@ impl<D: Device> Kernel<D> {
                 None => (self.terminated)()?,
             }
         };
+        let _run = self.heap.start_run();
         let (mut staged_inputs, mut staged_outputs) = (Vec::new(), Vec::new());
         let input = |index| {
             let mut value = ptr::null();

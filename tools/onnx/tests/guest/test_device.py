@@ -5,6 +5,7 @@ These run in a guest, after prepare_guest.py has run on the host.
 """
 
 import gc
+import itertools
 import json
 import multiprocessing
 import os
@@ -36,6 +37,11 @@ def vnpu(*arguments: str | Path) -> str:
 def counters() -> Any:
     """The device's statistics."""
     return json.loads(vnpu("info", "--json"))[0]["statistics"]
+
+
+def bytes_in_use() -> int:
+    """The size of all the device's buffers."""
+    return sum(it["used"] for it in json.loads(vnpu("info", "--json"))[0]["memory"].values())
 
 
 def inject(fault: str) -> None:
@@ -122,7 +128,7 @@ def test_memory_stays_flat() -> None:
         for x in inputs * rounds:
             for _ in range(3):
                 session.run(None, {"x": x})
-        buffers = sum(it["used"] for it in json.loads(vnpu("info", "--json"))[0]["memory"].values())
+        buffers = bytes_in_use()
         pages = int(Path("/proc/self/statm").read_text().split()[1])
         return buffers, pages * os.sysconf("SC_PAGE_SIZE"), len(os.listdir("/proc/self/fd"))
 
@@ -159,6 +165,54 @@ def test_a_failed_job_is_an_error_and_the_session_goes_on() -> None:
     with pytest.raises(Fail, match=r'vnpu: \w+ "\w+": job \d+ failed: it read an unmapped address'):
         session.run(None, {"x": X})
     assert_works(session)
+
+
+def test_any_buffer_may_be_refused(vnpu_device: package.Device) -> None:
+    for nth in itertools.count(1):
+        # With no session left, the plug-in has no spare buffers either.
+        session = None
+        gc.collect()
+        vnpu_device.inject("no-memory", nth=nth, count=100, pid=os.getpid())
+        try:
+            session = support.on_device(DOUBLE)
+            (y,) = session.run(None, {"x": X})
+        except Fail as error:
+            assert "vnpu: " in str(error) and "memory" in str(error)
+        else:
+            np.testing.assert_array_equal(y, 2 * X)
+            break
+        finally:
+            vnpu_device.clear_faults()
+        assert_works(session or support.on_device(DOUBLE))
+    # The weights, their packed form, the commands, the input and the output, at the least.
+    assert nth > 5
+
+
+def test_the_fixture_passes_on_each_option(vnpu_inject: Callable[..., None]) -> None:
+    session = careless_session()
+    assert_works(session)
+    vnpu_inject("fail-ioctl", call="submit", nth=2, errno="EMLINK", stall_ms=300)
+    assert_works(session)
+    start = time.monotonic()
+    with pytest.raises(Fail, match="Too many links"):
+        session.run(None, {"x": X})
+    assert time.monotonic() - start >= 0.3
+
+    vnpu_inject("ecc")
+    assert_works(session)
+    vnpu_inject("ecc", uncorrectable=True)
+    with pytest.raises(Fail, match="uncorrectable"):
+        session.run(None, {"x": X})
+    assert_works(careless_session())
+
+
+def test_packed_weights_are_held_once() -> None:
+    gc.collect()
+    before = bytes_in_use()
+    session = support.on_device(MINILM / "onnx/model.onnx")
+    session.run(None, support.tokens(1, 8))
+    # Nearly half of the file is factors of products.
+    assert bytes_in_use() - before < 1.25 * (MINILM / "onnx/model.onnx").stat().st_size
 
 
 def test_device_loss_is_an_error_and_a_new_device_works() -> None:
@@ -331,7 +385,7 @@ def test_every_chip_gives_the_same_bits(reload: Callable[[str], None]) -> None:
 
 
 def test_two_processes_whose_weights_exceed_local_memory(reload: Callable[[str], None]) -> None:
-    reload("local_mb=48")
+    reload("local_mb=32")
     fork = multiprocessing.get_context("fork")
     barrier = fork.Barrier(2, timeout=120)
     processes = [fork.Process(target=assert_same_bits, args=(5, 1, barrier.wait)) for _ in range(2)]

@@ -35,6 +35,12 @@ def test_quantized_minilm() -> None:
     assert np.linalg.norm(device - exact) < 1.1 * loss
 
 
+def test_minilm_in_fp16() -> None:
+    path, feeds = models.path("minilm-fp16"), support.tokens(2, 40)
+    device, cpu = (it(path).run(None, feeds)[0] for it in (support.on_device, support.on_cpu))
+    support.assert_same(device, cpu, 0, 0.01)
+
+
 def noise(*shape: int) -> support.Array:
     """A seeded stand-in for an image or a spectrogram."""
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
@@ -49,6 +55,7 @@ def large(name: str, feeds: support.Feeds) -> object:
     ("name", "feeds"),
     [
         pytest.param("resnet18", {"image": noise(2, 3, 97, 128)}, id="resnet18"),
+        pytest.param("mobilenet", {"image": noise(1, 3, 224, 224)}, id="mobilenet"),
         large("resnet50", {"image": noise(1, 3, 224, 224)}),
         large("vit", {"image": noise(2, 3, 224, 224)}),
         large("whisper-encoder", {"features": noise(1, 80, 3000)}),

@@ -316,6 +316,37 @@ def test_matmul_by_bits(bits, k, block, zeros):
         check(f"{MS}MatMulNBits", *operands, tolerance=1e-3, **attributes)
 
 
+@pytest.mark.parametrize(("k", "block"), [(32, 32), (2560, 128), (9216, 256)])
+@pytest.mark.parametrize("has_zeros", [False, True])
+def test_matmul_by_bits_rounds_as_the_cpu_does(k, block, has_zeros):
+    blocks, columns = k // block, 70
+    parameters = [bytes_of(columns, blocks, block // 2), noise(columns, blocks, scale=k**-0.5)]
+    parameters.append(bytes_of(columns, -(-blocks // 2)) if has_zeros else None)
+    attributes = {"K": k, "N": columns, "bits": 4, "block_size": block, "tolerance": 1e-3}
+    for x in [noise(1, k), noise(2, 7, k)]:
+        exact, rounded = (
+            check(f"{MS}MatMulNBits", x, *parameters, accuracy_level=level, **attributes)[0]
+            for level in (1, 4)
+        )
+        assert 0.01 < np.abs(exact - rounded).max() < 0.5
+
+
+@pytest.mark.parametrize(("batch", "queries"), [(1, 1), (1, 40), (2, 1), (2, 40)])
+def test_grouped_queries_past_512_keys_are_one_command(batch, queries, monkeypatch, capfd):
+    parts = [noise(batch, queries, heads * 16) for heads in (6, 2, 2)]
+    total = 700 + queries
+    rest = [*noise(2, batch, 2, 700, 16), i32([total - 1] * batch), i32(total)]
+    monkeypatch.setenv("VNPU_PROFILE", "1")
+    if batch > 1 and queries > 1:
+        parts = [noise(batch, total, heads * 16) for heads in (6, 2, 2)]
+        rest[:2] = noise(2, batch, 2, 0, 16)
+    attributes = {"num_heads": 6, "kv_num_heads": 2, "inputs": range(7), "outputs": (0, 1, 2)}
+    check(f"{MS}GroupQueryAttention", *parts, *rest, **attributes)
+    commands = capfd.readouterr().err
+    assert commands.count(" Attention {") == 1
+    assert "MatMul" not in commands
+
+
 def nibbles(dtype, *shape):
     info = ml_dtypes.iinfo(dtype)
     return RANDOM.integers(info.min, info.max + 1, shape).astype(dtype)

@@ -87,7 +87,8 @@ def test_weights_are_packed_once_and_steps_are_fused(
     [
         (512, -1, False, ["Attention"]),
         (9, -1, True, ["MatMul", "Rows", "Attention"]),
-        (513, -1, False, ["MatMul", "Rows", "MatMul"]),
+        (513, -1, False, ["Attention"]),
+        (9000, -1, False, ["Attention"]),
         (9, -2, False, ["MatMul", "Rows", "MatMul"]),
     ],
 )
@@ -112,6 +113,20 @@ def test_attention_is_one_command_where_it_can_be(
     assert [name for name in commands(capfd) if name != "Convert"] == expected
     for result, right in zip(results, support.on_cpu(model).run(None, feeds), strict=True):
         support.assert_same(result, right)
+
+
+def test_f16_is_rounded_only_where_its_bits_show() -> None:
+    graph = Graph()
+    x, unit = graph.input("x", np.float16, [2]), np.eye(2, dtype=np.float16)
+    large, shown, copied = (graph.op("MatMul", x, it * unit) for it in (4, 8, 16))
+    model = graph.model(
+        kept=graph.op("Div", large, np.float16(4)),
+        shown=shown,
+        after_shown=graph.op("Div", shown, np.float16(8)),
+        copied=graph.op("Div", graph.op("Concat", copied, axis=0), np.float16(16)),
+    )
+    results = support.on_device(model, optimize=False).run(None, {"x": np.float16([1, 32768])})
+    assert [it.tolist() for it in results] == [[1, 32768], [8, np.inf], [1, np.inf], [1, np.inf]]
 
 
 def test_a_shape_that_depends_on_data_is_lowered_once_for_each_value(

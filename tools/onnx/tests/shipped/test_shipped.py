@@ -52,18 +52,26 @@ def question(name):
     return tokenizer, tokenizer.encode(QUESTION).ids
 
 
-@pytest.mark.parametrize("name", ["smollm2", "smollm2_int4", "smollm2_optimum"])
-def test_smollm2(name, capfd):
-    path, (tokenizer, ids) = folder(name) / "model.onnx", question(name)
+@pytest.mark.parametrize(
+    ("name", "file", "tolerance"),
+    [
+        ("smollm2", "model.onnx", 1e-4),
+        ("smollm2_optimum", "model.onnx", 1e-4),
+        ("smollm2_int4", "exact.onnx", 1e-4),
+        # Each rounding to 8 bits magnifies the last bit of a float.
+        ("smollm2_int4", "model.onnx", 0.1),
+    ],
+)
+def test_smollm2(name, file, tolerance, capfd):
+    path, (tokenizer, ids) = folder(name) / file, question(name)
     options = ort.SessionOptions()
     options.log_severity_level = 1
-    exact = path.with_name("exact.onnx") if name == "smollm2_int4" else path
-    sessions = vnpu.session(path, options=options), support.on_cpu(exact)
+    sessions = vnpu.session(path, options=options), support.on_cpu(path)
     device, cpu = (Decoder(it, folder(name)) for it in sessions)
     answer = []
     for _ in range(24):
         actual, expected = (it.step(answer[-1:] or ids) for it in (device, cpu))
-        assert error(actual, expected) < 1e-4
+        assert error(actual, expected) < tolerance
         answer.append(int(actual.argmax()))
     # Rounded to 4 bits, so small a model no longer knows.
     assert "Paris" in tokenizer.decode(answer) or name == "smollm2_int4"

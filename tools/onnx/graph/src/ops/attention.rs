@@ -2,7 +2,7 @@
 
 //! Attention and rotary position embeddings.
 
-use vnpu_hw::command::{BinaryOp, ReduceOp, RowOp, Type, UnaryOp};
+use vnpu_hw::command::{BinaryOp, ReduceOp, RowOp, TernaryOp, Type, UnaryOp};
 
 use super::index::{diagonal, take};
 use super::layout::surround;
@@ -29,7 +29,7 @@ fn by_head(n: &Call, index: usize, heads: &str) -> Result<Tensor> {
 }
 
 /// Undoes [`split_heads`] if the first input has rank 3.
-pub(super) fn like_input(b: &mut Builder, n: &Call, x: Tensor) -> Result<Tensor> {
+fn like_input(b: &mut Builder, n: &Call, x: Tensor) -> Result<Tensor> {
     if n.tensor(0)?.rank() == 4 {
         return Ok(x);
     }
@@ -138,60 +138,89 @@ pub(super) fn attention(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
     let stage = b.matmul((&left).into(), (&right).into(), &mut steps)?;
     let scores = b.finish_tail(stage.clone(), &mut rest)?;
     let mut weights = b.rows(RowOp::Softmax, &scores, 4, [None; 2], 0.0)?;
-    if let Some(bias) = bias {
-        // A query that may look nowhere gives zeros.
-        let best = over(b, ReduceOp::Max, Type::F32, &bias, &[bias.rank() - 1])?;
-        let blind = b.binary(BinaryOp::Equal, &best, &Tensor::float(f32::NEG_INFINITY))?;
-        weights = b.select(&grouped(&blind)?, &Tensor::float(0.0), &weights)?;
-    }
-    let result = b.matmul(
+    let mut result = b.matmul(
         (&weights).into(),
         (&value.insert(2, 1)).into(),
         &mut Tail::new(),
     )?;
+    if let Some(bias) = bias {
+        // A query that may look nowhere gives zeros.
+        let best = over(b, ReduceOp::Max, Type::F32, &bias, &[bias.rank() - 1])?;
+        let blind = b.binary(BinaryOp::Equal, &best, &Tensor::float(f32::NEG_INFINITY))?;
+        let blind = blind
+            .broadcast(&[batch, heads, queries, 1])?
+            .split_axis(1, shared)?;
+        for x in [&mut weights, &mut result] {
+            *x = b.select(&blind, &Tensor::float(0.0), x)?;
+        }
+    }
     let result = b.reshape(&result, &[batch, heads, queries, value.shape[3]])?;
     let shown = b.reshape(if shown == Some(3) { &weights } else { &stage }, &shape)?;
     Ok(vec![like_input(b, n, result)?, key, value, shown])
 }
 
-/// Turns pairs of the first features of `x`, which is by head. The cosines and sines in `angles`
-/// are by batch, position and pair. A pair is two neighbours if `interleaved`, or else one from
-/// each half.
+/// The factors of a rotation, by batch, head, position and feature: that of each feature itself,
+/// and that of the other in its pair. A pair is two neighbours if `interleaved`, or else one from
+/// each half. The cosines and sines in `angles` are by batch, position and pair.
+pub(super) fn rotation(
+    b: &mut Builder,
+    angles: [Tensor; 2],
+    [batch, positions]: [usize; 2],
+    interleaved: bool,
+) -> Result<[Tensor; 2]> {
+    let pairs = angles[0].shape.last().copied().unwrap_or(0);
+    let [cosine, sine] = angles.map(|it| it.broadcast(&[batch, positions, pairs]));
+    let (cosine, sine) = (cosine?, sine?);
+    let minus_sine = b.unary(UnaryOp::Neg, &sine)?;
+    let mut factors = |halves: [&Tensor; 2]| {
+        let both = b.working(Type::F32, &[batch, 1, positions, 2 * pairs])?;
+        for (index, half) in halves.iter().enumerate() {
+            let place = match interleaved {
+                true => both.slice(3, index, pairs, 2),
+                false => both.narrow(3, index * pairs, pairs),
+            };
+            b.copy(&place, &half.insert(1, 1))?;
+        }
+        Ok(both)
+    };
+    Ok([factors([&cosine; 2])?, factors([&minus_sine, &sine])?])
+}
+
+/// Turns the first features of `x`, which is by head, by a [`rotation`].
 pub(super) fn rotate(
     b: &mut Builder,
     x: &Tensor,
-    angles: &[Tensor; 2],
+    [own, other]: [&Tensor; 2],
     interleaved: bool,
 ) -> Result<Tensor> {
-    let pairs = angles[0].shape.last().copied().unwrap_or(0);
+    let (turned, features) = (own.shape[3], x.shape[3]);
     ensure!(
-        2 * pairs <= x.shape[3],
-        "cannot rotate {pairs} pairs of {} features",
-        x.shape[3]
+        turned <= features,
+        "cannot rotate {} pairs of {features} features",
+        turned / 2
     );
-    let mut by_head = |table| {
-        let table = b.cast(table, Type::F32)?;
-        Ok(table
-            .broadcast(&[x.shape[0], x.shape[2], pairs])?
-            .insert(1, 1))
-    };
-    let (cosine, sine) = (by_head(&angles[0])?, by_head(&angles[1])?);
-    let half = |x: &Tensor, second: usize| match interleaved {
-        true => x.slice(3, second, pairs, 2),
-        false => x.narrow(3, second * pairs, pairs),
-    };
-    let result = b.working(x.ty, &x.shape)?;
-    let rest = |x: &Tensor| x.narrow(3, 2 * pairs, x.shape[3] - 2 * pairs);
-    b.copy(&rest(&result), &rest(x))?;
-    for (second, op, [p, q]) in [
-        (0, BinaryOp::Sub, [&cosine, &sine]),
-        (1, BinaryOp::Add, [&sine, &cosine]),
-    ] {
-        let real = b.binary(BinaryOp::Mul, &half(x, 0), p)?;
-        let imaginary = b.binary(BinaryOp::Mul, &half(x, 1), q)?;
-        b.binary_into(op, &half(&result, second), &real, &imaginary)?;
+    if turned == 0 {
+        return Ok(x.clone());
     }
-    Ok(result)
+    let (outer, within_pair) = if interleaved { (turned / 2, 4) } else { (2, 3) };
+    let [pairs, own, other] =
+        [&x.narrow(3, 0, turned), own, other].map(|it| it.split_axis(3, outer));
+    let (pairs, own, other) = (pairs?, own?, other?);
+    let crossed = b.binary(BinaryOp::Mul, &pairs.flip(within_pair), &other)?;
+    let sums = b.ternary(TernaryOp::MulAdd, x.ty, [&pairs, &own, &crossed])?;
+    let sums = b.reshape(&sums, &[&x.shape[..3], &[turned]].concat())?;
+    match features - turned {
+        0 => Ok(sums),
+        rest => b.concat(&[sums, x.narrow(3, turned, rest)], 3),
+    }
+}
+
+/// Turns `x` by `angles`, as the node's attribute `interleaved` says, and lays it out as the input.
+pub(super) fn embed(b: &mut Builder, n: &Call, x: &Tensor, angles: [Tensor; 2]) -> Result<Tensor> {
+    let interleaved = n.flag("interleaved");
+    let factors = rotation(b, angles, [x.shape[0], x.shape[2]], interleaved)?;
+    let turned = rotate(b, x, factors.each_ref(), interleaved)?;
+    like_input(b, n, turned)
 }
 
 pub(super) fn rotary(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
@@ -210,6 +239,5 @@ pub(super) fn rotary(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
         table.broadcast(&[x.shape[0], x.shape[2], turned / 2])
     };
     let angles = [angles(1)?, angles(2)?];
-    let result = rotate(b, &x, &angles, n.flag("interleaved"))?;
-    like_input(b, n, result)
+    embed(b, n, &x, angles)
 }

@@ -21,6 +21,9 @@ use crate::Result;
 /// It has the left factor, and then the inputs and attributes of the former.
 pub const MATMUL_DEQUANTIZED: &str = "vnpu.MatMulDequantized";
 
+/// The `accuracy_level` at which `MatMulNBits` may round its left factor to 8 bits.
+const INT8_ACCURACY: i64 = 4;
+
 /// Whether the chip can multiply by weights in blocks of this size.
 pub fn is_block_size(block: i64) -> bool {
     (1..=i32::MAX.into()).contains(&block) && block % i64::from(hw::MatMulBits::GRAIN) == 0
@@ -103,6 +106,9 @@ fn multiply(
         let packed = b.once(key, |b| make(b).and_then(|it| b.pack(&it.insert(0, 1))))?;
         *address = b.operand(&packed)?.address;
     }
+    (1..3)
+        .filter_map(|index| n.optional(index))
+        .for_each(|it| b.free_original(it));
     let [weights, steps, zeros] = addresses;
     let shape = [outer, &[columns]].concat();
     let Epilogue {
@@ -111,6 +117,17 @@ fn multiply(
         activation,
         ..
     } = Epilogue::take(&mut n.tail, &shape, Room::PRODUCT);
+    let form = hw::MatMulBits {
+        activation,
+        weights,
+        steps,
+        zeros,
+        k: k as u32,
+        bits: bits as u32,
+        block: block as u32,
+        ..Default::default()
+    };
+    let rounded = n.int("accuracy_level", 0) == INT8_ACCURACY && form.can_round();
     let dst = b.working(Type::F32, &shape)?;
     let operands = [
         Some(&dst),
@@ -130,19 +147,14 @@ fn multiply(
             scale,
             bias,
             residual,
-            activation,
-            weights,
-            steps,
-            zeros,
-            k: k as u32,
-            bits: bits as u32,
-            block: block as u32,
+            rounded,
+            ..form
         },
     )?;
     Ok(dst)
 }
 
-/// `com.microsoft.MatMulNBits`. It always computes in `f32`, whatever `accuracy_level` allows.
+/// `com.microsoft.MatMulNBits`.
 pub(super) fn matmul(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     let sizes = [("K", 0), ("N", 0), ("bits", 4), ("block_size", 0)];
     let sizes = extents(&sizes.map(|(name, default)| n.int(name, default)))?;

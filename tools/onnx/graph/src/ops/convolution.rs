@@ -214,7 +214,7 @@ fn fill_blind(b: &mut Builder, mut result: Tensor, slides: &[Slide], value: f32)
         };
         if (0..s.output).any(is_blind) {
             let flags = (0..s.output).map(|output| is_blind(output).into());
-            let flags = Tensor::from_integers(Type::Bool, &[s.output as usize], flags);
+            let flags = Tensor::table(Type::Bool, &[s.output as usize], flags)?;
             result = b.select(&flags.trailing(after), &Tensor::float(value), &result)?;
         }
     }

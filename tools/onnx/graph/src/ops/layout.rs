@@ -302,12 +302,7 @@ pub(super) fn pad(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
         ensure!(extent > 0, "cannot extend the empty axis {axis}");
         let mut border = |start: i64, length: usize| {
             let sources = (start..).take(length).map(|at| source(at, extent));
-            take(
-                b,
-                &x,
-                axis,
-                &Tensor::from_integers(Type::I32, &[length], sources),
-            )
+            take(b, &x, axis, &Tensor::table(Type::I32, &[length], sources)?)
         };
         let parts = [
             border(-(low as i64), low)?,

@@ -321,3 +321,26 @@ fn distinct_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
     ensure!(!repeats, "the axes {axes:?} repeat");
     Ok(resolved)
 }
+
+/// For each value, whether its one use is as a right factor that is packed, if at all, in the same way
+/// for inputs of every shape.
+pub fn sole_factors(graph: &Graph) -> Vec<bool> {
+    let (mut uses, mut is_factor) = (vec![0; graph.values.len()], vec![false; graph.values.len()]);
+    graph.outputs.iter().for_each(|&value| uses[value] += 1);
+    for node in &graph.nodes {
+        (node.inputs.iter().flatten()).for_each(|&value| uses[value] += 1);
+        let factors = match node.operator.as_str() {
+            "Conv" | "ConvInteger" | "Gemm" | "MatMul" | "MatMulInteger" | "FusedMatMul" => 1..2,
+            "DynamicQuantizeMatMul" | "MatMulIntegerToFloat" | "QAttention" => 1..2,
+            "Attention" if node.domain == microsoft::DOMAIN => 1..2,
+            "MatMulNBits" => 1..3,
+            "QLinearConv" | "QLinearMatMul" => 3..4,
+            _ => 0..0,
+        };
+        (factors.filter_map(|index| node.input(index))).for_each(|value| is_factor[value] = true);
+    }
+    let values = uses.into_iter().zip(is_factor);
+    values
+        .map(|(uses, is_factor)| is_factor && uses == 1)
+        .collect()
+}

@@ -10,7 +10,7 @@ use super::{distinct_axes, Call};
 use crate::builder::{Builder, MAX_ELEMENTS};
 use crate::error::{ensure, fail};
 use crate::tensor::{count, extents, Tensor};
-use crate::Result;
+use crate::{room_for, Result};
 
 /// What is done to one axis.
 struct Axis {
@@ -129,7 +129,11 @@ fn positions(n: &Call, axis: &Axis) -> Result<Vec<f32>> {
             other => fail!("the transformation {other:?} is unknown"),
         })
     };
-    (0..axis.output).map(|x| position(x as f32)).collect()
+    let mut positions = room_for(axis.output)?;
+    for x in 0..axis.output {
+        positions.push(position(x as f32)?);
+    }
+    Ok(positions)
 }
 
 /// Picks the inputs at `sources` along `axis`, keeping the order of `x` in memory.
@@ -140,7 +144,7 @@ fn pick(
     sources: impl Iterator<Item = f32>,
 ) -> Result<Tensor> {
     let sources = sources.map(|source| (source as i64).clamp(0, axis.input as i64 - 1));
-    let indices = Tensor::from_integers(Type::I32, &[axis.output], sources);
+    let indices = Tensor::table(Type::I32, &[axis.output], sources)?;
     let order = x.memory_order();
     let place = order
         .iter()
@@ -204,10 +208,9 @@ fn interpolate(
         source if exclude && !(0.0..axis.input as f32).contains(&source) => 0.0,
         source => filter((source - at) * shrink),
     };
-    let totals: Vec<f32> = positions
-        .iter()
-        .map(|&at| taps.clone().map(|tap| weight(at, tap)).sum())
-        .collect();
+    let total = |&at: &f32| taps.clone().map(|tap| weight(at, tap)).sum::<f32>();
+    let mut totals: Vec<f32> = room_for(positions.len())?;
+    totals.extend(positions.iter().map(total));
     let mut sum = Tensor::float(0.0);
     for tap in taps {
         let picked = pick(b, x, axis, positions.iter().map(|&at| source(at, tap)))?;
@@ -216,7 +219,7 @@ fn interpolate(
             .zip(&totals)
             .map(|(&at, total)| weight(at, tap) / total);
         let weights =
-            Tensor::from_floats(&[axis.output], weights).trailing(x.rank() - axis.index - 1);
+            Tensor::from_floats(&[axis.output], weights)?.trailing(x.rank() - axis.index - 1);
         sum = b.ternary(TernaryOp::MulAdd, Type::F32, [&picked, &weights, &sum])?;
     }
     Ok(sum)
@@ -257,8 +260,8 @@ pub(super) fn resize(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
             let flags = positions
                 .iter()
                 .map(|at| i64::from(!(0.0..=input as f32 - 1.0).contains(at)));
-            let flags = Tensor::from_integers(Type::Bool, &[output], flags)
-                .trailing(x.rank() - axis.index - 1);
+            let flags =
+                Tensor::table(Type::Bool, &[output], flags)?.trailing(x.rank() - axis.index - 1);
             outside = Some(b.binary(BinaryOp::Or, outside.as_ref().unwrap_or(&flags), &flags)?);
         }
     }

@@ -41,21 +41,16 @@ pub(super) fn window(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
 
 /// The matrix that takes a frame of `length` samples, each of 1 or 2 `parts`, to `bins` complex
 /// ones.
-fn transform(length: usize, parts: usize, bins: usize) -> Tensor {
+fn transform(length: usize, parts: usize, bins: usize) -> Result<Tensor> {
     let turn = |step| (-TAU * step as f64 / length as f64).sin_cos();
-    let turns: Vec<(f64, f64)> = (0..length).map(turn).collect();
-    let mut entries = Vec::new();
-    for (sample, part) in (0..length).flat_map(|it| (0..parts).map(move |part| (it, part))) {
-        for (sine, cosine) in (0..bins).map(|bin| turns[sample * bin % length]) {
-            let entry = if part == 0 {
-                [cosine, sine]
-            } else {
-                [-sine, cosine]
-            };
-            entries.extend(entry.map(|it| it as f32));
-        }
-    }
-    Tensor::from_floats(&[length * parts, 2 * bins], entries)
+    let turns: &Vec<(f64, f64)> = &(0..length).map(turn).collect();
+    let entries = (0..length * parts).flat_map(|row| {
+        (0..bins).flat_map(move |bin| match turns[row / parts * bin % length] {
+            (sine, cosine) if row % parts == 0 => [cosine, sine],
+            (sine, cosine) => [-sine, cosine],
+        })
+    });
+    Tensor::from_floats(&[length * parts, 2 * bins], entries.map(|it| it as f32))
 }
 
 pub(super) fn short_time(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
@@ -90,7 +85,7 @@ pub(super) fn short_time(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
         _ => length / 2 + 1,
     };
     let key = [length, parts, bins].map(|it| it as i64).into();
-    let table = b.once(("Fourier", key), |_| Ok(transform(length, parts, bins)))?;
+    let table = b.once(("Fourier", key), |_| transform(length, parts, bins))?;
     let spectra = b.matmul((&frames).into(), (&table).into(), &mut Tail::new())?;
     spectra.split_axis(2, bins)
 }

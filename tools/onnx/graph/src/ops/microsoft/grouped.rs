@@ -8,7 +8,7 @@ use vnpu_hw::command::ScatterOp;
 use super::attention::attend;
 use crate::builder::Builder;
 use crate::error::ensure;
-use crate::ops::attention::{like_input, rotate, split_heads};
+use crate::ops::attention::{embed, rotate, rotation, split_heads};
 use crate::ops::index::take;
 use crate::ops::Call;
 use crate::tensor::{extents, Tensor};
@@ -57,8 +57,7 @@ pub(super) fn rotary(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
         _ => given.clone(),
     };
     let angles = angles(b, n, 2, turned / 2, &positions)?;
-    let turned = rotate(b, &x, &angles, n.flag("interleaved"))?;
-    like_input(b, n, turned)
+    embed(b, n, &x, angles)
 }
 
 /// The queries, keys and values of this step, by batch, head, position and feature.
@@ -112,52 +111,104 @@ fn append(
     Ok(cache)
 }
 
+/// Where the tokens of this step stand. It follows from inputs and attributes that the layers of a
+/// model have in common, so it is computed once.
+struct Layout {
+    /// By batch and token.
+    positions: Tensor,
+    /// What is added to the scores.
+    bias: Tensor,
+    /// Which places of the cache hold a token, by batch, head and place.
+    is_used: Tensor,
+    /// The two factors of the rotation, if there is one.
+    rotation: Vec<Tensor>,
+}
+
+impl Layout {
+    fn new(b: &mut Builder, n: &Call, sizes: [usize; 3]) -> Result<Self> {
+        let inputs = (5..=10).map(|index| n.input(index).map_or(-1, |value| value as i64));
+        let attributes = ["do_rotary", "rotary_interleaved", "local_window_size"];
+        let numbers = inputs.chain(attributes.map(|name| n.int(name, 0)));
+        let key = ("layout", numbers.chain(sizes.map(|it| it as i64)).collect());
+        let mut tensors = b.shared(key, |b| Self::compute(b, n, sizes))?;
+        let rotation = tensors.split_off(3);
+        let [positions, bias, is_used] = [0, 1, 2].map(|index| tensors[index].clone());
+        Ok(Self {
+            positions,
+            bias,
+            is_used,
+            rotation,
+        })
+    }
+
+    /// The fields, in order.
+    fn compute(
+        b: &mut Builder,
+        n: &Call,
+        [batch, queries, total]: [usize; 3],
+    ) -> Result<Vec<Tensor>> {
+        // The position of each sequence's last token. A first prompt may be padded beyond that.
+        let (last, is_first) = (b.reshape(n.tensor(5)?, &[batch, 1])?, queries == total);
+        let mut positions = b.iota(queries)?.insert(0, batch);
+        if !is_first {
+            let ahead = b.from(positions).with(Add, &last);
+            positions = ahead.with(Sub, queries as i64 - 1).end()?;
+        }
+
+        // The padding of a prompt sees what its last token does.
+        let newest = b.binary(Min, &positions, &last)?.insert(1, 1).trailing(1);
+        let places = b.iota(total)?;
+        let is_used = b.binary(LessEqual, &places.trailing(1), &last.trailing(2))?;
+        let mut is_open = b.binary(LessEqual, &places, &newest)?;
+        let window = n.int("local_window_size", -1);
+        if window > 0 {
+            let is_near = b.from(places).with(Add, window.min(i32::MAX.into()));
+            is_open = is_near.with(Greater, newest).with(And, is_open).end()?;
+        }
+        let open = match n.optional(10) {
+            Some(bias) if bias.rank() == 4 && bias.shape[3] > total => bias.narrow(3, 0, total),
+            bias => bias.cloned().unwrap_or(0.0.into()),
+        };
+        let bias = b.from(is_open).choose(open, f32::NEG_INFINITY).end()?;
+
+        let mut fields = vec![positions.clone(), bias, is_used];
+        if n.flag("do_rotary") {
+            let turns = match n.optional(9) {
+                Some(given) if is_first => counting(b, given, queries)?,
+                given => given.unwrap_or(&positions).clone(),
+            };
+            let angles = angles(b, n, 7, n.ranked(7, 2)?.shape[1], &turns)?;
+            fields.extend(rotation(
+                b,
+                angles,
+                [batch, queries],
+                n.flag("rotary_interleaved"),
+            )?);
+        }
+        Ok(fields)
+    }
+}
+
 pub(super) fn attention(b: &mut Builder, n: &mut Call) -> Result<Vec<Tensor>> {
     let [mut query, mut key, value] = operands(n)?;
     let (batch, queries) = (query.shape[0], query.shape[2]);
     let total = extents(&[b.integer(n.tensor(6)?)?])?[0];
-    // The position of each sequence's last token. A first prompt may be padded beyond that.
-    let (last, is_first) = (b.reshape(n.tensor(5)?, &[batch, 1])?, queries == total);
-    let mut positions = b.iota(queries)?.insert(0, batch);
-    if !is_first {
-        let ahead = b.from(positions).with(Add, &last);
-        positions = ahead.with(Sub, queries as i64 - 1).end()?;
-    }
-    if n.flag("do_rotary") {
-        let turns = match n.optional(9) {
-            Some(given) if is_first => counting(b, given, queries)?,
-            given => given.unwrap_or(&positions).clone(),
-        };
-        let angles = angles(b, n, 7, n.ranked(7, 2)?.shape[1], &turns)?;
+    let layout = Layout::new(b, n, [batch, queries, total])?;
+    if let [own, other] = &layout.rotation[..] {
         for x in [&mut query, &mut key] {
-            *x = rotate(b, x, &angles, n.flag("rotary_interleaved"))?;
+            *x = rotate(b, x, [own, other], n.flag("rotary_interleaved"))?;
         }
     }
-    let keys = append(b, n.optional(3), &key, &positions, total)?;
-    let values = append(b, n.optional(4), &value, &positions, total)?;
+    let keys = append(b, n.optional(3), &key, &layout.positions, total)?;
+    let values = append(b, n.optional(4), &value, &layout.positions, total)?;
 
-    // The padding of a prompt sees what its last token does.
-    let positions = b.binary(Min, &positions, &last)?.insert(1, 1).trailing(1);
-    let places = b.iota(total)?;
     let mut seen = [&keys, &values].map(|cache| cache.narrow(2, 0, total));
     // Behind a shorter sequence a cache may hold anything, and a NaN would get past the mask.
     for cache in seen.iter_mut().filter(|_| batch > 1) {
-        let is_used = b.from(places.trailing(1)).with(LessEqual, last.trailing(2));
-        *cache = is_used.choose(&*cache, 0.0).end()?;
+        *cache = b.from(&layout.is_used).choose(&*cache, 0.0).end()?;
     }
-    let mut is_open = b.binary(LessEqual, &places, &positions)?;
-    let window = n.int("local_window_size", -1);
-    if window > 0 {
-        let is_near = b.from(places).with(Add, window.min(i32::MAX.into()));
-        is_open = is_near.with(Greater, positions).with(And, is_open).end()?;
-    }
-    let open = match n.optional(10) {
-        Some(bias) if bias.rank() == 4 && bias.shape[3] > total => bias.narrow(3, 0, total),
-        bias => bias.cloned().unwrap_or(0.0.into()),
-    };
-    let bias = b.from(is_open).choose(open, f32::NEG_INFINITY).end()?;
     let smooth = (n.int("smooth_softmax", -1) == 1).then(|| 0.0.into());
     let sink = n.optional(11).map(|sink| sink.trailing(2)).or(smooth);
-    let result = attend(b, n, [&query, &seen[0], &seen[1]], Some(bias), sink)?;
+    let result = attend(b, n, [&query, &seen[0], &seen[1]], Some(layout.bias), sink)?;
     Ok(vec![result, keys, values])
 }
