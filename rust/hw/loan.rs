@@ -11,6 +11,8 @@ use core::{marker::PhantomData, ptr};
 /// The most loans for one step.
 pub const MAX_LOANS: usize = 104;
 
+const ROW: usize = PANEL_ROW as usize;
+
 /// Bytes that are contiguous in the host. Others may write them at any time, so they are never
 /// borrowed as a slice, and decide nothing but results.
 ///
@@ -85,7 +87,7 @@ impl<'a> Loans<'a> {
     /// Appends `loan`. `None` if there are too many, or if it ends inside a row.
     #[inline]
     pub fn push(&mut self, loan: Loan<'a>) -> Option<()> {
-        (loan.len % PANEL_ROW as usize == 0).then_some(())?;
+        (loan.len % ROW == 0).then_some(())?;
         *self.all.get_mut(self.count)? = loan;
         self.count = self.count.wrapping_add(1);
         Some(())

@@ -64,7 +64,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             let ([_, rows, columns], pitch) = (window.kernel, patch.extents[4] * channels);
             let taps = region.with(3, 0..rows).with(4, 0..columns);
             work.load(&c.weights, &taps, Type::F32, area::Y)?;
-            for (index, tap) in (0..).zip(taps.without(5..RANK).positions()) {
+            for (index, tap) in (0..TAPS as u32).zip(taps.without(5..RANK).positions()) {
                 let down = tap[3] * window.dilation[1] * pitch;
                 let offset = down + tap[4] * window.dilation[2] * channels;
                 *array(work.scratch, area::Z + 4 * index)? = offset.to_le_bytes();
@@ -113,9 +113,11 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             bytes(self.scratch, area::B, 4 * patch.len())?.fill(0);
         }
         // In parts that go straight to their places, or else fit the area for staging.
-        let (input, most) = (Operand::from(&c.src), TILE / region.extents[5].max(1));
+        let input = Operand::from(&c.src);
+        let most = TILE / region.extents[5].max(1);
         for row in 0..valid.extents[3] {
-            for column in (0..valid.extents[4]).step_by(most.max(1) as usize) {
+            for part in 0..valid.extents[4].div_ceil(most.max(1)) {
+                let column = part * most;
                 let (y, x) = (valid.origin[3] + row, valid.origin[4] + column);
                 let count = most.min(valid.extents[4] - column);
                 let part = valid.with(3, y..y + 1).with(4, x..x + count);

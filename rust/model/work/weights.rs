@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Products that read packed weights in place: those of one row, as in each step of a language
-//! model, and those by weights of a few bits. They are tiled as [other products](super::product) are.
+//! Products of one row by packed weights, as in each step of a language model, and products by
+//! weights of a few bits. They are tiled as [other products](super::product) are.
 //!
-//! The host [lends](vnpu_hw::loan) the weights to the arithmetic. Where it cannot, they are copied
-//! to scratch memory, with the same results.
+//! Where rows go through the weights one at a time, the host [lends](vnpu_hw::loan) those to the
+//! arithmetic. If it cannot, they are copied to scratch memory, with the same results.
 
 use super::{
     area, bytes, compute_with,
@@ -33,6 +33,9 @@ struct Packed {
     k: u32,
 }
 
+/// An address and a size for each of those matrices.
+type Ranges = [(u64, u32); 3];
+
 impl Packed {
     fn of_bits(c: &MatMulBits) -> Self {
         let matrix = |address, ty, per_element| Matrix {
@@ -48,9 +51,9 @@ impl Packed {
         Self { matrices, k: c.k }
     }
 
-    /// The address and size of each matrix's part for `columns` and `terms`. That part must be
+    /// Each matrix's part for `columns` and `terms`. That part must be
     /// contiguous: one panel, or all the terms.
-    fn ranges(&self, columns: Range<u32>, terms: &Range<u32>) -> [(u64, u32); 3] {
+    fn ranges(&self, columns: Range<u32>, terms: &Range<u32>) -> Ranges {
         let last_panel = (columns.end - 1) / PANEL * PANEL;
         self.matrices.map(|matrix| {
             matrix.map_or((0, 0), |it| {
@@ -62,6 +65,15 @@ impl Packed {
                 (start, end.wrapping_sub(start) as u32)
             })
         })
+    }
+}
+
+/// The weights for `terms` that `ranges` hold. They go to `at` if they are copied.
+fn panels(ranges: &Ranges, terms: &Range<u32>, at: u32) -> Panels {
+    Panels {
+        at,
+        rows: ranges.map(|(_, size)| size / PANEL_ROW),
+        depth: terms.len() as u32,
     }
 }
 
@@ -140,8 +152,10 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         (0..tile.outputs.extents[5].div_ceil(PANEL)).try_for_each(|index| {
             let column = tile.outputs.origin[5] + index * PANEL;
             let dst = area::B + index * terms.len() as u32 * PANEL_ROW;
-            let step = |panel| Step::Expand { panel, bits, dst };
-            self.with_weights(&packed, column..column + 1, terms, area::STAGE, step)
+            let ranges = packed.ranges(column..column + 1, terms);
+            let panel = panels(&ranges, terms, area::STAGE);
+            self.copy_weights(&ranges, panel.at)?;
+            self.math(Step::Expand { panel, bits, dst })
         })
     }
 
@@ -174,16 +188,23 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         if accumulate {
             self.load(&p.dst, outputs, Type::F32, area::X)?;
         }
-        self.with_weights(packed, first..first + columns, terms, area::B, |panels| {
-            Step::MultiplyRows(RowProduct {
-                a,
-                panels,
-                weights,
-                sums: area::X,
-                rows,
-                columns,
-                accumulate,
-            })
+        let ranges = packed.ranges(first..first + columns, terms);
+        let step = Step::MultiplyRows(RowProduct {
+            a,
+            panels: panels(&ranges, terms, area::B),
+            weights,
+            sums: area::X,
+            rows,
+            columns,
+            accumulate,
+        });
+        let carry = &mut self.progress.carry;
+        let in_place = self.port.lend(&ranges, |lent| {
+            compute_with(self.host, self.scratch, carry, &step, lent)
+        });
+        in_place.unwrap_or_else(|| {
+            self.copy_weights(&ranges, area::B)?;
+            self.math(step)
         })?;
         if terms.end == packed.k {
             self.finish(p, outputs, area::X)?;
@@ -191,33 +212,11 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         self.store((&p.dst).into(), outputs, Type::F32, area::X)
     }
 
-    /// Does a `step` that reads the weights for `columns` and `terms`. If they cannot be lent, they
-    /// are copied to `at`.
-    fn with_weights(
-        &mut self,
-        packed: &Packed,
-        columns: Range<u32>,
-        terms: &Range<u32>,
-        mut at: u32,
-        step: impl FnOnce(Panels) -> Step,
-    ) -> Result<(), Trap> {
-        let ranges = packed.ranges(columns, terms);
-        let step = step(Panels {
-            at,
-            rows: ranges.map(|(_, size)| size / PANEL_ROW),
-            depth: terms.len() as u32,
-        });
-        let carry = &mut self.progress.carry;
-        let in_place = self.port.lend(&ranges, |lent| {
-            compute_with(self.host, self.scratch, carry, &step, lent)
-        });
-        if let Some(result) = in_place {
-            return result;
-        }
-        for (address, size) in ranges {
+    fn copy_weights(&mut self, ranges: &Ranges, mut at: u32) -> Result<(), Trap> {
+        for &(address, size) in ranges {
             self.port.read(address, bytes(self.scratch, at, size)?)?;
             at += size;
         }
-        self.math(step)
+        Ok(())
     }
 }

@@ -141,7 +141,8 @@ def mobilenet() -> bytes:
     def relu6(x: str) -> str:
         return net.op("Clip", x, 0.0, 6.0)
 
-    x, channels = relu6(conv(net.input("image", np.float32, ["batch", 3, 224, 224]), 32, 3, 3, 2)), 32
+    image, channels = net.input("image", np.float32, ["batch", 3, 224, 224]), 32
+    x = relu6(conv(image, channels, 3, 3, 2))
     # Each stage's channels, its number of blocks, and the stride of the first.
     stages = [(16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]
     for outputs, blocks, stride in stages:
