@@ -35,7 +35,11 @@ def command(patterns: Sequence[str] = QUICK) -> Command:
     """A command for a guest, which tests the chosen routines in every precision that they have."""
     known = sorted(path.name.removeprefix(PREFIX) for path in root().glob(f"usr/bin/{PREFIX}*"))
     libraries = root() / LIBRARIES
-    loader = [f"{libraries}/ld-linux-x86-64.so.2", "--library-path", f"{libraries}:{libraries}/blas"]
+    loader = [
+        f"{libraries}/ld-linux-x86-64.so.2",
+        "--library-path",
+        f"{libraries}:{libraries}/blas",
+    ]
     lines = []
     for pattern in patterns:
         names = fnmatch.filter(known, pattern)
@@ -53,9 +57,13 @@ def parse(text: str) -> Results:
     for program in re.split(r"^=== ", re.sub(r"\x1b\[\d+m", "", text), flags=re.MULTILINE)[1:]:
         failures_before = len(results.failed)
         for section in program.split("Starting tests for the '")[1:]:
-            passed = re.search(r" [1-9]\d* test\(s\) passed\s.*\s+0 test\(s\) failed", section, re.DOTALL)
+            passed = re.search(
+                r" [1-9]\d* test\(s\) passed\s.*\s+0 test\(s\) failed", section, re.DOTALL
+            )
             (results.passed if passed else results.failed).append(section.partition("'")[0])
-        if len(results.failed) == failures_before and not re.search(r"^status 0\b", program, re.MULTILINE):
+        if len(results.failed) == failures_before and not re.search(
+            r"^status 0\b", program, re.MULTILINE
+        ):
             results.failed.append(program.split()[0])
     return results
 

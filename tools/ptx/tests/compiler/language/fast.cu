@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 // What -use_fast_math changes.
 
-#include "expect.h"
+#include "expect.cuh"
 
 TEST(fast)
 {

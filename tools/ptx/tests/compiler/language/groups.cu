@@ -4,7 +4,7 @@
 #include <cooperative_groups/memcpy_async.h>
 #include <cooperative_groups/reduce.h>
 
-#include "expect.h"
+#include "expect.cuh"
 
 namespace cg = cooperative_groups;
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-// The built-in functions of cl_khr_fp16 that the sweep of maths does not reach. See expect.h.
+// The built-in functions of cl_khr_fp16 that the sweep of maths does not reach. See expect.cuh.
 
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 

@@ -5,7 +5,7 @@
 #include <cuda_pipeline.h>
 #include <math_constants.h>
 
-#include "expect.h"
+#include "expect.cuh"
 
 static_assert(alignof(char4) == 4 && alignof(short2) == 4 && alignof(float2) == 8, "");
 static_assert(alignof(float3) == 4 && alignof(double4) == 16 && sizeof(long3) == 24, "");

@@ -34,7 +34,7 @@ fn blocks(count: u32) -> Geometry {
     }
 }
 
-/// Runs each kernel of a file that uses `expect.h`.
+/// Runs each kernel of a file that uses `expect.cuh`.
 fn expectations_hold(ptx: &str, what: &str) {
     let bundle = compile(ptx);
     assert!(bundle.names().count() > 0);

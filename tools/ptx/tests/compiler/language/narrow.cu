@@ -3,13 +3,13 @@
 
 #include <cuda_bf16.h>
 
-#include "expect.h"
+#include "expect.cuh"
 
 static_assert(__is_trivial(half) && __is_trivial(nv_bfloat162) && alignof(half2) == 4 && sizeof(half2) == 4, "");
 
 TEST(as_on_the_host)
 {
-#include "narrow.h"
+#include "narrow.cuh"
 }
 
 // The host's code for conversions, against the device's instructions: every number, and the ties beside it.

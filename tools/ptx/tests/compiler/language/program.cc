@@ -19,7 +19,7 @@ int main()
 {
 	bool failed = false;
 
-#include "narrow.h"
+#include "narrow.cuh"
 	for (unsigned bits = 0; bits < 65536; bits++) {
 		half x = __ushort_as_half(bits);
 

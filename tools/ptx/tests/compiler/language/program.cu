@@ -16,7 +16,7 @@
 #include <cooperative_groups/reduce.h>
 #include <cuda_bf16.h>
 
-#include "expect.h"
+#include "expect.cuh"
 
 using namespace std;
 

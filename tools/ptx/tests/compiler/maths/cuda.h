@@ -108,7 +108,7 @@ CHECK(remquo_quotient, 0, (F(remquo)(x, y, &number), number), quotient_bits(X, Y
 CHECK(llrint, 0, F(llrint)(x), isnan(x) ? LONG_MIN : saturate(rint(X), LONG_MIN, LONG_MAX) + 0)
 CHECK(llround, 0, F(llround)(x), isnan(x) ? LONG_MIN : saturate(round(X), LONG_MIN, LONG_MAX) + 0)
 CHECK(classes, 0, isnan(x) + 2 * isinf(x) + 4 * isfinite(x) + 8 * signbit(x),
-      !!isnan(x) + 2 * !!isinf(x) + 4 * !!isfinite(x) + 8 * !!signbit(x))
+	!!isnan(x) + 2 * !!isinf(x) + 4 * !!isfinite(x) + 8 * !!signbit(x))
 
 /* Either zero may be the greater of two, and adding 0 makes them the same. */
 CHECK(fmax, 0, F(fmax)(x, y) + 0, fmax(X, Y) + 0)

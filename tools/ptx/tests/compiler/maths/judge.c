@@ -15,10 +15,10 @@
 
 /* Operands have the type Real. The C library has no functions of half, and doubles hold it exactly. */
 #if DIGITS == 11
-typedef _Float16 half;
-typedef double Real;
+#define half _Float16
+#define Real double
 #else
-typedef T Real;
+#define Real T
 #endif
 
 #include "references.h"

@@ -4,8 +4,9 @@
 #define PI 3.14159265358979323846264338327950288L
 
 /* nextafter() for any type, half too. */
-#define NEXT(type, x, goal) _Generic((type)0, _Float16: next_half(x, goal), default: nextafter((Wide(type))(x), (Wide(type))(goal)))
-#define Wide(type) __typeof__(_Generic((type)0, _Float16: 0.0, default: (type)0))
+#define NEXT(type, x, goal)						\
+	(sizeof(type) == 2 ? next_half(x, goal) :			\
+	 sizeof(type) == 4 ? nextafterf(x, goal) : nextafter((double)(x), (double)(goal)))
 
 static _Float16 next_half(_Float16 x, _Float16 goal)
 {

@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: MIT */
+// SPDX-License-Identifier: MIT
 /* Kernels that check themselves. mod.rs runs each with one block of 16 x 4 threads. */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: MIT */
+// SPDX-License-Identifier: MIT
 /* What holds of __half and __nv_bfloat16 on both sides. narrow.cu and program.cc expand it. */
 
 {
