@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-//! Three OpenCL kernels on the PCI device, beside PoCL on one thread of the host.
+//! Seven OpenCL kernels on the PCI device, beside PoCL on one thread of the host.
 //!
 //! Both sides run [`client`], through Debian's loader, and time the kernels by event profiling.
 
@@ -23,6 +23,8 @@ use crate::json_lines;
 const BUILD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/build.py");
 const COUNT: usize = 1 << 24;
 const SIDE: usize = 512;
+/// The side of a square of `COUNT` elements.
+const WIDE: usize = 1 << 12;
 /// Each side has this many turns, and in each it times every kernel `RUNS` times.
 const TURNS: usize = 3;
 const RUNS: usize = 3;
@@ -36,7 +38,8 @@ struct Case {
     sample: (usize, fn(&[f32]) -> f32),
 }
 
-const CASES: [Case; 3] = [
+/// The first three make up the geometric mean.
+const CASES: [Case; 7] = [
     Case {
         kernel: "saxpy",
         title: "saxpy of 2^24 floats",
@@ -60,7 +63,42 @@ const CASES: [Case; 3] = [
             (0..SIDE).map(|k| x[SIDE + k] * x[k * SIDE + 2]).sum()
         }),
     },
+    Case {
+        kernel: "stencil",
+        title: "five-point stencil of 4096 by 4096",
+        global: &[WIDE, WIDE],
+        local: &[32, 8],
+        sample: (WIDE + 2, |x| {
+            x[2] + x[WIDE + 1..][..3].iter().sum::<f32>() + x[2 * WIDE + 2]
+        }),
+    },
+    Case {
+        kernel: "histogram",
+        title: "histograms of 2^24 floats",
+        global: &[COUNT / 16],
+        local: &[256],
+        sample: (256 + 2 * 37, |x| {
+            x[4096..8192].iter().filter(|&&it| it == 2.0).count() as f32
+        }),
+    },
+    Case {
+        kernel: "scan",
+        title: "scans of 2^22 floats",
+        global: &[COUNT / 4],
+        local: &[256],
+        sample: (500, |x| x[256..=500].iter().sum()),
+    },
+    Case {
+        kernel: "transpose",
+        title: "tiled transpose of 4096 by 4096",
+        global: &[WIDE, WIDE],
+        local: &[16, 16],
+        sample: (21 * WIDE + 3, |x| x[3 * WIDE + 21]),
+    },
 ];
+
+/// The milliseconds of each case.
+type Times = [f64; CASES.len()];
 
 /// Prints a line for each run, with each kernel's milliseconds.
 pub fn client() -> Result<()> {
@@ -149,20 +187,27 @@ pub fn kernels() -> Result<Vec<Figure>> {
         .args(["pocl", "env", loader, "POCL_CPU_MAX_CU_COUNT=1"])
         .args(client);
 
-    let mut runs = [Vec::<[f64; 3]>::new(), Vec::new()];
+    let mut runs = [Vec::<Times>::new(), Vec::new()];
     for _ in 0..TURNS {
-        runs[0].extend(json_lines::<[f64; 3]>(&mut ours)?);
-        runs[1].extend(json_lines::<[f64; 3]>(&mut theirs)?);
+        runs[0].extend(json_lines::<Times>(&mut ours)?);
+        runs[1].extend(json_lines::<Times>(&mut theirs)?);
     }
-    let [ours, theirs] =
-        runs.map(|runs| [0, 1, 2].map(|case| median(runs.iter().map(|run| run[case]).collect())));
+    let [ours, theirs]: [Times; 2] = runs
+        .map(|runs| std::array::from_fn(|case| median(runs.iter().map(|run| run[case]).collect())));
     let figure = |title: &str, ours, theirs| {
         Figure::new(format!("OpenCL, {title}"), ours, "ms").beside("PoCL, one thread", theirs)
     };
     let mut figures: Vec<_> = (0..CASES.len())
         .map(|case| figure(CASES[case].title, ours[case], theirs[case]))
         .collect();
-    let mean = |times: [f64; 3]| times.iter().product::<f64>().cbrt();
-    figures.push(figure("geometric mean of the three", mean(ours), mean(theirs)).at_most(3.0));
+    let mean = |times: Times| times[..3].iter().product::<f64>().cbrt();
+    figures.push(
+        figure(
+            "geometric mean of saxpy, reduction and matmul",
+            mean(ours),
+            mean(theirs),
+        )
+        .at_most(3.0),
+    );
     Ok(figures)
 }

@@ -24,6 +24,18 @@ const BODIES: &[&str] = &[
     "atom.global.cas.b64 %d0, [%out+16], 0, %d1; red.global.max.s32 [%out+24], %r1; membar.gl; \
      ld.global.s8 %r0, [table+1]; mov.b64 {_, %h1, %h2, _}, %d1; st.global.u16 [%out+32], %h1;",
     "{ .param .b32 x; .param .b32 y; st.param.b32 [x], %r1; call.uni (y), twice, (x); ld.param.b32 %r0, [y]; }",
+    "mov.u64 %d2, twice; p: .callprototype _; call (%r2), %d2, (%r1), p; call (%r0), down, (%r2);",
+    "cvta.global.u64 %d2, table; call (%r0), vprintf, (%d2, %out); setp.eq.u32 %p0, %r1, 99; \
+     @%p0 call __assertfail, (%d2, %d2, 1, %d2, 1);",
+    "fma.rn.relu.bf16x2 %r2, %r1, %r1, %r1; min.NaN.f16x2 %r2, %r2, %r1; set.lt.u32.f16x2 %r0, %r2, %r1; \
+     div.rz.f64 %d0, %d1, 3.0; cvt.rn.f16x2.f32 %r2, %r0, 1.0; red.add.noftz.f16x2 [%out+40], %r2;",
+    "fns.b32 %r2, %r1, 3, -1; lop3.b32 %r2, %r2, %r1, 7, 0x96; bfind.s64 %r0, %d1; dp4a.s32.u32 %r0, %r0, %r2, 1; \
+     mad.lo.cc.u32 %r2, %r0, %r1, 1; madc.hi.u32 %r0, %r2, %r2, 0; szext.wrap.s32 %r0, %r0, %r1;",
+    "match.all.sync.b64 %r2|%p0, %d1, -1; redux.sync.min.s32 %r2, %r2, -1; bar.arrive 1, 32; \
+     bar.red.popc.u32 %r0, %warpid, 32, %p0; mov.u64 %d0, %clock64; nanosleep.u32 %r2;",
+    ".shared .align 16 .b8 tile[32]; cp.async.ca.shared::cta.global.L2::64B [tile+16], [%out], 16, %r1; \
+     cp.async.wait_all; cvta.param.u64 %d0, out; isspacep.global %p0, %d0; \
+     t: .branchtargets a, b; selp.u32 %r2, 0, 1, %p0; brx.idx %r2, t; a: mov.u32 %r0, tile[3]; b:",
 ];
 
 /// Modules whose kernel `k` takes one pointer.
@@ -34,6 +46,8 @@ pub fn modules() -> impl Iterator<Item = String> {
 .global .u8 table[4] = {{1, 2, 3}}; .global .u64 pointer = generic(table)+1;
 .func (.param .b32 y) twice(.param .b32 x) {{
 .reg .b32 %r; ld.param.b32 %r, [x]; add.s32 %r, %r, %r; st.param.b32 [y], %r; ret; }}
+.func (.reg .b32 %y) down(.reg .b32 %x) {{
+.reg .pred %p; shr.u32 %y, %x, 1; setp.ne.u32 %p, %y, 0; @%p call (%y), down, (%y); add.u32 %y, %y, %x; }}
 .entry k(.param .u64 out) .maxntid 256 {{
 .reg .pred %p<2>; .reg .b16 %h<3>; .reg .b32 %r<3>; .reg .b64 %d<4>, %out;
 ld.param.u64 %out, [out]; mov.u32 %r1, %tid.x; cvt.u64.u32 %d1, %r1;

@@ -188,7 +188,7 @@ impl Generator {
         }
     }
 
-    fn function(&mut self, name: &str, depth: u32) {
+    fn function(&mut self, name: &str, depth: u32, recurses: bool) {
         let mut body = String::from(
             "u64 hash = seed; i32 array[8];\nfor (int i = 0; i < 8; i++) array[i] = small * i;\n",
         );
@@ -203,7 +203,14 @@ impl Generator {
             writeln!(ending, "hash = mix(hash, bits({ty}_{number}));").unwrap();
         }
         let attribute = self.pick(&["", "__attribute__((noinline))"]);
-        let code: String = (0..3).map(|_| self.block(depth, false)).collect();
+        let mut code: String = (0..3).map(|_| self.block(depth, false)).collect();
+        if recurses {
+            write!(
+                code,
+                "if (small & 3) record = {name}(record, hash, small - 1, &hash);"
+            )
+            .unwrap();
+        }
         writeln!(
             self.text,
             "FUNCTION {attribute} Record {name}(Record record, u64 seed, i8 small, u64 *out) {{\n\
@@ -223,9 +230,12 @@ fn generate(seed: u64) -> String {
     let mut calls = String::new();
     for n in 0..PROGRAMS {
         generator.callee = None;
-        generator.function(&format!("leaf{n}"), 0);
-        generator.callee = Some(format!("leaf{n}"));
-        generator.function(&format!("root{n}"), 1 + u32::from(n % 4 == 0));
+        generator.function(&format!("leaf{n}"), 0, n % 6 == 1);
+        generator.callee = Some(match n % 12 {
+            2 => format!("(small & 1 ? leaf{n} : leaf{})", n - 1),
+            _ => format!("leaf{n}"),
+        });
+        generator.function(&format!("root{n}"), 1 + u32::from(n % 4 == 0), false);
         writeln!(generator.text, "PROGRAM({n})").unwrap();
         writeln!(calls, "for (int i = 0; i < {THREADS}; i++) {{ u64 h = run{n}(i); fwrite(&h, 8, 1, stdout); }}").unwrap();
     }
