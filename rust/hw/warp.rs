@@ -25,6 +25,8 @@ pub const SAVE_OFFSET: usize = 2 << 10;
 
 /// Words of storage for shared memory: a power of two, so that a mask keeps an index within it.
 pub const SHARED_WORDS: usize = 16 << 10;
+/// The rows that fill a page.
+pub const TRANSIT_ROWS: usize = crate::address::PAGE_SIZE as usize / size_of::<Row>();
 /// Instructions in a line of the instruction cache.
 pub const LINE: usize = 128;
 /// Lines in the instruction cache, which is direct-mapped.
@@ -46,9 +48,33 @@ coded! {
     }
 }
 
-/// A warp. Each lane that has not ended is in one of `active`, `ready`, `at_sync` and `at_barrier`.
+/// How each lane's address is known to be related to that of the lane before it, if both take part.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
+pub struct Pattern {
+    /// The lanes in which it is greater by the size of the access.
+    pub follows: u32,
+    /// The lanes in which it is the same.
+    pub repeats: u32,
+}
+
+impl Pattern {
+    /// Each lane's access follows the one before.
+    pub const CONTIGUOUS: Self = Self {
+        follows: u32::MAX,
+        repeats: 0,
+    };
+    /// Nothing is known.
+    pub const SCATTERED: Self = Self {
+        follows: 0,
+        repeats: 0,
+    };
+}
+
+/// A warp. Each lane that has not ended is in one of `active`, `ready`, `at_sync` and `at_barrier`.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+// With padding, the state would not fit the save area.
+#[repr(C, packed(4))]
 pub struct Warp {
     /// The next instruction of each lane that is not active.
     pub pcs: Row,
@@ -72,8 +98,8 @@ pub struct Warp {
     pub request: u64,
     /// The lanes that it still has to serve.
     pub pending: u32,
-    /// Whether it is known that each lane's address follows the one before.
-    pub contiguous: u32,
+    /// How their addresses are related.
+    pub pattern: Pattern,
 }
 
 /// A barrier that waits for a given number of threads.
@@ -148,6 +174,8 @@ pub struct Core {
     pub rows: [Row; ROWS],
     /// Shared memory.
     pub shared: [u32; SHARED_WORDS],
+    /// Holds bytes of one page on their way between device memory and registers.
+    pub in_transit: [Row; TRANSIT_ROWS],
     /// The argument bank.
     pub arguments: [u32; MAX_ARGUMENT_WORDS as usize],
     /// For each warp, its threads' x, y and z, and their numbers.

@@ -10,7 +10,7 @@ use vnpu_hw::{command::Type, tile::Span};
 
 /// The value of a binary16.
 #[inline(always)]
-fn from_f16(half: u16) -> f32 {
+pub(crate) fn from_f16(half: u16) -> f32 {
     let magnitude = u32::from(half & 0x7fff) << 13;
     let normal = magnitude.wrapping_add(112 << 23);
     let bits = if magnitude >= 0x1f << 23 {
@@ -36,7 +36,7 @@ fn round_off(value: u32, bits: u32) -> u32 {
 }
 
 #[inline(always)]
-fn to_f16(value: f32) -> u16 {
+pub(crate) fn to_f16(value: f32) -> u16 {
     let magnitude = value.abs().to_bits();
     let half = if magnitude < 113 << 23 {
         // The last place of 0.5 is that of a subnormal binary16, so the addition rounds.
@@ -46,6 +46,11 @@ fn to_f16(value: f32) -> u16 {
     };
     let signed = half | (value.to_bits() >> 16) & 0x8000;
     (if value.is_nan() { 0x7e00 } else { signed }) as u16
+}
+
+#[inline(always)]
+pub(crate) fn to_bf16(value: f32) -> u16 {
+    round_off(canonical(value).to_bits(), 16) as u16
 }
 
 /// `value as i32`, saturated to `min..=max`, in a form that vectorises.
@@ -92,7 +97,7 @@ pub(crate) fn run(scratch: &mut [u8], dst: u32, to: Type, src: Span, from: Type)
         (I8, F32) => |x: i8| f32::from(x),
         (I32, F32) => |x: i32| x as f32,
         (F32, F16) => to_f16,
-        (F32, Bf16) => |x: f32| round_off(canonical(x).to_bits(), 16) as u16,
+        (F32, Bf16) => to_bf16,
         (F32, U8) => |x: f32| truncate(x, 0, 255) as u8,
         (F32, I8) => |x: f32| truncate(x, -128, 127) as i8,
     } else rare(scratch, dst, to, src, from))

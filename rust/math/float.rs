@@ -373,13 +373,12 @@ pub fn log2(x: f32) -> f32 {
     }
 }
 
-/// `x^y` for a finite `x` above 0, through `f64`.
-fn pow_positive(x: f32, y: f32) -> f32 {
+/// Two to the power of `exponent`.
+#[inline(always)]
+pub(crate) fn exp2(exponent: f64) -> f32 {
     const SHIFT: f64 = 6_755_399_441_055_744.0;
-    let exponent = f64::from(y) * log2_positive(x);
-    if exponent.abs() > 200.0 {
-        return if exponent > 0.0 { f32::INFINITY } else { 0.0 };
-    }
+    let exponent = if exponent > 200.0 { 200.0 } else { exponent };
+    let exponent = if exponent < -200.0 { -200.0 } else { exponent };
     let shifted = exponent + SHIFT;
     let r = (exponent - (shifted - SHIFT)) * c64::LN_2;
     let fraction = polynomial!(r; 1.0, 1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0,
@@ -407,7 +406,7 @@ pub fn pow(x: f32, y: f32) -> f32 {
     } else if x == -1.0 {
         1.0
     } else {
-        pow_positive(x.abs(), y)
+        exp2(f64::from(y) * log2_positive(x.abs()))
     };
     let odd = whole && round(y * 0.5) * 2.0 != y;
     if odd {

@@ -287,6 +287,28 @@ impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
         self.commit(bytes)
     }
 
+    /// Reads or writes bytes within one page, which is much less work. The caller counts them.
+    #[inline(always)]
+    pub(crate) fn access_page(
+        &mut self,
+        address: u64,
+        bytes: &mut [u8],
+        write: bool,
+    ) -> Result<(), Trap> {
+        let at = self.resolve(address, bytes.len(), write)?.0;
+        match (at, &mut self.state.cache, write) {
+            (Some(at), Some(cache), true) => cache.write(self.memory, at, bytes)?,
+            (Some(at), None, true) => self.memory.write(at, bytes)?,
+            (Some(at), Some(cache), false) => cache
+                .read(self.memory, at, bytes)
+                .map_err(refused(address))?,
+            (Some(at), None, false) => self.memory.read(at, bytes).map_err(refused(address))?,
+            (None, _, true) => {}
+            (None, _, false) => bytes.fill(0),
+        }
+        Ok(())
+    }
+
     /// Copies at least one byte, and at most as many as `bounce` holds. Returns how many.
     pub(crate) fn copy(&mut self, to: u64, from: u64, bounce: &mut [u8]) -> Result<usize, Trap> {
         let (source, len) = self.resolve(from, bounce.len(), false)?;

@@ -298,6 +298,6 @@ pub(super) fn compute<S: Simd>(
             let votes = mask.ballot(s, &rows[sources[0] % ROWS]);
             mask.fill(s, &mut rows[d % ROWS], votes);
         }
-        _ => scalar::compute(rows, mask.bits(), opcode, instruction, base),
+        _ => scalar::compute(s, rows, mask.bits(), instruction, base),
     }
 }

@@ -3,9 +3,9 @@
 //! Accesses to shared memory and the argument bank, and the sorting of generic addresses.
 
 use vnpu_hw::isa::{
-    Access, Atomic, Instruction, Opcode, Trap, LANES, MAX_ARGUMENT_WORDS, SHARED_WINDOW,
+    Access, Atomic, AtomicOp, Instruction, Opcode, Trap, LANES, MAX_ARGUMENT_WORDS, SHARED_WINDOW,
 };
-use vnpu_hw::warp::{members, part, wide, Core, Row, ROWS, SHARED_WORDS};
+use vnpu_hw::warp::{members, part, wide, Core, Pattern, Row, ROWS, SHARED_WORDS};
 
 use super::lanes::{vectors, Lanes, NUMBERS};
 use super::simd::Simd;
@@ -24,6 +24,12 @@ enum Kind {
     Load,
     Store,
     Atomic(Atomic),
+}
+
+/// The index of word `word` of the value at `address`.
+#[inline(always)]
+fn index(address: u32, word: usize) -> usize {
+    (address as usize / 4).wrapping_add(word)
 }
 
 impl Transfer {
@@ -102,14 +108,10 @@ impl Transfer {
             core.state.shared_bytes,
             Trap::SharedAddress,
         )?;
-        if let (Kind::Load, Access::B32) = (self.kind, self.access) {
-            for at in vectors::<S>() {
-                let indices = s.shr_u(self.addresses(s, &core.rows, at), s.splat(2));
-                let words = s.gather(&core.shared, indices);
-                mask.put(s, &mut core.rows[self.operands[0] % ROWS], at, words);
-            }
-        } else {
-            self.shared_by_lane(core, mask.bits());
+        match self.kind {
+            Kind::Load => self.load_shared(s, core, mask),
+            Kind::Store => self.store_shared(core, mask.bits()),
+            Kind::Atomic(atomic) => self.update_shared(core, mask.bits(), atomic),
         }
         Ok(())
     }
@@ -172,44 +174,76 @@ impl Transfer {
         self.address(rows, 0) == self.address(rows, 1)
     }
 
+    #[inline(always)]
+    fn load_shared<S: Simd>(&self, s: S, core: &mut Core, mask: impl Lanes) {
+        let spare = s.splat(32u32.saturating_sub(self.access.bytes() << 3));
+        for at in vectors::<S>() {
+            let addresses = self.addresses(s, &core.rows, at);
+            let indices = s.shr_u(addresses, s.splat(2));
+            for word in 0..self.access.words() {
+                let mut value = s.gather(&core.shared, s.add(indices, s.splat(word.into())));
+                if self.access.bytes() < 4 {
+                    let skipped = s.shl(s.and(addresses, s.splat(3)), s.splat(3));
+                    let top = s.shl(s.shr_u(value, skipped), spare);
+                    value = match self.access {
+                        Access::S8 | Access::S16 => s.shr_s(top, spare),
+                        _ => s.shr_u(top, spare),
+                    };
+                }
+                mask.put(
+                    s,
+                    &mut core.rows[part(self.operands[0], word.into())],
+                    at,
+                    value,
+                );
+            }
+        }
+    }
+
+    /// Replaces the bytes of a word of shared memory that the access at `address` covers.
+    #[inline(always)]
+    fn replace(&self, word: &mut u32, address: u32, value: u32) {
+        let bits = u32::MAX.wrapping_shr(32u32.saturating_sub(self.access.bytes() << 3));
+        *word ^= (*word ^ value.wrapping_shl(address << 3)) & bits.wrapping_shl(address << 3);
+    }
+
     /// Lanes go in order, so the highest one's store to an address is the one that stays.
     #[inline(never)]
-    fn shared_by_lane(self, core: &mut Core, lanes: u32) {
+    fn store_shared(self, core: &mut Core, lanes: u32) {
+        for word in 0..self.access.words().into() {
+            let values = &core.rows[part(self.operands[0], word)];
+            for lane in members(lanes) {
+                let (address, value) = (self.address(&core.rows, lane), values[lane % LANES]);
+                let memory = &mut core.shared[index(address, word) % SHARED_WORDS];
+                match self.access.bytes() {
+                    4.. => *memory = value,
+                    _ => self.replace(memory, address, value),
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn update_shared(self, core: &mut Core, lanes: u32, atomic: Atomic) {
         let [d, _, b, c] = self.operands;
-        let words = usize::from(self.access.words());
-        let bits = u32::MAX.wrapping_shr(32u32.saturating_sub(self.access.bytes() << 3));
+        let is_count = atomic.op == AtomicOp::Add && !atomic.wide;
         for lane in members(lanes).map(|lane| lane % LANES) {
             let address = self.address(&core.rows, lane);
-            let index = |word: usize| (address as usize / 4).wrapping_add(word) % SHARED_WORDS;
-            let shift = (address % 4) << 3;
-            let mut updated = [0; 2];
-            if let Kind::Atomic(atomic) = self.kind {
-                let old = u64::from(core.shared[index(0)]) | u64::from(core.shared[index(1)]) << 32;
-                let new = atomic.apply(
-                    old.wrapping_shr(shift),
-                    wide(&core.rows, b, lane),
-                    wide(&core.rows, c, lane),
-                );
-                updated = [new as u32, (new >> 32) as u32];
+            let [low, high] = [0, 1].map(|word| index(address, word) % SHARED_WORDS);
+            let old = core.shared[low];
+            if is_count {
+                core.shared[low] = old.wrapping_add(core.rows[b % ROWS][lane]);
+                core.rows[d % ROWS][lane] = old;
+                continue;
             }
-            for word in 0..words {
-                let (memory, register) = (
-                    &mut core.shared[index(word)],
-                    &mut core.rows[part(d, word)][lane],
-                );
-                let (old, new) = (
-                    *memory,
-                    match self.kind {
-                        Kind::Store => *register,
-                        _ => updated[word % 2],
-                    },
-                );
-                if !matches!(self.kind, Kind::Load) {
-                    *memory ^= (old ^ new.wrapping_shl(shift)) & bits.wrapping_shl(shift);
-                }
-                if !matches!(self.kind, Kind::Store) {
-                    *register = self.access.extend(old.wrapping_shr(shift));
-                }
+            let old =
+                u64::from(old.wrapping_shr(address << 3)) | u64::from(core.shared[high]) << 32;
+            let new = atomic.apply(old, wide(&core.rows, b, lane), wide(&core.rows, c, lane));
+            self.replace(&mut core.shared[low], address, new as u32);
+            core.rows[d % ROWS][lane] = self.access.extend(old as u32);
+            if atomic.wide {
+                core.shared[high] = (new >> 32) as u32;
+                core.rows[part(d, 1)][lane] = (old >> 32) as u32;
             }
         }
     }
@@ -227,18 +261,18 @@ impl Transfer {
         for lane in members(mask.bits()).map(|lane| lane % LANES) {
             let address = self.address(&core.rows, lane);
             for word in 0..self.access.words().into() {
-                let index = (address as usize / 4).wrapping_add(word) % MAX_ARGUMENT_WORDS as usize;
-                let bytes = core.arguments[index].wrapping_shr((address % 4) << 3);
+                let bytes = core.arguments[index(address, word) % MAX_ARGUMENT_WORDS as usize]
+                    .wrapping_shr((address % 4) << 3);
                 core.rows[part(self.operands[0], word)][lane] = self.access.extend(bytes);
             }
         }
         Ok(())
     }
 
-    /// Of generic addresses: the lanes whose address is in shared memory, and whether each lane's
-    /// address follows the one before.
+    /// Of generic addresses: the lanes whose address is in shared memory, and how the addresses
+    /// are related.
     #[inline(always)]
-    pub fn sort<S: Simd>(&self, s: S, rows: &[Row; ROWS], mask: impl Lanes) -> (u32, bool) {
+    pub fn sort<S: Simd>(&self, s: S, rows: &[Row; ROWS], mask: impl Lanes) -> (u32, Pattern) {
         let a = self.operands[1];
         let first = wide(rows, a, 0);
         let mut stray = s.splat(0);
@@ -253,21 +287,32 @@ impl Transfer {
             stray = s.or(stray, s.and(apart, mask.truth(s, at)));
         }
         let wraps = |address: u64| (address as u32).checked_add(LANES as u32 * 16).is_none();
-        let contiguous = !wraps(first) && s.is_zero(stray);
         let start = first.wrapping_add_signed(self.offset.into());
-        if contiguous && !wraps(start) && start >> 32 != SHARED_WINDOW.into() {
-            return (0, true);
+        if s.is_zero(stray) && !wraps(first) && !wraps(start) && start >> 32 != SHARED_WINDOW.into()
+        {
+            return (0, Pattern::CONTIGUOUS);
         }
 
-        let mut shared = 0;
+        // Each lane's neighbour. That of lane 0 is of no account.
+        let mut before = [[0; LANES]; 2];
+        before[0][1..].copy_from_slice(&rows[a % ROWS][..LANES - 1]);
+        before[1][1..].copy_from_slice(&rows[part(a, 1)][..LANES - 1]);
+        let (mut shared, mut pattern) = (0, Pattern::SCATTERED);
         for at in vectors::<S>() {
             let (low, high) = (s.load(&rows[a % ROWS], at), s.load(&rows[part(a, 1)], at));
+            let (low_before, high_before) = (s.load(&before[0], at), s.load(&before[1], at));
+            let is_near = s.and(s.eq(high, high_before), s.eq(s.max_u(low, low_before), low));
+            let step = s.sub(low, low_before);
+            let follows = s.and(is_near, s.eq(step, s.splat(self.access.bytes())));
+            let repeats = s.and(is_near, s.eq(step, s.splat(0)));
+            pattern.follows |= s.signs(follows).wrapping_shl(at as u32);
+            pattern.repeats |= s.signs(repeats).wrapping_shl(at as u32);
             let carry = s.gt_u(low, self.addresses(s, rows, at));
             let space = s.add(s.sub(high, carry), s.splat((self.offset >> 31) as u32));
             shared |= s
                 .signs(s.eq(space, s.splat(SHARED_WINDOW)))
                 .wrapping_shl(at as u32);
         }
-        (shared & mask.bits(), contiguous)
+        (shared & mask.bits(), pattern)
     }
 }

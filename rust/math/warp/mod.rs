@@ -9,6 +9,7 @@
 //! registers. Indices are masked here all the same, so that no content of scratch memory can panic.
 
 mod control;
+mod convert;
 mod counted;
 mod lanes;
 mod memory;
@@ -18,9 +19,9 @@ mod sync;
 
 use core::ops::Range;
 
-use vnpu_hw::isa::{Access, Exchange, Instruction, Opcode, ThreadWord, Trap};
+use vnpu_hw::isa::{Access, Instruction, Opcode, ThreadWord, Trap};
 use vnpu_hw::launch::MAX_WARPS;
-use vnpu_hw::warp::{part, Core, Stop, CORE_OFFSET, LINE, LINES, ROWS};
+use vnpu_hw::warp::{part, Core, Pattern, Stop, CORE_OFFSET, LINE, LINES, ROWS};
 use zerocopy::FromBytes;
 
 use crate::Level;
@@ -245,9 +246,7 @@ fn execute<S: Simd>(
         }
         Opcode::WarpSync => match sync::common_mask(s, &core.rows[a], mask) {
             Some(named) if named & (warp.ready | warp.at_sync) == 0 => {
-                if instruction.modifier() != Exchange::Nothing.encode() {
-                    sync::meet_at_once(&mut core.rows, base, mask.bits(), instruction);
-                }
+                sync::meet_at_once(s, &mut core.rows, base, mask, instruction);
                 Ok(Flow::Next)
             }
             _ => {
@@ -284,18 +283,13 @@ fn execute<S: Simd>(
         }
         Opcode::Load | Opcode::Store | Opcode::Atomic => {
             let transfer = Transfer::new(opcode, instruction, operands)?;
-            let (shared, contiguous) = transfer.sort(s, &core.rows, mask);
+            let (shared, pattern) = transfer.sort(s, &core.rows, mask);
             if shared != 0 {
                 transfer.shared(s, core, Mask(shared))?;
             }
-            Ok(request(
-                core,
-                instruction,
-                mask.bits() & !shared,
-                contiguous,
-            ))
+            Ok(request(core, instruction, mask.bits() & !shared, pattern))
         }
-        Opcode::Fence => Ok(request(core, instruction, mask.bits(), false)),
+        Opcode::Fence => Ok(request(core, instruction, mask.bits(), Pattern::SCATTERED)),
         Opcode::Trap => Err(Trap::Requested),
         _ => Err(Trap::Opcode),
     }
@@ -303,13 +297,13 @@ fn execute<S: Simd>(
 
 /// Leaves an instruction for the model to do in `lanes`, and makes the current warp wait for that.
 #[inline(always)]
-fn request(core: &mut Core, instruction: Instruction, lanes: u32, contiguous: bool) -> Flow {
+fn request(core: &mut Core, instruction: Instruction, lanes: u32, pattern: Pattern) -> Flow {
     if lanes == 0 {
         return Flow::Next;
     }
     let state = &mut core.state;
     let warp = &mut state.warps[state.current as usize % MAX_WARPS];
-    (warp.request, warp.pending, warp.contiguous) = (instruction.0, lanes, contiguous.into());
+    (warp.request, warp.pending, warp.pattern) = (instruction.0, lanes, pattern);
     state.runnable &= !1u32.wrapping_shl(state.current);
     state.waiting |= 1u32.wrapping_shl(state.current);
     Flow::Yield

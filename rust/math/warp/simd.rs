@@ -184,6 +184,10 @@ pub(crate) trait Simd: Elements {
     fn join(self, words: [Self::Vector; 2]) -> [Self::Vector; 2];
     fn split(self, elements: [Self::Vector; 2]) -> [Self::Vector; 2];
 
+    /// Runs `work` in a function of its own that may use these vectors. That keeps what is rare
+    /// out of the interpreter's loop, and lets the compiler vectorise it.
+    fn apart(self, work: impl FnOnce());
+
     /// The bits of `yes` where `mask` is set, and of `no` elsewhere.
     #[inline(always)]
     fn select(self, mask: Self::Vector, yes: Self::Vector, no: Self::Vector) -> Self::Vector {
@@ -248,9 +252,31 @@ macro_rules! words {
     };
 }
 
+/// Implements [`Simd::apart`] for the processor features that the type proves.
+#[cfg(target_arch = "x86_64")]
+macro_rules! apart {
+    ($features:literal) => {
+        #[inline(always)]
+        fn apart(self, work: impl FnOnce()) {
+            #[inline(never)]
+            #[target_feature(enable = $features)]
+            unsafe fn call(work: impl FnOnce()) {
+                work();
+            }
+            // SAFETY: `self` proves that the processor has the instructions.
+            unsafe { call(work) }
+        }
+    };
+}
+
 #[cfg(not(MODULE))]
 impl Simd for Portable {
     words!(2);
+
+    #[inline(never)]
+    fn apart(self, work: impl FnOnce()) {
+        work();
+    }
 
     #[inline(always)]
     fn signs(self, [low, high]: [u32; 2]) -> u32 {
@@ -276,6 +302,7 @@ impl Simd for Portable {
 #[cfg(target_arch = "x86_64")]
 impl Simd for Avx2 {
     words!(8);
+    apart!("avx2,fma");
 
     intrinsic!(pick(truth, yes, no) _mm256_blendv_ps(no, yes, truth));
 
@@ -321,6 +348,7 @@ impl Simd for Avx2 {
 #[allow(clippy::incompatible_msrv)]
 impl Simd for Avx512 {
     words!(16);
+    apart!("avx512f,avx512dq");
 
     #[inline(always)]
     fn signs(self, value: __m512i) -> u32 {

@@ -8,9 +8,10 @@
 
 use vnpu_hw::isa::{Atomic, Exchange, Instruction, LANES};
 use vnpu_hw::launch::MAX_WARPS;
-use vnpu_hw::warp::{members, wide, Core, Row, ROWS};
+use vnpu_hw::warp::{members, part, wide, Core, Row, ROWS};
 
 use super::lanes::{vectors, Lanes};
+use super::scalar;
 use super::simd::Simd;
 
 /// The mask in `masks`, if all of `lanes` have the same one.
@@ -70,14 +71,32 @@ fn exchange(
     }
 }
 
-/// Completes a meeting of `lanes`, which have all come to `instruction` together.
-#[inline(never)]
-pub(super) fn meet_at_once(
+/// Completes a meeting of `lanes`, which have all come to `instruction` together, with one mask.
+#[inline(always)]
+pub(super) fn meet_at_once<S: Simd>(
+    s: S,
     rows: &mut [Row; ROWS],
     base: usize,
-    lanes: u32,
+    lanes: impl Lanes,
     instruction: Instruction,
 ) {
+    let [d, a, b, c] = instruction.rebased(base);
+    match Exchange::decode(instruction.modifier()) {
+        Some(Exchange::Nothing) => {}
+        Some(Exchange::Ballot) => {
+            let named = rows[a % ROWS][lanes.bits().trailing_zeros() as usize % LANES];
+            let votes = lanes.ballot(s, &rows[b % ROWS]) & named;
+            lanes.fill(s, &mut rows[d % ROWS], votes);
+        }
+        Some(Exchange::Shuffle(mode)) => {
+            scalar::shuffle(s, rows, lanes.bits(), mode, [d, b, c, part(c, 1)])
+        }
+        _ => exchange_at(rows, base, lanes.bits(), instruction),
+    }
+}
+
+#[inline(never)]
+fn exchange_at(rows: &mut [Row; ROWS], base: usize, lanes: u32, instruction: Instruction) {
     exchange(rows, base, lanes, |_| instruction);
 }
 

@@ -30,6 +30,7 @@ mod parse;
 pub mod printf;
 mod source;
 mod syntax;
+mod tokens;
 
 use vnpu_hw::launch::registers_for;
 

@@ -5,16 +5,55 @@
 //! clang has done the real optimisation. What pays here is address arithmetic, which PTX does in
 //! 64 bits and several steps, and the chip can do in one instruction.
 
+use std::collections::HashMap;
+
 use vnpu_hw::isa::{Instruction, Opcode};
 
 use crate::flow;
 use crate::ir::{Op, Program, Value, Words};
 
 pub fn optimize(program: &mut Program) {
+    separate_values(program);
     // Each round can narrow an instruction, which lets the next one fold it.
     for _ in 0..3 {
         simplify(program);
         remove_dead_code(program);
+    }
+}
+
+/// Gives a variable of its own to each value that is overwritten within its block. PTX that is not
+/// clang's reuses its registers, and only what is assigned once can be simplified.
+fn separate_values(program: &mut Program) {
+    for index in 0..program.blocks.len() {
+        let mut ops = std::mem::take(&mut program.blocks[index].ops);
+        // Lowering writes a register only by copies.
+        let copied = |op: &Op| op.writes().next().filter(|_| op.opcode == Opcode::Mov);
+        let writes = ops
+            .iter()
+            .zip(0..)
+            .filter_map(|(op, at)| Some((copied(op)?, at)));
+        let (last_writes, mut names) = (HashMap::<usize, usize>::from_iter(writes), HashMap::new());
+        for (at, op) in ops.iter_mut().enumerate() {
+            for value in op
+                .sources_mut()
+                .iter_mut()
+                .flat_map(|words| words.iter_mut())
+            {
+                *value = *value
+                    .word()
+                    .and_then(|word| names.get(&word))
+                    .unwrap_or(value);
+            }
+            match copied(op) {
+                Some(word) if last_writes[&word] > at => {
+                    op.operands[0] = program.group(1);
+                    names.insert(word, op.operands[0][0]);
+                }
+                Some(word) => _ = names.remove(&word),
+                None => {}
+            }
+        }
+        program.blocks[index].ops = ops;
     }
 }
 

@@ -5,6 +5,7 @@
 //! Unlike other commands, a launch keeps state in scratch memory from tile to tile. All of it that
 //! the kernel can read is cleared or restored first, so no client sees what another left there.
 
+mod access;
 mod request;
 mod site;
 

@@ -115,6 +115,8 @@ impl Lowering<'_> {
     pub fn mul(&mut self, a: Words, b: Words) -> Words {
         if a.len() == 1 {
             return self.op(Opcode::Mad, &[a, b, 0.into()]);
+        } else if let Some(factor) = b.bits().filter(|factor| factor.is_power_of_two()) {
+            return self.shift_left(a, factor.ilog2().into());
         }
         let low = self.op(
             Opcode::MadWideU,

@@ -3,7 +3,7 @@
 //! Corners of PTX that C seldom reaches, each with the value that PTX defines.
 
 use vnpu_math::Simd;
-use vnpu_ptx::{Argument, Bundle, Geometry};
+use vnpu_ptx::{Argument, Bundle, Cache, Geometry};
 use zerocopy::IntoBytes;
 
 use crate::harness::{compile, wrap, Device, Mode};
@@ -386,4 +386,20 @@ fn a_kernel_has_4_kib_of_parameters_and_knows_its_dynamic_shared_memory() {
         .complete()
         .unwrap_err();
     assert!(refusal.reason.contains("at most 4096 bytes"), "{refusal}");
+}
+
+#[test]
+fn a_register_that_is_reused_for_an_address_costs_nothing() {
+    let code = |body: &str| {
+        let body = format!("mov.u32 %r0, %tid.x; {body} st.global.u32 [%d0], %r0;");
+        compile(&wrap(&body))
+            .kernel("k", 1, &Cache(None))
+            .unwrap()
+            .code
+            .len()
+    };
+    assert_eq!(
+        code("cvt.s64.s32 %d0, %r0; mad.lo.s64 %d0, %d0, 4, %out;"),
+        code("mad.wide.s32 %d0, %r0, 4, %out;")
+    );
 }

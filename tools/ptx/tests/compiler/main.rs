@@ -12,6 +12,7 @@ mod language;
 mod lines;
 mod maths;
 mod ordering;
+mod patterns;
 mod printing;
 mod random;
 mod refusals;
