@@ -18,7 +18,8 @@ pub fn run(input: &[u8]) -> bool {
     job.run()
 }
 
-fn seed(ptx: &str) -> Vec<u8> {
+/// A job that launches the module's kernel, unless that recurses: its stacks would not fit.
+fn seed(ptx: &str) -> Option<Vec<u8>> {
     let bundle = Bundle::compile(ptx, None).unwrap();
     let kernel = bundle.kernel("k", 40, &Cache(None)).unwrap();
     let out = (DATA + 0x4000).to_le_bytes();
@@ -32,9 +33,10 @@ fn seed(ptx: &str) -> Vec<u8> {
         completion_address: DATA + 0x3000,
         ..launch
     };
-    job::input(&[launch.into()], &[bank, kernel.image()].concat())
+    (kernel.local_bytes < 1 << 10)
+        .then(|| job::input(&[launch.into()], &[bank, kernel.image()].concat()))
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    crate::ptx::modules().map(|ptx| seed(&ptx)).collect()
+    crate::ptx::modules().filter_map(|ptx| seed(&ptx)).collect()
 }

@@ -24,7 +24,8 @@ const BODIES: &[&str] = &[
     "atom.global.cas.b64 %d0, [%out+16], 0, %d1; red.global.max.s32 [%out+24], %r1; membar.gl; \
      ld.global.s8 %r0, [table+1]; mov.b64 {_, %h1, %h2, _}, %d1; st.global.u16 [%out+32], %h1;",
     "{ .param .b32 x; .param .b32 y; st.param.b32 [x], %r1; call.uni (y), twice, (x); ld.param.b32 %r0, [y]; }",
-    "mov.u64 %d2, twice; p: .callprototype _; call (%r2), %d2, (%r1), p; call (%r0), down, (%r2);",
+    "mov.u64 %d2, twice; p: .callprototype _; call (%r0), %d2, (%r1), p;",
+    "call (%r0), down, (%r1);",
     "cvta.global.u64 %d2, table; call (%r0), vprintf, (%d2, %out); setp.eq.u32 %p0, %r1, 99; \
      @%p0 call __assertfail, (%d2, %d2, 1, %d2, 1);",
     "fma.rn.relu.bf16x2 %r2, %r1, %r1, %r1; min.NaN.f16x2 %r2, %r2, %r1; set.lt.u32.f16x2 %r0, %r2, %r1; \

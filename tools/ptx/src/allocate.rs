@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: MIT
 
-//! Register allocation: first fit over live spans, with spills to the thread's local memory.
+//! Register allocation: first fit over live spans, with spills to local memory.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use vnpu_hw::isa::{Access, Opcode, MAX_REGISTERS};
+use vnpu_hw::isa::{Opcode, MAX_REGISTERS};
 
 use crate::flow::{self, Life};
-use crate::ir::{Op, Program, Words};
+use crate::ir::Program;
+use crate::spill::Area;
 
-/// The least limit that is sure to work: one op's operands, the frame pointer, and room for gaps.
+/// The least limit that is sure to work: one op's operands, what finds the spills, and room for gaps.
 pub const MIN_REGISTERS: u32 = 16;
 
 /// Gives each variable a register below `limit`, and returns them by variable.
@@ -18,7 +19,7 @@ pub fn allocate(program: &mut Program, limit: u32) -> Vec<u16> {
     let limit = limit.clamp(MIN_REGISTERS, MAX_REGISTERS) as usize;
     // What spilling adds is short-lived or indispensable, and is never spilled itself.
     let spillable = program.groups.len();
-    let mut frame = None;
+    let mut area = None;
     loop {
         let lives = flow::lives(program);
         let mut groups = program.groups.clone();
@@ -40,8 +41,8 @@ pub fn allocate(program: &mut Program, limit: u32) -> Vec<u16> {
             Ok(registers) => return registers,
             Err(left_over) => {
                 assert!(left_over.iter().all(|group| group.start < spillable));
-                let frame = *frame.get_or_insert_with(|| program.frame_pointer());
-                spill(program, frame, left_over);
+                area.get_or_insert_with(|| Area::new(program))
+                    .spill(program, left_over);
             }
         }
     }
@@ -107,40 +108,4 @@ fn assign(
         .into_iter()
         .map(|register| register.unwrap_or(0) as u16)
         .collect())
-}
-
-/// Moves `groups` into the frame. Each op that names one gets a copy of its own instead.
-fn spill(program: &mut Program, frame: Words, groups: Vec<Range<usize>>) {
-    let mut slots = HashMap::new();
-    for word in groups.into_iter().flatten() {
-        let offset = program.frame_bytes.next_multiple_of(4);
-        slots.insert(word, offset as i32);
-        program.frame_bytes = offset + 4;
-    }
-    for index in 0..program.blocks.len() {
-        let mut ops = Vec::new();
-        for mut op in std::mem::take(&mut program.blocks[index].ops) {
-            let mut stores = Vec::new();
-            for field in 0..4 {
-                let spilled = op.operands[field];
-                let offsets = spilled.iter().filter_map(|value| slots.get(&value.word()?));
-                for (part, &offset) in offsets.enumerate() {
-                    if part == 0 {
-                        op.operands[field] = program.group(spilled.len());
-                    }
-                    let copy = op.operands[field][part].into();
-                    let access =
-                        |opcode| Op::new(opcode, Access::B32 as u8, copy, &[frame]).at(offset);
-                    if field < op.first_source() {
-                        stores.push(access(Opcode::Store));
-                    } else {
-                        ops.push(access(Opcode::Load));
-                    }
-                }
-            }
-            ops.push(op);
-            ops.append(&mut stores);
-        }
-        program.blocks[index].ops = ops;
-    }
 }

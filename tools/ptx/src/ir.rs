@@ -9,7 +9,7 @@ use vnpu_hw::isa::{Form, LaunchWord, Opcode, Operand, ThreadWord};
 use crate::notes::Note;
 use crate::Place;
 
-/// The first constant of every kernel is the size of a thread's local memory, which is known last.
+/// The first constant of every kernel is the distance between threads' frames, which is known last.
 pub const FRAME_BYTES: Value = Value::Uniform(Operand::constant(0));
 
 /// The address of the current frame, in a kernel that has shared functions. A call leaves it as it
@@ -254,6 +254,9 @@ pub struct Program {
     pub frame_bytes: u32,
     /// Whether that is on a stack, because the kernel has shared functions.
     pub has_stack: bool,
+    /// Whether spills may be kept apart from the frames, and the bytes of each thread that are.
+    pub spills_in_rows: bool,
+    pub row_bytes: u32,
 }
 
 impl Program {

@@ -29,6 +29,7 @@ mod optimize;
 mod parse;
 pub mod printf;
 mod source;
+mod spill;
 mod syntax;
 mod tokens;
 
@@ -112,11 +113,10 @@ fn compile(
     let limits = [function.max_registers, max_registers]
         .into_iter()
         .flatten();
-
     let limit = limits.fold(for_block, u32::min);
 
     let mut lowered = lower::lower(module, offsets, function, is_for_checking)?;
-    // The first constant is kept for the size of a thread's local memory.
+    // The first constant is kept for the size of a thread's frame.
     let mut constants = vec![0];
     for program in &mut lowered.programs {
         flow::order_blocks(program);
@@ -125,6 +125,8 @@ fn compile(
     }
     let (program, registers) = match <[_; 1]>::try_from(lowered.programs) {
         Ok([mut program]) => {
+            // The checker expects all of a thread's local memory to be in one piece.
+            program.spills_in_rows = !is_for_checking;
             let registers = allocate::allocate(&mut program, limit);
             (program, registers)
         }
@@ -136,8 +138,8 @@ fn compile(
     let (code, sources, registers) = emit::encode(&program, &registers);
     let (places, instructions) = sources.into_iter().unzip();
 
-    let local_bytes = program.frame_bytes.next_multiple_of(lowered.stack.align);
-    constants[0] = local_bytes;
+    constants[0] = program.frame_bytes.next_multiple_of(lowered.stack.align);
+    let local_bytes = constants[0] + program.row_bytes;
     if local_bytes > lower::MAX_FRAME_BYTES || code.len() > vnpu_hw::isa::MAX_INSTRUCTIONS as usize
     {
         let reason = "the kernel is too large once its registers are spilled";
