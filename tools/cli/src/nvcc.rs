@@ -162,6 +162,13 @@ impl Build {
             .args(&options.both)
             .args(&options.host)
             .args(&options.dependencies);
+        let has = |option: &str| options.dependencies.iter().any(|word| word == option);
+        if (has("-M") || has("-MM")) && !has("-MT") {
+            let object = input.path.with_extension("o");
+            command
+                .arg("-MT")
+                .arg(options.folder.join(object.file_name().unwrap_or_default()));
+        }
         command.arg(if goal == Goal::Object { "-c" } else { "-E" });
         command.args(
             output

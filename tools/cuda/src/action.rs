@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use crate::context::Context;
 use crate::copy::{Fill, Transfer};
 use crate::module::Launch;
 use crate::stream::{Stream, Work};
@@ -33,6 +34,15 @@ impl Action {
             Self::Call(_) => 3,
             Self::Graph(_) => 4,
             Self::Nothing => 5,
+        }
+    }
+
+    /// Whether it launches a kernel of `context`.
+    pub fn uses(&self, context: &Context) -> bool {
+        match self {
+            Self::Launch(launch) => launch.function.context.is(context),
+            Self::Graph(actions) => actions.iter().any(|action| action.uses(context)),
+            _ => false,
         }
     }
 

@@ -2,7 +2,7 @@
 
 //! Contexts. Each opens its device anew, and has one VM.
 //!
-//! The first failure of its work is *sticky*: every later call on the context returns it.
+//! The first failure of its work is *sticky*: every later call that needs the context returns it.
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
@@ -16,7 +16,7 @@ use crate::event::EVENTS;
 use crate::handle::{self, Handle, Table};
 use crate::module::{FUNCTIONS, MODULES};
 use crate::stream::{Streams, STREAMS};
-use crate::{lock, memory, program, Error, Result};
+use crate::{graph, lock, memory, program, Error, Result};
 
 /// How often a wait looks whether another stream has failed. Its own work might never end then.
 const WATCH: Duration = Duration::from_millis(250);
@@ -85,6 +85,7 @@ impl Slot {
             EVENTS.remove_all(|event| event.context.is(&context));
             FUNCTIONS.remove_all(|function| function.context.is(&context));
             MODULES.remove_all(|module| module.context.is(&context));
+            graph::forget_context(&context);
             program::forget_context(&context);
             memory::forget_context(&context);
         }
@@ -172,12 +173,13 @@ impl Context {
 
     /// Waits for `event`, or until any of the context's work has failed.
     pub fn wait(&self, event: &libvnpu::Event) -> Result {
-        self.check()?;
-        while !self.convert(event.wait_for(WATCH))? {
+        // Work that has succeeded stays a success for other contexts, whatever became of this one.
+        let patience = || self.check().map_or(Duration::ZERO, |()| WATCH);
+        while !self.convert(event.wait_for(patience()))? {
+            self.check()?;
             for stream in self.streams.all() {
                 stream.is_idle()?;
             }
-            self.check()?;
         }
         Ok(())
     }

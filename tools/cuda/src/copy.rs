@@ -199,6 +199,14 @@ impl Checked {
         self.to.allocation.is_none() || self.from.allocation.is_none()
     }
 
+    /// The contexts besides `own` that have one of its sides.
+    pub fn other_contexts<'a>(&'a self, own: &'a Context) -> impl Iterator<Item = &'a Context> {
+        let allocations = self.to.allocation.iter().chain(&self.from.allocation);
+        allocations
+            .map(|it| &*it.context)
+            .filter(|context| !context.is(own))
+    }
+
     /// Whether the CPU can see neither side.
     pub fn is_on_device(&self) -> bool {
         self.to.on_device().and(self.from.on_device()).is_some()

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use crate::action::Action;
+use crate::context::Context;
 use crate::handle::{Handle, Table};
 use crate::stream::{Points, Stream};
 use crate::{lock, require, Error, Result};
@@ -27,7 +28,9 @@ pub struct Graph(Mutex<Vec<Handle>>);
 
 /// A copy of each node's action, in an order that satisfies the edges.
 pub struct Executable {
-    actions: Mutex<Vec<(Handle, Action)>>,
+    actions: Mutex<Vec<Action>>,
+    /// Where the action of each node is.
+    places: HashMap<Handle, usize>,
     /// The end of its latest launch. The next one waits for that, in whichever stream.
     latest: Mutex<Points>,
 }
@@ -100,7 +103,7 @@ impl Graph {
             .collect();
         let mut actions = Vec::new();
         while let Some(&node) = order.get(actions.len()) {
-            actions.push((node, lock(&NODES.get(node)?.action).clone()));
+            actions.push(lock(&NODES.get(node)?.action).clone());
             for next in successors.remove(&node).unwrap_or_default() {
                 if *awaited
                     .entry(next)
@@ -115,6 +118,7 @@ impl Graph {
         require(actions.len() == nodes.len(), Error::InvalidValue)?;
         Ok(Executable {
             actions: actions.into(),
+            places: order.into_iter().zip(0..).collect(),
             latest: Mutex::default(),
         })
     }
@@ -148,12 +152,7 @@ pub fn replace(place: &mut Action, action: Action) -> Result {
 
 impl Executable {
     pub fn action(&self) -> Action {
-        Action::Graph(
-            lock(&self.actions)
-                .iter()
-                .map(|(_, action)| action.clone())
-                .collect(),
-        )
+        Action::Graph(lock(&self.actions).clone())
     }
 
     /// # Safety
@@ -174,22 +173,31 @@ impl Executable {
 
     /// Replaces the action that was copied from `node`.
     pub fn set(&self, node: Handle, action: Action) -> Result {
-        let mut actions = lock(&self.actions);
-        let found = actions.iter_mut().find(|(origin, _)| *origin == node);
-        replace(&mut found.ok_or(Error::InvalidValue)?.1, action)
+        let place = *self.places.get(&node).ok_or(Error::InvalidValue)?;
+        replace(&mut lock(&self.actions)[place], action)
     }
 
     /// Takes the actions of `graph`, which must have nodes of the same types in the same order.
     pub fn update(&self, graph: &Graph) -> Result {
-        let (new, mut old) = (graph.instantiate()?, lock(&self.actions));
-        let new = lock(&new.actions);
-        let types = |actions: &[(Handle, Action)]| {
-            Vec::from_iter(actions.iter().map(|it| it.1.node_type()))
-        };
-        require(types(&old) == types(&new), Error::GraphExecUpdateFailure)?;
-        old.iter_mut()
-            .zip(new.iter())
-            .for_each(|(old, new)| old.1 = new.1.clone());
+        let new = std::mem::take(&mut *lock(&graph.instantiate()?.actions));
+        let mut old = lock(&self.actions);
+        let is_alike = old
+            .iter()
+            .map(Action::node_type)
+            .eq(new.iter().map(Action::node_type));
+        require(is_alike, Error::GraphExecUpdateFailure)?;
+        *old = new;
         Ok(())
     }
+}
+
+/// Destroys the graphs that would keep `context` alive.
+pub fn forget_context(context: &Context) {
+    let is_used = |node| {
+        NODES
+            .get(node)
+            .is_ok_and(|node| lock(&node.action).uses(context))
+    };
+    GRAPHS.remove_all(|graph| graph.nodes().into_iter().any(is_used));
+    EXECUTABLES.remove_all(|it| it.action().uses(context) || lock(&it.latest).uses(context));
 }

@@ -25,6 +25,11 @@ pub struct Variable {
     symbol: Symbol,
 }
 
+/// Whether the program has any managed variable.
+pub fn exist() -> bool {
+    !lock(&SIZES).is_empty()
+}
+
 /// The shadow of the managed variable that `address` points into, or just past.
 pub fn holding(address: usize) -> Option<usize> {
     let sizes = lock(&SIZES);
@@ -47,7 +52,7 @@ impl Variable {
         let symbol = symbol.ok_or(Error::InvalidSymbol)?.clone();
         lock(&SIZES).insert(shadow, symbol.bytes as usize);
         let variable = Self { shadow, symbol };
-        variable.store(&variable.symbol.initial(0));
+        variable.store(0, &variable.symbol.initial(0));
         Ok(Some(variable))
     }
 
@@ -55,27 +60,44 @@ impl Variable {
         ptr::with_exposed_provenance_mut(self.shadow)
     }
 
-    /// Writes what [`Symbol::initial`] has given.
-    fn store(&self, initial: &[u8]) {
+    /// Writes the part at `offset` of what [`Symbol::initial`] has given.
+    fn store(&self, offset: usize, initial: &[u8]) {
         // SAFETY: An initial value is no larger than its variable.
-        unsafe { self.pointer().copy_from(initial.as_ptr(), initial.len()) };
+        unsafe {
+            self.pointer()
+                .add(offset)
+                .copy_from(initial.as_ptr(), initial.len())
+        };
+    }
+
+    /// Completes each initial pointer to another variable, unless the program has replaced it. The
+    /// address is known only once the module's variables are at `base`.
+    fn relocate(&self, base: u64) {
+        let (before, after) = (self.symbol.initial(0), self.symbol.initial(base));
+        let words = before
+            .as_chunks::<8>()
+            .0
+            .iter()
+            .zip(after.as_chunks::<8>().0);
+        for (index, (before, after)) in words.enumerate().filter(|(_, (old, new))| old != new) {
+            // SAFETY: The word is within the initial value, and so within the variable.
+            if unsafe { self.pointer().cast::<[u8; 8]>().add(index).read() } == *before {
+                self.store(index * 8, after);
+            }
+        }
     }
 
     /// Makes the shadow the variable's storage in `module`, which has just been loaded.
     pub fn share(&self, module: &Module) -> Result {
         let (context, name) = (&module.context, &self.symbol.name);
         let (buffer, offset) = context.convert(module.loaded.variable(name))?;
-        // An initial value that points to another variable is known only now.
-        let initial = self.symbol.initial(buffer.address());
-        if initial != self.symbol.initial(0) {
-            self.store(&initial);
-        }
+        self.relocate(buffer.address());
         // SAFETY: The shadow is valid, and a program keeps its objects loaded while their kernels run.
         context.convert(unsafe { module.loaded.share_variable(name, self.pointer()) })?;
         let (start, size) = (self.shadow as u64, self.symbol.bytes as usize);
         memory::add(
             context,
-            Kind::Registered,
+            Kind::ManagedVariable,
             start,
             (buffer.clone(), offset),
             size,
@@ -87,6 +109,6 @@ impl Variable {
 impl Drop for Variable {
     fn drop(&mut self) {
         lock(&SIZES).remove(&self.shadow);
-        memory::remove(self.shadow as u64, &[Kind::Registered]);
+        memory::remove(self.shadow as u64, &[Kind::ManagedVariable]);
     }
 }

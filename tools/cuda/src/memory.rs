@@ -28,8 +28,9 @@ pub enum Kind {
     Pinned,
     /// The same. It never migrates.
     Managed,
-    /// The program's own memory, which the chip reaches at another address. A `__managed__`
-    /// variable is such too.
+    /// A `__managed__` variable, which the chip reaches at another address.
+    ManagedVariable,
+    /// The program's own memory, which the chip reaches at another address.
     Registered,
     /// That other address.
     Alias,
@@ -38,7 +39,11 @@ pub enum Kind {
 impl Kind {
     /// Whether the program's CPU code may use such an address.
     pub fn is_on_host(self) -> bool {
-        matches!(self, Self::Pinned | Self::Managed | Self::Registered)
+        self.is_managed() || matches!(self, Self::Pinned | Self::Registered)
+    }
+
+    pub fn is_managed(self) -> bool {
+        matches!(self, Self::Managed | Self::ManagedVariable)
     }
 }
 

@@ -38,7 +38,7 @@ pub struct Function {
 /// A launch that has been checked.
 #[derive(Clone)]
 pub struct Launch {
-    function: Arc<Function>,
+    pub function: Arc<Function>,
     geometry: Geometry,
     /// Each argument, at its parameter's offset.
     arguments: Vec<u8>,

@@ -92,6 +92,15 @@ pub fn forget_context(context: &Context) {
     }
 }
 
+/// Loads each binary that has managed variables, since any call may be given a pointer to one.
+pub fn load_managed(context: &Arc<Context>) -> Result {
+    let binaries = managed::exist().then(|| BINARIES.all()).unwrap_or_default();
+    let mut wanted = binaries
+        .iter()
+        .filter(|binary| !lock(&binary.managed).is_empty());
+    wanted.try_for_each(|binary| binary.module(context).map(drop))
+}
+
 /// The kernel whose host stub is at `address`.
 pub fn function(context: &Arc<Context>, address: usize) -> Result<Arc<Function>> {
     let kernel = KERNELS.get(address)?;

@@ -23,7 +23,7 @@ pub use set::Streams;
 
 use crate::capture::Capturing;
 use crate::context::{get_or_make, Context};
-use crate::handle::Table;
+use crate::handle::{self, Handle, Table};
 use crate::{lock, Error, Result};
 
 /// CUDA's least and greatest priority.
@@ -51,14 +51,19 @@ pub enum Kind {
 }
 
 pub struct Stream {
+    /// No other stream has had it.
+    id: Handle,
     pub context: Arc<Context>,
     pub kind: Kind,
     pub priority: i32,
     pub capturing: Capturing,
     /// For the compute engines, and for the copy engines.
-    queues: [OnceLock<Queue>; 2],
+    queues: Mutex<[Option<Queue>; 2]>,
     /// Where its kernels print to.
     log: OnceLock<Log>,
+    /// Held while work is added, so that work reaches a queue in the stream's order. A submit may
+    /// wait for room in the ring, so it cannot hold the state's lock, which queries take.
+    adding: Mutex<()>,
     state: Mutex<State>,
 }
 
@@ -84,6 +89,8 @@ struct Task {
 impl Stream {
     fn new(context: &Arc<Context>, kind: Kind, priority: i32) -> Arc<Self> {
         Arc::new(Self {
+            id: handle::fresh(),
+            adding: Mutex::default(),
             context: context.clone(),
             kind,
             priority: priority.clamp(PRIORITIES[1], PRIORITIES[0]),
@@ -96,27 +103,30 @@ impl Stream {
 
     /// The queue for `engine`. A user queue and a high priority are both taken only if they are
     /// to be had, since a program counts on neither.
-    fn queue(&self, engine: Engine) -> Result<&Queue> {
-        get_or_make(&self.queues[usize::from(engine == Engine::Copy)], || {
-            let kernels = engine == Engine::Compute;
-            let make = |user, priority| {
-                self.context.vm.queue_with(QueueOptions {
-                    engine,
-                    priority,
-                    kernels,
-                    user,
-                })
-            };
-            let with = |user| match self.priority {
-                0 => make(user, Priority::Normal),
-                _ => make(user, Priority::High).or_else(|_| make(user, Priority::Normal)),
-            };
-            self.context
-                .convert(match kernels && self.context.device.is_faulting {
-                    true => with(true).or_else(|_| with(false)),
-                    false => with(false),
-                })
-        })
+    fn queue(&self, engine: Engine) -> Result<Queue> {
+        let mut queues = lock(&self.queues);
+        let place = &mut queues[usize::from(engine == Engine::Copy)];
+        if let Some(queue) = place {
+            return Ok(queue.clone());
+        }
+        let kernels = engine == Engine::Compute;
+        let make = |user, priority| {
+            self.context.vm.queue_with(QueueOptions {
+                engine,
+                priority,
+                kernels,
+                user,
+            })
+        };
+        let with = |user| match self.priority {
+            0 => make(user, Priority::Normal),
+            _ => make(user, Priority::High).or_else(|_| make(user, Priority::Normal)),
+        };
+        let made = match kernels && self.context.device.is_faulting {
+            true => with(true).or_else(|_| with(false)),
+            false => with(false),
+        };
+        Ok(place.insert(self.context.convert(made)?).clone())
     }
 
     /// The address of its log, for a launch that may print.
@@ -155,63 +165,75 @@ impl Stream {
     }
 
     pub fn enqueue(self: &Arc<Self>, work: Work) -> Result {
-        let queue = match &work {
-            Work::Device(engine, _) => Some(self.queue(*engine)?),
+        let engine = match work {
+            Work::Device(engine, _) => Some(self.queue(engine).map(|_| engine)?),
             Work::Host(_) => None,
         };
-        let mut after = self.context.streams.implicitly_before(self)?;
+        let _adding = lock(&self.adding);
+        let mut before = self.context.streams.implicitly_before(self)?;
         let mut state = lock(&self.state);
-        after.extend(state.frontier.clone());
-        let end = Point::new(&self.context, queue);
-        let after = after.to_await_before(&end)?;
-        let task = Task {
-            after,
-            work,
-            end: end.clone(),
-        };
-        if !state.has_worker && queue.is_some() && task.after.is_empty() {
-            self.issue(task, Ok(()))?;
-        } else {
-            if !state.has_worker {
-                let stream = self.clone();
-                let started = thread::Builder::new().spawn(move || stream.work_off());
-                started.map_err(|error| Error::OperatingSystem.because(error))?;
-                state.has_worker = true;
-            }
-            state.backlog.push_back(task);
+        before.extend(state.frontier.clone());
+        let end = Point::new(self, engine);
+        let after = before.to_await_before(&end)?;
+        let is_held_back = state.has_worker || engine.is_none() || !after.is_empty();
+        if is_held_back && !state.has_worker {
+            let stream = self.clone();
+            let started = thread::Builder::new().spawn(move || stream.work_off());
+            started.map_err(|error| Error::OperatingSystem.because(error))?;
+            state.has_worker = true;
         }
-        state.frontier = end.into();
+        state.frontier = end.clone().into();
         state.may_have_printed = true;
-        Ok(())
+        if is_held_back {
+            state.backlog.push_back(Task { after, work, end });
+            return Ok(());
+        }
+        drop(state);
+        let issued = self.issue(work, Ok(()));
+        // The caller hears of a refusal, and the stream goes on as if it had not been asked.
+        end.set(issued.clone().or_else(|_| before.wait().map(|()| None)));
+        issued.map(drop)
     }
 
     fn work_off(&self) {
         IS_WORKER.set(true);
         loop {
             let mut state = lock(&self.state);
-            let Some(task) = state.backlog.pop_front() else {
+            let Some(Task { after, work, end }) = state.backlog.pop_front() else {
                 state.has_worker = false;
                 return;
             };
             drop(state);
-            let before = task.after.wait();
-            _ = self.issue(task, before);
+            // The call that asked for the work has returned, so only a sticky error can tell.
+            let issued = self.issue(work, after.wait());
+            end.set(issued.map_err(|error| self.context.poison(error)));
         }
     }
 
-    /// Submits or does a task whose turn has come. `before` tells how its predecessors have ended.
-    fn issue(&self, task: Task, before: Result) -> Result {
+    /// Submits or does work whose turn has come. `before` tells how its predecessors have ended.
+    fn issue(&self, work: Work, before: Result) -> Result<Option<libvnpu::Event>> {
         let before = before.and(self.context.check());
-        let started = match task.work {
-            Work::Device(engine, list) => before
-                .and_then(|()| self.context.convert(self.queue(engine)?.submit(&list)))
-                .map(Some),
-            Work::Host(run) => run(before.and_then(|()| self.print_log())).map(|()| None),
-        };
-        // Later work counts on this, and its call may have returned already.
-        let started = started.map_err(|error| self.context.poison(error));
-        task.end.set(started.clone().unwrap_or(None));
-        started.map(drop)
+        match work {
+            Work::Device(engine, list) => {
+                before?;
+                self.context
+                    .convert(self.queue(engine)?.submit(&list))
+                    .map(Some)
+            }
+            Work::Host(run) => {
+                let before = before.and_then(|()| self.print_log());
+                before.and(run(before)).map(|()| None)
+            }
+        }
+    }
+
+    /// Lets go of its queues, which cancels their work. Another thread may still have the stream.
+    fn close(&self) {
+        self.capturing.leave();
+        *lock(&self.queues) = Default::default();
+        let mut state = lock(&self.state);
+        state.frontier = Points::default();
+        state.held.clear();
     }
 
     /// Prints what its kernels have printed. None of them may be running.

@@ -85,6 +85,11 @@ def test_options_reach_the_device_pass():
     assert run("vnpu", "nvcc", *options, "a b.cpp").stdout == "700 7\n"
 
 
+def test_dependencies_name_the_object_in_its_folder():
+    Path("show.cu").write_text(PRINTING)
+    assert run("vnpu", "nvcc", "-MM", "-odir", "out", "show.cu").stdout == "out/show.o: show.cu\n"
+
+
 def test_mistakes_are_named_and_destroy_nothing():
     Path("show.cu").write_text(PRINTING)
     assert "undeclared identifier 'VALUE'" in run("vnpu", "nvcc", "show.cu", status=1).stderr

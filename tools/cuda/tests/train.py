@@ -2,7 +2,10 @@
 """Trains a small network with tinygrad, on the device that DEV names. Prints each step's loss."""
 
 import numpy as np
-from tinygrad import Context, Tensor, TinyJit, nn
+from tinygrad import nn
+from tinygrad.engine.jit import TinyJit
+from tinygrad.helpers import Context
+from tinygrad.tensor import Tensor
 
 STEPS = 30
 
@@ -18,7 +21,9 @@ optimizer = nn.optim.Adam(weights, lr=0.05)
 @TinyJit
 def step(x: Tensor) -> Tensor:
     optimizer.zero_grad()
-    scores = x.conv2d(weights[0]).relu().max_pool2d().flatten(1) @ weights[1]
+    pooled = x.conv2d(weights[0]).relu().max_pool2d()
+    assert isinstance(pooled, Tensor)
+    scores = pooled.flatten(1) @ weights[1]
     loss = scores.sparse_categorical_crossentropy(labels).backward()
     return loss.realize(*optimizer.schedule_step())
 

@@ -12,10 +12,12 @@ use std::sync::{Arc, Mutex};
 use crate::{device::lock, Buffer, Result, Vm};
 
 const CHUNK_SIZE: usize = 64 << 10;
-/// A longer list gets a buffer of its own.
+/// A longer list gets a chunk of its own.
 const MAX_SHARED_SIZE: usize = CHUNK_SIZE / 4;
 /// A cache line, so that recording one list does not disturb an engine that reads the last.
 const ALIGNMENT: usize = 64;
+/// A larger chunk is freed with its list.
+const MAX_SPARE_SIZE: usize = 1 << 20;
 const MAX_SPARE_CHUNKS: usize = 4;
 
 type Spare = Arc<Mutex<Vec<Buffer>>>;
@@ -44,28 +46,38 @@ pub(crate) struct Room {
 impl Pool {
     pub fn take(&self, vm: &Vm, size: usize) -> Result<Room> {
         if size > MAX_SHARED_SIZE {
-            return Ok(self.first_room(vm.buffer(size)?));
+            let is_reused = size <= MAX_SPARE_SIZE;
+            return self.first_room(
+                vm,
+                if is_reused {
+                    size.next_power_of_two()
+                } else {
+                    size
+                },
+            );
         }
         let size = size.max(1).next_multiple_of(ALIGNMENT);
         let mut next = lock(&self.next);
         let room = match next.take().filter(|room| room.offset + size <= CHUNK_SIZE) {
             Some(room) => room,
-            None => {
-                let spare = lock(&self.spare).pop();
-                self.first_room(spare.map_or_else(|| vm.buffer(CHUNK_SIZE), Ok)?)
-            }
+            None => self.first_room(vm, CHUNK_SIZE)?,
         };
         next.insert(room.clone()).offset += size;
         Ok(room)
     }
 
-    fn first_room(&self, buffer: Buffer) -> Room {
+    /// The start of an empty chunk of `size` bytes.
+    fn first_room(&self, vm: &Vm, size: usize) -> Result<Room> {
+        let mut spare = lock(&self.spare);
+        let found = spare.iter().rposition(|buffer| buffer.size() == size);
+        let found = found.map(|index| spare.remove(index));
+        drop(spare);
         let chunk = Arc::new(Chunk {
-            reusable: AtomicBool::new(buffer.size() == CHUNK_SIZE),
+            reusable: AtomicBool::new(size <= MAX_SPARE_SIZE),
             spare: self.spare.clone(),
-            buffer,
+            buffer: found.map_or_else(|| vm.buffer(size), Ok)?,
         });
-        Room { chunk, offset: 0 }
+        Ok(Room { chunk, offset: 0 })
     }
 }
 
@@ -73,9 +85,10 @@ impl Drop for Chunk {
     fn drop(&mut self) {
         if *self.reusable.get_mut() && !self.buffer.device().is_inherited() {
             let mut spare = lock(&self.spare);
-            if spare.len() < MAX_SPARE_CHUNKS {
-                spare.push(self.buffer.clone());
+            if spare.len() == MAX_SPARE_CHUNKS {
+                spare.remove(0);
             }
+            spare.push(self.buffer.clone());
         }
     }
 }

@@ -88,7 +88,8 @@ pub struct Options {
     pub goal: Goal,
     pub inputs: Vec<Input>,
     pub output: Option<PathBuf>,
-    folder: PathBuf,
+    /// What -odir names.
+    pub folder: PathBuf,
     /// What -x says all sources are.
     language: Option<Language>,
     /// The highest of those named.
@@ -196,11 +197,11 @@ impl Options {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         Ok(match (name.rsplit('.').next(), self.language) {
             (Some("o" | "a" | "so"), _) => Language::Binary,
+            _ if name.contains(".so.") => Language::Binary,
             (_, Some(language)) => language,
             (Some("cu"), _) => Language::Cuda,
             (Some("c"), _) => Language::C,
             (Some("cpp" | "cc" | "cxx"), _) => Language::Cpp,
-            _ if name.contains(".so.") => Language::Binary,
             _ => bail!(
                 "the name of {} does not tell its language; say which with -x",
                 path.display()
@@ -228,7 +229,7 @@ impl Options {
             "g" | "debug" => self.host.push("-g".into()),
             "pg" | "profile" => self.host.push("-pg".into()),
             "w" | "disable-warnings" => self.host.push("-w".into()),
-            "Wreorder" => self.host.push("-Wreorder".into()),
+            "Wreorder" | "Wno-deprecated-declarations" => self.host.push(format!("-{name}")),
             "shared" => self.link.push("-shared".into()),
             "use_fast_math" => self.fast_math = true,
             "v" | "verbose" => self.is_verbose = true,
@@ -238,7 +239,9 @@ impl Options {
             // clang always allows these.
             "expt-relaxed-constexpr" | "expt-extended-lambda" | "extended-lambda" => {}
             // These are only hints, or silence what is never said.
-            "restrict"
+            "res-usage"
+            | "resource-usage"
+            | "restrict"
             | "extra-device-vectorization"
             | "Wno-deprecated-gpu-targets"
             | "allow-unsupported-compiler" => {}
@@ -277,6 +280,7 @@ impl Options {
                 self.standard = Some(format!("-std={value}"))
             }
             ("arch" | "gencode", _) => self.add_arch(value)?,
+            ("maxrregcount", "0") => self.max_registers = None,
             ("maxrregcount", _) => self.max_registers = Some(value.parse::<u32>()?.max(16)),
             ("ftz", "true") => self.device.push("-fgpu-flush-denormals-to-zero".into()),
             ("ftz", "false") => self.device.push("-fno-gpu-flush-denormals-to-zero".into()),
@@ -291,7 +295,10 @@ impl Options {
             ("Xcompiler", _) => {
                 // The device's pass must see the same declarations.
                 let defines = |word: &String| {
-                    word.len() > 2 && ["-D", "-U", "-I"].iter().any(|it| word.starts_with(it))
+                    word.len() > 2
+                        && ["-D", "-U", "-I", "-std=c++", "-std=gnu++"]
+                            .iter()
+                            .any(|it| word.starts_with(it))
                 };
                 self.device.extend(words(value).into_iter().filter(defines));
                 self.host.extend(words(value));

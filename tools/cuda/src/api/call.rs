@@ -13,7 +13,7 @@ use std::sync::Arc;
 use crate::context::{Context, Slot, CURRENT, SLOTS};
 use crate::handle::Handle;
 use crate::stream::{Stream, IS_WORKER, STREAMS};
-use crate::{capture, device, require, Error, Result};
+use crate::{capture, device, program, require, Error, Result};
 
 pub const LEGACY_STREAM: Handle = 1;
 pub const PER_THREAD_STREAM: Handle = 2;
@@ -131,8 +131,12 @@ impl Call {
 
     pub fn context(self) -> Result<Arc<Context>> {
         let slot = self.slot()?;
-        slot.serves_runtime.fetch_or(self.is_runtime, Relaxed);
-        slot.activate()
+        let context = slot.activate()?;
+        if self.is_runtime {
+            slot.serves_runtime.store(true, Relaxed);
+            program::load_managed(&context)?;
+        }
+        Ok(context)
     }
 
     /// The context, for a call that a stream capture may forbid.

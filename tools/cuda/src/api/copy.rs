@@ -261,7 +261,15 @@ unsafe fn copy(call: Call, transfer: Transfer, stream: Option<Handle>) -> Result
         // SAFETY: By the contract.
         return unsafe { checked.run() };
     }
-    let waits = is_synchronous && !checked.is_on_device();
+    // A synchronous copy is in order with the work of every device that it involves.
+    let mut waits = is_synchronous && !checked.is_on_device();
+    for other in checked
+        .other_contexts(&stream.context)
+        .filter(|_| is_synchronous)
+    {
+        other.synchronize()?;
+        waits = true;
+    }
     // SAFETY: By the contract.
     stream.enqueue(unsafe { checked.work(&stream.context) }?)?;
     if waits {

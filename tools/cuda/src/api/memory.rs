@@ -56,7 +56,7 @@ fn not_allocated(address: u64) -> Error {
 
 fn check_managed(call: Call, address: u64, size: usize) -> Result {
     call.context()?;
-    let found = memory::find(address).filter(|it| it.kind == Kind::Managed);
+    let found = memory::find(address).filter(|it| it.kind.is_managed());
     require(
         found.is_some_and(|it| size as u64 <= it.end() - address),
         Error::InvalidValue,
@@ -70,14 +70,14 @@ fn check_managed(call: Call, address: u64, size: usize) -> Result {
 /// `place` is null, or has room for that attribute.
 unsafe fn put_attribute(place: *mut c_void, code: u32, address: u64) -> Result {
     let it = memory::find(address).ok_or(Error::InvalidValue)?;
-    let is_host_type = it.kind.is_on_host() && it.kind != Kind::Managed;
+    let is_host_type = it.kind.is_on_host() && !it.kind.is_managed();
     let (value, bytes) = match code {
         1 => (it.context.handle as u64, 8),
         2 => (if is_host_type { 1 } else { 2 }, 4),
         3 => (it.device_address(address), 8),
         4 if it.kind.is_on_host() => (address, 8),
         4 => return Err(Error::InvalidValue),
-        8 => ((it.kind == Kind::Managed).into(), 4),
+        8 => (it.kind.is_managed().into(), 4),
         9 => (it.context.ordinal as u64, 4),
         11 => (it.start, 8),
         12 => (it.size as u64, 8),
@@ -183,13 +183,13 @@ entries! {
     }
 
     fn cudaPointerGetAttributes(call, attributes: Out<Attributes>, address: u64) {
-        call.slot()?;
+        call.context()?;
         let unknown = Attributes { ordinal: -2, on_host: address, ..Attributes::default() };
         put(attributes, memory::find(address).map_or(unknown, |it| Attributes {
             kind: match it.kind {
                 Kind::Pinned | Kind::Registered | Kind::Alias => 1,
                 Kind::Device | Kind::Variable => 2,
-                Kind::Managed => 3,
+                Kind::Managed | Kind::ManagedVariable => 3,
             },
             ordinal: it.context.ordinal,
             on_device: it.device_address(address),

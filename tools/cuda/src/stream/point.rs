@@ -2,11 +2,14 @@
 
 //! Points: the ends of pieces of work, which exist before the work has been submitted.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use libvnpu::{Event, Queue};
+use libvnpu::{Engine, Event};
 
+use super::Stream;
 use crate::context::Context;
+use crate::handle::{self, Handle};
 use crate::Result;
 
 #[derive(Clone)]
@@ -14,63 +17,71 @@ pub struct Point(Arc<Inner>);
 
 struct Inner {
     context: Arc<Context>,
-    /// The queue that its work goes to, unless that is for the CPU.
-    queue: Option<Queue>,
+    /// The `id` of its stream.
+    stream: Handle,
+    /// Of two points of one stream, the later has the greater number.
+    number: Handle,
+    /// The engine that its work goes to, unless that is for the CPU.
+    engine: Option<Engine>,
     /// Set when its work has had its turn: to the job's event, or to `None` if the work is over.
-    /// If the work failed, the context has a sticky error by then.
-    issued: OnceLock<Option<Event>>,
+    issued: OnceLock<Result<Option<Event>>>,
 }
 
 impl Point {
-    pub(super) fn new(context: &Arc<Context>, queue: Option<&Queue>) -> Self {
+    pub(super) fn new(stream: &Stream, engine: Option<Engine>) -> Self {
         Self(Arc::new(Inner {
-            context: context.clone(),
-            queue: queue.cloned(),
+            context: stream.context.clone(),
+            stream: stream.id,
+            number: handle::fresh(),
+            engine,
             issued: OnceLock::new(),
         }))
     }
 
-    pub(super) fn set(&self, event: Option<Event>) {
-        _ = self.0.issued.set(event);
+    pub(super) fn set(&self, issued: Result<Option<Event>>) {
+        _ = self.0.issued.set(issued);
     }
 
     fn is_done(&self) -> Result<bool> {
-        let context = &self.0.context;
         match self.0.issued.get() {
             None => Ok(false),
-            Some(None) => context.check().map(|()| true),
-            Some(Some(event)) => context.convert(event.is_done()),
+            Some(Ok(Some(event))) => self.0.context.convert(event.is_done()),
+            Some(over) => over.clone().map(|_| true),
         }
     }
 
     fn wait(&self) -> Result {
         match self.0.issued.wait() {
-            None => self.0.context.check(),
-            Some(event) => self.0.context.wait(event),
+            Ok(Some(event)) => self.0.context.wait(event),
+            over => over.clone().map(drop),
         }
     }
 
     fn shares_queue(&self, other: &Self) -> bool {
-        let handles = [self, other].map(|point| point.0.queue.as_ref().map(Queue::handle));
-        self.0.context.is(&other.0.context) && handles[0].is_some() && handles[0] == handles[1]
+        let (own, other) = (&self.0, &other.0);
+        own.engine.is_some() && (own.stream, own.engine) == (other.stream, other.engine)
     }
 }
 
-/// A set of points, which is reached when all of them are.
+/// A set of points, which is reached when all of them are. It keeps only the latest of each stream.
 #[derive(Clone, Default)]
-pub struct Points(Vec<Point>);
+pub struct Points(BTreeMap<Handle, Point>);
 
 impl From<Point> for Points {
     fn from(point: Point) -> Self {
-        Self(vec![point])
+        Self([(point.0.stream, point)].into())
     }
 }
 
 impl Points {
     pub fn extend(&mut self, other: Self) {
-        for point in other.0 {
-            if !self.0.iter().any(|known| Arc::ptr_eq(&known.0, &point.0)) {
-                self.0.push(point);
+        for (stream, point) in other.0 {
+            if self
+                .0
+                .get(&stream)
+                .is_none_or(|known| known.0.number < point.0.number)
+            {
+                self.0.insert(stream, point);
             }
         }
     }
@@ -79,23 +90,27 @@ impl Points {
         self.0.is_empty()
     }
 
+    pub fn uses(&self, context: &Context) -> bool {
+        self.0.values().any(|point| point.0.context.is(context))
+    }
+
     pub fn are_done(&self) -> Result<bool> {
         self.0
-            .iter()
+            .values()
             .try_fold(true, |all, point| Ok(all && point.is_done()?))
     }
 
     pub fn wait(&self) -> Result {
-        self.0.iter().try_for_each(Point::wait)
+        self.0.values().try_for_each(Point::wait)
     }
 
     /// Those that the CPU must wait for before it issues the work of `next`: all that have not
     /// ended, unless the order of a queue sees to them.
     pub(super) fn to_await_before(&self, next: &Point) -> Result<Self> {
-        let mut left = Vec::new();
-        for point in &self.0 {
+        let mut left = BTreeMap::new();
+        for (&stream, point) in &self.0 {
             if !point.shares_queue(next) && !point.is_done()? {
-                left.push(point.clone());
+                left.insert(stream, point.clone());
             }
         }
         Ok(Self(left))

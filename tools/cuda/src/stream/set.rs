@@ -102,6 +102,6 @@ impl Streams {
     /// Lets go of all the streams, which refer back to their context.
     pub fn close(&self) {
         let streams = std::mem::take(&mut *lock(&self.0));
-        streams.iter().for_each(|stream| stream.capturing.leave());
+        streams.iter().for_each(|stream| stream.close());
     }
 }

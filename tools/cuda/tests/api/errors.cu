@@ -134,6 +134,18 @@ TEST(no_memory_is_an_error_that_does_not_stick)
 	check_works();
 }
 
+TEST(a_refused_submit_does_not_stick)
+{
+	setenv("VNPU_CUDA_VM", "resident", 1);
+	int *number = zeroed();
+
+	shell("vnpu inject fail-ioctl --call submit --errno ENOMEM");
+	append<<<1, 1>>>(number, 1);
+	EQUAL(cudaGetLastError(), cudaErrorMemoryAllocation);
+	append<<<1, 1>>>(number, 2);
+	EQUAL(fetch(number), 2);
+}
+
 TEST(an_uncorrectable_error_has_its_code)
 {
 	int *number = zeroed();

@@ -127,6 +127,18 @@ TEST(nodes_run_in_the_order_of_their_edges)
 	EQUAL(cudaGraphInstantiate(&executable, graph), cudaErrorInvalidValue);
 }
 
+TEST(a_reset_closes_the_device_though_graphs_are_left)
+{
+	int *number = zeroed();
+	cudaStream_t stream = capturing();
+
+	append<<<1, 1, 0, stream>>>(number, 1);
+	OK(cudaGraphLaunch(instantiate(end(stream)), stream));
+	shell("ls -l /proc/$PPID/fd | grep -q /dev/accel");
+	OK(cudaDeviceReset());
+	shell("! ls -l /proc/$PPID/fd | grep /dev/accel");
+}
+
 TEST(an_update_needs_a_graph_of_the_same_shape)
 {
 	cudaGraphExecUpdateResultInfo result;

@@ -163,8 +163,7 @@ TEST(pinned_memory_is_not_bound_by_the_lock_limit)
 	const rlimit none = { 0, 0 };
 	int *pinned;
 
-	// This loads the module, whose managed variable has to be pinned.
-	append<<<1, 1>>>(zeroed(), 0);
+	OK(cudaFree(nullptr));
 	OK(setrlimit(RLIMIT_MEMLOCK, &none));
 	OK(setuid(65534));
 	OK(cudaMallocHost(&pinned, 1 << 20));
@@ -195,6 +194,7 @@ TEST(symbols_are_read_and_written)
 
 __managed__ int shared_pair[2] = { 4, 5 };
 __device__ int after_the_pair = 9;
+__managed__ int *pointers[2] = { &after_the_pair, &after_the_pair };
 
 __global__ void extend_the_pair()
 {
@@ -204,6 +204,7 @@ __global__ void extend_the_pair()
 TEST(a_managed_variable_is_one_for_the_cpu_and_all_devices)
 {
 	EQUAL(shared_pair[1]++, 5);
+	OK(cudaMemPrefetchAsync(shared_pair, sizeof(shared_pair), 0));
 	for (int device = 0; device < 2; device++) {
 		OK(cudaSetDevice(device));
 		extend_the_pair<<<1, 1>>>();
@@ -214,6 +215,14 @@ TEST(a_managed_variable_is_one_for_the_cpu_and_all_devices)
 	EQUAL(shared_pair[1], 601);
 	OK(cudaMemset(shared_pair, 0, sizeof(int)));
 	EQUAL(shared_pair[0], 0);
+}
+
+TEST(a_managed_pointer_is_completed_unless_it_was_replaced)
+{
+	pointers[1] = shared_pair;
+	OK(cudaFree(nullptr));
+	EQUAL(fetch(pointers[0]), 9);
+	CHECK(pointers[1] == shared_pair);
 }
 
 TEST(pitched_copies_touch_only_their_box)
@@ -285,6 +294,28 @@ TEST(work_is_ordered_between_devices)
 	append<<<1, 1, 0, there>>>(second, 3);
 	EQUAL(cudaGetLastError(), cudaErrorInvalidResourceHandle);
 	EQUAL(cudaDeviceEnablePeerAccess(0, 0), cudaErrorPeerAccessUnsupported);
+}
+
+TEST(a_synchronous_peer_copy_is_in_order_with_both_devices)
+{
+	int *first = zeroed();
+	cudaStream_t there = new_stream(cudaStreamNonBlocking);
+	cudaEvent_t done = new_event();
+
+	OK(cudaLaunchHostFunc(there, [](void *) { usleep(50000); }, nullptr));
+	append<<<1, 1, 0, there>>>(first, 1);
+	OK(cudaEventRecord(done, there));
+	OK(cudaSetDevice(1));
+	int *second = zeroed();
+	cudaStream_t here = new_stream(cudaStreamNonBlocking);
+	OK(cudaMemcpyPeer(second, 1, first, 0, sizeof(int)));
+
+	// The first device's work stays a success when that device is reset.
+	OK(cudaStreamWaitEvent(here, done));
+	OK(cudaSetDevice(0));
+	OK(cudaDeviceReset());
+	OK(cudaSetDevice(1));
+	EQUAL(fetch(second, here), 1);
 }
 
 TEST(a_forked_child_gets_an_error)
