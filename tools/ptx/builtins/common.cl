@@ -77,3 +77,6 @@
 	{ \
 		return VECTOR(To, n, convert_##To##how(x[i])); \
 	}
+
+// A program may keep its halves in an array of any type.
+typedef ushort __attribute__((may_alias)) Half;

@@ -53,9 +53,6 @@ EACH_DIRECTION(DIRECTED, double, ulong)
 #define HALVES(space) \
 	LOADS(space) EACH_ROUNDING(STORES, float, space) EACH_ROUNDING(STORES, double, space)
 
-// A program may keep its halves in an array of any type.
-typedef ushort __attribute__((may_alias)) Half;
-
 LOADS(constant)
 HALVES(global)
 HALVES(local)

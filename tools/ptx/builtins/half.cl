@@ -176,12 +176,13 @@ SHUFFLES(16)
 
 // Loads, stores and copies.
 
-#define LOAD(n, space) FUNCTION(half##n, vload##n, (size_t offset, const space half *p), VECTOR(half, n, p[offset * n + i]))
+#define LOAD(n, space) \
+	OF_BITS(n, vload##n, (size_t offset, const space half *p), VECTOR(ushort, n, ((const space Half *)p)[offset * n + i]))
 #define STORE(n, space) \
 	BUILTIN void vstore##n(half##n x, size_t offset, space half *p) \
 	{ \
 		_Pragma("unroll") for (int i = 0; i < n; i++) \
-			p[offset * n + i] = x[i]; \
+			((space Half *)p)[offset * n + i] = BITS(n, x)[i]; \
 	}
 #define COPIES(n, to, from) \
 	FUNCTION(event_t, async_work_group_strided_copy, \

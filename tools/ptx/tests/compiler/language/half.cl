@@ -31,6 +31,18 @@ kernel void conversions(global int *verdict)
 	EXPECT(convert_double16((half16)odd).sf == 2048 && convert_char_sat((half)odd) == 127);
 }
 
+// Programs keep halves in arrays of shorts.
+kernel void aliased(global int *verdict)
+{
+	volatile short bits[33];
+
+	for (int i = 0; i < 33; i++)
+		bits[i] = 0x4000 + i + verdict[2];
+	vstore16(-vload16(1, (half *)bits + 1), 0, (half *)bits + 1);
+	for (int i = 1; i < 17; i++)
+		EXPECT(bits[i] == (short)(0xc010 + i));
+}
+
 kernel void memory(global int *verdict)
 {
 	local half3 triples[2];
