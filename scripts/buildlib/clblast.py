@@ -17,6 +17,8 @@ PACKAGES = ["clblast-tests", "ocl-icd-libopencl1"]
 PREFIX = "clblast_test_"
 # The routines that `make test` runs.
 QUICK = ["xamax", "xaxpy", "xdot", "xger"]
+# In half precision, CLBlast's batched kernels read their scalars as floats from an array of halves.
+KNOWN_FAILURES = {"HAXPYBATCHED", "HGEMMBATCHED"}
 
 
 @functools.cache
@@ -75,6 +77,6 @@ def run(patterns: Sequence[str]) -> bool:
     run_logged("CLBlast's tests", tools.vm([*guest, *command(patterns or ["*"])]), log)
     results = parse(log.read_text(errors="replace")).conclude(0)
     for name in results.failed:
-        print(f"{name} failed")
+        print(f"{name} failed{', by a fault of CLBlast' if name in KNOWN_FAILURES else ''}")
     print(f"{len(results.passed)} passed, {len(results.failed)} failed. The log is {log}")
-    return not results.failed
+    return set(results.failed) <= KNOWN_FAILURES
