@@ -254,8 +254,8 @@ fn printf_reaches_the_standard_output() {
             r#"#pragma OPENCL EXTENSION cl_khr_fp16 : enable
             kernel void k(global int *x) {
                 int i = get_global_id(0);
-                printf("%g %v2hg ", (half)0.5f, (half2)(i, -0x1p-15f));
-                x[i] = printf("<%d|%5.2f|%s|%c|%#lx|%v3hhd|%%|%.1v2hlf|%hhu|%v2ld>", -i, 1.5f, "text",
+                x[i] = printf("%g %v2hg <%d|%5.2f|%s|%c|%#lx|%v3hhd|%%|%.1v2hlf|%hhu|%v2ld>",
+                              (half)0.5f, (half2)(i, -0x1p-15f), -i, 1.5f, "text",
                               'a' + i, 1ul << 40, (char3)(1, -2, i), (float2)(i, 2), 257, (long2)(-3));
             }"#,
         );
