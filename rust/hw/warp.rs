@@ -194,6 +194,8 @@ pub struct Core {
     pub stop: u32,
     /// The [`Trap`](crate::isa::Trap) that ended it.
     pub trap: u32,
+    /// What slow instructions took of its budget, besides the 1 that each instruction takes.
+    pub surcharge: u64,
     /// The instruction at which it ended.
     pub pc: u64,
 }

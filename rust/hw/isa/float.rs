@@ -56,7 +56,7 @@ pub(super) const INFINITE: i32 = 1 << 16;
 
 impl Exact {
     #[inline]
-    pub fn infinity(negative: bool) -> Self {
+    pub(super) fn infinity(negative: bool) -> Self {
         Self {
             negative,
             mantissa: 1,
@@ -65,7 +65,7 @@ impl Exact {
     }
 
     #[inline]
-    pub fn is_infinite(self) -> bool {
+    pub(super) fn is_infinite(self) -> bool {
         self.exponent == INFINITE
     }
 
@@ -128,13 +128,13 @@ impl Format {
 
     /// The one NaN that the chip produces.
     #[inline]
-    pub fn nan(self) -> u64 {
+    pub(super) fn nan(self) -> u64 {
         self.infinity | 1u64.wrapping_shl(self.fraction_bits) >> 1
     }
 
     /// The value of `bits`, or `None` for NaN.
     #[inline]
-    pub fn unpack(self, bits: u64) -> Option<Exact> {
+    pub(super) fn unpack(self, bits: u64) -> Option<Exact> {
         let magnitude = bits & self.sign.wrapping_sub(1);
         // Taking all but one from the exponent field leaves the hidden bit in its place.
         let scale = magnitude.wrapping_shr(self.fraction_bits).saturating_sub(1);
@@ -150,7 +150,7 @@ impl Format {
     }
 
     #[inline]
-    pub fn pack(self, value: Exact, rounding: Rounding) -> u64 {
+    pub(super) fn pack(self, value: Exact, rounding: Rounding) -> u64 {
         let sign = if value.negative { self.sign } else { 0 };
         if value.mantissa == 0 {
             return sign;

@@ -79,8 +79,11 @@ pub(super) fn arrive(core: &mut Core) -> Result<(), Trap> {
     Ok(())
 }
 
-/// When no warp can run, completes the barriers that lack only warps which have ended. If warps
+/// When no warp can run, completes a barrier that may lack only warps which have ended. If warps
 /// would wait for ever, returns the instruction of one.
+///
+/// Nothing tells which barrier an ended warp was meant for. So only the one with the most arrivals
+/// goes on, and its warps may then complete the others properly.
 #[inline(never)]
 pub(super) fn settle(core: &mut Core) -> Result<(), u32> {
     let waiting = core
@@ -97,14 +100,12 @@ pub(super) fn settle(core: &mut Core) -> Result<(), u32> {
         .threads
         .div_ceil(LANES as u32)
         .saturating_sub(alive);
-    for number in 0..BARRIERS as usize {
-        let barrier = &core.state.counted[number];
-        let most = barrier
-            .arrived
-            .saturating_add(ended.saturating_mul(LANES as u32));
-        if barrier.waiters != 0 && most >= barrier.expected {
-            release(core, number);
-        }
+    let lent = ended.saturating_mul(LANES as u32);
+    let barriers = core.state.counted.iter().enumerate();
+    let possible = barriers
+        .filter(|(_, it)| it.waiters != 0 && it.arrived.saturating_add(lent) >= it.expected);
+    if let Some((number, _)) = possible.max_by_key(|(_, it)| it.arrived) {
+        release(core, number);
     }
     let warp = &core.state.warps[first % MAX_WARPS];
     match core.state.runnable {

@@ -19,7 +19,7 @@ mod sync;
 
 use core::ops::Range;
 
-use vnpu_hw::isa::{Access, Instruction, Opcode, ThreadWord, Trap};
+use vnpu_hw::isa::{Access, Exchange, Instruction, Opcode, ThreadWord, Trap};
 use vnpu_hw::launch::MAX_WARPS;
 use vnpu_hw::warp::{part, Core, Pattern, Stop, CORE_OFFSET, LINE, LINES, ROWS};
 use zerocopy::FromBytes;
@@ -36,11 +36,19 @@ enum Flow {
     Goto(u32),
     /// The active lanes or their program counter have changed.
     Jump,
+    /// As `Jump`, after an instruction that took as long as this many others.
+    Slow(u32),
     /// Another warp is to run.
     Yield,
     /// The clock is to be read into the rows from this one on, once it has caught up.
     Clock(u32),
 }
+
+/// What the instructions that loop over bits or pairs of lanes take of the budget. That keeps a
+/// tile short, whatever a kernel is made of.
+const FMA_COST: u32 = 32;
+const ROOT_COST: u32 = 512;
+const MEETING_COST: u32 = 64;
 
 /// Runs at most `budget` instructions, and leaves in the [`Core`] why it stopped.
 pub(crate) fn run(host: crate::Simd, scratch: &mut [u8], budget: u32) -> Option<()> {
@@ -75,16 +83,18 @@ unsafe fn interpret_avx512(scratch: &mut [u8], budget: u32) -> Option<()> {
 fn interpret<S: Simd>(s: S, scratch: &mut [u8], budget: u32) -> Option<()> {
     let (core, _) = Core::mut_from_prefix(scratch.get_mut(CORE_OFFSET..)?).ok()?;
     (core.instructions, core.active_lanes) = (0, 0);
+    let mut allowed = budget;
     let stop = loop {
         if let Err(stop) = control::schedule(s, core) {
             break stop;
-        } else if let Err(stop) = take_turn(s, core, budget) {
+        } else if let Err(stop) = take_turn(s, core, &mut allowed) {
             break stop;
         }
         core.state.current = core.state.current.wrapping_add(1);
         core.state.loops = 0;
     };
     core.state.clock = core.state.clock.wrapping_add(core.instructions.into());
+    core.surcharge = budget.wrapping_sub(allowed).into();
     core.stop = stop as u32;
     Some(())
 }
@@ -95,9 +105,10 @@ fn raise(core: &mut Core, trap: Trap, pc: u32) -> Stop {
     Stop::Trap
 }
 
-/// Runs the current warp until it has to wait, or has looped for long.
+/// Runs the current warp until it has to wait, or has looped for long. The step may run as many
+/// instructions as are `allowed`, which slow ones lessen.
 #[inline(always)]
-fn take_turn<S: Simd>(s: S, core: &mut Core, budget: u32) -> Result<(), Stop> {
+fn take_turn<S: Simd>(s: S, core: &mut Core, allowed: &mut u32) -> Result<(), Stop> {
     let index = core.state.current as usize % MAX_WARPS;
     let base = index.wrapping_mul(core.state.registers as usize);
     loop {
@@ -106,7 +117,7 @@ fn take_turn<S: Simd>(s: S, core: &mut Core, budget: u32) -> Result<(), Stop> {
             control::regroup(s, warp);
         }
         let (start, active, meet) = (warp.pc, warp.active, warp.meet);
-        let line = start / LINE as u32;
+        let (line, budget) = (start / LINE as u32, *allowed);
         if active == 0 {
             core.state.runnable &= !1u32.wrapping_shl(index as u32);
             return Ok(());
@@ -134,6 +145,7 @@ fn take_turn<S: Simd>(s: S, core: &mut Core, budget: u32) -> Result<(), Stop> {
         match flow {
             Ok(Flow::Next | Flow::Goto(_)) => core.state.warps[index].pc = pc,
             Ok(Flow::Jump) => {}
+            Ok(Flow::Slow(cost)) => *allowed = budget.saturating_sub(cost),
             Ok(Flow::Clock(d)) => {
                 let clock = core.state.clock.wrapping_add(core.instructions.into());
                 Mask(active).fill(s, &mut core.rows[part(d as usize, 0)], clock as u32);
@@ -187,7 +199,13 @@ fn execute<S: Simd>(
     };
     if opcode.only_computes() {
         lanes::compute(s, &mut core.rows, mask, opcode, instruction, base);
-        return Ok(Flow::Next);
+        let cost = match opcode {
+            Opcode::FmaRounded => FMA_COST,
+            Opcode::DivRounded | Opcode::SqrtRounded => ROOT_COST,
+            _ => return Ok(Flow::Next),
+        };
+        core.state.warps[core.state.current as usize % MAX_WARPS].pc = next;
+        return Ok(Flow::Slow(cost));
     }
     let operands = instruction.rebased(base);
 
@@ -247,12 +265,15 @@ fn execute<S: Simd>(
         Opcode::WarpSync => match sync::common_mask(s, &core.rows[a], mask) {
             Some(named) if named & (warp.ready | warp.at_sync) == 0 => {
                 sync::meet_at_once(s, &mut core.rows, base, mask, instruction);
-                Ok(Flow::Next)
+                Ok(match Exchange::decode(instruction.modifier()) {
+                    Some(Exchange::Match | Exchange::Reduce(_)) => Flow::Slow(MEETING_COST),
+                    _ => Flow::Next,
+                })
             }
             _ => {
                 control::wait_for_lanes(s, &mut core.state, instruction);
                 control::hand_over(s, core, base)?;
-                Ok(Flow::Jump)
+                Ok(Flow::Slow(MEETING_COST))
             }
         },
         Opcode::BarrierOf => {

@@ -113,7 +113,7 @@ impl Lanes<'_> {
 
     /// As [`Lanes::each`], for a function that is cheap enough to run in idle lanes too.
     #[inline(always)]
-    pub fn all(self, words: u8, function: impl Fn([u64; 3]) -> u64) {
+    pub(super) fn all(self, words: u8, function: impl Fn([u64; 3]) -> u64) {
         let [d, a, b, c] = self.operands;
         let (mut low, mut high) = ([0; LANES], [0; LANES]);
         for lane in 0..LANES {
@@ -127,7 +127,7 @@ impl Lanes<'_> {
     }
 
     #[inline(always)]
-    pub fn unary(self, words: u8, function: impl Fn(u64) -> u64) {
+    pub(super) fn unary(self, words: u8, function: impl Fn(u64) -> u64) {
         self.each(words, |_, a, _, _| function(a));
     }
 

@@ -152,7 +152,7 @@ impl Request<'_> {
 
     /// Serves some of the pending lanes, and returns what that takes of the budget.
     #[inline(always)]
-    pub fn serve_some(&mut self, port: &mut Port<'_, '_, impl Memory>) -> Result<u32, Trap> {
+    pub(super) fn serve_some(&mut self, port: &mut Port<'_, '_, impl Memory>) -> Result<u32, Trap> {
         let instruction = Instruction(self.warp.request);
         let (modifier, d) = (instruction.modifier(), self.row(0));
         match (instruction.opcode(), Access::decode(modifier)) {
@@ -205,7 +205,14 @@ impl Request<'_> {
     ) -> Result<(), Trap> {
         let len = access.bytes() as usize + run.step * (run.lanes - 1);
         let bytes = self.buffer.as_mut_bytes().get_mut(..len);
-        transfer(port, run.address, bytes.ok_or(Cause::BadSlot)?, false, len)?;
+        let asked = access.bytes() as usize * run.lanes;
+        transfer(
+            port,
+            run.address,
+            bytes.ok_or(Cause::BadSlot)?,
+            false,
+            asked,
+        )?;
         for word in 0..access.words().into() {
             let (registers, mut at) = (run.of(&mut self.rows[part(d, word)]), 4 * word);
             if run.step == 0 {

@@ -194,6 +194,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         self.math(Step::Warps { budget })?;
         let (core, counters) = (core(self.scratch)?, &mut self.port.state.counters);
         let (instructions, pc) = (core.instructions, core.pc);
+        let spent = instructions.saturating_add(core.surcharge as u32);
         counters.instructions = counters.instructions.wrapping_add(instructions.into());
         counters.active_lanes = counters.active_lanes.wrapping_add(core.active_lanes.into());
         match Stop::decode(core.stop as u8) {
@@ -201,7 +202,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             Some(Stop::Memory) => core.state.current = u32::MAX,
             Some(Stop::Fetch) => {
                 self.attempt(|work| work.fetch_line(launch, pc as u32))?;
-                return Ok(instructions.saturating_add(8 * LINE as u32));
+                return Ok(spent.saturating_add(8 * LINE as u32));
             }
             Some(Stop::Done) => self.progress.launch = FINISHED,
             Some(Stop::Trap) | None => {
@@ -209,7 +210,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
                 return Err(Trap::at(Cause::BadKernel, trap.at(address_of(launch, pc))));
             }
         }
-        Ok(instructions.max(1))
+        Ok(spent.max(1))
     }
 
     /// Sets up what follows from the descriptor, and for a new launch the state as well.

@@ -94,12 +94,25 @@ fn any_pattern_of_addresses_acts_as_one_lane_after_another() {
                     let mut memory = Vec::from_iter((0..BYTES + 16 * THREADS).map(|_| rng.u8(..)));
                     memory.extend(offsets.iter().flat_map(|offset| offset.to_le_bytes()));
                     let address = device.upload(&memory);
-                    device.launch(
+                    let counters = device.launch(
                         &bundle,
                         "k",
                         Geometry::linear(1, THREADS as u32),
                         &[address],
                         &[],
+                    );
+
+                    // Each thread also reads its own value and its offset.
+                    let active = offsets.iter().filter(|&&it| it != IDLE).count();
+                    let asked = THREADS * (size + 4)
+                        + if matches!(deed, Deed::Store) {
+                            0
+                        } else {
+                            active * size
+                        };
+                    assert!(
+                        is_shared || counters.bytes_read == asked as u64,
+                        "{counters:?}"
                     );
 
                     let (data, own) = memory.split_at_mut(BYTES);

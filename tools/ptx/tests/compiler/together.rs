@@ -70,6 +70,11 @@ fn a_counted_barrier_outlives_warps_that_end_and_traps_if_it_never_could_complet
         "setp.gt.u32 %p0, %r1, 40; @%p0 bra done; bar.sync 1, 96; mov.u32 %r0, 1;",
         |it| (it <= 40).into(),
     );
+    // A warp that has ended completes one barrier, and the warps from there complete the other.
+    let chain = "setp.eq.u32 %p0, %r2, 3; @%p0 bra done; setp.eq.u32 %p0, %r2, 0; @%p0 bra wait;
+        bar.sync 2, 96; setp.eq.u32 %p0, %r2, 2; @%p0 bra done; add.u32 %r3, %ctaid.x, 6;
+        st.shared.u32 [s], %r3; bar.arrive 1, 64; bra done; wait: bar.sync 1, 64; ld.shared.u32 %r0, [s];";
+    check(128, chain, |thread| if thread < 32 { 7 } else { 0 });
     // An arrival that is left over does not count in the next block.
     let late = "setp.eq.u32 %p0, %r2, 0; @%p0 bra wait; ld.u32 %r3, [%d3]; st.shared.u32 [s], %ctaid.x;
         bar.arrive 1, 64; bar.arrive 1, 64; bra done; wait: bar.sync 1, 64; ld.shared.u32 %r0, [s];";
@@ -159,4 +164,21 @@ fn the_clock_counts_the_launch_s_instructions_whatever_interrupts_it() {
         "mov.u32 %r3, %clock; mov.u32 %r0, %clock; sub.u32 %r0, %r0, %r3;",
         |_| 1,
     );
+}
+
+#[test]
+fn slow_instructions_make_tiles_of_fewer_instructions() {
+    let tiles = |instruction: &str| {
+        let bundle = compile(&wrap(&format!(
+            "mov.u32 %r1, 0; mov.u32 %r0, 9; again: {instruction}; add.u32 %r1, %r1, 1;
+             setp.lt.u32 %p0, %r1, 2000; @%p0 bra again; st.u32 [%out], %r0;"
+        )));
+        let mut device = Device::new(Mode::Preempted);
+        let out = device.upload(&[0u32]);
+        device.launch(&bundle, "k", Geometry::linear(1, 32), &[out], &[]);
+        device.interruptions
+    };
+    assert!(tiles("sqrt.rn.f32 %r0, %r0") < 4);
+    assert!(tiles("sqrt.rz.f32 %r0, %r0") > 100);
+    assert!(tiles("match.any.sync.b32 %r0, %r0, -1") > 12);
 }
