@@ -6,23 +6,23 @@
 
 use vnpu_hw::isa::{Operand, SHARED_WINDOW};
 use vnpu_hw::warp::{members, wide};
-use vnpu_ptx::notes::{Access, Scope, Storage, Strength};
+use vnpu_ptx::notes::{Storage, Strength};
 
 use crate::cell::Cell;
 use crate::engine::Turn;
-use crate::history::{Stamp, Visit};
+use crate::history::Stamp;
 use crate::memory::Memory;
 use crate::objects::{Area, Bounds, Key, Objects, Tag};
-use crate::order::Domain;
+use crate::races::{self, Change};
 use crate::registers::{Origin, Registers, Rows, Shadow};
 use crate::rehearsal::Block;
 use crate::report::{Deed, Particulars};
 use crate::site::Site;
-use crate::spin::{Wait, Watchdog};
+use crate::spin::Watchdog;
 use crate::{variables, Action, Check, Job, Kind, Ledger};
 
 /// Where the areas other than global memory are among generic addresses. No VM has these addresses.
-const SHARED: u64 = (SHARED_WINDOW as u64) << 32;
+pub const SHARED: u64 = (SHARED_WINDOW as u64) << 32;
 pub const PRIVATE: u64 = 2 * SHARED;
 pub const PARAMETERS: u64 = 3 * SHARED;
 
@@ -34,7 +34,7 @@ pub struct Target {
     pub area: Area,
     /// Within the area.
     pub address: u64,
-    object: Tag,
+    pub object: Tag,
 }
 
 impl Target {
@@ -274,13 +274,7 @@ impl<'a> Accesses<'a> {
         target: &Target,
         block: &mut Block<'_, '_>,
     ) -> Option<()> {
-        let Target {
-            deed,
-            area,
-            address,
-            object,
-            ..
-        } = *target;
+        let (deed, area, address) = (target.deed, target.area, target.address);
         let (region, offset) = self.memory.find(area, address, site.bytes(), deed.thread)?;
         let old = region.load(offset, site.bytes());
         let mut cell = Cell {
@@ -306,47 +300,22 @@ impl<'a> Accesses<'a> {
             Some(_) if area == Area::Private => self.watchdog.change(),
             Some(_) => self.watchdog.publish(deed, global),
             None if global.is_some() && site.action != Action::Write => {
-                let deed = Deed {
-                    block: Some(block.reporter.block),
-                    ..deed
-                };
                 let is_poll = site.note.strength != Strength::Plain;
-                self.watchdog.read(
-                    Wait {
-                        deed,
-                        object,
-                        address,
-                    },
-                    is_poll,
-                );
+                self.watchdog.read(target, block.reporter.block, is_poll);
             }
             None => {}
         }
 
-        let domain = match area {
-            _ if !self.job.checks.has(Check::Races) => return Some(()),
-            Area::Global => Domain::Global,
-            Area::Shared => Domain::Shared,
-            _ => return Some(()),
-        };
-        // CUDA programs expect a volatile read to need no fence before it.
-        if site.note.strength == Strength::Volatile {
-            block.order.acquire(deed.thread, Scope::Device);
-        }
-        let is_constant = site.action == Action::Write && turn.rows[0] >= Operand::UNIFORM.into();
-        let visit = Visit {
-            stamp: stamp(site, deed, new.is_some(), is_constant, block),
-            thread: deed.thread,
-            domain,
-            is_redundant: is_constant && new == Some(old),
-        };
-        let place = [offset, site.bytes(), cell.region.data.len()];
-        if let Some(earlier) = cell.region.history.add(&visit, place, block.order) {
-            self.report_race(target, earlier, block);
-        }
-        if site.note.strength != Strength::Plain {
-            let key = global.unwrap_or(SHARED + address);
-            synchronise(site, deed.thread, key, domain, new.is_some(), block);
+        if self.job.checks.has(Check::Races) {
+            let is_constant =
+                site.action == Action::Write && turn.rows[0] >= Operand::UNIFORM.into();
+            let change = new.map(|new| Change {
+                is_constant,
+                is_void: new == old,
+            });
+            if let Some(earlier) = races::follow(&mut cell, change, block.order) {
+                self.report_race(target, earlier, block);
+            }
         }
         Some(())
     }
@@ -362,16 +331,12 @@ impl<'a> Accesses<'a> {
             thread: (number % threads) as usize,
         });
         let is_atomic = |deed: Deed| deed.action == Action::Atomic;
+        let has_barrier = (block.order).is_before_a_barrier(earlier.thread, earlier.time);
         let detail = match target.area {
             _ if is_atomic(target.deed) && other.is_some_and(is_atomic) => {
                 "an atomic of block scope is not atomic for other blocks"
             }
-            _ if !block
-                .order
-                .is_before_a_barrier(earlier.thread, earlier.time) =>
-            {
-                ""
-            }
+            _ if !has_barrier => "",
             Area::Global => "the barrier between them lacks CLK_GLOBAL_MEM_FENCE",
             _ => "the barrier between them lacks CLK_LOCAL_MEM_FENCE",
         };
@@ -379,61 +344,5 @@ impl<'a> Accesses<'a> {
             object: self.objects.describe(target.object, target.address),
             detail: detail.into(),
         });
-    }
-}
-
-/// What the history keeps of an access.
-///
-/// CUDA programs use `volatile` both for flags and for data. A write is taken for a flag's if it
-/// stores a constant or follows a fence.
-#[inline]
-fn stamp(site: &Site, deed: Deed, writes: bool, is_constant: bool, block: &Block<'_, '_>) -> Stamp {
-    let is_atomic = match site.note.strength {
-        Strength::Plain => false,
-        Strength::Volatile => !writes || is_constant || block.order.has_fenced(deed.thread),
-        Strength::Atomic => true,
-    };
-    let flag = |is_set: bool, flag: u32| u32::from(is_set) * flag;
-    Stamp {
-        thread: block.order.number(deed.thread),
-        time: block.order.now(),
-        what: deed.pc
-            | flag(writes, Stamp::WRITES)
-            | flag(is_atomic, Stamp::ATOMIC)
-            | flag(is_atomic && site.note.scope == Scope::Device, Stamp::WIDE),
-    }
-}
-
-/// Follows the ordering that an atomic or volatile access at the generic address `key` brings about.
-fn synchronise(
-    site: &Site,
-    thread: usize,
-    key: u64,
-    domain: Domain,
-    writes: bool,
-    block: &mut Block<'_, '_>,
-) {
-    let Access {
-        scope,
-        acquires,
-        releases,
-        ..
-    } = site.note;
-    let reach = if domain == Domain::Shared {
-        Scope::Block
-    } else {
-        scope
-    };
-    if site.action != Action::Write {
-        block.order.observe(thread, key, reach);
-    }
-    if acquires {
-        block.order.acquire(thread, scope);
-    }
-    if writes && releases {
-        block.order.release(thread, scope);
-    }
-    if writes {
-        block.order.publish(thread, key, reach);
     }
 }

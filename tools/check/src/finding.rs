@@ -110,7 +110,8 @@ pub enum Kind {
     DivergentBarrier,
     /// Some lanes that the mask of a shuffle, a vote or `__syncwarp` names do not come to it.
     DivergentWarp,
-    /// A block waits for a later one, which need not start until the first has ended.
+    /// A block waits for a later one, which need not start until the first has ended. Or it spins on
+    /// what nothing can change.
     Deadlock,
     /// A buffer was never freed.
     Leak,

@@ -13,7 +13,8 @@
 //! detection with no allocator. Nor could it look past a block that waits for a later one.
 //!
 //! Read `rehearsal` first. It hands each instruction to `registers` (arithmetic), `access` (memory),
-//! `barriers` or `meetings` (shuffles). `order` and `history` find races, and `spin` deadlocks.
+//! `barriers` or `meetings` (shuffles). `races` judges an access by its `history` and the threads'
+//! `order`, and `spin` finds deadlocks.
 
 mod access;
 mod barriers;
@@ -27,6 +28,7 @@ mod meetings;
 mod memory;
 mod objects;
 mod order;
+mod races;
 mod registers;
 mod rehearsal;
 mod report;

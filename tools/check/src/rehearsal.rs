@@ -4,7 +4,7 @@
 
 use vnpu_hw::isa::{Form, Trap};
 use vnpu_hw::launch::Launch;
-use vnpu_hw::warp::members;
+use vnpu_hw::warp::{members, Row, State};
 use vnpu_ptx::notes::Note;
 use vnpu_ptx::{Bundle, Kernel};
 
@@ -15,8 +15,9 @@ use crate::meetings::Meetings;
 use crate::memory::Memory;
 use crate::order::{Domain, Order};
 use crate::registers::{Registers, Rows};
-use crate::report::{Deed, Particulars, Reporter};
-use crate::{spin, Action, Checks, Finding, Kind, Ledger};
+use crate::report::{Deed, Reporter};
+use crate::site::Site;
+use crate::{spin, Action, Check, Checks, Finding, Ledger};
 
 /// How many spinning blocks are dropped, in search of one that would release them.
 const MAX_STUCK_BLOCKS: usize = 64;
@@ -76,7 +77,7 @@ pub struct Job<'a> {
 pub enum Ending {
     /// The grid ran to its end, or to a trap.
     Complete,
-    /// A block waits for a later one, so the launch would never end.
+    /// A block waits for a later one or for itself, so the launch would never end.
     Deadlock,
     /// This block spins, and no other releases it. The CPU or another launch may yet.
     Stuck([u32; 3]),
@@ -107,38 +108,20 @@ pub fn rehearse(
     device: &mut dyn Device,
     sink: &mut dyn FnMut(Finding),
 ) -> Outcome {
-    let Job {
-        kernel,
-        launch,
-        bank,
-        ..
-    } = *job;
+    let launch = Launch {
+        local: PRIVATE,
+        ..job.launch
+    };
+    let mut engine = Engine::new(job.kernel, launch, job.bank);
     let used = (launch.warps() * launch.registers) as usize;
-    let sizes = [launch.shared_bytes, kernel.local_bytes, launch.threads()].map(|it| it as usize);
     let mut registers = Registers::new(used);
-    let mut accesses = Accesses::new(
-        job,
-        ledger,
-        Memory::new(device, ledger, sizes, bank),
-        &mut registers,
-    );
-    let mut barriers = Barriers::new(&kernel.notes.instructions, launch.threads());
-    let mut meetings = Meetings::new(launch.threads());
     let mut order = Order::new(launch.threads() as usize);
     let mut reporter = Reporter::new(job, sink);
-    let mut engine = Engine::new(
-        kernel,
-        Launch {
-            local: PRIVATE,
-            ..launch
-        },
-        bank,
-    );
+    let mut followers = Followers::new(job, ledger, device, &mut registers);
 
-    // The accesses that wait for the end of the round, and the blocks that were found spinning.
-    let (mut waiting, mut stuck) = (Vec::new(), Vec::new());
-    let (mut running, mut steps, mut advance) = (None, 0u32, false);
-    while accesses.watchdog.deadlock.is_none() && stuck.len() < MAX_STUCK_BLOCKS {
+    let (mut running, mut stuck) = (None, Vec::new());
+    let (mut steps, mut advance) = (0u32, false);
+    while followers.accesses.watchdog.deadlock.is_none() && stuck.len() < MAX_STUCK_BLOCKS {
         let next = engine.run(std::mem::take(&mut advance));
         let core = engine.core();
         let mut block = Block {
@@ -150,72 +133,41 @@ pub fn rehearse(
         let turn = match next {
             Next::Turn(turn) => turn,
             Next::Serve => {
-                waiting.sort_by_key(|(_, turn): &(_, Turn)| turn.warp);
-                for (site, turn) in waiting.drain(..) {
-                    accesses.perform(&site, &turn, &mut block);
-                }
+                followers.serve(&mut block);
                 engine.resume();
                 continue;
             }
             Next::End(Some(Trap::Barrier)) => {
-                barriers.give_up(&mut block);
+                followers.barriers.give_up(&mut block);
                 break;
             }
             Next::End(_) => break,
         };
         if running != Some(core.state.block) {
             block.reporter.block += u64::from(running.replace(core.state.block).is_some());
-            block.registers.start_block();
-            block.order.start_block(block.reporter.block);
-            accesses.memory.start_block();
-            accesses.watchdog.start_block();
-            barriers.start_block();
-            meetings.start_block();
+            followers.start_block(&mut block);
         }
         steps = steps.wrapping_add(1);
-        if steps % spin::INTERVAL == 0 && accesses.watchdog.is_stuck(&block.values[..used]) {
+        if steps % spin::INTERVAL == 0 && followers.is_stuck(&turn, &block.values[..used]) {
             stuck.push(core.state.block);
             reporter.is_muted = true;
-            waiting.clear();
             engine.abandon_block();
             continue;
         }
-
-        barriers.catch_up(&turn, &core.state, &mut block);
-        meetings.catch_up(turn.warp, core.state.warps[turn.warp].at_sync, &mut block);
-        if let Some(site) = accesses.site(turn.pc) {
-            let later = accesses.lanes_that_wait(&site, &turn, block.values);
-            let lanes = turn.lanes & !later;
-            accesses.perform(&site, &Turn { lanes, ..turn }, &mut block);
-            waiting.extend((later != 0).then_some((
-                site,
-                Turn {
-                    lanes: later,
-                    ..turn
-                },
-            )));
-            engine.disarm(&turn, later != 0);
-        } else {
-            let note = kernel.notes.instructions[turn.pc as usize];
-            follow(
-                &turn,
-                note,
-                &mut accesses,
-                &mut barriers,
-                &mut meetings,
-                &mut block,
-            );
+        if let Some(waits) = followers.follow(&turn, &core.state, &mut block) {
+            engine.disarm(&turn, waits);
         }
         advance = true;
     }
 
-    let ending = match (accesses.watchdog.deadlock, stuck.first()) {
-        (Some((wait, write)), _) => {
-            reporter.is_muted = false;
-            reporter.report(Kind::Deadlock, wait.deed, Some(write), || Particulars {
-                object: accesses.objects.describe(wait.object, wait.address),
-                detail: "a device need not start the second block until the first has ended".into(),
-            });
+    let accesses = followers.accesses;
+    let deadlock = accesses
+        .watchdog
+        .deadlock
+        .filter(|_| job.checks.has(Check::Sync));
+    let ending = match (deadlock, stuck.first()) {
+        (Some(deadlock), _) => {
+            reporter.deadlock(deadlock, &accesses.objects);
             Ending::Deadlock
         }
         (None, Some(&block)) => Ending::Stuck(block),
@@ -232,50 +184,104 @@ pub fn rehearse(
     }
 }
 
-/// Follows an instruction that is no access, before the interpreter runs it.
-#[inline]
-fn follow(
-    turn: &Turn,
-    note: Note,
-    accesses: &mut Accesses<'_>,
-    barriers: &mut Barriers<'_>,
-    meetings: &mut Meetings,
-    block: &mut Block<'_, '_>,
-) {
-    let Some(opcode) = turn.instruction.opcode() else {
-        return;
-    };
-    let mut require_defined = |action| {
-        for lane in members(block.registers.undefined_lanes(turn.rows[1], 1) & turn.lanes) {
-            let origin = block.registers.get(turn.rows[1], lane).origin;
-            let deed = Deed::new(action, turn.pc, turn.thread(lane));
-            block.reporter.undefined(deed, origin, &accesses.objects);
+/// The parts of the checker that each follow one kind of instruction.
+struct Followers<'a> {
+    notes: &'a [Note],
+    accesses: Accesses<'a>,
+    barriers: Barriers<'a>,
+    meetings: Meetings,
+    /// The accesses that wait until every warp has had its turn.
+    waiting: Vec<(Site, Turn)>,
+}
+
+impl<'a> Followers<'a> {
+    fn new(
+        job: &'a Job<'a>,
+        ledger: &'a Ledger,
+        device: &'a mut dyn Device,
+        registers: &mut Registers,
+    ) -> Self {
+        let (notes, threads) = (&job.kernel.notes.instructions, job.launch.threads());
+        let sizes = [job.launch.shared_bytes, job.kernel.local_bytes, threads];
+        let memory = Memory::new(device, ledger, sizes.map(|it| it as usize), job.bank);
+        Self {
+            notes,
+            accesses: Accesses::new(job, ledger, memory, registers),
+            barriers: Barriers::new(notes, threads),
+            meetings: Meetings::new(threads),
+            waiting: Vec::new(),
         }
-    };
-    match (note, opcode.form()) {
-        (Note::Address(variable), _) => accesses.take_address(turn, variable, block),
-        (Note::Fence(scope), _) => {
-            for thread in members(turn.lanes).map(|lane| turn.thread(lane)) {
-                block.order.acquire(thread, scope);
-                block.order.release(thread, scope);
+    }
+
+    fn start_block(&mut self, block: &mut Block<'_, '_>) {
+        block.registers.start_block();
+        block.order.start_block(block.reporter.block);
+        self.accesses.memory.start_block();
+        self.accesses.watchdog.start_block();
+        self.barriers.start_block();
+        self.meetings.start_block();
+        self.waiting.clear();
+    }
+
+    fn is_stuck(&mut self, turn: &Turn, registers: &[Row]) -> bool {
+        let thread = turn.thread(turn.lanes.trailing_zeros() as usize);
+        let next = Deed::new(Action::Branch, turn.pc, thread);
+        self.accesses.watchdog.is_stuck(registers, next)
+    }
+
+    /// Does the waiting accesses in the chip's order.
+    fn serve(&mut self, block: &mut Block<'_, '_>) {
+        self.waiting.sort_by_key(|(_, turn)| turn.warp);
+        for (site, turn) in self.waiting.drain(..) {
+            self.accesses.perform(&site, &turn, block);
+        }
+    }
+
+    /// Follows an instruction before the interpreter, which is in `state`, runs it. For an access,
+    /// returns whether some of its lanes wait to be [served](Self::serve).
+    #[inline]
+    fn follow(&mut self, turn: &Turn, state: &State, block: &mut Block<'_, '_>) -> Option<bool> {
+        self.barriers.catch_up(turn, state, block);
+        (self.meetings).catch_up(turn.warp, state.warps[turn.warp].at_sync, block);
+        if let Some(site) = self.accesses.site(turn.pc) {
+            let later = self.accesses.lanes_that_wait(&site, turn, block.values);
+            let [now, later] = [turn.lanes & !later, later].map(|lanes| Turn { lanes, ..*turn });
+            self.accesses.perform(&site, &now, block);
+            self.waiting
+                .extend((later.lanes != 0).then_some((site, later)));
+            return Some(later.lanes != 0);
+        }
+
+        let opcode = turn.instruction.opcode()?;
+        let widths = opcode.form().widths(turn.instruction.modifier())?;
+        let mut require_defined = |action| {
+            let undefined = block
+                .registers
+                .undefined_lanes(turn.rows[1], widths[1].into());
+            for lane in members(undefined & turn.lanes) {
+                let origin = block.registers.get(turn.rows[1], lane).origin;
+                let deed = Deed::new(action, turn.pc, turn.thread(lane));
+                (block.reporter).undefined(deed, origin, &self.accesses.objects);
             }
-        }
-        (Note::GlobalUnordered, _) => barriers.exempt(Domain::Global),
-        (Note::SharedUnordered, _) => barriers.exempt(Domain::Shared),
-        (_, Form::Branch(1)) => require_defined(Action::Branch),
-        (_, form @ (Form::Barrier | Form::CountedBarrier)) => {
-            if form
-                .widths(turn.instruction.modifier())
-                .is_some_and(|it| it[1] != 0)
-            {
+        };
+        match (self.notes[turn.pc as usize], opcode.form()) {
+            (Note::Address(variable), _) => self.accesses.take_address(turn, variable, block),
+            (Note::Fence(scope), _) => {
+                for thread in members(turn.lanes).map(|lane| turn.thread(lane)) {
+                    block.order.acquire(thread, scope);
+                    block.order.release(thread, scope);
+                }
+            }
+            (Note::GlobalUnordered, _) => self.barriers.exempt(Domain::Global),
+            (Note::SharedUnordered, _) => self.barriers.exempt(Domain::Shared),
+            (_, Form::Branch(1)) => require_defined(Action::Branch),
+            (_, form @ (Form::Barrier | Form::CountedBarrier)) => {
                 require_defined(Action::Barrier);
+                self.barriers.arrive(turn, form, block);
             }
-            barriers.arrive(turn, form, block);
+            (_, Form::Exchange) => self.meetings.arrive(turn, block),
+            _ => block.registers.compute(turn, opcode, widths, block.values),
         }
-        (_, Form::Exchange) => meetings.arrive(turn, block),
-        (_, form) => {
-            let widths = form.widths(turn.instruction.modifier()).unwrap_or_default();
-            block.registers.compute(turn, opcode, widths, block.values);
-        }
+        None
     }
 }

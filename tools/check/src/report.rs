@@ -4,9 +4,12 @@
 
 use std::collections::HashMap;
 
+use vnpu_ptx::Place;
+
 use crate::engine::place;
 use crate::objects::Objects;
 use crate::registers::Origin;
+use crate::spin::Deadlock;
 use crate::{Action, Finding, Job, Kind, Object, Side};
 
 /// Something that a thread did.
@@ -70,7 +73,9 @@ impl<'a> Reporter<'a> {
             launch,
             ..
         } = self.job;
-        let source = kernel.places.get(deed.pc as usize);
+        // An instruction that the compiler added has the line of the last one that it did not.
+        let mut places = kernel.places.get(..=deed.pc as usize).into_iter().flatten();
+        let source = places.rfind(|&&place| place != Place::NONE);
         Side {
             action: deed.action,
             bytes: deed.bytes,
@@ -131,6 +136,24 @@ impl<'a> Reporter<'a> {
             object: objects.describe(origin.object, origin.address),
             detail: detail.into(),
         });
+    }
+
+    pub fn deadlock(&mut self, deadlock: Deadlock, objects: &Objects) {
+        self.is_muted = false;
+        match deadlock {
+            Deadlock::Between(read, write) => {
+                self.report(Kind::Deadlock, read.deed, Some(write), || Particulars {
+                    object: objects.describe(read.object, read.address),
+                    detail: "a device need not start the second block until the first has ended"
+                        .into(),
+                })
+            }
+            Deadlock::Within(deed) => self.report(Kind::Deadlock, deed, None, || Particulars {
+                object: None,
+                detail: "the loop never ends; a flag that it waits for must be volatile or atomic"
+                    .into(),
+            }),
+        }
     }
 
     pub fn finish(self) {

@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 
 use vnpu_hw::warp::Row;
 
-use crate::objects::Tag;
+use crate::access::Target;
 use crate::report::Deed;
 
 /// Instructions between two looks at the block.
@@ -21,12 +21,13 @@ const REPEATS: u32 = 64;
 /// A loop that counts its turns never repeats. It is stuck if it polls one word for this many looks.
 const POLLS: u32 = 1024;
 
-/// A read in a loop that does not end.
+/// A wait that cannot end.
 #[derive(Clone, Copy)]
-pub struct Wait {
-    pub deed: Deed,
-    pub object: Tag,
-    pub address: u64,
+pub enum Deadlock {
+    /// A read in the loop, and the write of a later block that would have ended it.
+    Between(Target, Deed),
+    /// The loop reads no global memory, so nothing outside its block can end it.
+    Within(Deed),
 }
 
 /// What has happened since the last look.
@@ -48,22 +49,22 @@ pub struct Watchdog {
     /// The word that was polled in the last intervals, and in how many.
     polls: (Option<u64>, u32),
     /// The reads of a block that has been found stuck, which runs for one more interval to show them.
-    reads: Option<HashMap<u64, Wait>>,
+    reads: Option<HashMap<u64, Target>>,
     /// The reads of the blocks that were dropped, by the address of their word.
-    waits: HashMap<u64, Wait>,
-    /// One of `waits`, and the write that would have ended it.
-    pub deadlock: Option<(Wait, Deed)>,
+    waits: HashMap<u64, Target>,
+    pub deadlock: Option<Deadlock>,
 }
 
 impl Watchdog {
-    /// Follows a read of global memory.
+    /// Follows a read of global memory by the block with this `number`.
     #[inline]
-    pub fn read(&mut self, wait: Wait, is_poll: bool) {
+    pub fn read(&mut self, read: &Target, number: u64, is_poll: bool) {
         if is_poll {
-            self.interval.polled = self.interval.polled.max(Some(wait.address));
+            self.interval.polled = self.interval.polled.max(Some(read.address));
         }
         if let Some(reads) = &mut self.reads {
-            reads.entry(wait.address & !3).or_insert(wait);
+            let first = reads.entry(read.address & !3).or_insert(*read);
+            first.deed.block = Some(number);
         }
     }
 
@@ -80,7 +81,9 @@ impl Watchdog {
         if let Some(address) = address.filter(|_| !self.waits.is_empty()) {
             let mut words = (address & !3..address + u64::from(deed.bytes)).step_by(4);
             let wait = words.find_map(|word| self.waits.get(&word));
-            self.deadlock = self.deadlock.or(wait.map(|&wait| (wait, deed)));
+            self.deadlock = self
+                .deadlock
+                .or(wait.map(|&wait| Deadlock::Between(wait, deed)));
         }
     }
 
@@ -89,8 +92,9 @@ impl Watchdog {
         self.reads = None;
     }
 
-    /// Looks at the running block, which has these `registers`. Returns whether it is stuck.
-    pub fn is_stuck(&mut self, registers: &[Row]) -> bool {
+    /// Looks at the running block, which has these `registers` and is about to do `next`. Returns
+    /// whether it is stuck.
+    pub fn is_stuck(&mut self, registers: &[Row], next: Deed) -> bool {
         let interval = std::mem::take(&mut self.interval);
         if interval.has_changed {
             self.states.clear();
@@ -114,6 +118,10 @@ impl Watchdog {
             self.reads = Some(HashMap::new());
             return false;
         };
+        // Once a block has been dropped, the later ones may lack what it would have given them.
+        if reads.is_empty() && self.waits.is_empty() {
+            self.deadlock = Some(Deadlock::Within(next));
+        }
         for (word, wait) in reads {
             self.waits.entry(word).or_insert(wait);
         }

@@ -120,7 +120,7 @@ impl Script {
             }
             (None, Ending::Deadlock) => {
                 let name = launched.origin.kernel.plain_name();
-                let reason = format!("cannot launch `{name}`: its blocks wait for each other");
+                let reason = format!("cannot launch `{name}`: it would never end");
                 return Err(Error::Invalid(reason));
             }
         }

@@ -135,3 +135,15 @@ KERNEL(a_count_that_is_never_reached)
 	else
 		BARRIER("sync", 2, 64);
 }
+
+KERNEL(a_flag_that_is_raised_after_the_barrier)
+{
+	__shared__ int flag;
+
+	if (T == 0)
+		flag = 0;
+	__syncthreads();
+	while (T == 40 && !atomicAdd(&flag, 0)) {} // deadlock
+	__syncthreads();
+	atomicExch(&flag, 1);
+}
