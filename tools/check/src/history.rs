@@ -32,7 +32,7 @@ impl Stamp {
     }
 
     #[inline]
-    fn is(self, flags: u32) -> bool {
+    pub fn is(self, flags: u32) -> bool {
         self.what & flags == flags
     }
 }
@@ -60,7 +60,7 @@ impl Visit {
         // Shared memory starts afresh in each block.
         (is_near || self.domain == Domain::Global)
             && !(old.is(reach) && new.is(reach))
-            && !order.orders(old.thread, old.time, self.thread, self.domain)
+            && !order.orders(old, self.thread, self.domain)
     }
 
     /// Whether `old` can be forgotten, because all that races with it will race with this visit.

@@ -14,6 +14,8 @@ use vnpu_hw::isa::LANES;
 use vnpu_hw::warp::members;
 use vnpu_ptx::notes::Scope;
 
+use crate::history::Stamp;
+
 /// The most nodes that one search may visit. Beyond that, the accesses are taken as ordered.
 const SEARCH_BUDGET: usize = 4096;
 /// How many searches are kept, to be taken up again.
@@ -36,6 +38,8 @@ pub struct Knowledge(u32);
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Subject {
     Thread(u32),
+    /// Only the atomic accesses of a thread.
+    Atomics(u32),
     Block(u32, Domain),
 }
 
@@ -231,6 +235,10 @@ impl Order {
         for scope in within(scope) {
             let fenced = self.union(self.threads[thread].fenced[scope], self.block.fenced[scope]);
             if fenced != Knowledge(0) {
+                // The write comes after the fence, but whoever observes it is after it too.
+                let (subject, time) = (Subject::Atomics(self.number(thread)), self.tick());
+                let itself = self.node(Node::Fact(subject, time));
+                let fenced = self.union(fenced, itself);
                 let before = self.released[scope].get(&address).copied();
                 let released = self.union(before.unwrap_or_default(), fenced);
                 self.released[scope].insert(address, released);
@@ -275,13 +283,13 @@ impl Order {
         threads().for_each(|thread| (self.lanes[thread], self.threads[thread]) = (times, pooled));
     }
 
-    /// Whether the access that thread `number` made at `time` is ordered before the next of `thread`.
-    pub fn orders(&mut self, number: u32, time: u32, thread: usize, domain: Domain) -> bool {
+    /// Whether the access `old` is ordered before the next of `thread`.
+    pub fn orders(&mut self, old: Stamp, thread: usize, domain: Domain) -> bool {
         let own = self.threads[thread].known;
-        self.orders_plainly(number, time, thread, domain)
+        self.orders_plainly(old.thread, old.time, thread, domain)
             || [self.block.known, own]
                 .into_iter()
-                .any(|root| root != Knowledge(0) && self.search(root, number, time, domain))
+                .any(|root| root != Knowledge(0) && self.search(root, old, domain))
     }
 
     /// [`Order::orders`], as far as it can be told without the graph.
@@ -295,7 +303,8 @@ impl Order {
         })
     }
 
-    fn search(&mut self, root: Knowledge, number: u32, time: u32, domain: Domain) -> bool {
+    fn search(&mut self, root: Knowledge, old: Stamp, domain: Domain) -> bool {
+        let (number, time) = (old.thread, old.time);
         if self.searches.len() > SEARCHES {
             self.searches.clear();
         }
@@ -304,7 +313,12 @@ impl Order {
             search.frontier.push(root);
         }
         let block = number.wrapping_sub(1) / self.threads.len() as u32;
-        let subjects = [Subject::Thread(number), Subject::Block(block, domain)];
+        let subjects = [
+            Subject::Thread(number),
+            Subject::Block(block, domain),
+            Subject::Atomics(number),
+        ];
+        let subjects = &subjects[..2 + usize::from(old.is(Stamp::ATOMIC))];
         let covers = |it: &Subject| search.facts.get(it).is_some_and(|&until| time < until);
         if subjects.iter().any(covers) {
             return true;

@@ -10,7 +10,7 @@ use crate::engine::place;
 use crate::objects::Objects;
 use crate::registers::Origin;
 use crate::spin::Deadlock;
-use crate::{Action, Finding, Job, Kind, Object, Side};
+use crate::{variables, Action, Finding, Job, Kind, Object, Side};
 
 /// Something that a thread did.
 #[derive(Clone, Copy, Debug)]
@@ -104,7 +104,7 @@ impl<'a> Reporter<'a> {
         let Particulars { object, detail } = particulars();
         let finding = Finding {
             kind,
-            kernel: Some(self.job.kernel.plain_name().into()),
+            kernel: Some(variables::kernel_name(self.job.kernel)),
             at: Some(self.side(at)),
             other: other.map(|other| self.side(other)),
             object,

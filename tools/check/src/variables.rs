@@ -3,7 +3,7 @@
 //! Makes objects of what a kernel is given, and of what it declares.
 
 use vnpu_ptx::notes::{Storage, Variable};
-use vnpu_ptx::ParameterKind;
+use vnpu_ptx::{Kernel, ParameterKind};
 
 use crate::objects::{Area, Bounds};
 use crate::{Job, Ledger};
@@ -84,6 +84,30 @@ pub fn bounds(job: &Job<'_>, variable: &Variable, start: u64) -> Bounds {
     }
 }
 
+/// The name that a kernel has in the source, with its namespaces.
+pub fn kernel_name(kernel: &Kernel) -> String {
+    qualified_name(&kernel.name).unwrap_or_else(|| kernel.plain_name().into())
+}
+
+/// The parts that a mangled name starts with, each of which is its length and itself.
+fn qualified_name(mangled: &str) -> Option<String> {
+    let (mut rest, mut parts) = (mangled.strip_prefix("_Z")?, Vec::new());
+    let is_nested = rest.starts_with('N');
+    loop {
+        // `N` opens a list of parts, and `L` marks a `static` function.
+        rest = rest.trim_start_matches(['N', 'L']);
+        let (length, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
+        let Ok(length) = length.parse() else { break };
+        let part;
+        (part, rest) = after.split_at_checked(length)?;
+        parts.extend((!part.starts_with("_GLOBAL__N")).then_some(part));
+        if !is_nested {
+            break;
+        }
+    }
+    (!parts.is_empty()).then(|| parts.join("::"))
+}
+
 /// The name that a variable has in the source, given the one in the PTX.
 ///
 /// clang puts the function's name first: `kernel_$_tile` in OpenCL C, and `_ZZ6kernelPfE4tile` in C++.
@@ -128,5 +152,17 @@ fn a_variable_is_named_as_in_the_source() {
         ("_ZL7weights", "weights"),
     ] {
         assert_eq!(source_name(name, "sum"), plain);
+    }
+}
+
+#[test]
+fn a_kernel_is_named_with_its_namespaces() {
+    for (name, plain) in [
+        ("_Z3sum4Pair", "sum"),
+        ("_ZL3sumPf", "sum"),
+        ("_ZN4tree7kernels4initI4PoolEEvPjT_", "tree::kernels::init"),
+        ("_ZN12_GLOBAL__N_13sumEPf", "sum"),
+    ] {
+        assert_eq!(qualified_name(name).as_deref(), Some(plain));
     }
 }

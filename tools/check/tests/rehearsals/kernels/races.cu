@@ -170,6 +170,8 @@ KERNEL(the_last_block_sums_up)
 	__syncthreads();
 	if (is_last)
 		zeros[1 + T] = out[T] + out[64 + T] + out[128 + T];
+	if (is_last && T == 0)
+		*zeros = 0;
 }
 
 KERNEL(the_fence_comes_too_early)
