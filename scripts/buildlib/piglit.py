@@ -103,10 +103,10 @@ def compare(patterns: Sequence[str]) -> bool:
     return failed == listed and matched >= TARGET_SHARE * len(reference)
 
 
-def quick() -> Command:
-    """A command for a guest, which runs the tests of piglit-quick.txt."""
+def quick(pattern: str = "*") -> Command:
+    """A command for a guest, which runs those tests of piglit-quick.txt that match `pattern`."""
     chosen = _chosen(significant_lines(LISTS / "piglit-quick.txt"))
-    names = sorted(set(chosen) - known_failures())
+    names = fnmatch.filter(sorted(set(chosen) - known_failures()), pattern)
     lines = [f"echo '=== {name}'; {_line(chosen[name])} 2>&1" for name in names]
     return ["sh", "-c", "\n".join([*lines, "true"])]
 

@@ -210,8 +210,10 @@ def oclgrind_tests() -> Command:
 
 
 def check_tests() -> Command:
-    """The checker's corpus, the manual's reports and the pytest option."""
-    return python_tests(*(f"tools/check/tests/test_{it}.py" for it in ["corpus", "use"]))()
+    """The checker's corpus, the manual's reports, the pytest option and others' programs."""
+    files = (f"tools/check/tests/test_{it}.py" for it in ["corpus", "use", "programs"])
+    kernels = json.dumps([str(word) for word in piglit.quick("execute/*")])
+    return ["env", f"PIGLIT={kernels}", *python_tests(*files)()]
 
 
 def booting(machine: str, *names: str) -> Prepare:

@@ -53,6 +53,17 @@ def test_pyopencl_has_only_the_race_that_is_in_its_scan():
         assert "psc_interval_results[psc_GID_0] =" in finding["at"]["source"]["text"]
 
 
+def test_piglit_has_only_the_bugs_of_one_test():
+    """It passes 8 bytes of local memory for two longs, and has all work-items store the result."""
+    report = check(*json.loads(os.environ["PIGLIT"]))
+    assert sorted((it["kernel"], it["kind"]) for it in report["findings"]) == [
+        *[("simple_long", "out-of-bounds")] * 3,
+        *[("simple_ulong", "out-of-bounds")] * 3,
+        ("threads_long", "race"),
+        ("threads_ulong", "race"),
+    ]
+
+
 def test_tinygrad_has_no_finding():
     report = check(sys.executable, TOOLS / "cuda/tests/train.py", DEV="CUDA:PTX", CACHELEVEL="0")
     assert (report["findings"], report["unchecked"]) == ([], [])
