@@ -55,6 +55,7 @@ __global__ void swap_pairs(int *data, int n)
 {
 	if (threadIdx.x < n)
 		data[threadIdx.x] = __shfl_xor_sync(~0u, threadIdx.x, 1);
+	__syncthreads();
 }
 
 __global__ void meet(int *arrived)

@@ -7,9 +7,9 @@
 
 use vnpu_hw::isa::{Exchange, LANES};
 use vnpu_hw::launch::MAX_WARPS;
-use vnpu_hw::warp::members;
+use vnpu_hw::warp::{members, Warp};
 
-use crate::engine::{lanes_of, Turn};
+use crate::engine::Turn;
 use crate::registers::{Origin, Shadow};
 use crate::rehearsal::Block;
 use crate::report::{Deed, Particulars};
@@ -44,6 +44,8 @@ pub struct Meetings {
     threads: u32,
     /// For each warp, the lanes that wait for other lanes.
     at_sync: [u32; MAX_WARPS],
+    /// For each warp, the lanes that have accessed memory while others of it waited.
+    busy: [u32; MAX_WARPS],
     /// By thread. It is filled when it is first needed.
     guests: Vec<Option<Guest>>,
 }
@@ -53,19 +55,34 @@ impl Meetings {
         Self {
             threads,
             at_sync: [0; MAX_WARPS],
+            busy: [0; MAX_WARPS],
             guests: Vec::new(),
         }
     }
 
     pub fn start_block(&mut self) {
-        self.at_sync = [0; MAX_WARPS];
+        (self.at_sync, self.busy) = Default::default();
     }
 
-    /// Judges the meetings of `warp` that have ended. The chip has the lanes `still_at_sync` waiting.
+    /// Notes that the lanes of `turn` have more to do than to end.
     #[inline]
-    pub fn catch_up(&mut self, warp: usize, still_at_sync: u32, block: &mut Block<'_, '_>) {
-        while let released @ 1.. = self.at_sync[warp] & !still_at_sync {
-            self.leave(warp, released, block);
+    pub fn note_work(&mut self, turn: &Turn) {
+        if self.at_sync[turn.warp] != 0 {
+            self.busy[turn.warp] |= turn.lanes;
+        }
+    }
+
+    /// Judges the meetings of `warp` that have ended. The chip has that warp in `state`.
+    ///
+    /// A mask may name lanes that have ended, or that had nothing left to do but end.
+    #[inline]
+    pub fn catch_up(&mut self, warp: usize, state: &Warp, block: &mut Block<'_, '_>) {
+        while let released @ 1.. = self.at_sync[warp] & !state.at_sync {
+            let alive = state.active | state.ready | state.at_sync | state.at_barrier;
+            self.leave(warp, released, alive | self.busy[warp], block);
+            if self.at_sync[warp] == 0 {
+                self.busy[warp] = 0;
+            }
         }
     }
 
@@ -95,7 +112,8 @@ impl Meetings {
     }
 
     /// Judges the meeting of the first of the `released` lanes, and of those that share its mask.
-    fn leave(&mut self, warp: usize, released: u32, block: &mut Block<'_, '_>) {
+    /// Of the lanes in that mask, the `expected` ones had to come.
+    fn leave(&mut self, warp: usize, released: u32, expected: u32, block: &mut Block<'_, '_>) {
         let guests = &self.guests[warp * LANES..][..LANES];
         let guest = |lane: usize| guests[lane].as_ref().expect("the lane has arrived");
         let mask = guest(released.trailing_zeros() as usize).mask;
@@ -103,7 +121,7 @@ impl Meetings {
         let group = alike.fold(0, |group, lane| group | 1 << lane);
         self.at_sync[warp] &= !group;
 
-        let missing = mask & lanes_of(warp, self.threads) & !group;
+        let missing = mask & expected & !group;
         let is_sound = missing == 0 && group & !mask == 0;
         let elsewhere = members(missing & self.at_sync[warp]).next();
         let other = elsewhere.map(|lane| guest(lane).deed(lane));

@@ -6,7 +6,7 @@ use vnpu_hw::isa::{Form, Trap};
 use vnpu_hw::launch::Launch;
 use vnpu_hw::warp::{members, Row, State};
 use vnpu_ptx::notes::Note;
-use vnpu_ptx::{Bundle, Kernel};
+use vnpu_ptx::{Bundle, Kernel, Place};
 
 use crate::access::{Accesses, PRIVATE};
 use crate::barriers::Barriers;
@@ -15,9 +15,10 @@ use crate::meetings::Meetings;
 use crate::memory::Memory;
 use crate::order::{Domain, Order};
 use crate::registers::{Registers, Rows};
-use crate::report::{Deed, Reporter};
+use crate::report::{self, Deed, Reporter};
 use crate::site::Site;
-use crate::{spin, Action, Check, Checks, Finding, Ledger};
+use crate::spin::{self, Verdict};
+use crate::{Action, Check, Checks, Finding, Ledger};
 
 /// How many spinning blocks are dropped, in search of one that would release them.
 const MAX_STUCK_BLOCKS: usize = 64;
@@ -79,8 +80,8 @@ pub enum Ending {
     Complete,
     /// A block waits for a later one or for itself, so the launch would never end.
     Deadlock,
-    /// This block spins, and no other releases it. The CPU or another launch may yet.
-    Stuck([u32; 3]),
+    /// This block was still in a loop, at this place. The CPU or another launch may yet release it.
+    Stuck([u32; 3], Option<Place>),
 }
 
 /// What became of a rehearsal, besides its findings.
@@ -148,11 +149,17 @@ pub fn rehearse(
             followers.start_block(&mut block);
         }
         steps = steps.wrapping_add(1);
-        if steps % spin::INTERVAL == 0 && followers.is_stuck(&turn, &block.values[..used]) {
-            stuck.push(core.state.block);
-            reporter.is_muted = true;
-            engine.abandon_block();
-            continue;
+        if steps % spin::INTERVAL == 0 {
+            let verdict = followers.look(&turn, &block.values[..used]);
+            if verdict != Verdict::Running {
+                stuck.push((core.state.block, turn.pc));
+                reporter.is_muted = true;
+                engine.abandon_block();
+                match verdict {
+                    Verdict::Endless => break,
+                    _ => continue,
+                }
+            }
         }
         if let Some(waits) = followers.follow(&turn, &core.state, &mut block) {
             engine.disarm(&turn, waits);
@@ -170,7 +177,7 @@ pub fn rehearse(
             reporter.deadlock(deadlock, &accesses.objects);
             Ending::Deadlock
         }
-        (None, Some(&block)) => Ending::Stuck(block),
+        (None, Some(&(block, pc))) => Ending::Stuck(block, report::place_of(job.kernel, pc)),
         (None, None) => Ending::Complete,
     };
     reporter.finish();
@@ -223,10 +230,10 @@ impl<'a> Followers<'a> {
         self.waiting.clear();
     }
 
-    fn is_stuck(&mut self, turn: &Turn, registers: &[Row]) -> bool {
+    fn look(&mut self, turn: &Turn, registers: &[Row]) -> Verdict {
         let thread = turn.thread(turn.lanes.trailing_zeros() as usize);
         let next = Deed::new(Action::Branch, turn.pc, thread);
-        self.accesses.watchdog.is_stuck(registers, next)
+        self.accesses.watchdog.look(registers, next)
     }
 
     /// Does the waiting accesses in the chip's order.
@@ -242,8 +249,11 @@ impl<'a> Followers<'a> {
     #[inline]
     fn follow(&mut self, turn: &Turn, state: &State, block: &mut Block<'_, '_>) -> Option<bool> {
         self.barriers.catch_up(turn, state, block);
-        (self.meetings).catch_up(turn.warp, state.warps[turn.warp].at_sync, block);
+        (self.meetings).catch_up(turn.warp, &state.warps[turn.warp], block);
         if let Some(site) = self.accesses.site(turn.pc) {
+            if site.is_in_source {
+                self.meetings.note_work(turn);
+            }
             let later = self.accesses.lanes_that_wait(&site, turn, block.values);
             let [now, later] = [turn.lanes & !later, later].map(|lanes| Turn { lanes, ..*turn });
             self.accesses.perform(&site, &now, block);

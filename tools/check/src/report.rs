@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use vnpu_ptx::Place;
+use vnpu_ptx::{Kernel, Place};
 
 use crate::engine::place;
 use crate::objects::Objects;
@@ -34,6 +34,12 @@ impl Deed {
             thread,
         }
     }
+}
+
+/// The line of an instruction. One that the compiler added has that of the last one that it did not.
+pub fn place_of(kernel: &Kernel, pc: u32) -> Option<Place> {
+    let places = kernel.places.get(..=pc as usize)?;
+    places.iter().copied().rfind(|&place| place != Place::NONE)
 }
 
 /// The parts of a finding that are worked out only the first time.
@@ -73,13 +79,11 @@ impl<'a> Reporter<'a> {
             launch,
             ..
         } = self.job;
-        // An instruction that the compiler added has the line of the last one that it did not.
-        let mut places = kernel.places.get(..=deed.pc as usize).into_iter().flatten();
-        let source = places.rfind(|&&place| place != Place::NONE);
+        let source = place_of(kernel, deed.pc);
         Side {
             action: deed.action,
             bytes: deed.bytes,
-            source: source.and_then(|&place| bundle.source_line(place)),
+            source: source.and_then(|place| bundle.source_line(place)),
             block: place(deed.block.unwrap_or(self.block), launch.grid),
             thread: place(deed.thread as u64, launch.block),
         }

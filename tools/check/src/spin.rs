@@ -18,8 +18,20 @@ pub const INTERVAL: u32 = 4096;
 /// A block is stuck if memory stays the same, and its registers have only values that they have had
 /// before, for this many looks. That is long enough for each lane of each warp to get a turn.
 const REPEATS: u32 = 64;
-/// A loop that counts its turns never repeats. It is stuck if it polls one word for this many looks.
-const POLLS: u32 = 1024;
+/// A loop that counts its turns never repeats, and may yet end by itself. The rehearsal gives up on a
+/// block that only polls one word for this many looks, or that runs at all for that many.
+const POLLS: u32 = 1 << 13;
+const LOOKS: u32 = 1 << 16;
+
+/// What a look at the running block shows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Running,
+    /// It is proven to spin until global memory changes.
+    Stuck,
+    /// It has run for too long to be followed further.
+    Endless,
+}
 
 /// A wait that cannot end.
 #[derive(Clone, Copy)]
@@ -46,6 +58,8 @@ pub struct Watchdog {
     /// The hashes of the registers at each look since memory last changed.
     states: HashSet<u64>,
     repeats: u32,
+    /// Looks at the running block so far.
+    looks: u32,
     /// The word that was polled in the last intervals, and in how many.
     polls: (Option<u64>, u32),
     /// The reads of a block that has been found stuck, which runs for one more interval to show them.
@@ -89,12 +103,12 @@ impl Watchdog {
 
     pub fn start_block(&mut self) {
         (self.interval.has_changed, self.interval.has_published) = (true, true);
-        self.reads = None;
+        (self.reads, self.looks) = (None, 0);
     }
 
-    /// Looks at the running block, which has these `registers` and is about to do `next`. Returns
-    /// whether it is stuck.
-    pub fn is_stuck(&mut self, registers: &[Row], next: Deed) -> bool {
+    /// Looks at the running block, which has these `registers` and is about to do `next`.
+    pub fn look(&mut self, registers: &[Row], next: Deed) -> Verdict {
+        self.looks += 1;
         let interval = std::mem::take(&mut self.interval);
         if interval.has_changed {
             self.states.clear();
@@ -111,12 +125,14 @@ impl Watchdog {
         };
 
         let reads = self.reads.take();
-        if self.repeats < REPEATS && self.polls.1 < POLLS {
-            return false;
+        if self.polls.1 >= POLLS || self.looks >= LOOKS {
+            return Verdict::Endless;
+        } else if self.repeats < REPEATS {
+            return Verdict::Running;
         }
         let Some(reads) = reads else {
             self.reads = Some(HashMap::new());
-            return false;
+            return Verdict::Running;
         };
         // Once a block has been dropped, the later ones may lack what it would have given them.
         if reads.is_empty() && self.waits.is_empty() {
@@ -125,6 +141,6 @@ impl Watchdog {
         for (word, wait) in reads {
             self.waits.entry(word).or_insert(wait);
         }
-        true
+        Verdict::Stuck
     }
 }

@@ -70,11 +70,11 @@ impl WeakBuffer {
 /// The fields drop in order: the addresses are free for reuse only after they are unbound.
 #[derive(Debug)]
 struct Inner {
+    /// While the checker is on. It ends before another buffer can have the addresses.
+    entry: Option<check::Entry>,
     binding: Binding,
     /// The range of the process that has the buffer's device address.
-    range: Mapping,
-    /// While the checker is on.
-    entry: Option<check::Entry>,
+    range: Arc<Mapping>,
     is_read_only: bool,
     view: View,
     handle: Handle,
@@ -141,7 +141,7 @@ impl Inner {
         let (address, size) = (range.start() as u64, range.size());
         Ok(Self {
             binding: Binding::new(&vm.space, handle.number, address, size as u64, flags)?,
-            range,
+            range: Arc::new(range),
             entry: None,
             is_read_only: flags & sys::DRM_VNPU_BIND_READ_ONLY != 0,
             view,
@@ -241,7 +241,8 @@ impl Vm {
 impl Buffer {
     fn new(mut inner: Inner) -> Self {
         let Binding { space, address, .. } = &inner.binding;
-        inner.entry = check::Entry::new(space, *address, inner.size, inner.is_read_only);
+        let (size, range) = (inner.size, &inner.range);
+        inner.entry = check::Entry::new(space, range, *address, size, inner.is_read_only);
         let inner = Arc::new(inner);
         let (binding, weak) = (&inner.binding, WeakBuffer(Arc::downgrade(&inner)));
         binding.space.register(binding, weak);

@@ -59,17 +59,12 @@ impl Mapping {
         Ok(part(before, size))
     }
 
-    /// Reserves `size` bytes at `address`, if nothing is there.
-    pub fn reserve_at(address: u64, size: usize) -> Option<Self> {
-        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED_NOREPLACE;
-        let wanted = ptr::without_provenance_mut(address as usize);
-        // SAFETY: The kernel refuses a range that is in use.
-        let start = unsafe { mm::mmap_anonymous(wanted, size, ProtFlags::empty(), flags) };
-        Some(Self {
-            start: start.ok()?.cast(),
-            size,
-            owner: Process::current(),
-        })
+    /// Gives up the memory behind the range, and keeps its addresses reserved.
+    pub fn vacate(&self) -> bool {
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED;
+        // SAFETY: The range is this value's own, and no reference points into it.
+        unsafe { mm::mmap_anonymous(self.start.cast(), self.size, ProtFlags::empty(), flags) }
+            .is_ok()
     }
 
     /// Maps part of a file, shared, but not with a forked child.

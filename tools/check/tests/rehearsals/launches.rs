@@ -136,7 +136,8 @@ fn a_wait_for_the_cpu_is_no_finding_and_may_initialise_anything() {
     let mut vm = Vm::default();
     let (flag, to) = (vm.buffer(&[0; 4]), vm.uninitialised(4));
     let (found, outcome) = vm.rehearse(&BUNDLE, "await", Geometry::linear(1, 1), &[flag, to]);
-    assert_eq!((found, outcome.ending), (vec![], Ending::Stuck([0; 3])));
+    assert_eq!(found, []);
+    assert!(matches!(outcome.ending, Ending::Stuck([0, 0, 0], Some(_))));
     assert_eq!(run(&mut vm, "copy", 1, &[flag, to]), []);
 }
 

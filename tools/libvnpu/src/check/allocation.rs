@@ -15,14 +15,21 @@ use crate::{Buffer, Vm};
 #[derive(Debug)]
 pub(crate) struct Entry {
     space: Arc<Space>,
-    extent: Extent,
+    start: u64,
+    range: Arc<Mapping>,
     /// For a buffer that the program itself has to release.
     pub allocation: OnceLock<Allocation>,
 }
 
 impl Entry {
     /// Adds a buffer to the ledger, if there is one.
-    pub fn new(space: &Arc<Space>, start: u64, size: usize, is_read_only: bool) -> Option<Self> {
+    pub fn new(
+        space: &Arc<Space>,
+        range: &Arc<Mapping>,
+        start: u64,
+        size: usize,
+        is_read_only: bool,
+    ) -> Option<Self> {
         let extent = Extent {
             start,
             size: size as u64,
@@ -33,23 +40,27 @@ impl Entry {
         let space = space.clone();
         Some(Self {
             space,
-            extent,
+            start,
+            range: range.clone(),
             allocation: OnceLock::new(),
         })
     }
 }
 
 impl Drop for Entry {
-    /// The buffer's range of the process has just been unmapped. Reserving it again keeps a later
-    /// buffer from having the same address, which would hide a use after free.
+    /// The ledger keeps the buffer's range of the process for a while. That stops a later buffer from
+    /// having the same address, which would hide a use after free.
     fn drop(&mut self) {
         self.allocation.take();
         let Some(ledger) = self.space.ledger.as_ref() else {
             return;
         };
         if !self.space.device.is_inherited() {
-            let range = Mapping::reserve_at(self.extent.start, self.extent.size as usize);
-            ledger.retire(self.extent.start, range.map(|it| Box::new(it) as _));
+            let keeper = self
+                .range
+                .vacate()
+                .then(|| Box::new(self.range.clone()) as _);
+            ledger.retire(self.start, keeper);
         }
     }
 }

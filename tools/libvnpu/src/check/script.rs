@@ -112,10 +112,11 @@ impl Script {
         match (failure.get(), outcome.ending) {
             (Some(error), _) => give_up(launched, ledger, &format!("of an error: {error}")),
             (None, Ending::Complete) => {}
-            (None, Ending::Stuck(block)) => {
+            (None, Ending::Stuck(block, place)) => {
                 MAY_WAIT_FOR_PROGRAM.store(true, Relaxed);
-                let reason =
-                    format!("block {block:?} waits for something that the launch never does");
+                let line = place.and_then(|place| job.bundle.source_line(place));
+                let at = line.map(|line| format!(" at {line}")).unwrap_or_default();
+                let reason = format!("block {block:?} did not leave a loop{at}");
                 give_up(launched, ledger, &reason);
             }
             (None, Ending::Deadlock) => {

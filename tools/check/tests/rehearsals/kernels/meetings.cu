@@ -24,12 +24,22 @@ KERNEL(half_a_warp_shuffles)
 {
 	if (T < 16 * one)
 		out[G] = __shfl_sync(~0u, in[G], 0); // divergent-warp
+	zeros[G] = 1;
 }
 
 KERNEL(half_a_warp_votes)
 {
 	if (T & one)
 		out[G] = __ballot_sync(~0u, in[G] > 4); // divergent-warp
+	__syncthreads();
+}
+
+KERNEL(lanes_that_have_returned_need_not_come)
+{
+	if (T >= 21 * one)
+		return;
+	zeros[G] = __ballot_sync(~0u, in[G] > 4);
+	out[G] = __shfl_xor_sync(~0u, in[G], 1); // uninitialised
 }
 
 KERNEL(outside_its_own_mask) { __syncwarp(0xfffffffe * one); } // divergent-warp
@@ -61,17 +71,6 @@ KERNEL(a_barrier_for_the_grid)
 			;
 	}
 	__syncthreads();
-}
-
-KERNEL(a_wait_that_counts_its_turns)
-{
-	int turns = 0;
-
-	if (G == 128)
-		atomicExch(zeros, 1);
-	while (G == 0 && !*(volatile int *)zeros) // deadlock
-		turns++;
-	out[G] = turns;
 }
 
 KERNEL(a_long_loop_is_no_wait)
