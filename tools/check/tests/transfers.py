@@ -11,8 +11,11 @@ import numpy as np
 import pyopencl as cl
 
 WORDS, SIZE = 64, 256
-NAMES = """written filled copied copied_as_a_box mapped mapped_to_read computed other_queue sub_buffer
-    host_pointer svm freed_svm plain_memory after_a_wait""".split()
+NAMES = [
+    *["written", "filled", "copied", "copied_as_a_box", "mapped", "mapped_to_read", "computed"],
+    *["other_queue", "sub_buffer", "host_pointer", "svm", "freed_svm", "plain_memory"],
+    "after_a_wait",
+]
 SOURCE = """
 kernel void fill(global int *to) { to[get_global_id(0)] = 1; }
 kernel void await(volatile global int *flag) { while (!atomic_or(flag, 0)); }
