@@ -16,6 +16,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 FOLDER = Path(__file__).with_name("corpus")
 THREADS, BLOCK = 128, 64
@@ -76,7 +77,7 @@ def run_opencl(has_bug: str, files: list[str]) -> None:
 
     context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
 
-    def argument(name: str) -> object:
+    def argument(name: str) -> Any:
         if name == "n":
             return np.int32(THREADS)
         if name == "scratch":

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""In a guest, `vnpu check` names the kind and line of each bug of the corpus, and passes its twin."""
+"""In a guest, `vnpu check` names the kind and line of each bug, and passes its twin."""
 
 import functools
 import json
@@ -33,7 +33,7 @@ def opencl(has_bug):
 
 @pytest.fixture(scope="module")
 def cuda(tmp_path_factory):
-    """A function that runs a CUDA kernel in a process of its own, since a fault ends all its work."""
+    """A function that runs a CUDA kernel in a process of its own, since a fault is sticky."""
     folder = tmp_path_factory.mktemp("cuda")
     source = folder / "all.cu"
     includes = ["harness.cuh", *sorted({bug.file.name for bug in CUDA})]
