@@ -2,6 +2,7 @@
 
 //! The program behind `make bench`. It runs on the host, and runs itself in the guests that it needs.
 
+mod checker;
 mod chip;
 mod figure;
 mod launches;
@@ -58,6 +59,8 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark("chip-matmul", Place::Host, chip::matmul),
     Benchmark("chip-copy", Place::Host, chip::copy),
     Benchmark("opencl", Place::Host, opencl::kernels),
+    Benchmark("check-speed", Place::Host, checker::speed),
+    Benchmark("check-memory", Place::Host, checker::memory),
     Benchmark("models", Place::Host, models::latency),
     Benchmark("uml", Place::Host, machines::user_mode),
     Benchmark("decoding", Place::Host, models::decoding),
@@ -87,8 +90,8 @@ struct Args {
     #[arg(long, hide = true)]
     in_guest: bool,
     /// Time the OpenCL kernels on the first device that the loader finds
-    #[arg(long, hide = true)]
-    opencl_client: bool,
+    #[arg(long, hide = true, value_name = "SIZE")]
+    opencl_client: Option<String>,
 }
 
 fn choose(names: &[String]) -> Result<Vec<&'static Benchmark>> {
@@ -148,8 +151,8 @@ fn run(args: Args) -> Result<bool> {
         let names: Vec<_> = chosen.iter().map(|benchmark| benchmark.0).collect();
         return manual::publish(&args.publish, &names).map(|()| true);
     }
-    if args.opencl_client {
-        return opencl::client().map(|()| true);
+    if let Some(size) = &args.opencl_client {
+        return opencl::client(size).map(|()| true);
     }
     if args.in_guest {
         for benchmark in chosen {
