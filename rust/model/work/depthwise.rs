@@ -116,14 +116,15 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         let input = Operand::from(&c.src);
         let most = TILE / region.extents[5].max(1);
         for row in 0..valid.extents[3] {
-            for part in 0..valid.extents[4].div_ceil(most.max(1)) {
-                let column = part * most;
+            let mut column = 0;
+            while column < valid.extents[4] {
                 let (y, x) = (valid.origin[3] + row, valid.origin[4] + column);
                 let count = most.min(valid.extents[4] - column);
                 let part = valid.with(3, y..y + 1).with(4, x..x + count);
                 let skipped = row * view.strides[3] as u32 + column * view.strides[4] as u32;
                 let at = view.at + 4 * skipped;
                 self.load_raw(&input, &part, &View { at, ..view })?;
+                column += count;
             }
         }
         Ok(patch)
