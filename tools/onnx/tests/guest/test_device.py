@@ -376,6 +376,8 @@ def assert_same_bits(runs: int, engines: int = 1, start: Callable[[], object] = 
 
 def test_the_booted_chip_gives_the_same_bits() -> None:
     assert_same_bits(1)
+    # One row reads its weights in place, which each back end arranges in its own way.
+    np.testing.assert_array_equal(support.on_device(DOUBLE).run(None, {"x": X[1:]})[0], 2 * X[1:])
 
 
 def test_every_chip_gives_the_same_bits(reload: Callable[[str], None]) -> None:
