@@ -2,6 +2,7 @@
 //
 // The host's side of rounding.rs. Reads triples of 64-bit words from the file that it is given,
 // and writes the result of each operation, in the order in which that test lists them.
+// It is built without optimisation, so that no operation moves past a change of the rounding mode.
 
 #include <fenv.h>
 #include <math.h>
@@ -17,7 +18,7 @@ static void put_double(double x) { put(x == x ? AS(uint64_t, x) : 0x7ff8ull << 4
 
 #define DIRECTED(type, fma, sqrt) \
 	do { \
-		volatile type a = AS(type, in[0]), b = AS(type, in[1]), c = AS(type, in[2]); \
+		type a = AS(type, in[0]), b = AS(type, in[1]), c = AS(type, in[2]); \
 		type results[] = { a + b, a - b, a * b, fma(a, b, c), a / b, 1 / a, sqrt(a) }; \
 		for (int i = 0; i < 7; i++) \
 			put_##type(results[i]); \
@@ -36,14 +37,15 @@ static double widen(uint16_t half, int exponent_bits)
 }
 
 // The half nearest to a * b + c. Rounding the double to odd keeps what the second rounding needs.
-static uint16_t narrow(volatile double a, volatile double b, volatile double c, int exponent_bits)
+static uint16_t narrow(double a, double b, double c, int exponent_bits)
 {
 	uint16_t infinity = 0x7fff >> (15 - exponent_bits) << (15 - exponent_bits), low = 0;
 
 	fesetround(FE_TOWARDZERO);
 	feclearexcept(FE_INEXACT);
-	volatile double cut = fma(a, b, c);
-	double sum = AS(double, AS(uint64_t, (double)cut) | !!fetestexcept(FE_INEXACT));
+	double cut = fma(a, b, c);
+	double sum = AS(double, AS(uint64_t, cut) | !!fetestexcept(FE_INEXACT));
+
 	fesetround(FE_TONEAREST);
 	if (sum != sum)
 		return infinity | 0x4000 >> exponent_bits;
