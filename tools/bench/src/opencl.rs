@@ -57,13 +57,16 @@ pub struct Round {
     pub peak_bytes: f64,
 }
 
+/// Computes one element of a kernel's output from its input.
+type Expected = fn(&[f32], Size) -> f32;
+
 struct Case {
     kernel: &'static str,
     title: String,
     global: Vec<usize>,
     local: &'static [usize],
     /// An index of the output, and its value given the input, which is both operands.
-    sample: (usize, fn(&[f32], Size) -> f32),
+    sample: (usize, Expected),
 }
 
 impl Size {

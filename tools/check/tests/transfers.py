@@ -51,16 +51,16 @@ def partly_written() -> cl.Buffer:
     return buffer
 
 
-def through_a_map(buffer: cl.Buffer, flags: int) -> None:
-    words, _ = cl.enqueue_map_buffer(queue, buffer, flags, 0, (WORDS - 5,), np.int32)
-    words.base.release(queue)
+def through_a_map(buffer: cl.Buffer, flags: Any) -> None:
+    mapped: Any = cl.enqueue_map_buffer(queue, buffer, flags, 0, (WORDS - 5,), ones.dtype)
+    mapped[0].base.release(queue)
 
 
 case("written", lambda it: cl.enqueue_copy(queue, it, ones[1:]))
 case("filled", lambda it: cl.enqueue_fill_buffer(queue, it, ones[0], 8, SIZE - 8))
 case("copied", lambda it: cl.enqueue_copy(queue, it, partly_written()))
-box = {"src_origin": (0, 0), "dst_origin": (0, 0), "region": (28, 8)}
-pitches = {"src_pitches": (28,), "dst_pitches": (32,)}
+box: dict[str, Any] = {"src_origin": (0, 0), "dst_origin": (0, 0), "region": (28, 8)}
+pitches: dict[str, Any] = {"src_pitches": (28,), "dst_pitches": (32,)}
 case("copied_as_a_box", lambda it: cl.enqueue_copy(queue, it, partly_written(), **box, **pitches))
 case("mapped", lambda it: through_a_map(it, cl.map_flags.WRITE))
 case("mapped_to_read", lambda it: through_a_map(it, cl.map_flags.READ))
@@ -75,7 +75,7 @@ read("sub_buffer", large.get_sub_region(128, SIZE - 12)).wait()
 flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
 read("host_pointer", cl.Buffer(context, flags, hostbuf=ones[:-7])).wait()
 
-svm = cl.fsvm_empty(context, WORDS - 2, np.int32)
+svm: Any = cl.fsvm_empty(context, WORDS - 2, ones.dtype)
 read("svm", cl.SVM(svm)).wait()
 svm.base.release()
 read("freed_svm", cl.SVM(svm)).wait()

@@ -58,9 +58,9 @@ impl Action {
         let context = &stream.context;
         let work = match self {
             Self::Launch(launch) => Some(launch.work(stream)?),
-            // SAFETY: The caller vouches for the memory.
             Self::Copy(transfer) => transfer
                 .check()?
+                // SAFETY: The caller vouches for the memory.
                 .map(|it| unsafe { it.work(context) })
                 .transpose()?,
             Self::Fill(fill) => fill.work(context)?,
@@ -71,11 +71,12 @@ impl Action {
                     Ok(())
                 })))
             }
-            // SAFETY: The caller vouches for each of them.
             Self::Graph(actions) => {
-                return actions
-                    .iter()
-                    .try_for_each(|it| unsafe { it.start(stream) })
+                for action in actions {
+                    // SAFETY: The caller vouches for each of them.
+                    unsafe { action.start(stream) }?;
+                }
+                None
             }
             Self::Nothing => None,
         };

@@ -224,8 +224,8 @@ impl Checked {
             .zip(self.from.in_context(context))
         {
             Some((to, from)) => job(context, &to.copy_from(&from, self.region), self.region),
-            // SAFETY: The caller vouches for the memory, and the copy has not ended when this runs.
             None => Ok(Work::Host(Box::new(move |before| {
+                // SAFETY: The caller vouches for the memory, and the copy has not ended by now.
                 before.and_then(|()| unsafe { self.run() })
             }))),
         }

@@ -94,7 +94,10 @@ pub fn forget_context(context: &Context) {
 
 /// Loads each binary that has managed variables, since any call may be given a pointer to one.
 pub fn load_managed(context: &Arc<Context>) -> Result {
-    let binaries = managed::exist().then(|| BINARIES.all()).unwrap_or_default();
+    if !managed::exist() {
+        return Ok(());
+    }
+    let binaries = BINARIES.all();
     let mut wanted = binaries
         .iter()
         .filter(|binary| !lock(&binary.managed).is_empty());

@@ -24,7 +24,10 @@ use vnpu_hw::{
     address::BusAddress,
     dump,
     regs::{engine::Doorbell, EngineIndex},
-    slot::{stamp, Counters, EnginePage, Outcome, Report, Site, Slot, Stall, ENGINE_PAGE_SIZE, SITES_OFFSET, SLOTS},
+    slot::{
+        stamp, Counters, EnginePage, Outcome, Report, Site, Slot, Stall, ENGINE_PAGE_SIZE,
+        SITES_OFFSET, SLOTS,
+    },
 };
 use zerocopy::FromZeros;
 
@@ -349,7 +352,9 @@ impl<T: Copy> Engine<T> {
         let report = self.report(offset_of!(Report, ended));
         let (ending, claimed) = match report.filter(|_| !self.distrusted) {
             Some(report) => (
-                Ending::decode(&report, entry.is_stopping() || entry.follows, || self.site(entry)),
+                Ending::decode(&report, entry.is_stopping() || entry.follows, || {
+                    self.site(entry)
+                }),
                 Span::from_nanos(report.end_time.saturating_sub(report.start_time)),
             ),
             None if self.health != Health::Halted => return None,
