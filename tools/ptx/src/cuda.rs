@@ -133,10 +133,11 @@ impl Clang {
         arguments.extend(options.iter().map(Into::into));
         arguments.push(Path::new(".").join(source).into());
         let (ptx, warnings) = self.run(Path::new("."), arguments)?;
-        Ok(crate::depot::absorb(
-            &String::from_utf8_lossy(&ptx),
-            &warnings,
-        ))
+        let mut ptx = String::from_utf8_lossy(&ptx).into_owned();
+        if options.iter().any(|option| option == "-gembed-source") {
+            ptx = crate::lines::complete_ptx(&ptx, |name| fs::read(name).ok());
+        }
+        Ok(crate::depot::absorb(&ptx, &warnings))
     }
 }
 

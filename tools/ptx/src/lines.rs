@@ -161,6 +161,54 @@ fn file(ptx: &str, number: u32) -> Option<(String, String)> {
     Some((name, text.map(|(text, _)| text).unwrap_or_default()))
 }
 
+/// Gives each `.file` of `ptx` that has no text the one that `read` finds for its name. clang 19
+/// leaves the text out if the file's first function starts in a macro.
+pub(crate) fn complete_ptx(ptx: &str, read: impl Fn(&str) -> Option<Vec<u8>>) -> String {
+    let complete = |line: &str| {
+        let operands = line.trim_start().strip_prefix(".file")?;
+        let (name, rest) = unquote(&operands[operands.find('"')?..])?;
+        rest.trim().is_empty().then_some(())?;
+        let text = quote(&read(&name)?, |byte| format!("\\{byte:03o}"));
+        Some(format!("{} source {text}\n", line.trim_end()))
+    };
+    let lines = ptx.split_inclusive('\n');
+    lines
+        .map(|line| complete(line).unwrap_or_else(|| line.into()))
+        .collect()
+}
+
+/// Does for LLVM's IR what [`complete_ptx`] does for PTX.
+pub(crate) fn complete_ir(code: &str, read: impl Fn(&str) -> Option<Vec<u8>>) -> String {
+    let complete = |line: &str| {
+        let (_, fields) = line
+            .strip_prefix('!')?
+            .split_once(" = !DIFile(filename: \"")?;
+        let (name, rest) = fields.split_once('"')?;
+        (!rest.contains(", source: \"")).then_some(())?;
+        let text = quote(&read(name)?, |byte| format!("\\{byte:02X}"));
+        Some(format!(
+            "{}, source: {text})\n",
+            line.trim_end().strip_suffix(')')?
+        ))
+    };
+    let lines = code.split_inclusive('\n');
+    lines
+        .map(|line| complete(line).unwrap_or_else(|| line.into()))
+        .collect()
+}
+
+/// `text` in quotes, with `escape` for each byte that cannot stand for itself.
+fn quote(text: &[u8], escape: impl Fn(u8) -> String) -> String {
+    let mut quoted = String::from('"');
+    for &byte in text {
+        match byte {
+            b' '..=b'~' if !b"\"\\".contains(&byte) => quoted.push(byte.into()),
+            _ => quoted += &escape(byte),
+        }
+    }
+    quoted + "\""
+}
+
 /// Whether `text` has a `#line` directive, after which a line's number no longer finds its text.
 fn is_renumbered(text: &str) -> bool {
     let directives = text

@@ -182,6 +182,7 @@ impl Compiler {
         // Programs count on its being inlined.
         let code = String::from_utf8_lossy(&code)
             .replace("\ndefine available_externally ", "\ndefine linkonce_odr ");
+        let code = crate::lines::complete_ir(&code, |name| unit.text(name.as_ref()));
         Ok(Object {
             code: if unit.options.is_for_checking {
                 unset::mark(&code)

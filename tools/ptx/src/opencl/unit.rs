@@ -57,6 +57,16 @@ fn includes(text: &[u8]) -> Option<Vec<PathBuf>> {
 }
 
 impl Unit {
+    /// The text of the file that clang's debugging information calls `name`.
+    pub(super) fn text(&self, name: &Path) -> Option<Vec<u8>> {
+        let folder = if name.is_absolute() { ROOT } else { "" };
+        let held = self
+            .files
+            .get(&Path::new(folder).join(flatten(name)))
+            .cloned();
+        held.or_else(|| fs::read(name).ok().filter(|_| !self.is_sealed))
+    }
+
     /// Gathers what `source` needs. `headers` go by their names, and are found before any file.
     /// After the folders of `options` comes the working directory.
     pub fn new(name: &Path, source: &[u8], headers: &[(&Path, &[u8])], options: Options) -> Self {

@@ -65,6 +65,23 @@ fn linked_sources_of_one_name_keep_their_own_text() {
 }
 
 #[test]
+fn a_file_whose_first_function_comes_from_a_macro_keeps_its_text() {
+    let source = |kernel: &str, space: &str| {
+        format!(
+            "#define FIRST {kernel} void first() {{}}\nFIRST\n\
+             {kernel} void k({space} int *p) {{\n*p = 1; // \"é\" \\.\n}}"
+        )
+    };
+    let file = tempfile::Builder::new().suffix(".cu").tempfile().unwrap();
+    std::fs::write(&file, source("__global__", "")).unwrap();
+    let cuda = compile(&clang(file.path().to_str().unwrap(), &LINE_OPTIONS));
+    for bundle in [cuda, opencl(&[&source("kernel", "global")])] {
+        let lines = lines_of(&bundle, Opcode::Store);
+        assert!(lines[0].ends_with(":4 *p = 1; // \"é\" \\."), "{lines:?}");
+    }
+}
+
+#[test]
 fn a_renumbered_line_has_no_text_rather_than_another_line_s() {
     let bundle = opencl(&["#line 1 \"t.cl\"\nkernel void k(global int *p) { *p = 1; }"]);
     assert_eq!(lines_of(&bundle, Opcode::Store), ["t.cl:1 "]);
