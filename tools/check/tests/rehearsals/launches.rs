@@ -142,6 +142,16 @@ fn a_wait_for_the_cpu_is_no_finding_and_may_initialise_anything() {
 }
 
 #[test]
+fn a_long_search_that_polls_a_flag_is_no_deadlock() {
+    const COUNT: u32 = 1_000_000;
+    let mut vm = Vm::default();
+    let (flag, wanted) = (vm.buffer(&[0; 4]), (COUNT + 1).wrapping_mul(COUNT + 1));
+    let arguments = [flag, COUNT.into(), wanted.into()];
+    let (found, outcome) = vm.rehearse(&BUNDLE, "search", Geometry::linear(2, 1), &arguments);
+    assert_eq!((found, outcome.ending), (vec![], Ending::Complete));
+}
+
+#[test]
 fn the_shadow_grows_with_the_memory_that_is_touched() {
     let shadow = |blocks: u32| {
         let mut vm = Vm::default();

@@ -44,3 +44,11 @@ extern "C" __global__ void read_where(int *to, const int *from, const int *is_se
 	if (is_set[T] == wanted)
 		to[T] = from[T] + 1;
 }
+
+// Each block looks through its own numbers, until any has found the one whose square is `wanted`.
+extern "C" __global__ void search(volatile int *found, unsigned count, unsigned wanted)
+{
+	for (unsigned i = blockIdx.x * count; i < (blockIdx.x + 1) * count && !*found; i++)
+		if (i * i == wanted)
+			*found = 1;
+}
