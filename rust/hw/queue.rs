@@ -98,8 +98,6 @@ pub struct Progress {
     pub saved: u64,
     /// The ring entry that it is in.
     pub entry: RingEntry,
-    /// The thread that has faulted or failed.
-    pub site: Site,
 }
 
 /// One queue.
@@ -112,6 +110,8 @@ pub struct Record {
     pub progress: Progress,
     /// A [`QueueState`].
     pub state: u64,
+    /// The thread that has faulted or failed. The chip writes it before the state.
+    pub site: Site,
     /// Makes the size a power of two, so that no record lies across pages.
     pub reserved: [u64; 9],
 }

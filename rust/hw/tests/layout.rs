@@ -48,7 +48,9 @@ fn the_shared_memory_of_major_version_1_keeps_its_layout() {
     layout!(queue::Setup, 88: slot 0 doorbell 56 serial 64 client 72 priority 80);
     layout!(queue::Progress, 64: used 0 completed 8 cause 16 address 24 command 32 saved 40
         entry 48);
-    layout!(queue::Record, 256: setup 0 progress 88 state 152);
+    layout!(queue::Record, 256: setup 0 progress 88 state 152 site 160);
+    layout!(slot::Site, 24: valid 0 block 4 thread 16 instruction 20);
+    assert_eq!(slot::SITES_OFFSET, 1368);
     layout!(queue::Table, 16400: records 0 watched 16384 quantum 16392);
 }
 

@@ -233,7 +233,7 @@ impl<'a> RunList<'a> {
         guest.counted = now;
         // Word by word, since the driver reads them at any time.
         let mut at = Place::new(self.table, guest.index).field(offset_of!(Record, progress));
-        let words: &[u64; 11] = zerocopy::transmute_ref!(&*progress);
+        let words: &[u64; 8] = zerocopy::transmute_ref!(&*progress);
         for &word in words {
             memory.store(at, word)?;
             at = at.offset(size_of::<u64>() as u64);
@@ -478,7 +478,6 @@ impl Engine<'_> {
             let progress = &mut guest.record.progress;
             progress.saved = saves.into();
             progress.command = command;
-            progress.site = site.unwrap_or_default();
             progress.cause = trap.map_or(0, |trap| trap.cause as u64);
             progress.address = trap.map_or(0, |trap| trap.address.unwrap_or(command));
         }
@@ -494,6 +493,11 @@ impl Engine<'_> {
             self.list.retry_at = now.saturating_add(RETRY_PERIOD);
         }
         let place = Place::new(self.list.table, guest.index);
+        let site_at = place.field(offset_of!(Record, site));
+        let words: [u64; 3] = zerocopy::transmute!(site.unwrap_or_default());
+        for (offset, word) in [0, 8, 16].into_iter().zip(words) {
+            memory.store(site_at.offset(offset), word)?;
+        }
         if lies {
             let mut nonsense = Nonsense::new(self.slot.argument, self.number);
             nonsense.fill(
@@ -501,7 +505,9 @@ impl Engine<'_> {
                 place.field(offset_of!(Record, progress)),
                 size_of::<Progress>(),
             )?;
-            return memory.store(place.state_word(), nonsense.word());
+            let state = nonsense.word();
+            nonsense.fill(memory, site_at, size_of_val(&words))?;
+            return memory.store(place.state_word(), state);
         }
         memory.store(place.state_word(), state as u64)
     }

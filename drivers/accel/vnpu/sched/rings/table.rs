@@ -103,8 +103,7 @@ impl Table {
 
     /// Why the queue has faulted or failed.
     pub(super) fn trap(&self, index: usize) -> Trap {
-        let site_word =
-            |at: usize| self.field(index, at.wrapping_add(offset_of!(Record, progress.site)));
+        let site_word = |at: usize| self.field(index, at.wrapping_add(offset_of!(Record, site)));
         Trap {
             cause: self.field(index, offset_of!(Record, progress.cause)) as u32,
             address: self.field(index, offset_of!(Record, progress.address)),
