@@ -83,15 +83,16 @@ static const struct {
 	AT(job_counters, tlb_misses, 32), AT(job_counters, instructions, 40),
 	AT(job_counters, active_lanes, 48),
 
-	SIZE(kernel_site, 24), AT(kernel_site, valid, 0), AT(kernel_site, block, 4),
-	AT(kernel_site, thread, 16), AT(kernel_site, instruction, 20),
+	SIZE(context_site, 32), AT(context_site, context, 0), AT(context_site, pad, 4),
+	AT(context_site, valid, 8), AT(context_site, block, 12), AT(context_site, thread, 24),
+	AT(context_site, instruction, 28),
 
-	SIZE(context_query, 152), AT(context_query, context, 0), AT(context_query, pad, 4),
+	SIZE(context_query, 128), AT(context_query, context, 0), AT(context_query, pad, 4),
 	AT(context_query, state, 8), AT(context_query, cause, 12), AT(context_query, address, 16),
 	AT(context_query, command, 24), AT(context_query, first_failed, 32),
 	AT(context_query, submitted, 40), AT(context_query, ended, 48),
 	AT(context_query, engine_ns, 56), AT(context_query, preemptions, 64),
-	AT(context_query, last_job, 72), AT(context_query, site, 128),
+	AT(context_query, last_job, 72),
 
 	SIZE(sync, 24), AT(sync, kind, 0), AT(sync, flags, 4), AT(sync, handle, 8),
 	AT(sync, pad, 12), AT(sync, point, 16),
@@ -128,7 +129,7 @@ static const struct {
 	NUMBER(DRM_IOCTL_VNPU_VM_BIND, 0xc0306444),
 	NUMBER(DRM_IOCTL_VNPU_CONTEXT_CREATE, 0xc0186445),
 	NUMBER(DRM_IOCTL_VNPU_CONTEXT_DESTROY, 0xc0086446),
-	NUMBER(DRM_IOCTL_VNPU_CONTEXT_QUERY, 0xc0986447),
+	NUMBER(DRM_IOCTL_VNPU_CONTEXT_QUERY, 0xc0806447),
 	NUMBER(DRM_IOCTL_VNPU_SUBMIT, 0xc0186448),
 	NUMBER(DRM_IOCTL_VNPU_WAIT, 0xc0206449),
 	NUMBER(DRM_IOCTL_VNPU_BUFFER_PIN, 0xc020644a),
@@ -136,6 +137,7 @@ static const struct {
 	NUMBER(DRM_IOCTL_VNPU_BUFFER_ADVISE, 0xc010644c),
 	NUMBER(DRM_IOCTL_VNPU_USER_QUEUE_CREATE, 0xc028644d),
 	NUMBER(DRM_IOCTL_VNPU_USER_QUEUE_WAKE, 0xc008644e),
+	NUMBER(DRM_IOCTL_VNPU_CONTEXT_SITE, 0xc020644f),
 };
 
 TEST(layout_is_as_pinned)

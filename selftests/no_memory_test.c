@@ -229,6 +229,7 @@ static void prepare_teardown(void)
 static int use_the_rest(void)
 {
 	struct drm_vnpu_context_query state = { handle };
+	struct drm_vnpu_context_site site = { handle };
 	struct drm_vnpu_buffer_query place = { buffer.handle };
 	struct drm_vnpu_buffer_advise advice = { buffer.handle, DRM_VNPU_ADVICE_NEEDED };
 	struct drm_vnpu_limits limits;
@@ -240,6 +241,7 @@ static int use_the_rest(void)
 	       try_ioctl(client.fd, DRM_IOCTL_VNPU_BUFFER_QUERY, &place) ?:
 	       try_ioctl(client.fd, DRM_IOCTL_VNPU_BUFFER_ADVISE, &advice) ?:
 	       try_ioctl(client.fd, DRM_IOCTL_VNPU_CONTEXT_QUERY, &state) ?:
+	       try_ioctl(client.fd, DRM_IOCTL_VNPU_CONTEXT_SITE, &site) ?:
 	       try_wait(client.fd, client.context, 1) ?:
 	       try_destroy_context(client.fd, handle) ?:
 	       try_destroy_vm(client.fd, descriptor);

@@ -663,20 +663,6 @@ struct drm_vnpu_job_counters {
 };
 
 /**
- * struct drm_vnpu_kernel_site - The thread of a kernel launch that made its job fail.
- */
-struct drm_vnpu_kernel_site {
-	/** @valid: 1, or 0 if no thread was the cause. The other fields are then zero too. */
-	__u32 valid;
-	/** @block: The place of the thread's block in the grid, in x, y and z. */
-	__u32 block[3];
-	/** @thread: The thread's number in its block, counted along x, then y, then z. */
-	__u32 thread;
-	/** @instruction: The number of the instruction in the kernel's code. */
-	__u32 instruction;
-};
-
-/**
  * struct drm_vnpu_context_query - Argument of DRM_IOCTL_VNPU_CONTEXT_QUERY.
  *
  * Syncobjs and sync_files can lose a fence's error, so this is the way to learn that a job worked:
@@ -708,8 +694,28 @@ struct drm_vnpu_context_query {
 	__u64 preemptions;
 	/** @last_job: The counters of the last job that succeeded. */
 	struct drm_vnpu_job_counters last_job;
-	/** @site: Where in a kernel the job failed. */
-	struct drm_vnpu_kernel_site site;
+};
+
+/**
+ * struct drm_vnpu_context_site - Argument of DRM_IOCTL_VNPU_CONTEXT_SITE.
+ *
+ * Names the thread of a kernel launch that made the context's first failed job fail. This is no
+ * part of the context query, because DRM allocates for an argument of more than 128 bytes, and
+ * learning of a failure must need no memory.
+ */
+struct drm_vnpu_context_site {
+	/** @context: The context. */
+	__u32 context;
+	/** @pad: Zero. */
+	__u32 pad;
+	/** @valid: 1, or 0 if no thread was the cause. The fields below are then zero too. */
+	__u32 valid;
+	/** @block: The place of the thread's block in the grid, in x, y and z. */
+	__u32 block[3];
+	/** @thread: The thread's number in its block, counted along x, then y, then z. */
+	__u32 thread;
+	/** @instruction: The number of the instruction in the kernel's code. */
+	__u32 instruction;
 };
 
 /**
@@ -933,6 +939,7 @@ struct drm_vnpu_user_queue_wake {
 #define DRM_VNPU_BUFFER_ADVISE		0x0c
 #define DRM_VNPU_USER_QUEUE_CREATE	0x0d
 #define DRM_VNPU_USER_QUEUE_WAKE	0x0e
+#define DRM_VNPU_CONTEXT_SITE		0x0f
 
 #define DRM_IOCTL_VNPU(name, type) \
 	DRM_IOWR(DRM_COMMAND_BASE + DRM_VNPU_##name, struct drm_vnpu_##type)
@@ -954,6 +961,7 @@ enum {
 	DRM_IOCTL_VNPU_BUFFER_ADVISE = DRM_IOCTL_VNPU(BUFFER_ADVISE, buffer_advise),
 	DRM_IOCTL_VNPU_USER_QUEUE_CREATE = DRM_IOCTL_VNPU(USER_QUEUE_CREATE, user_queue_create),
 	DRM_IOCTL_VNPU_USER_QUEUE_WAKE = DRM_IOCTL_VNPU(USER_QUEUE_WAKE, user_queue_wake),
+	DRM_IOCTL_VNPU_CONTEXT_SITE = DRM_IOCTL_VNPU(CONTEXT_SITE, context_site),
 };
 
 #if defined(__cplusplus)

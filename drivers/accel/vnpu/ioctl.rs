@@ -38,4 +38,5 @@ pub(crate) const TABLE: &[drm::ioctl::Ioctl<Npu>] = accel::ioctls! {
     DRM_IOCTL_VNPU_BUFFER_ADVISE(drm_vnpu_buffer_advise) => buffer::advise,
     DRM_IOCTL_VNPU_USER_QUEUE_CREATE(drm_vnpu_user_queue_create) => user_queue::create,
     DRM_IOCTL_VNPU_USER_QUEUE_WAKE(drm_vnpu_user_queue_wake) => user_queue::wake,
+    DRM_IOCTL_VNPU_CONTEXT_SITE(drm_vnpu_context_site) => context::site,
 };

@@ -27,7 +27,7 @@ const EXAMPLES: &str = "Examples:
 /// What `fail-ioctl` can fail: the driver's own ioctls, and those of DRM that an accel node has.
 const CALLS: &str = "open query buffer_create vm_create vm_destroy vm_bind context_create \
     context_destroy context_query submit wait buffer_pin buffer_query buffer_advise \
-    user_queue_create user_queue_wake version gem_close get_cap prime_handle_to_fd \
+    user_queue_create user_queue_wake context_site version gem_close get_cap prime_handle_to_fd \
     prime_fd_to_handle syncobj_create syncobj_destroy syncobj_handle_to_fd syncobj_fd_to_handle \
     syncobj_wait syncobj_reset syncobj_signal syncobj_timeline_wait syncobj_query syncobj_transfer \
     syncobj_timeline_signal syncobj_eventfd";

@@ -285,11 +285,16 @@ impl Context {
             Ok(status) => status,
             Err(error) => return error,
         };
+        let site = self.device().call(sys::drm_vnpu_context_site {
+            context: self.handle,
+            ..Default::default()
+        });
+        let site = site.ok().filter(|site| site.valid != 0);
         let progress = lock(&self.progress);
         let seqno = (self.ring.as_ref()).map_or(status.first_failed, |ring| ring.get() + 1);
         let mut lists = progress.running.iter().map(|(_, list)| list);
         let list = lists.find(|list| list.jobs().any(|job| job.contains(&status.command)));
-        Error::Failed(Box::new(Failure::new(&status, seqno, list)))
+        Error::Failed(Box::new(Failure::new(&status, site, seqno, list)))
     }
 }
 

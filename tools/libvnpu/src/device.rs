@@ -275,6 +275,7 @@ impl Plain for sys::drm_vnpu_buffer_query {}
 impl Plain for sys::drm_vnpu_context_create {}
 impl Plain for sys::drm_vnpu_context_destroy {}
 impl Plain for sys::drm_vnpu_context_query {}
+impl Plain for sys::drm_vnpu_context_site {}
 impl Plain for sys::drm_vnpu_user_queue_create {}
 impl Plain for sys::drm_vnpu_user_queue_wake {}
 impl Plain for sys::drm_vnpu_vm_create {}

@@ -48,7 +48,7 @@ pub struct Site {
 }
 
 impl Site {
-    fn new(site: &sys::drm_vnpu_kernel_site, launch: &Launch, origin: Option<&Origin>) -> Self {
+    fn new(site: &sys::drm_vnpu_context_site, launch: &Launch, origin: Option<&Origin>) -> Self {
         let [width, height, _] = launch.block.map(|size| size.max(1));
         let row = site.thread / width;
         Self {
@@ -67,6 +67,7 @@ impl Failure {
     /// Describes what the driver says of job `seqno`, whose failed command is in `list`.
     pub(crate) fn new(
         status: &sys::drm_vnpu_context_query,
+        site: Option<sys::drm_vnpu_context_site>,
         seqno: u64,
         list: Option<&CommandList>,
     ) -> Self {
@@ -83,8 +84,7 @@ impl Failure {
         if let Some(Command::Launch(launch)) = &failure.command {
             let origin = list.and_then(CommandList::origin);
             failure.kernel = origin.map(|origin| origin.kernel.plain_name().into());
-            failure.site =
-                (status.site.valid != 0).then(|| Site::new(&status.site, launch, origin));
+            failure.site = site.map(|site| Site::new(&site, launch, origin));
         }
         failure
     }

@@ -49,6 +49,7 @@ const CALLS: &[(&str, Call)] = &[
     ("buffer_advise", drm(0x4c)),
     ("user_queue_create", drm(0x4d)),
     ("user_queue_wake", drm(0x4e)),
+    ("context_site", drm(0x4f)),
     ("version", drm(0x00)),
     ("gem_close", drm(0x09)),
     ("get_cap", drm(0x0c)),

@@ -126,15 +126,22 @@ pub(super) fn query(file: &File, args: &mut drm_vnpu_context_query) -> Result {
         args.address = failure.address;
         args.command = failure.command;
         args.first_failed = first.0;
-        if failure.site.valid != 0 {
-            args.site = drm_vnpu_kernel_site {
-                valid: 1,
-                block: failure.site.block,
-                thread: failure.site.thread,
-                instruction: failure.site.instruction,
-            };
-        }
     }
+    Ok(())
+}
+
+pub(super) fn site(file: &File, args: &mut drm_vnpu_context_site) -> Result {
+    if args.pad != 0 {
+        return Err(EINVAL);
+    }
+    let context = file.contexts.get(args.context)?;
+    let failure = context.queue.timeline().read(|status| status.failure);
+    let site = failure.map(|(_, failure)| failure.site);
+    let site = site.filter(|site| site.valid != 0).unwrap_or_default();
+    args.valid = (site.valid != 0).into();
+    args.block = site.block;
+    args.thread = site.thread;
+    args.instruction = site.instruction;
     Ok(())
 }
 

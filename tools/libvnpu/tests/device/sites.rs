@@ -145,7 +145,14 @@ fn a_later_failure_of_another_command_has_no_thread() -> Result<()> {
     for _ in 0..4 {
         let queue = vm.queue()?;
         assert_eq!(failure(queue.run(&[fill.into()])).kernel, None);
-        assert_eq!(queue.status()?.site.valid, 0);
+        let mut site = libvnpu::sys::drm_vnpu_context_site {
+            context: queue.handle(),
+            valid: 1,
+            ..Default::default()
+        };
+        // SAFETY: The argument holds no pointer.
+        unsafe { libvnpu::sys::ioctl(vm.device(), &mut site) }.unwrap();
+        assert_eq!(site.valid, 0);
     }
     Ok(())
 }
