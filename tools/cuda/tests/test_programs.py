@@ -87,7 +87,9 @@ def test_options_reach_the_device_pass():
 
 def test_dependencies_name_the_object_in_its_folder():
     Path("show.cu").write_text(PRINTING)
-    assert run("vnpu", "nvcc", "-MM", "-odir", "out", "show.cu").stdout == "out/show.o: show.cu\n"
+    rule = run("vnpu", "nvcc", "-MM", "-odir", "out", "show.cu").stdout
+    # The header that every .cu file gets is a dependency too.
+    assert re.fullmatch(r"out/show\.o: show\.cu[\s\\]+/.*/cuda_runtime\.h\n", rule), rule
 
 
 def test_mistakes_are_named_and_destroy_nothing():
