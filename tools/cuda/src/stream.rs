@@ -101,8 +101,8 @@ impl Stream {
         })
     }
 
-    /// The queue for `engine`. A user queue and a high priority are both taken only if they are
-    /// to be had, since a program counts on neither.
+    /// The queue for `engine`. If the driver refuses a user queue or a high priority, this makes an
+    /// ordinary queue or one of normal priority, since CUDA promises neither.
     fn queue(&self, engine: Engine) -> Result<Queue> {
         let mut queues = lock(&self.queues);
         let place = &mut queues[usize::from(engine == Engine::Copy)];
@@ -154,7 +154,8 @@ impl Stream {
         }
     }
 
-    /// Applies the legacy stream's rule here, for an operation that puts no work in the stream.
+    /// Orders the stream against the legacy stream, or the legacy stream against the blocking ones,
+    /// as adding work would. It is for an operation that adds none, such as an untimed event.
     pub fn meet(&self) -> Result {
         self.predecessors().map(|points| self.wait_for(points))
     }
