@@ -13,6 +13,7 @@ pub mod dump;
 pub mod isa;
 pub mod launch;
 pub mod loan;
+pub mod lockstep;
 pub mod pte;
 pub mod queue;
 pub mod regs;

@@ -246,8 +246,9 @@ pub enum Step {
         piece: Piece,
         pass: u32,
     },
-    /// Runs at most `budget` instructions of the launch in the [`Core`](crate::warp::Core).
-    Warps { budget: u32 },
+    /// Runs `budget` instructions of the launch in the [`Core`](crate::warp::Core), or fewer. With
+    /// `lockstep` a block's warps may run together, and the last instruction counts for each.
+    Warps { budget: u32, lockstep: bool },
     /// Multiplies a block. A NaN among its sums may have any payload until `Finish`.
     Multiply(Block),
     /// Writes the numbers that one panel of bits stands for to `dst`, as a panel of `f32`s.

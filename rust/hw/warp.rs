@@ -7,8 +7,9 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::isa::{coded, Operand, BARRIERS, LANES, MAX_ARGUMENT_WORDS};
+use crate::isa::{coded, Operand, BARRIERS, LANES, MAX_ARGUMENT_WORDS, MAX_REGISTERS};
 use crate::launch::{MAX_WARPS, REGISTER_ROWS};
+use crate::lockstep::{Known, Lockstep, Runs};
 
 /// One word for each lane of a warp.
 pub type Row = [u32; LANES];
@@ -16,6 +17,10 @@ pub type Row = [u32; LANES];
 /// Rows of registers, and then as many of uniform words, each spread over the lanes.
 pub const ROWS: usize = 2 * REGISTER_ROWS as usize;
 const _: () = assert!(Operand::UNIFORM as u32 == REGISTER_ROWS && ROWS.is_power_of_two());
+
+/// The first of eight rows that no operand names, between the launch words and the arguments.
+pub const SPARE_ROWS: usize = Operand::argument(0).0 as usize - 8;
+const _: () = assert!(Operand::UNIFORM as usize + Operand::LAUNCH_WORDS as usize <= SPARE_ROWS);
 
 /// Where the [`Core`] is in scratch memory. Commands are decoded in what comes before it.
 pub const CORE_OFFSET: usize = crate::command::MAX_SIZE;
@@ -45,6 +50,8 @@ coded! {
         Trap = 3 "trap",
         /// The grid is complete.
         Done = 4 "done",
+        /// The block asks for [`Core::runs`]. The next step must follow in the same tile.
+        Runs = 5 "runs",
     }
 }
 
@@ -156,6 +163,8 @@ pub struct State {
     pub loops: u32,
     /// Whether the block has come to a `barn`, so that `counted` may be in use.
     pub has_counted: u32,
+    /// Where the block is, if its warps run together.
+    pub lockstep: Lockstep,
     /// The warps.
     pub warps: [Warp; MAX_WARPS],
     /// For each warp, the `wsync` or `barn` at which each lane waits, if it does.
@@ -182,6 +191,12 @@ pub struct Core {
     pub threads: [[Row; 4]; MAX_WARPS],
     /// Checked instructions. One that failed is opcode 0, with its trap as the modifier.
     pub lines: [[u64; LINE]; LINES],
+    /// The widths of their operands.
+    pub widths: [[[u8; 4]; LINE]; LINES],
+    /// What is known of each register in lockstep. It is written out before the rows are saved.
+    pub known: [Known; MAX_REGISTERS as usize],
+    /// The access that a block in lockstep waits for.
+    pub runs: Runs,
     /// One more than the number of the line of code in each place, or zero.
     pub tags: [u32; LINES],
     /// What is saved.

@@ -73,8 +73,8 @@ impl Simd {
 impl Simd {
     /// Does one step with this instruction set.
     pub fn run(self, call: &mut Call<'_>) {
-        if let Step::Warps { budget } = *call.step {
-            call.done = warp::run(self, call.scratch, budget).is_some();
+        if let Step::Warps { budget, lockstep } = *call.step {
+            call.done = warp::run(self, call.scratch, budget, lockstep).is_some();
             return;
         }
         let done = match self.0 {

@@ -245,6 +245,7 @@ impl<'a> Job<'a> {
             counters,
             progress: self.progress,
         };
+        work::settle_launch(self.scratch, &self.progress)?;
         work::transfer_launch(self.scratch, &self.progress, slot, |at, bytes| {
             memory.write(at, bytes)
         })?;

@@ -6,6 +6,7 @@ use crate::{cache::Cache, errors::Errors, mmu::Mmu, Memory, Stray};
 use vnpu_hw::{
     address::{BusAddress, Location, LARGE_PAGE_SIZE, PAGE_SIZE},
     loan::Loan,
+    lockstep::Runs,
     pte::Entry,
     slot::{Cause, Counters},
 };
@@ -307,6 +308,37 @@ impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
             (None, _, false) => bytes.fill(0),
         }
         Ok(())
+    }
+
+    /// Reads or writes `runs`, which follow each other in `bytes`. On a fault nothing is written.
+    /// The caller counts them.
+    #[inline(always)]
+    pub(crate) fn access_runs(&mut self, runs: &Runs, bytes: &mut [u8]) -> Result<(), Trap> {
+        let (len, pitch, writes) = (runs.len as usize, runs.pitch as usize, runs.stores != 0);
+        let span = (runs.count as usize).saturating_sub(1) * pitch + len;
+        match (self.resolve(runs.address, span, writes)?, &self.state.cache) {
+            ((Some(at), room), None) if room == span => Ok(match writes {
+                true => self.memory.write_runs(at, pitch, len, bytes),
+                false => self.memory.read_runs(at, pitch, len, bytes),
+            }?),
+            _ => self.access_each_run(runs, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn access_each_run(&mut self, runs: &Runs, bytes: &mut [u8]) -> Result<(), Trap> {
+        let (len, written) = (runs.len as usize, self.state.counters.bytes_written);
+        let translated = (0..runs.count as usize).try_for_each(|run| {
+            let address = runs.address.wrapping_add(run as u64 * u64::from(runs.pitch));
+            if runs.stores != 0 {
+                return self.stage(address, run * len, len);
+            }
+            let into = bytes.get_mut(run * len..(run + 1) * len);
+            self.read_as(true, address, into.ok_or(Cause::BadCommand)?)
+        });
+        self.state.counters.bytes_written = written;
+        translated.inspect_err(|_| self.staged = 0)?;
+        self.commit(bytes)
     }
 
     /// Copies at least one byte, and at most as many as `bounce` holds. Returns how many.

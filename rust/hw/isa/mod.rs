@@ -104,7 +104,7 @@ pub struct Operand(pub u16);
 impl Operand {
     /// The first operand that is the same in every lane, and the first launch word.
     pub const UNIFORM: u16 = 0x400;
-    const LAUNCH_WORDS: u32 = LaunchWord::Environment as u32 + 8;
+    pub(crate) const LAUNCH_WORDS: u32 = LaunchWord::Environment as u32 + 8;
     const ARGUMENTS: u16 = Self::UNIFORM + 32;
     const CONSTANTS: u16 = Self::ARGUMENTS + ARGUMENT_OPERANDS as u16;
 
@@ -319,8 +319,9 @@ impl Instruction {
         (again.with_immediate(immediate) == self).then_some((opcode, widths))
     }
 
-    /// Checks that running the instruction would touch only what belongs to its kernel.
-    pub fn check(self, limits: &Limits) -> Result<(), Trap> {
+    /// Checks that running the instruction would touch only what belongs to its kernel, and returns
+    /// the widths of its operands.
+    pub fn check(self, limits: &Limits) -> Result<[u8; 4], Trap> {
         let (opcode, widths) = self.decode().ok_or(Trap::Opcode)?;
         for (field, width) in widths.into_iter().enumerate() {
             let operand = self.operand(field);
@@ -333,7 +334,7 @@ impl Instruction {
         match opcode.form() {
             Form::Branch(_) if self.offset() as u32 >= limits.instructions => Err(Trap::Jump),
             Form::Barrier if self.modifier() >= BARRIERS => Err(Trap::Barrier),
-            _ => Ok(()),
+            _ => Ok(widths),
         }
     }
 }
@@ -417,7 +418,7 @@ mod tests {
             ),
         ] {
             assert_eq!(instruction.to_string(), text);
-            assert_eq!(instruction.check(&LIMITS), Ok(()));
+            assert_eq!(instruction.check(&LIMITS).err(), None);
         }
     }
 

@@ -12,7 +12,7 @@ use vnpu_hw::warp::{members, Core, State, Stop, Warp, ROWS};
 
 use super::lanes::{vectors, All, Lanes, Mask};
 use super::simd::Simd;
-use super::{counted, raise, sync};
+use super::{counted, lockstep, raise, sync};
 use zerocopy::FromZeros;
 
 /// Backward branches after which other lanes, or other warps, get a turn. They may hold a lock
@@ -174,7 +174,7 @@ fn release<S: Simd>(s: S, state: &mut State) {
 
 /// Starts the next block. Returns false if there is none.
 #[inline(always)]
-fn start_block(core: &mut Core) -> bool {
+pub(super) fn start_block(core: &mut Core) -> bool {
     let state = &mut core.state;
     let mut carry = core::mem::replace(&mut state.started, 1) != 0;
     for (axis, (place, &size)) in state.block.iter_mut().zip(&state.grid).enumerate() {
@@ -208,12 +208,12 @@ fn start_block(core: &mut Core) -> bool {
 }
 
 /// Finds a warp that can run, from the current one on. Warps take turns in order, and after the
-/// last one their requests are served together.
+/// last one their requests are served together. A new round goes into lockstep if it may and can.
 #[inline(always)]
-pub(super) fn schedule<S: Simd>(s: S, core: &mut Core) -> Result<(), Stop> {
+pub(super) fn schedule<S: Simd>(s: S, core: &mut Core, may_lockstep: bool) -> Result<(), Stop> {
     let state = &mut core.state;
     match state.runnable.checked_shr(state.current).unwrap_or(0) {
-        0 => start_round(s, core),
+        0 => start_round(s, core, may_lockstep),
         later => {
             state.current = state.current.wrapping_add(later.trailing_zeros());
             Ok(())
@@ -222,7 +222,7 @@ pub(super) fn schedule<S: Simd>(s: S, core: &mut Core) -> Result<(), Stop> {
 }
 
 #[inline(always)]
-fn start_round<S: Simd>(s: S, core: &mut Core) -> Result<(), Stop> {
+fn start_round<S: Simd>(s: S, core: &mut Core, may_lockstep: bool) -> Result<(), Stop> {
     if core.state.waiting != 0 {
         return Err(Stop::Memory);
     } else if core.state.has_counted != 0 && core.state.runnable == 0 {
@@ -234,6 +234,10 @@ fn start_round<S: Simd>(s: S, core: &mut Core) -> Result<(), Stop> {
     } else if state.runnable == 0 && !start_block(core) {
         return Err(Stop::Done);
     }
-    core.state.current = core.state.runnable.trailing_zeros();
+    let state = &mut core.state;
+    (state.current, state.loops, state.lockstep.loops) = (state.runnable.trailing_zeros(), 0, 0);
+    if may_lockstep {
+        lockstep::begin(state);
+    }
     Ok(())
 }

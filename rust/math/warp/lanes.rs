@@ -158,7 +158,7 @@ fn extreme<S: Simd>(
     canonical_32(s, s.select(s.eq_f32(a, b), tie, chosen))
 }
 
-/// Runs an instruction that only computes.
+/// Runs an instruction that only computes, in some `warps`, each given by the rows of its operands.
 ///
 /// Each vector of lanes is read before it is written, so operands may overlap in any way.
 #[inline(always)]
@@ -168,9 +168,8 @@ pub(super) fn compute<S: Simd>(
     mask: impl Lanes,
     opcode: Opcode,
     instruction: Instruction,
-    base: usize,
+    warps: impl Iterator<Item = [usize; 4]>,
 ) {
-    let [d, sources @ ..] = instruction.rebased(base);
     let compare = Compare(instruction.modifier());
 
     /// Gives `d` the value of an expression. An operand in brackets has two words.
@@ -182,13 +181,15 @@ pub(super) fn compute<S: Simd>(
         (@name [$name:ident]) => { $name };
         (@name $name:ident) => { $name };
         ($a:tt $(, $b:tt $(, $c:tt)?)? => $words:expr) => {
-            for at in vectors::<S>() {
-                let each!(@name $a) = each!(@get at sources[0], $a);
-                $(let each!(@name $b) = each!(@get at sources[1], $b);
-                $(let each!(@name $c) = each!(@get at sources[2], $c);)?)?
-                let words = $words;
-                for (index, &word) in words.iter().enumerate() {
-                    mask.put(s, &mut rows[part(d, index)], at, word);
+            for [d, sources @ ..] in warps {
+                for at in vectors::<S>() {
+                    let each!(@name $a) = each!(@get at sources[0], $a);
+                    $(let each!(@name $b) = each!(@get at sources[1], $b);
+                    $(let each!(@name $c) = each!(@get at sources[2], $c);)?)?
+                    let words = $words;
+                    for (index, &word) in words.iter().enumerate() {
+                        mask.put(s, &mut rows[part(d, index)], at, word);
+                    }
                 }
             }
         };
@@ -219,14 +220,14 @@ pub(super) fn compute<S: Simd>(
                 Compare::LT => each!(a, b => [s.xor(s.$greater(b, a), flip)]),
                 Compare::GT => each!(a, b => [s.xor(s.$greater(a, b), flip)]),
                 Compare::EQ => each!(a, b => [s.xor(s.eq(a, b), flip)]),
-                _ => mask.fill(s, &mut rows[d % ROWS], opposite),
+                _ => each!(_a => [flip]),
             }
         }};
     }
 
     match opcode {
         Opcode::Mov => each!(a => [a]),
-        Opcode::MovLiteral => mask.fill(s, &mut rows[d % ROWS], instruction.literal()),
+        Opcode::MovLiteral => each!(_a => [s.splat(instruction.literal())]),
         Opcode::Select => each!(a, b, c => [s.select(c, a, b)]),
         Opcode::Add => each!(a, b => [s.add(a, b)]),
         Opcode::Sub => each!(a, b => [s.sub(a, b)]),
@@ -295,9 +296,15 @@ pub(super) fn compute<S: Simd>(
         }),
 
         Opcode::Ballot => {
-            let votes = mask.ballot(s, &rows[sources[0] % ROWS]);
-            mask.fill(s, &mut rows[d % ROWS], votes);
+            for [d, a, ..] in warps {
+                let votes = mask.ballot(s, &rows[a % ROWS]);
+                mask.fill(s, &mut rows[d % ROWS], votes);
+            }
         }
-        _ => scalar::compute(s, rows, mask.bits(), instruction, base),
+        _ => {
+            for operands in warps {
+                scalar::compute(s, rows, mask.bits(), instruction, operands);
+            }
+        }
     }
 }

@@ -58,6 +58,17 @@ impl Transfer {
         })
     }
 
+    /// A load or a store with no offset, given the rows of its data and of its addresses.
+    #[inline(always)]
+    pub fn plain(stores: bool, access: Access, [d, a]: [usize; 2]) -> Self {
+        Self {
+            kind: if stores { Kind::Store } else { Kind::Load },
+            access,
+            offset: 0,
+            operands: [d, a, 0, 0],
+        }
+    }
+
     #[inline(always)]
     fn address(&self, rows: &[Row; ROWS], lane: usize) -> u32 {
         rows[self.operands[1] % ROWS][lane % LANES].wrapping_add_signed(self.offset)
@@ -108,12 +119,18 @@ impl Transfer {
             core.state.shared_bytes,
             Trap::SharedAddress,
         )?;
+        self.shared_unchecked(s, core, mask);
+        Ok(())
+    }
+
+    /// As `shared`, for addresses that are known to be good.
+    #[inline(always)]
+    pub fn shared_unchecked<S: Simd>(&self, s: S, core: &mut Core, mask: impl Lanes) {
         match self.kind {
             Kind::Load => self.load_shared(s, core, mask),
             Kind::Store => self.store_shared(core, mask.bits()),
             Kind::Atomic(atomic) => self.update_shared(core, mask.bits(), atomic),
         }
-        Ok(())
     }
 
     /// Runs a load or store of one word on shared memory, if in each vector of lanes the addresses

@@ -5,6 +5,9 @@
 //! It can stop between any two instructions, and all its state is in the [`Core`]. The order in
 //! which warps run does not depend on where it stops, so neither do results or counters.
 //!
+//! This file has the general way, in which warps take turns. [`lockstep`] is the quick one, for as
+//! long as a block's warps stay together.
+//!
 //! The model checks each instruction as it fetches it, which keeps a kernel within its own
 //! registers. Indices are masked here all the same, so that no content of scratch memory can panic.
 
@@ -12,6 +15,7 @@ mod control;
 mod convert;
 mod counted;
 mod lanes;
+mod lockstep;
 mod memory;
 mod scalar;
 mod simd;
@@ -50,48 +54,71 @@ const FMA_COST: u32 = 32;
 const ROOT_COST: u32 = 512;
 const MEETING_COST: u32 = 64;
 
-/// Runs at most `budget` instructions, and leaves in the [`Core`] why it stopped.
-pub(crate) fn run(host: crate::Simd, scratch: &mut [u8], budget: u32) -> Option<()> {
+/// What an instruction that only computes takes of the budget, if it is a slow one.
+#[inline(always)]
+fn cost(opcode: Opcode) -> Option<u32> {
+    match opcode {
+        Opcode::FmaRounded => Some(FMA_COST),
+        Opcode::DivRounded | Opcode::SqrtRounded => Some(ROOT_COST),
+        _ => None,
+    }
+}
+
+/// Does a [`Step::Warps`](vnpu_hw::tile::Step::Warps), and leaves in the [`Core`] why it stopped.
+pub(crate) fn run(host: crate::Simd, scratch: &mut [u8], budget: u32, lockstep: bool) -> Option<()> {
     match host.0 {
         #[cfg(not(MODULE))]
-        Level::Portable => interpret(simd::Portable, scratch, budget),
+        Level::Portable => interpret(simd::Portable, scratch, budget, lockstep),
         // SAFETY: A `Simd` is made only for instructions that the processor has.
         #[cfg(target_arch = "x86_64")]
-        Level::Avx2 => unsafe { interpret_avx2(scratch, budget) },
+        Level::Avx2 => unsafe { interpret_avx2(scratch, budget, lockstep) },
         // SAFETY: As above.
         #[cfg(target_arch = "x86_64")]
-        Level::Avx512 => unsafe { interpret_avx512(scratch, budget) },
+        Level::Avx512 => unsafe { interpret_avx512(scratch, budget, lockstep) },
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma")]
 #[cfg_attr(not(MODULE), target_feature(enable = "bmi1,bmi2,popcnt"))]
-unsafe fn interpret_avx2(scratch: &mut [u8], budget: u32) -> Option<()> {
+unsafe fn interpret_avx2(scratch: &mut [u8], budget: u32, lockstep: bool) -> Option<()> {
     // SAFETY: This function's own features include those that `Avx2` needs.
-    interpret(unsafe { simd::Avx2::new() }, scratch, budget)
+    interpret(unsafe { simd::Avx2::new() }, scratch, budget, lockstep)
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx512dq,bmi1,bmi2,popcnt")]
-unsafe fn interpret_avx512(scratch: &mut [u8], budget: u32) -> Option<()> {
+unsafe fn interpret_avx512(scratch: &mut [u8], budget: u32, lockstep: bool) -> Option<()> {
     // SAFETY: This function's own features include those that `Avx512` needs.
-    interpret(unsafe { simd::Avx512::new() }, scratch, budget)
+    interpret(unsafe { simd::Avx512::new() }, scratch, budget, lockstep)
 }
 
 #[inline(always)]
-fn interpret<S: Simd>(s: S, scratch: &mut [u8], budget: u32) -> Option<()> {
+fn interpret<S: Simd>(s: S, scratch: &mut [u8], budget: u32, lockstep: bool) -> Option<()> {
     let (core, _) = Core::mut_from_prefix(scratch.get_mut(CORE_OFFSET..)?).ok()?;
     (core.instructions, core.active_lanes) = (0, 0);
     let mut allowed = budget;
     let stop = loop {
-        if let Err(stop) = control::schedule(s, core) {
+        let mut result = Ok(());
+        if core.state.lockstep.is_on != 0 {
+            s.apart(
+                #[inline(always)]
+                || result = lockstep::run(s, core, &mut allowed),
+            );
+        } else if let Err(stop) = control::schedule(s, core, lockstep) {
             break stop;
-        } else if let Err(stop) = take_turn(s, core, &mut allowed) {
+        } else if core.state.lockstep.is_on == 0 {
+            // A copy, so that it can stay in a register.
+            let mut left = allowed;
+            (result, allowed) = (take_turn(s, core, &mut left), left);
+            if result.is_ok() {
+                core.state.current = core.state.current.wrapping_add(1);
+                core.state.loops = core.state.lockstep.loops;
+            }
+        }
+        if let Err(stop) = result {
             break stop;
         }
-        core.state.current = core.state.current.wrapping_add(1);
-        core.state.loops = 0;
     };
     core.state.clock = core.state.clock.wrapping_add(core.instructions.into());
     core.surcharge = budget.wrapping_sub(allowed).into();
@@ -198,11 +225,10 @@ fn execute<S: Simd>(
         return Err(Trap::decode(instruction.modifier()).unwrap_or(Trap::Opcode));
     };
     if opcode.only_computes() {
-        lanes::compute(s, &mut core.rows, mask, opcode, instruction, base);
-        let cost = match opcode {
-            Opcode::FmaRounded => FMA_COST,
-            Opcode::DivRounded | Opcode::SqrtRounded => ROOT_COST,
-            _ => return Ok(Flow::Next),
+        let operands = core::iter::once(instruction.rebased(base));
+        lanes::compute(s, &mut core.rows, mask, opcode, instruction, operands);
+        let Some(cost) = cost(opcode) else {
+            return Ok(Flow::Next);
         };
         core.state.warps[core.state.current as usize % MAX_WARPS].pc = next;
         return Ok(Flow::Slow(cost));

@@ -195,18 +195,18 @@ pub(super) fn compute<S: Simd>(
     rows: &mut [Row; ROWS],
     active: u32,
     instruction: Instruction,
-    base: usize,
+    operands: [usize; 4],
 ) {
     match (
         instruction.opcode(),
         Shuffle::decode(instruction.modifier()),
     ) {
         (Some(Opcode::Shuffle), Some(mode)) => {
-            shuffle(s, rows, active, mode, instruction.rebased(base))
+            shuffle(s, rows, active, mode, operands)
         }
         (Some(opcode), _) => s.apart(
             #[inline(always)]
-            || by_lane(rows, active, opcode, instruction, base),
+            || by_lane(rows, active, opcode, instruction, operands),
         ),
         (None, _) => {}
     }
@@ -218,9 +218,9 @@ fn by_lane(
     active: u32,
     opcode: Opcode,
     instruction: Instruction,
-    base: usize,
+    operands: [usize; 4],
 ) {
-    let (modifier, operands) = (instruction.modifier(), instruction.rebased(base));
+    let modifier = instruction.modifier();
     let lanes = Lanes {
         rows,
         active,
@@ -329,7 +329,7 @@ mod tests {
             {
                 rows[2 + word][lane] = (cases[lane][word / 2] >> (word % 2 * 32)) as u32;
             }
-            compute(Portable, &mut rows, u32::MAX >> 1, instruction, 0);
+            compute(Portable, &mut rows, u32::MAX >> 1, instruction, instruction.rebased(0));
             assert_eq!(wide(&rows, 0, LANES - 1), 0);
             for (lane, &[a, b]) in cases.iter().enumerate() {
                 assert_eq!(

@@ -22,7 +22,7 @@ mod windows;
 
 pub(crate) use bytes::step_move;
 pub(crate) use elementwise::prepare;
-pub(crate) use launch::{find_site, saves_launches, transfer_launch};
+pub(crate) use launch::{find_site, saves_launches, settle_launch, transfer_launch};
 
 use crate::{
     port::{Port, Trap},

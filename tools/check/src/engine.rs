@@ -2,8 +2,9 @@
 
 //! The chip's warp interpreter, run one instruction at a time.
 //!
-//! The interpreter does the arithmetic and chooses which lanes run next, exactly as on the device.
-//! It is never shown a memory access, because the checker does those itself.
+//! The interpreter does the arithmetic and chooses which lanes run next. The warps always take
+//! turns here, which gives the device's results unless there is a race in shared memory. The
+//! interpreter is never shown a memory access, because the checker does those itself.
 
 use vnpu_hw::isa::{Instruction, LaunchWord, Opcode, Operand, Trap, ARGUMENT_OPERANDS, LANES};
 use vnpu_hw::launch::Launch;
@@ -110,7 +111,7 @@ impl<'a> Engine<'a> {
             self.simd.run(&mut Call {
                 scratch: &mut self.scratch[self.start..],
                 carry: &mut FromZeros::new_zeroed(),
-                step: &Step::Warps { budget },
+                step: &Step::Warps { budget, lockstep: false },
                 lent: &[],
                 done: false,
             });
@@ -131,7 +132,7 @@ impl<'a> Engine<'a> {
                 Some(Stop::Fetch) => fetch(core, code, core.pc as usize),
                 Some(Stop::Memory) => return Next::Serve,
                 Some(Stop::Trap) => return Next::End(Trap::decode(core.trap as u8)),
-                Some(Stop::Done) | None => return Next::End(None),
+                Some(Stop::Done | Stop::Runs) | None => return Next::End(None),
             }
             budget -= core.instructions;
         }

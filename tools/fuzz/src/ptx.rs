@@ -87,7 +87,7 @@ pub fn compile(input: &[u8]) -> bool {
             constants: kernel.constants.len() as u32,
         };
         for &word in &kernel.code {
-            assert_eq!(Instruction(word).check(&limits), Ok(()), "{kernel}");
+            assert_eq!(Instruction(word).check(&limits).err(), None, "{kernel}");
         }
     }
     true

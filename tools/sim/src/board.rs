@@ -11,7 +11,7 @@ use vnpu_hw::{
     address::{Location, LARGE_PAGE_SIZE},
     loan::Loans,
     regs::EngineIndex,
-    tile::Call,
+    tile::{Call, Step},
 };
 use vnpu_math::Simd;
 use vnpu_model::{Host, Memory, Stray};
@@ -113,6 +113,8 @@ pub struct Board {
     pub woken: Cell<u32>,
     /// The instruction set that the engines compute with.
     pub simd: Cell<Simd>,
+    /// If set, a block's warps never run in lockstep. Tests compare the two ways.
+    pub takes_turns: Cell<bool>,
     /// If set, the next step of arithmetic ends by filling scratch memory with this byte.
     pub soil: Cell<Option<u8>>,
     /// Called whenever an engine opens memory, which it does for each tile.
@@ -137,6 +139,7 @@ impl Board {
             interrupts: Cell::new(0),
             woken: Cell::new(0),
             simd: Cell::new(Simd::best()),
+            takes_turns: Cell::new(false),
             soil: Cell::new(None),
             on_tile: RefCell::new(None),
         }
@@ -175,7 +178,20 @@ impl Host for Board {
     }
 
     fn math(&self, call: &mut Call<'_>) {
-        self.simd.get().run(call);
+        match *call.step {
+            Step::Warps { budget, .. } if self.takes_turns.get() => {
+                let lockstep = false;
+                let mut in_turns = Call {
+                    scratch: call.scratch,
+                    carry: call.carry,
+                    step: &Step::Warps { budget, lockstep },
+                    ..*call
+                };
+                self.simd.get().run(&mut in_turns);
+                call.done = in_turns.done;
+            }
+            _ => self.simd.get().run(call),
+        }
         if let Some(byte) = self.soil.take() {
             call.scratch.fill(byte);
         }

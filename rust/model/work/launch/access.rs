@@ -25,7 +25,7 @@ const MAX_SPAN_PER_LANE: u64 = 128;
 
 /// Runs `access`. If it fails, its TLB misses are taken back, so that it does not pass for progress.
 #[inline(always)]
-fn attempt<M: Memory, T>(
+pub(super) fn attempt<M: Memory, T>(
     port: &mut Port<'_, '_, M>,
     access: impl FnOnce(&mut Port<'_, '_, M>) -> Result<T, Trap>,
 ) -> Result<T, Trap> {
@@ -34,7 +34,7 @@ fn attempt<M: Memory, T>(
 }
 
 #[inline(always)]
-fn count(port: &mut Port<'_, '_, impl Memory>, bytes: usize, stores: bool) {
+pub(super) fn count(port: &mut Port<'_, '_, impl Memory>, bytes: usize, stores: bool) {
     let counters = &mut port.state.counters;
     let counter = if stores {
         &mut counters.bytes_written

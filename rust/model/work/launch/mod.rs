@@ -61,6 +61,14 @@ fn storage(core: &mut Core) -> [&mut [u8]; 2] {
     ]
 }
 
+/// Makes the rows hold all the registers of a stopped launch, so that it can be saved.
+pub(crate) fn settle_launch(scratch: &mut [u8], progress: &Progress) -> Result<(), Trap> {
+    if progress.launch == RUNNING {
+        core(scratch)?.write_out_all();
+    }
+    Ok(())
+}
+
 /// Hands each part of a stopped launch to `transfer`, with its place in the save area. The state
 /// goes first, since it tells the sizes of the others.
 pub(crate) fn transfer_launch(
@@ -91,6 +99,8 @@ pub(crate) fn transfer_launch(
     };
     let core = core(scratch)?;
     part(core.state.as_mut_bytes())?;
+    // The rows are saved whole, and what a restore finds here is from another command.
+    core.known.zero();
     storage(core).into_iter().try_for_each(part)
 }
 
@@ -191,14 +201,27 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
 
     /// Runs the warps until they stop, and sees to the reason. Returns the budget that this took.
     fn interpret(&mut self, launch: &Launch, budget: u32) -> Result<u32, Trap> {
-        self.math(Step::Warps { budget })?;
-        let (core, counters) = (core(self.scratch)?, &mut self.port.state.counters);
-        let (instructions, pc) = (core.instructions, core.pc);
-        let spent = instructions.saturating_add(core.surcharge as u32);
-        counters.instructions = counters.instructions.wrapping_add(instructions.into());
-        counters.active_lanes = counters.active_lanes.wrapping_add(core.active_lanes.into());
+        let mut spent = 0;
+        loop {
+            self.math(Step::Warps {
+                budget: budget.saturating_sub(spent),
+                lockstep: true,
+            })?;
+            let (core, counters) = (core(self.scratch)?, &mut self.port.state.counters);
+            counters.instructions = counters.instructions.wrapping_add(core.instructions.into());
+            counters.active_lanes = counters.active_lanes.wrapping_add(core.active_lanes.into());
+            spent = spent
+                .saturating_add(core.instructions)
+                .saturating_add(core.surcharge as u32);
+            if core.stop != Stop::Runs as u32 {
+                break;
+            }
+            spent = spent.saturating_add(request::serve_runs(self.port, core));
+        }
+        let core = core(self.scratch)?;
+        let pc = core.pc;
         match Stop::decode(core.stop as u8) {
-            Some(Stop::Budget) => {}
+            Some(Stop::Budget | Stop::Runs) => {}
             Some(Stop::Memory) => core.state.current = u32::MAX,
             Some(Stop::Fetch) => {
                 self.attempt(|work| work.fetch_line(launch, pc as u32))?;
@@ -231,6 +254,9 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         }
         number_threads(core, launch.block);
         core.tags.zero();
+        core.stop = Stop::Budget as u32;
+        let known = core.known.iter_mut().take(launch.registers as usize);
+        known.for_each(FromZeros::zero);
 
         let mut spread = |first: Operand, words: &[u32]| {
             let rows = core.rows.iter_mut().skip(first.0.into());
@@ -279,10 +305,11 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             .fetch(address_of(launch, first.into()), code.as_mut_bytes())?;
 
         let (limits, marked) = (launch.limits(), |trap| (trap as u64) << 8);
-        for word in code {
-            *word = Instruction(*word)
-                .check(&limits)
-                .map_or_else(marked, |()| *word);
+        for (word, widths) in code.iter_mut().zip(&mut core.widths[number % LINES]) {
+            match Instruction(*word).check(&limits) {
+                Ok(found) => *widths = found,
+                Err(trap) => *word = marked(trap),
+            }
         }
         beyond.fill(marked(isa::Trap::Jump));
         core.tags[number % LINES] = number as u32 + 1;

@@ -2,7 +2,7 @@
 
 //! Does the accesses to device memory that warps wait for, in the order of the warps.
 
-use super::access::{transfer, Request, ACCESS_COST};
+use super::access::{attempt, count, transfer, Request, ACCESS_COST};
 use crate::{
     port::{Port, Trap},
     Memory,
@@ -11,10 +11,28 @@ use vnpu_hw::{
     address::PAGE_SIZE,
     isa::{Access, Instruction, Opcode},
     launch::{Launch, MAX_WARPS},
+    lockstep::WINDOW,
     slot::Cause,
     warp::{members, wide, Core, Row, ROWS},
 };
 use zerocopy::IntoBytes;
+
+/// Does the access of a block in lockstep, or none of it if any part would fail: the warps then ask
+/// one by one, which finds the lane at fault. Returns what that takes of the budget.
+#[inline(always)]
+pub(super) fn serve_runs(port: &mut Port<'_, '_, impl Memory>, core: &mut Core) -> u32 {
+    let runs = &mut core.runs;
+    let size = runs.len.wrapping_mul(runs.count);
+    let window = &mut core.shared.as_mut_bytes()[WINDOW as usize..];
+    let is_served = window
+        .get_mut(..size as usize)
+        .is_some_and(|bytes| attempt(port, |port| port.access_runs(runs, bytes)).is_ok());
+    if is_served {
+        count(port, runs.asked as usize, runs.stores != 0);
+    }
+    runs.is_served = is_served.into();
+    (size / size_of::<Row>() as u32).saturating_add(ACCESS_COST.saturating_mul(runs.count))
+}
 
 /// Serves the waiting warps, until all can run or `budget` is spent.
 pub(super) fn serve(
@@ -71,21 +89,21 @@ fn serve_together(
     let (start, size) = (address(first), size_of::<Row>() as u64);
     let room = (PAGE_SIZE - start % PAGE_SIZE) / size;
     let waiting = (state.waiting >> first).trailing_ones().min(room as u32) as usize;
-    let mut count = 0;
-    while count < waiting {
-        let warp = &state.warps[(first + count) % MAX_WARPS];
+    let mut warps = 0;
+    while warps < waiting {
+        let warp = &state.warps[(first + warps) % MAX_WARPS];
         let is_whole = warp.pending & (warp.pattern.follows | 1) == u32::MAX;
-        let follows = address(first + count) == start.wrapping_add(count as u64 * size);
+        let follows = address(first + warps) == start.wrapping_add(warps as u64 * size);
         if !is_whole || !follows || warp.request != instruction.0 {
             break;
         }
-        count += 1;
+        warps += 1;
     }
-    if count == 0 || start % 4 != 0 {
+    if warps == 0 || start % 4 != 0 {
         return Ok(false);
     }
 
-    let buffer = core.in_transit.get_mut(..count).ok_or(Cause::BadSlot)?;
+    let buffer = core.in_transit.get_mut(..warps).ok_or(Cause::BadSlot)?;
     let data = |index| operands(index)[0] % ROWS;
     if !loads {
         (first..)
@@ -97,16 +115,16 @@ fn serve_together(
         start,
         buffer.as_mut_bytes(),
         !loads,
-        count * size as usize,
+        warps * size as usize,
     )?;
     if loads {
         (first..)
             .zip(&*buffer)
             .for_each(|(index, row)| rows[data(index)] = *row);
     }
-    let served = (((1u64 << count) - 1) << first) as u32;
+    let served = (((1u64 << warps) - 1) << first) as u32;
     members(served).for_each(|index| state.warps[index].pending = 0);
     (state.waiting, state.runnable) = (state.waiting & !served, state.runnable | served);
-    *budget = budget.saturating_sub(ACCESS_COST * count as u32);
+    *budget = budget.saturating_sub(ACCESS_COST * warps as u32);
     Ok(true)
 }

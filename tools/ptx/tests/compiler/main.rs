@@ -10,6 +10,7 @@ mod harness;
 mod instructions;
 mod language;
 mod lines;
+mod lockstep;
 mod maths;
 mod ordering;
 mod patterns;
