@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Memory that the chip's host lends to one step of arithmetic, which reads it in place.
+//! Memory that the chip's host lends to one step of arithmetic, which uses it in place.
 //!
 //! A language model uses each weight once for each token, so copying the weights to scratch memory
-//! would cost more than the arithmetic. The host makes the loans, and the model only passes them on.
+//! would cost more than the arithmetic. A kernel's loads and stores would each end a step. The host
+//! makes the loans, and the model only passes them on.
 
 use crate::tile::PANEL_ROW;
 use core::{marker::PhantomData, ptr};
@@ -18,11 +19,12 @@ const ROW: usize = PANEL_ROW as usize;
 ///
 /// # Invariants
 ///
-/// `start` is valid to read for `len` bytes during `'a`.
+/// `start` is valid to read for `len` bytes during `'a`, and to write if `is_writable`.
 #[derive(Clone, Copy)]
 pub struct Loan<'a> {
     start: *const u8,
-    len: usize,
+    len: u32,
+    is_writable: bool,
     _memory: PhantomData<&'a ()>,
 }
 
@@ -31,17 +33,21 @@ impl Loan<'_> {
     pub const EMPTY: Self = Self {
         start: ptr::null(),
         len: 0,
+        is_writable: false,
         _memory: PhantomData,
     };
 
+    /// Lends `len` bytes, or the first 4 GiB of them.
+    ///
     /// # Safety
     ///
     /// The type's invariant must hold.
     #[inline(always)]
-    pub unsafe fn new(start: *const u8, len: usize) -> Self {
+    pub unsafe fn new(start: *const u8, len: usize, is_writable: bool) -> Self {
         Self {
             start,
-            len,
+            len: len.try_into().unwrap_or(u32::MAX),
+            is_writable,
             _memory: PhantomData,
         }
     }
@@ -55,7 +61,13 @@ impl Loan<'_> {
     /// The number of bytes.
     #[inline(always)]
     pub fn size(&self) -> usize {
-        self.len
+        self.len as usize
+    }
+
+    /// Whether the host lets the chip write the bytes.
+    #[inline(always)]
+    pub fn is_writable(&self) -> bool {
+        self.is_writable
     }
 }
 
@@ -63,7 +75,7 @@ impl<'a> From<&'a [u8]> for Loan<'a> {
     #[inline(always)]
     fn from(bytes: &'a [u8]) -> Self {
         // SAFETY: The bytes are borrowed for `'a`.
-        unsafe { Self::new(bytes.as_ptr(), bytes.len()) }
+        unsafe { Self::new(bytes.as_ptr(), bytes.len(), false) }
     }
 }
 
@@ -87,7 +99,7 @@ impl<'a> Loans<'a> {
     /// Appends `loan`. `None` if there are too many, or if it ends inside a row.
     #[inline]
     pub fn push(&mut self, loan: Loan<'a>) -> Option<()> {
-        (loan.len % ROW == 0).then_some(())?;
+        (loan.size() % ROW == 0).then_some(())?;
         *self.all.get_mut(self.count)? = loan;
         self.count = self.count.wrapping_add(1);
         Some(())

@@ -6,7 +6,8 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::isa::{LANES, MAX_REGISTERS};
+use crate::address::LARGE_PAGE_SIZE;
+use crate::isa::{Operand, LANES, MAX_REGISTERS};
 use crate::launch::{MAX_SHARED_BYTES, MAX_THREADS, MAX_WARPS};
 use crate::warp::{members, Core, Row, ROWS, SHARED_WORDS};
 
@@ -89,16 +90,44 @@ impl Affine {
     }
 }
 
-/// What is known of one register across a block in lockstep. All zeros is nothing.
+/// What is known of one operand across a block in lockstep. All zeros is nothing.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Known {
-    /// Not 0 if the register holds `value`.
-    pub is_affine: u32,
+    /// Its value.
+    pub value: Affine,
     /// The warps whose rows have not been given that value yet, one bit each.
     pub unwritten: u32,
-    /// The value.
-    pub value: Affine,
+    /// Not 0 if it has that value. It is wide to make the size a power of two.
+    pub is_affine: u64,
+}
+
+/// The most large pages that are lent to one step.
+pub const LENT_PAGES: usize = 8;
+
+/// The large pages that a block in lockstep may access itself, through the step's loans.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Pages {
+    /// Their device addresses, in the order of the loans.
+    pub addresses: [u64; LENT_PAGES],
+    /// How many there are.
+    pub count: u32,
+    /// Those that the page tables let it write, one bit each.
+    pub writable: u32,
+    /// Bytes that threads have read and written through them in this step.
+    pub moved: [u32; 2],
+    /// Not 0 once the host has refused to lend one, after which the model stops asking.
+    pub is_refused: u64,
+}
+
+impl Pages {
+    /// The index of the one that holds `address`.
+    #[inline(always)]
+    pub fn find(&self, address: u64) -> Option<usize> {
+        let mut pages = self.addresses.iter().take(self.count as usize);
+        pages.position(|page| page ^ address < LARGE_PAGE_SIZE)
+    }
 }
 
 /// One load or store of a whole block: runs of bytes at equal distances in device memory, which
@@ -125,15 +154,35 @@ pub struct Runs {
     _padding: u32,
 }
 
+impl Runs {
+    /// What serving them takes of a tile's budget, in instructions.
+    #[inline(always)]
+    pub fn cost(&self) -> u32 {
+        let rows = self.len / size_of::<Row>() as u32;
+        self.count.saturating_mul(rows.wrapping_add(2))
+    }
+}
+
 #[expect(
     clippy::indexing_slicing,
     reason = "each index is taken modulo its length"
 )]
 impl Core {
-    /// Makes the rows of `register` hold its value in `warps`.
+    /// Sets an operand that is the same in every lane.
+    #[inline(always)]
+    pub fn set_uniform(&mut self, Operand(operand): Operand, word: u32) {
+        self.rows[usize::from(operand) % ROWS] = [word; LANES];
+        self.known[usize::from(operand) % ROWS] = Known {
+            value: Affine::uniform(word),
+            unwritten: 0,
+            is_affine: 1,
+        };
+    }
+
+    /// Makes the rows of `register` hold its value in `warps`. A uniform operand's row always does.
     #[inline(always)]
     pub fn write_out(&mut self, register: usize, warps: u32) {
-        let known = &mut self.known[register % MAX_REGISTERS as usize];
+        let known = &mut self.known[register % ROWS];
         let (value, due) = (known.value, known.unwritten & warps);
         known.unwritten ^= due;
         for warp in members(due) {

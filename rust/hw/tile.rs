@@ -31,7 +31,8 @@ pub struct Call<'a> {
     pub carry: &'a mut Carry,
     /// What to do.
     pub step: &'a Step,
-    /// The step's [`Panels`], unless they are in scratch memory.
+    /// The step's [`Panels`], unless they are in scratch memory, or a launch's
+    /// [`Pages`](crate::lockstep::Pages).
     pub lent: &'a [Loan<'a>],
     /// Set if the step was done. It is refused if it reaches outside `scratch`.
     pub done: bool,
@@ -247,7 +248,7 @@ pub enum Step {
         pass: u32,
     },
     /// Runs `budget` instructions of the launch in the [`Core`](crate::warp::Core), or fewer. With
-    /// `lockstep` a block's warps may run together, and the last instruction counts for each.
+    /// `lockstep` a block's warps may run together, and then may finish their line of code.
     Warps { budget: u32, lockstep: bool },
     /// Multiplies a block. A NaN among its sums may have any payload until `Finish`.
     Multiply(Block),

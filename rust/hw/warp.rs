@@ -7,9 +7,9 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::isa::{coded, Operand, BARRIERS, LANES, MAX_ARGUMENT_WORDS, MAX_REGISTERS};
+use crate::isa::{coded, Operand, BARRIERS, LANES, MAX_ARGUMENT_WORDS};
 use crate::launch::{MAX_WARPS, REGISTER_ROWS};
-use crate::lockstep::{Known, Lockstep, Runs};
+use crate::lockstep::{Known, Lockstep, Pages, Runs};
 
 /// One word for each lane of a warp.
 pub type Row = [u32; LANES];
@@ -193,8 +193,10 @@ pub struct Core {
     pub lines: [[u64; LINE]; LINES],
     /// The widths of their operands.
     pub widths: [[[u8; 4]; LINE]; LINES],
-    /// What is known of each register in lockstep. It is written out before the rows are saved.
-    pub known: [Known; MAX_REGISTERS as usize],
+    /// What is known of each operand in lockstep. It is written out before the rows are saved.
+    pub known: [Known; ROWS],
+    /// The pages that are lent to a block in lockstep.
+    pub pages: Pages,
     /// The access that a block in lockstep waits for.
     pub runs: Runs,
     /// One more than the number of the line of code in each place, or zero.

@@ -74,9 +74,16 @@ impl Simd {
     /// Does one step with this instruction set.
     pub fn run(self, call: &mut Call<'_>) {
         if let Step::Warps { budget, lockstep } = *call.step {
-            call.done = warp::run(self, call.scratch, budget, lockstep).is_some();
-            return;
+            let loans = lockstep.then_some(call.lent);
+            call.done = warp::run(self, call.scratch, budget, loans).is_some();
+        } else {
+            self.run_command(call);
         }
+    }
+
+    /// Apart, so that a kernel's many short steps do not pay for its frame.
+    #[inline(never)]
+    fn run_command(self, call: &mut Call<'_>) {
         let done = match self.0 {
             // SAFETY: The portable code needs no particular instructions.
             #[cfg(not(MODULE))]

@@ -78,10 +78,16 @@ impl Errors {
         entries.any(|entry| (entry.compare_exchange(NO_PAGE, page, SeqCst, SeqCst)).is_ok())
     }
 
+    /// Whether no access can meet an error.
+    #[inline(always)]
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.alerts.load(Relaxed) == 0
+    }
+
     /// Whether a job may access the `len` bytes of local memory at `address`.
     #[inline(always)]
     pub(crate) fn allow(&self, address: u64, len: usize) -> bool {
-        self.alerts.load(Relaxed) == 0 || self.check(address, len)
+        self.is_quiet() || self.check(address, len)
     }
 
     /// Whether any of the `len` bytes of local memory at `address` is in a bad page.

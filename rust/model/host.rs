@@ -16,25 +16,6 @@ pub trait Memory {
     fn read(&mut self, at: Location, into: &mut [u8]) -> Result<(), Stray>;
     /// Writes bytes.
     fn write(&mut self, at: Location, from: &[u8]) -> Result<(), Stray>;
-    /// Reads runs of `len` bytes that start `pitch` bytes apart, one after the other into `into`.
-    /// `len` is not 0, and all the runs are within the same 2 MiB.
-    #[inline]
-    fn read_runs(&mut self, mut at: Location, pitch: usize, len: usize, into: &mut [u8]) -> Result<(), Stray> {
-        for run in into.chunks_exact_mut(len.max(1)) {
-            self.read(at, run)?;
-            at = at.offset(pitch as u64);
-        }
-        Ok(())
-    }
-    /// Writes such runs, in order.
-    #[inline]
-    fn write_runs(&mut self, mut at: Location, pitch: usize, len: usize, from: &[u8]) -> Result<(), Stray> {
-        for run in from.chunks_exact(len.max(1)) {
-            self.write(at, run)?;
-            at = at.offset(pitch as u64);
-        }
-        Ok(())
-    }
     /// Copies bytes. The ranges may overlap.
     fn copy(&mut self, to: Location, from: Location, len: usize) -> Result<(), Stray>;
     /// Loads a word that is aligned to 8, atomically and with acquire ordering.

@@ -314,22 +314,11 @@ impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
     /// The caller counts them.
     #[inline(always)]
     pub(crate) fn access_runs(&mut self, runs: &Runs, bytes: &mut [u8]) -> Result<(), Trap> {
-        let (len, pitch, writes) = (runs.len as usize, runs.pitch as usize, runs.stores != 0);
-        let span = (runs.count as usize).saturating_sub(1) * pitch + len;
-        match (self.resolve(runs.address, span, writes)?, &self.state.cache) {
-            ((Some(at), room), None) if room == span => Ok(match writes {
-                true => self.memory.write_runs(at, pitch, len, bytes),
-                false => self.memory.read_runs(at, pitch, len, bytes),
-            }?),
-            _ => self.access_each_run(runs, bytes),
-        }
-    }
-
-    #[inline(never)]
-    fn access_each_run(&mut self, runs: &Runs, bytes: &mut [u8]) -> Result<(), Trap> {
         let (len, written) = (runs.len as usize, self.state.counters.bytes_written);
         let translated = (0..runs.count as usize).try_for_each(|run| {
-            let address = runs.address.wrapping_add(run as u64 * u64::from(runs.pitch));
+            let address = runs
+                .address
+                .wrapping_add(run as u64 * u64::from(runs.pitch));
             if runs.stores != 0 {
                 return self.stage(address, run * len, len);
             }
@@ -339,6 +328,24 @@ impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
         self.state.counters.bytes_written = written;
         translated.inspect_err(|_| self.staged = 0)?;
         self.commit(bytes)
+    }
+
+    /// Where the large page at `address` is and whether it may be written, if it is one, and if the
+    /// engine has no need to see each access to it.
+    #[inline]
+    pub(crate) fn large_page(&mut self, address: u64) -> Option<(Location, bool)> {
+        let PortState {
+            mmu,
+            counters,
+            cache,
+            errors,
+            ..
+        } = &mut *self.state;
+        (cache.is_none() && errors.is_quiet()).then_some(())?;
+        match mmu.translate(self.memory, address, &mut counters.tlb_misses) {
+            Ok((Entry::Page { location, writable }, LARGE_PAGE_SIZE)) => Some((location, writable)),
+            _ => None,
+        }
     }
 
     /// Copies at least one byte, and at most as many as `bounce` holds. Returns how many.

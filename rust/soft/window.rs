@@ -73,8 +73,8 @@ impl<'a> Window<'a> {
     /// The first `limit` bytes, or as many as the window has.
     #[inline]
     pub(crate) fn lend(&self, limit: usize) -> Loan<'a> {
-        // SAFETY: By the invariants, the bytes are valid for `'a`.
-        unsafe { Loan::new(self.start, self.len.min(limit)) }
+        // SAFETY: By the invariants, the bytes are valid for `'a`, and to write if `writable`.
+        unsafe { Loan::new(self.start, self.len.min(limit), self.writable) }
     }
 
     /// Writes as much of `from` as fits, and returns that length. `None` if the window is

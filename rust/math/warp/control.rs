@@ -8,7 +8,7 @@
 
 use vnpu_hw::isa::{Instruction, LaunchWord, Opcode, Operand, Trap, LANES};
 use vnpu_hw::launch::MAX_WARPS;
-use vnpu_hw::warp::{members, Core, State, Stop, Warp, ROWS};
+use vnpu_hw::warp::{members, Core, State, Stop, Warp};
 
 use super::lanes::{vectors, All, Lanes, Mask};
 use super::simd::Simd;
@@ -172,28 +172,31 @@ fn release<S: Simd>(s: S, state: &mut State) {
     }
 }
 
-/// Starts the next block. Returns false if there is none.
+/// Moves on to the next block. Returns false if there is none.
 #[inline(always)]
-pub(super) fn start_block(core: &mut Core) -> bool {
-    let state = &mut core.state;
-    let mut carry = core::mem::replace(&mut state.started, 1) != 0;
-    for (axis, (place, &size)) in state.block.iter_mut().zip(&state.grid).enumerate() {
-        *place = place.wrapping_add(carry.into());
-        carry = *place >= size;
+pub(super) fn next_block(core: &mut Core) -> bool {
+    let mut carry = core::mem::replace(&mut core.state.started, 1) != 0;
+    for axis in 0..3 {
+        let size = core.state.grid[axis];
+        let place = core.state.block[axis].wrapping_add(carry.into());
+        carry = place >= size;
         if size == 0 {
             return false;
-        } else if carry {
-            *place = 0;
         }
-        let Operand(row) = Operand::launch(LaunchWord::Block, axis as u16);
-        core.rows[usize::from(row) % ROWS] = [*place; LANES];
+        core.state.block[axis] = if carry { 0 } else { place };
+        let operand = Operand::launch(LaunchWord::Block, axis as u16);
+        core.set_uniform(operand, core.state.block[axis]);
     }
-    if carry {
-        return false;
-    }
+    let state = &mut core.state;
     if core::mem::take(&mut state.has_counted) != 0 {
         state.counted.zero();
     }
+    !carry
+}
+
+/// Starts all the threads of the block.
+#[inline(always)]
+fn start_warps(state: &mut State) {
     let mut threads = state.threads;
     for (index, warp) in state.warps.iter_mut().enumerate() {
         if threads == 0 {
@@ -204,7 +207,6 @@ pub(super) fn start_block(core: &mut Core) -> bool {
         state.runnable |= 1u32.wrapping_shl(index as u32);
         threads = threads.saturating_sub(LANES as u32);
     }
-    true
 }
 
 /// Finds a warp that can run, from the current one on. Warps take turns in order, and after the
@@ -231,8 +233,11 @@ fn start_round<S: Simd>(s: S, core: &mut Core, may_lockstep: bool) -> Result<(),
     let state = &mut core.state;
     if state.runnable == 0 && state.at_barrier != 0 {
         release(s, state);
-    } else if state.runnable == 0 && !start_block(core) {
-        return Err(Stop::Done);
+    } else if state.runnable == 0 {
+        if !next_block(core) {
+            return Err(Stop::Done);
+        }
+        start_warps(&mut core.state);
     }
     let state = &mut core.state;
     (state.current, state.loops, state.lockstep.loops) = (state.runnable.trailing_zeros(), 0, 0);

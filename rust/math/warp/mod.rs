@@ -25,6 +25,7 @@ use core::ops::Range;
 
 use vnpu_hw::isa::{Access, Exchange, Instruction, Opcode, ThreadWord, Trap};
 use vnpu_hw::launch::MAX_WARPS;
+use vnpu_hw::loan::Loan;
 use vnpu_hw::warp::{part, Core, Pattern, Stop, CORE_OFFSET, LINE, LINES, ROWS};
 use zerocopy::FromBytes;
 
@@ -32,6 +33,9 @@ use crate::Level;
 use lanes::{All, Lanes, Mask};
 use memory::Transfer;
 use simd::Simd;
+
+/// The pages that are lent to a block in lockstep, or `None` if the warps must take turns.
+type Loans<'a> = Option<&'a [Loan<'a>]>;
 
 /// What is to happen after an instruction.
 enum Flow {
@@ -65,36 +69,47 @@ fn cost(opcode: Opcode) -> Option<u32> {
 }
 
 /// Does a [`Step::Warps`](vnpu_hw::tile::Step::Warps), and leaves in the [`Core`] why it stopped.
-pub(crate) fn run(host: crate::Simd, scratch: &mut [u8], budget: u32, lockstep: bool) -> Option<()> {
+pub(crate) fn run(
+    host: crate::Simd,
+    scratch: &mut [u8],
+    budget: u32,
+    loans: Loans<'_>,
+) -> Option<()> {
     match host.0 {
         #[cfg(not(MODULE))]
-        Level::Portable => interpret(simd::Portable, scratch, budget, lockstep),
+        Level::Portable => interpret_portable(scratch, budget, loans),
         // SAFETY: A `Simd` is made only for instructions that the processor has.
         #[cfg(target_arch = "x86_64")]
-        Level::Avx2 => unsafe { interpret_avx2(scratch, budget, lockstep) },
+        Level::Avx2 => unsafe { interpret_avx2(scratch, budget, loans) },
         // SAFETY: As above.
         #[cfg(target_arch = "x86_64")]
-        Level::Avx512 => unsafe { interpret_avx512(scratch, budget, lockstep) },
+        Level::Avx512 => unsafe { interpret_avx512(scratch, budget, loans) },
     }
+}
+
+#[cfg(not(MODULE))]
+#[inline(never)]
+fn interpret_portable(scratch: &mut [u8], budget: u32, loans: Loans<'_>) -> Option<()> {
+    interpret(simd::Portable, scratch, budget, loans)
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma")]
 #[cfg_attr(not(MODULE), target_feature(enable = "bmi1,bmi2,popcnt"))]
-unsafe fn interpret_avx2(scratch: &mut [u8], budget: u32, lockstep: bool) -> Option<()> {
+unsafe fn interpret_avx2(scratch: &mut [u8], budget: u32, loans: Loans<'_>) -> Option<()> {
     // SAFETY: This function's own features include those that `Avx2` needs.
-    interpret(unsafe { simd::Avx2::new() }, scratch, budget, lockstep)
+    interpret(unsafe { simd::Avx2::new() }, scratch, budget, loans)
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx512dq,bmi1,bmi2,popcnt")]
-unsafe fn interpret_avx512(scratch: &mut [u8], budget: u32, lockstep: bool) -> Option<()> {
+unsafe fn interpret_avx512(scratch: &mut [u8], budget: u32, loans: Loans<'_>) -> Option<()> {
     // SAFETY: This function's own features include those that `Avx512` needs.
-    interpret(unsafe { simd::Avx512::new() }, scratch, budget, lockstep)
+    interpret(unsafe { simd::Avx512::new() }, scratch, budget, loans)
 }
 
 #[inline(always)]
-fn interpret<S: Simd>(s: S, scratch: &mut [u8], budget: u32, lockstep: bool) -> Option<()> {
+fn interpret<S: Simd>(s: S, scratch: &mut [u8], budget: u32, loans: Loans<'_>) -> Option<()> {
     let (core, _) = Core::mut_from_prefix(scratch.get_mut(CORE_OFFSET..)?).ok()?;
     (core.instructions, core.active_lanes) = (0, 0);
     let mut allowed = budget;
@@ -103,9 +118,9 @@ fn interpret<S: Simd>(s: S, scratch: &mut [u8], budget: u32, lockstep: bool) -> 
         if core.state.lockstep.is_on != 0 {
             s.apart(
                 #[inline(always)]
-                || result = lockstep::run(s, core, &mut allowed),
+                || result = lockstep::run(s, core, loans.unwrap_or_default(), &mut allowed),
             );
-        } else if let Err(stop) = control::schedule(s, core, lockstep) {
+        } else if let Err(stop) = control::schedule(s, core, loans.is_some()) {
             break stop;
         } else if core.state.lockstep.is_on == 0 {
             // A copy, so that it can stay in a register.

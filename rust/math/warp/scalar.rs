@@ -201,9 +201,7 @@ pub(super) fn compute<S: Simd>(
         instruction.opcode(),
         Shuffle::decode(instruction.modifier()),
     ) {
-        (Some(Opcode::Shuffle), Some(mode)) => {
-            shuffle(s, rows, active, mode, operands)
-        }
+        (Some(Opcode::Shuffle), Some(mode)) => shuffle(s, rows, active, mode, operands),
         (Some(opcode), _) => s.apart(
             #[inline(always)]
             || by_lane(rows, active, opcode, instruction, operands),
@@ -329,7 +327,13 @@ mod tests {
             {
                 rows[2 + word][lane] = (cases[lane][word / 2] >> (word % 2 * 32)) as u32;
             }
-            compute(Portable, &mut rows, u32::MAX >> 1, instruction, instruction.rebased(0));
+            compute(
+                Portable,
+                &mut rows,
+                u32::MAX >> 1,
+                instruction,
+                instruction.rebased(0),
+            );
             assert_eq!(wide(&rows, 0, LANES - 1), 0);
             for (lane, &[a, b]) in cases.iter().enumerate() {
                 assert_eq!(

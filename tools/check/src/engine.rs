@@ -111,7 +111,10 @@ impl<'a> Engine<'a> {
             self.simd.run(&mut Call {
                 scratch: &mut self.scratch[self.start..],
                 carry: &mut FromZeros::new_zeroed(),
-                step: &Step::Warps { budget, lockstep: false },
+                step: &Step::Warps {
+                    budget,
+                    lockstep: false,
+                },
                 lent: &[],
                 done: false,
             });

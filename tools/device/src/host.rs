@@ -151,28 +151,41 @@ struct Run<'a> {
     file: &'a Shared,
     offset: u64,
     len: usize,
+    /// Whether the guest lets them be written, whatever the access that found them.
+    writable: bool,
 }
 
 impl View<'_> {
     /// The run of at most `limit` bytes from `at` on, if the access is allowed.
     #[inline]
     fn find(&self, at: Location, limit: usize, writes: bool) -> Option<Run<'_>> {
-        let (file, offset, room) = match at {
+        let (file, offset, room, writable) = match at {
             Location::System(BusAddress(address)) => {
                 let map = self.map(address, writes)?;
                 (
                     map.file.as_deref()?,
                     map.offset_of(address),
                     map.addresses.end - address,
+                    map.writable,
                 )
             }
             Location::Local(offset) => {
                 let file = self.process.local()?;
-                (file, offset, (file.len() as u64).saturating_sub(offset))
+                (
+                    file,
+                    offset,
+                    (file.len() as u64).saturating_sub(offset),
+                    true,
+                )
             }
         };
         let len = limit.min(room as usize);
-        (len > 0).then_some(Run { file, offset, len })
+        (len > 0).then_some(Run {
+            file,
+            offset,
+            len,
+            writable,
+        })
     }
 
     #[inline]
@@ -243,7 +256,9 @@ impl Memory for View<'_> {
         let mut done = 0;
         while done < len {
             let source = self.run(from.offset(done as u64), len - done, false)?;
-            let Run { file, offset, len } = self.run(to.offset(done as u64), source.len, true)?;
+            let Run {
+                file, offset, len, ..
+            } = self.run(to.offset(done as u64), source.len, true)?;
             file.copy(offset, source.file, source.offset, len)
                 .ok_or(Stray)?;
             done += len;
@@ -270,7 +285,7 @@ impl Memory for View<'_> {
         for (mut at, mut len) in ranges {
             while len > 0 {
                 let run = self.find(at, len, false)?;
-                loans.push(run.file.lend(run.offset, run.len)?)?;
+                loans.push(run.file.lend(run.offset, run.len, run.writable)?)?;
                 (at, len) = (at.offset(run.len as u64), len - run.len);
             }
         }

@@ -79,10 +79,12 @@ impl Shared {
         Some(())
     }
 
+    /// The loan may be written only if `allows_writes`.
     #[inline]
-    pub fn lend(&self, offset: u64, len: usize) -> Option<Loan<'_>> {
-        // SAFETY: The range is mapped for as long as `self` is borrowed.
-        Some(unsafe { Loan::new(self.range(offset, len)?, len) })
+    pub fn lend(&self, offset: u64, len: usize, allows_writes: bool) -> Option<Loan<'_>> {
+        let writable = allows_writes && self.writable;
+        // SAFETY: The range is mapped for as long as `self` is borrowed, with that permission.
+        Some(unsafe { Loan::new(self.range(offset, len)?, len, writable) })
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use std::{
 };
 use vnpu_hw::{
     address::{Location, LARGE_PAGE_SIZE},
-    loan::Loans,
+    loan::{Loan, Loans},
     regs::EngineIndex,
     tile::{Call, Step},
 };
@@ -73,7 +73,9 @@ impl Memory for View<'_> {
     ) -> Option<R> {
         let mut loans = Loans::default();
         for (at, len) in ranges {
-            loans.push(self.0.bytes[self.0.range(at, len).ok()?].into())?;
+            let first = self.0.range(at, len).ok()?.start;
+            // SAFETY: The range is within the bytes, which `self` holds until the borrower returns.
+            loans.push(unsafe { Loan::new(self.0.bytes.as_mut_ptr().add(first), len, true) })?;
         }
         Some(borrower(&loans))
     }

@@ -12,7 +12,7 @@ use vnpu_hw::lockstep::{Affine, WINDOW, WINDOW_PER_THREAD};
 use vnpu_hw::warp::{Core, ROWS, SHARED_WORDS, SPARE_ROWS};
 
 use super::registers::{self, Block};
-use crate::warp::lanes::All;
+use crate::warp::lanes::{vectors, All};
 use crate::warp::memory::Transfer;
 use crate::warp::simd::Simd;
 
@@ -34,7 +34,7 @@ fn displaced(address: Affine, offset: i32, access: Access) -> Option<Affine> {
 pub(super) fn shared<S: Simd>(
     s: S,
     core: &mut Core,
-    block: Block,
+    block: &Block,
     opcode: Opcode,
     instruction: Instruction,
 ) -> Option<()> {
@@ -54,11 +54,14 @@ pub(super) fn shared<S: Simd>(
 pub(super) fn request<S: Simd>(
     s: S,
     core: &mut Core,
-    block: Block,
+    block: &Block,
     opcode: Opcode,
     instruction: Instruction,
 ) -> Option<()> {
-    let (access, operand) = (Access::decode(instruction.modifier())?, instruction.operand(1));
+    let (access, operand) = (
+        Access::decode(instruction.modifier())?,
+        instruction.operand(1),
+    );
     let high = registers::get(core, operand, 1)?.constant()?;
     let low = registers::get(core, operand, 0)?;
     let low = displaced(low, instruction.offset(), access).filter(|_| high < SHARED_WINDOW)?;
@@ -96,22 +99,22 @@ pub(super) fn request<S: Simd>(
     Some(())
 }
 
-/// Completes the instruction that asked for [`Core::runs`]. Returns false if they were not served.
+/// Completes the instruction that asked for [`Core::runs`]. `None` if they were not served.
 #[inline(always)]
 pub(super) fn finish<S: Simd>(
     s: S,
     core: &mut Core,
-    block: Block,
+    block: &Block,
     instruction: Instruction,
-) -> bool {
+) -> Option<()> {
     if core.runs.is_served == 0 {
-        return false;
+        return None;
     } else if core.runs.stores == 0 {
         transfer::<S, false>(s, core, block, instruction, core.runs.places);
     }
     // An access to device memory ends a round.
     core.state.lockstep.loops = 0;
-    true
+    Some(())
 }
 
 /// Loads or stores operand `d` of every thread, at its place in [`Core::shared`].
@@ -119,7 +122,7 @@ pub(super) fn finish<S: Simd>(
 fn transfer<S: Simd, const STORES: bool>(
     s: S,
     core: &mut Core,
-    block: Block,
+    block: &Block,
     instruction: Instruction,
     places: Affine,
 ) {
@@ -142,6 +145,8 @@ fn transfer<S: Simd, const STORES: bool>(
             let is_one_line = block.is_flat && down == along.wrapping_mul(block.width as i32);
             if access != Access::B32 {
                 by_address::<S, STORES>(s, core, block, instruction, places);
+            } else if is_one_line && along == 4 {
+                by_row::<S, STORES>(s, core, block, d, places.base);
             } else if is_one_line || block.width as usize % LANES == 0 {
                 by_line::<S, STORES>(s, core, block, d, places, LANES);
             } else if block.width as usize % S::WIDTH == 0 {
@@ -155,7 +160,7 @@ fn transfer<S: Simd, const STORES: bool>(
 
 /// A load of one place gives a uniform value.
 #[inline(always)]
-fn load_uniform(core: &mut Core, block: Block, d: usize, access: Access, place: u32) {
+fn load_uniform(core: &mut Core, block: &Block, d: usize, access: Access, place: u32) {
     for word in 0..access.words().into() {
         let bytes = core.shared[(place as usize / 4).wrapping_add(word) % SHARED_WORDS];
         let value = Affine::uniform(access.extend(bytes.wrapping_shr(place << 3)));
@@ -165,8 +170,26 @@ fn load_uniform(core: &mut Core, block: Block, d: usize, access: Access, place: 
 
 /// The row of operand `d`, which for a store may be a uniform word.
 #[inline(always)]
-fn data_row(block: Block, warp: usize, d: usize) -> usize {
+fn data_row(block: &Block, warp: usize, d: usize) -> usize {
     block.row(if d < ROWS / 2 { warp } else { 0 }, d)
+}
+
+/// Moves words that follow each other from the place `first` on.
+#[inline(always)]
+fn by_row<S: Simd, const STORES: bool>(s: S, core: &mut Core, block: &Block, d: usize, first: u32) {
+    let words = core
+        .shared
+        .get_mut(first as usize / 4..)
+        .unwrap_or_default();
+    for (warp, words) in words.chunks_exact_mut(LANES).take(block.count).enumerate() {
+        let row = &mut core.rows[data_row(block, warp, d) % ROWS];
+        for at in vectors::<S>() {
+            match STORES {
+                true => s.store(words, at, s.load(row, at)),
+                false => s.store(row, at, s.load(words, at)),
+            }
+        }
+    }
 }
 
 /// Moves words, where each group of `lanes` lanes has its places at equal distances.
@@ -174,7 +197,7 @@ fn data_row(block: Block, warp: usize, d: usize) -> usize {
 fn by_line<S: Simd, const STORES: bool>(
     s: S,
     core: &mut Core,
-    block: Block,
+    block: &Block,
     d: usize,
     places: Affine,
     lanes: usize,
@@ -226,11 +249,14 @@ fn by_line<S: Simd, const STORES: bool>(
 fn by_address<S: Simd, const STORES: bool>(
     s: S,
     core: &mut Core,
-    block: Block,
+    block: &Block,
     instruction: Instruction,
     places: Affine,
 ) {
-    let (Some(access), d) = (Access::decode(instruction.modifier()), instruction.operand(0)) else {
+    let (Some(access), d) = (
+        Access::decode(instruction.modifier()),
+        instruction.operand(0),
+    ) else {
         return;
     };
     for warp in 0..block.count {

@@ -78,7 +78,7 @@ impl Linear {
 
     /// The low word.
     #[inline(always)]
-    fn low(self, block: Block) -> Option<Affine> {
+    fn low(self, block: &Block) -> Option<Affine> {
         block.affine(
             self.base as u32,
             [self.slopes[0] as i32, self.slopes[1] as i32],
@@ -87,11 +87,33 @@ impl Linear {
 
     /// Both words, if the high one is uniform.
     #[inline(always)]
-    fn words(self, block: Block) -> Option<[Affine; 2]> {
+    fn words(self, block: &Block) -> Option<[Affine; 2]> {
         let slope = |axis: usize| i32::try_from(self.slopes[axis % 2]).ok();
         let low = block.affine(self.base as u32, [slope(0)?, slope(1)?])?;
         Some([low, Affine::uniform((self.base >> 32) as u32)])
     }
+}
+
+/// The sum of two words, and whether it carries, if that is the same in every thread.
+#[inline(always)]
+fn add(block: &Block, a: Affine, b: Affine) -> Option<(Affine, bool)> {
+    let (value, addend) = match (a.constant(), b.constant()) {
+        (_, Some(addend)) => (a, addend),
+        (Some(addend), _) => (b, addend),
+        _ => {
+            let sum = Linear::unsigned(a).plus(Linear::unsigned(b));
+            return sum.words(block).map(|[low, high]| (low, high.base != 0));
+        }
+    };
+    // The commonest case, which only moves the extremes.
+    let (least, carries) = value.least.overflowing_add(addend);
+    let sum = Affine {
+        base: value.base.wrapping_add(addend),
+        slopes: value.slopes,
+        least,
+        most: value.most.wrapping_add(addend),
+    };
+    (sum.least <= sum.most).then_some((sum, carries))
 }
 
 /// How `a` is related to `b`: the set of all that may hold in some thread. `sign` is 2^31 for
@@ -134,7 +156,7 @@ fn extreme(a: Affine, b: Affine, sign: u32, wanted: Compare) -> Option<Affine> {
 
 /// A bitwise operation with a uniform word, which either keeps all the bits that vary or fixes them.
 #[inline(always)]
-fn bitwise(block: Block, a: Affine, b: Affine, op: impl Fn(u32, u32) -> u32) -> Option<Affine> {
+fn bitwise(block: &Block, a: Affine, b: Affine, op: impl Fn(u32, u32) -> u32) -> Option<Affine> {
     let (value, mask) = match b.constant() {
         Some(mask) => (a, mask),
         None => (b, a.constant()?),
@@ -152,7 +174,7 @@ fn bitwise(block: Block, a: Affine, b: Affine, op: impl Fn(u32, u32) -> u32) -> 
 
 /// Shifts a word right. `extended` is the word with or without its sign.
 #[inline(always)]
-fn shift_right(block: Block, word: Affine, extended: Linear, by: u32) -> Option<Affine> {
+fn shift_right(block: &Block, word: Affine, extended: Linear, by: u32) -> Option<Affine> {
     if (word.least ^ word.most).checked_shr(by)? == 0 {
         return Some(Affine::uniform(extended.base.wrapping_shr(by) as u32));
     }
@@ -160,7 +182,7 @@ fn shift_right(block: Block, word: Affine, extended: Linear, by: u32) -> Option<
 }
 
 #[inline(always)]
-fn thread(block: Block, word: ThreadWord) -> Option<Affine> {
+fn thread(block: &Block, word: ThreadWord) -> Option<Affine> {
     let (along, down) = (i32::from(block.width > 1), i32::from(block.height > 1));
     let slopes = match word {
         ThreadWord::X => [along, 0],
@@ -177,12 +199,15 @@ fn thread(block: Block, word: ThreadWord) -> Option<Affine> {
 #[inline(always)]
 pub(super) fn fold(
     core: &mut Core,
-    block: Block,
+    block: &Block,
     opcode: Opcode,
     instruction: Instruction,
 ) -> Option<()> {
     const SIGN: u32 = 1 << 31;
-    let (d, modifier) = (usize::from(instruction.operand(0).0), instruction.modifier());
+    let (d, modifier) = (
+        usize::from(instruction.operand(0).0),
+        instruction.modifier(),
+    );
     // Operands `a`, `b` and `c` are fields 1, 2 and 3.
     macro_rules! word {
         ($field:literal $(, $word:literal)?) => {
@@ -221,9 +246,12 @@ pub(super) fn fold(
             0 => word!(2),
             _ => return None,
         },
-        Opcode::Add => narrow!(1).plus(narrow!(2)).low(block)?,
+        Opcode::Add => add(block, word!(1), word!(2))?.0,
         Opcode::Sub => narrow!(1).minus(narrow!(2)).low(block)?,
-        Opcode::Mad => narrow!(1).times(narrow!(2))?.plus(narrow!(3)).low(block)?,
+        Opcode::Mad => match (word!(1).constant(), word!(2).constant()) {
+            (Some(a), Some(b)) => add(block, word!(3), Affine::uniform(a.wrapping_mul(b)))?.0,
+            _ => narrow!(1).times(narrow!(2))?.plus(narrow!(3)).low(block)?,
+        },
         Opcode::MinU => extreme(word!(1), word!(2), 0, Compare::LT)?,
         Opcode::MinS => extreme(word!(1), word!(2), SIGN, Compare::LT)?,
         Opcode::MaxU => extreme(word!(1), word!(2), 0, Compare::GT)?,
@@ -240,7 +268,15 @@ pub(super) fn fold(
         Opcode::SetU => truth(relations(word!(1), word!(2), 0)?, Compare(modifier))?,
         Opcode::SetS => truth(relations(word!(1), word!(2), SIGN)?, Compare(modifier))?,
 
-        Opcode::Add64 => set_wide!(wide!(1).plus(wide!(2))),
+        Opcode::Add64 => {
+            let high = word!(1, 1)
+                .constant()?
+                .wrapping_add(word!(2, 1).constant()?);
+            let (low, carries) = add(block, word!(1), word!(2))?;
+            let high = Affine::uniform(high.wrapping_add(carries.into()));
+            registers::set(core, block, d.wrapping_add(1), high);
+            low
+        }
         Opcode::Sub64 => set_wide!(wide!(1).minus(wide!(2))),
         Opcode::MadWideU => set_wide!(narrow!(1).times(narrow!(2))?.plus(wide!(3))),
         Opcode::MadWideS => {

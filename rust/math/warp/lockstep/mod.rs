@@ -8,7 +8,8 @@
 //!
 //! Most registers then hold an address or a counter that is [affine](vnpu_hw::lockstep::Affine) in
 //! the thread's place. Those are computed once for the block (`affine.rs`), and get rows only if
-//! something needs them (`registers.rs`). An access through one is a few copies (`access.rs`).
+//! something needs them (`registers.rs`). An access through one is a few copies (`access.rs`),
+//! which in a large page need no help from the model (`lent.rs`).
 //!
 //! Two rules keep this from showing in results:
 //!
@@ -20,10 +21,12 @@
 
 mod access;
 mod affine;
+mod lent;
 mod registers;
 
 use vnpu_hw::isa::{Instruction, Opcode, ThreadWord, LANES};
 use vnpu_hw::launch::MAX_WARPS;
+use vnpu_hw::loan::Loan;
 use vnpu_hw::lockstep::Lockstep;
 use vnpu_hw::warp::{members, Core, State, Stop, LINE, LINES, ROWS};
 
@@ -38,6 +41,7 @@ const NOWHERE: u32 = u32::MAX;
 /// What became of an instruction.
 enum Outcome {
     Next,
+    /// The active lanes go to this instruction. Some may have been left to wait.
     Goto(u32),
     /// As `Next`, after an instruction that took as long as this many others.
     Slow(u32),
@@ -69,7 +73,7 @@ pub(super) fn begin(state: &mut State) {
 
 /// Gives each warp its own state back. Those in `done` are past the current instruction.
 #[inline(always)]
-fn part<S: Simd>(s: S, core: &mut Core, block: Block, done: u32) {
+fn part<S: Simd>(s: S, core: &mut Core, block: &Block, done: u32) {
     core.write_out_all();
     let state = &mut core.state;
     let Lockstep { pc, meet, .. } = state.lockstep;
@@ -94,7 +98,6 @@ struct Active {
     warps: u32,
     /// How many warps, and how many lanes.
     counts: [u32; 2],
-    is_everyone: bool,
 }
 
 impl Active {
@@ -104,7 +107,6 @@ impl Active {
         let mut found = Self {
             warps: 0,
             counts: [0; 2],
-            is_everyone: false,
         };
         for index in members(warps) {
             let lanes = state.warps[index % MAX_WARPS].active;
@@ -121,90 +123,104 @@ impl Active {
     }
 
     #[inline(always)]
-    fn of(state: &State, block: Block) -> Self {
-        match state.lockstep.meet {
-            NOWHERE => Self {
-                warps: block.warps,
-                counts: [block.count as u32, state.threads],
-                is_everyone: true,
-            },
-            _ => Self::among(state, block.warps),
+    fn everyone(core: &Core, block: &Block) -> Self {
+        Self {
+            warps: block.warps,
+            counts: [block.count as u32, core.state.threads],
         }
     }
 
-    /// Adds an instruction to the step's counters.
     #[inline(always)]
-    fn count(self, core: &mut Core) {
-        core.instructions = core.instructions.wrapping_add(self.counts[0]);
-        core.active_lanes = core.active_lanes.wrapping_add(self.counts[1]);
+    fn of(core: &Core, block: &Block) -> Self {
+        match core.state.lockstep.meet {
+            NOWHERE => Self::everyone(core, block),
+            _ => Self::among(&core.state, block.warps),
+        }
+    }
+
+    /// Adds so many `instructions` to the step's counters.
+    #[inline(always)]
+    fn count(self, core: &mut Core, instructions: u32) {
+        let [warps, lanes] = self.counts.map(|it| it.wrapping_mul(instructions));
+        core.instructions = core.instructions.wrapping_add(warps);
+        core.active_lanes = core.active_lanes.wrapping_add(lanes);
     }
 }
 
 /// Runs the block until the step has to stop, or the warps have to take turns.
 #[inline(always)]
-pub(super) fn run<S: Simd>(s: S, core: &mut Core, allowed: &mut u32) -> Result<(), Stop> {
+pub(super) fn run<S: Simd>(
+    s: S,
+    core: &mut Core,
+    loans: &[Loan<'_>],
+    allowed: &mut u32,
+) -> Result<(), Stop> {
     if core.state.waiting != 0 {
         return Err(Stop::Memory);
     }
     core.state.current = 0;
-    let block = Block::of(core);
-    let mut active = Active::of(&core.state, block);
-    // The model has answered for the current instruction, which now ends whatever the budget.
-    let mut is_answered = core.stop == Stop::Runs as u32;
-    core.stop = Stop::Budget as u32;
+    let block = &Block::of(core);
+    let mut is_answered = core::mem::take(&mut core.stop) == Stop::Runs as u32;
     loop {
-        let Lockstep { pc, meet, .. } = core.state.lockstep;
-        if pc >= meet {
-            active = reconverge(&mut core.state, block);
+        if core.state.lockstep.pc >= core.state.lockstep.meet {
+            reconverge(&mut core.state, block);
             continue;
         }
-        let (line, at) = (pc as usize / LINE, pc as usize % LINE);
-        if core.instructions >= *allowed && !is_answered {
+        let (Lockstep { pc, meet, .. }, active) = (core.state.lockstep, Active::of(core, block));
+        let (line, mut pc, start) = (pc / LINE as u32, pc, pc);
+        let outcome = if core::mem::take(&mut is_answered) {
+            // The instruction that the model has answered for ends whatever the budget.
+            access::finish(s, core, block, fetched(core, pc))
+                .map_or_else(|| by_warp(s, core, block, active, pc), |()| Outcome::Next)
+        } else if core.instructions >= *allowed {
             return Err(Stop::Budget);
         } else if pc >= core.state.instructions {
-            part(s, core, block, 0);
-            return Ok(());
-        } else if core.tags[line % LINES] != (line as u32).wrapping_add(1) {
+            Outcome::Part(0)
+        } else if core.tags[line as usize % LINES] != line.wrapping_add(1) {
             core.pc = pc.into();
             return Err(Stop::Fetch);
-        }
-
-        let instruction = Instruction(core.lines[line % LINES][at]);
-        let ran = active;
-        let outcome = match core::mem::take(&mut is_answered) {
-            false => execute(s, core, block, &mut active, instruction),
-            true if access::finish(s, core, block, instruction) => Outcome::Next,
-            true => by_warp(s, core, block, active, instruction),
-        };
-        let mut next = pc.wrapping_add(1);
-        match outcome {
-            Outcome::Next | Outcome::Wait | Outcome::Exit => {}
-            Outcome::Goto(target) => next = target,
-            Outcome::Slow(cost) => *allowed = allowed.saturating_sub(cost),
-            Outcome::Runs => return Err(Stop::Runs),
-            Outcome::Part(done) => {
-                Active::among(&core.state, done).count(core);
-                part(s, core, block, done);
-                return Ok(());
+        } else {
+            // Up to `last`, nothing needs checking between instructions.
+            let last = meet.wrapping_sub(1).min(pc | (LINE as u32 - 1));
+            loop {
+                let outcome = match meet {
+                    NOWHERE => in_everyone(s, core, block, loans, pc, allowed),
+                    _ => in_some(s, core, block, active, pc),
+                };
+                if !matches!(outcome, Outcome::Next) || pc >= last {
+                    break outcome;
+                }
+                pc = pc.wrapping_add(1);
             }
-        }
-        ran.count(core);
+        };
+
+        let is_done = !matches!(outcome, Outcome::Runs | Outcome::Part(_));
+        let next = pc.wrapping_add(is_done.into());
+        active.count(core, next.wrapping_sub(start));
         core.state.lockstep.pc = next;
         match outcome {
+            Outcome::Next => {}
+            Outcome::Goto(target) => core.state.lockstep.pc = target,
+            Outcome::Slow(cost) => *allowed = allowed.saturating_sub(cost),
             Outcome::Wait => {
                 core.state.lockstep.loops = 0;
                 return Err(Stop::Memory);
             }
-            Outcome::Exit if !control::start_block(core) => return Err(Stop::Done),
+            Outcome::Exit if !control::next_block(core) => return Err(Stop::Done),
             Outcome::Exit => (core.state.lockstep.pc, core.state.lockstep.loops) = (0, 0),
-            _ => {}
+            Outcome::Runs => return Err(Stop::Runs),
+            Outcome::Part(done) => {
+                Active::among(&core.state, done).count(core, 1);
+                part(s, core, block, done);
+                return Ok(());
+            }
         }
     }
 }
 
 /// The active lanes have come to the others, or have jumped past them and now wait in their turn.
 #[inline(always)]
-fn reconverge(state: &mut State, block: Block) -> Active {
+fn reconverge(state: &mut State, block: &Block) {
     let Lockstep { pc, meet, .. } = state.lockstep;
     let have_met = pc == meet || meet == NOWHERE;
     for warp in state.warps.iter_mut().take(block.count) {
@@ -213,86 +229,105 @@ fn reconverge(state: &mut State, block: Block) -> Active {
     state.lockstep.meet = if have_met { NOWHERE } else { pc };
     // No kernel is that long, so the pc is then found to be outside it.
     state.lockstep.pc = meet.min(NOWHERE - 1);
-    Active::of(state, block)
 }
 
-/// The widths of the current instruction's operands.
+/// An instruction that is in the cache.
 #[inline(always)]
-fn widths(core: &Core) -> [u8; 4] {
-    let pc = core.state.lockstep.pc as usize;
-    core.widths[pc / LINE % LINES][pc % LINE]
+fn fetched(core: &Core, pc: u32) -> Instruction {
+    Instruction(core.lines[pc as usize / LINE % LINES][pc as usize % LINE])
 }
 
+/// The widths of its operands.
 #[inline(always)]
-fn execute<S: Simd>(
+fn widths(core: &Core, pc: u32) -> [u8; 4] {
+    core.widths[pc as usize / LINE % LINES][pc as usize % LINE]
+}
+
+/// Runs the instruction at `pc` in all the threads.
+#[inline(always)]
+fn in_everyone<S: Simd>(
     s: S,
     core: &mut Core,
-    block: Block,
-    active: &mut Active,
-    instruction: Instruction,
+    block: &Block,
+    loans: &[Loan<'_>],
+    pc: u32,
+    allowed: &mut u32,
 ) -> Outcome {
+    let (instruction, active) = (fetched(core, pc), Active::everyone(core, block));
     let Some(opcode) = instruction.opcode() else {
         return Outcome::Part(0);
     };
-    if active.is_everyone && affine::fold(core, block, opcode, instruction).is_some() {
+    if affine::fold(core, block, opcode, instruction).is_some() {
         return Outcome::Next;
     }
-    let is_quick = match opcode {
-        Opcode::Branch | Opcode::BranchIf | Opcode::BranchIfNot => {
-            return branch(s, core, block, active, instruction)
-        }
-        Opcode::Exit if active.is_everyone => return Outcome::Exit,
-        Opcode::Barrier if active.is_everyone => {
+    match opcode {
+        Opcode::Exit => return Outcome::Exit,
+        Opcode::Barrier => {
             let mut votes = 0u32;
             match registers::constant(core, instruction.operand(1)) {
                 Some(vote) => votes = (vote >> 31).wrapping_mul(core.state.threads),
-                None => ballots(s, core, block, *active, instruction, |_, lanes| {
+                None => ballots(s, core, block, active, instruction, |_, lanes| {
                     votes = votes.wrapping_add(lanes.count_ones())
                 }),
             }
             (core.state.last_votes, core.state.lockstep.loops) = (votes, 0);
-            true
+            return Outcome::Next;
         }
         Opcode::LoadShared | Opcode::StoreShared => {
-            active.is_everyone && access::shared(s, core, block, opcode, instruction).is_some()
+            if access::shared(s, core, block, opcode, instruction).is_some() {
+                return Outcome::Next;
+            }
         }
-        Opcode::Load | Opcode::Store if active.is_everyone => {
+        Opcode::Load | Opcode::Store => {
             if access::request(s, core, block, opcode, instruction).is_some() {
-                return Outcome::Runs;
+                core.runs.is_served = lent::serve(core, loans).is_some().into();
+                if access::finish(s, core, block, instruction).is_none() {
+                    return Outcome::Runs;
+                }
+                *allowed = allowed.saturating_sub(core.runs.cost());
+                return Outcome::Next;
             }
-            false
         }
-        Opcode::Load | Opcode::Store | Opcode::Atomic | Opcode::Fence => {
-            if !active.is_everyone && !others_are_finishing(core) {
-                return Outcome::Part(0);
-            }
-            false
-        }
-        Opcode::Thread if instruction.modifier() != ThreadWord::Clock as u8 => false,
-        Opcode::LoadArgument | Opcode::WarpSync => false,
-        _ if !opcode.only_computes() => return Outcome::Part(0),
-        _ if active.is_everyone => {
-            registers::compute(s, core, block, opcode, instruction, widths(core));
+        _ if opcode.only_computes() => {
+            registers::compute(s, core, block, opcode, instruction, widths(core, pc));
             return match super::cost(opcode) {
                 Some(cost) => Outcome::Slow(cost.wrapping_mul(block.count as u32)),
                 None => Outcome::Next,
             };
         }
-        _ => false,
+        _ => {}
+    }
+    in_some(s, core, block, active, pc)
+}
+
+/// Runs the instruction at `pc` in the `active` threads, in the way that works for any of them.
+#[inline(always)]
+fn in_some<S: Simd>(s: S, core: &mut Core, block: &Block, active: Active, pc: u32) -> Outcome {
+    use Opcode::*;
+    let instruction = fetched(core, pc);
+    let stays = match instruction.opcode() {
+        Some(Branch | BranchIf | BranchIfNot) => return branch(s, core, block, active, pc),
+        Some(Load | Store | Atomic | Fence) => others_are_finishing(core, pc),
+        Some(Thread) => instruction.modifier() != ThreadWord::Clock as u8,
+        Some(LoadShared | StoreShared | LoadArgument | WarpSync) => true,
+        opcode => opcode.is_some_and(Opcode::only_computes),
     };
-    match is_quick {
-        true => Outcome::Next,
-        false => by_warp(s, core, block, *active, instruction),
+    match stays {
+        true => by_warp(s, core, block, active, pc),
+        false => Outcome::Part(0),
     }
 }
 
-/// Whether the lanes that wait would only end or come to a barrier. If not, warps that have no
-/// active lane must go on first, so that their own accesses are served in this round.
+/// Whether the lanes that wait, if any, would only end or come to a barrier. If not, warps that
+/// have no active lane must go on first, so that their own accesses are served in this round.
 #[inline(always)]
-fn others_are_finishing(core: &Core) -> bool {
-    let [pc, meet] = [core.state.lockstep.pc, core.state.lockstep.meet].map(|it| it as usize);
-    let theirs = Instruction(core.lines[pc / LINE % LINES][meet % LINE]).opcode();
-    pc / LINE == meet / LINE && matches!(theirs, Some(Opcode::Exit | Opcode::Barrier))
+fn others_are_finishing(core: &Core, pc: u32) -> bool {
+    let meet = core.state.lockstep.meet;
+    let finishes = matches!(
+        fetched(core, meet).opcode(),
+        Some(Opcode::Exit | Opcode::Barrier)
+    );
+    meet == NOWHERE || meet / LINE as u32 == pc / LINE as u32 && finishes
 }
 
 /// Calls `found` with each active warp, and its active lanes in which operand `a` is true.
@@ -300,29 +335,26 @@ fn others_are_finishing(core: &Core) -> bool {
 fn ballots<S: Simd>(
     s: S,
     core: &mut Core,
-    block: Block,
+    block: &Block,
     active: Active,
     instruction: Instruction,
     mut found: impl FnMut(usize, u32),
 ) {
-    // A word that is not a register is uniform, and the callers have seen to those.
+    // It is a register, since the callers have seen to uniform operands.
     let register = usize::from(instruction.operand(1).0);
     core.write_out(register, active.warps);
     for index in members(active.warps) {
         let lanes = Mask(core.state.warps[index % MAX_WARPS].active);
-        found(index, lanes.ballot(s, &core.rows[block.row(index, register)]));
+        found(
+            index,
+            lanes.ballot(s, &core.rows[block.row(index, register)]),
+        );
     }
 }
 
 #[inline(always)]
-fn branch<S: Simd>(
-    s: S,
-    core: &mut Core,
-    block: Block,
-    active: &mut Active,
-    instruction: Instruction,
-) -> Outcome {
-    let Lockstep { pc, meet, .. } = core.state.lockstep;
+fn branch<S: Simd>(s: S, core: &mut Core, block: &Block, active: Active, pc: u32) -> Outcome {
+    let (instruction, meet) = (fetched(core, pc), core.state.lockstep.meet);
     let target = instruction.offset() as u32;
     let (is_conditional, wanted) = match instruction.opcode() {
         Some(Opcode::BranchIf) => (true, u32::MAX),
@@ -335,7 +367,7 @@ fn branch<S: Simd>(
         }
     } else if is_conditional {
         let mut truths = [0; MAX_WARPS];
-        ballots(s, core, block, *active, instruction, |index, lanes| {
+        ballots(s, core, block, active, instruction, |index, lanes| {
             truths[index % MAX_WARPS] = lanes
         });
         let (mut going, mut staying) = (0, 0);
@@ -353,12 +385,11 @@ fn branch<S: Simd>(
                 warp.active &= truth ^ wanted;
             }
             core.state.lockstep.meet = target;
-            *active = Active::of(&core.state, block);
-            return Outcome::Next;
+            return Outcome::Goto(pc.wrapping_add(1));
         }
     }
     if target <= pc {
-        if !active.is_everyone {
+        if meet != NOWHERE {
             return Outcome::Part(0);
         }
         // When their patience ends the warps would all yield, and start a new round together.
@@ -368,35 +399,24 @@ fn branch<S: Simd>(
     Outcome::Goto(target)
 }
 
-/// Runs an instruction in each active warp on its own, as a turn would.
+/// Runs the instruction at `pc` in each active warp on its own, as a turn would.
 #[inline(always)]
-fn by_warp<S: Simd>(
-    s: S,
-    core: &mut Core,
-    block: Block,
-    active: Active,
-    instruction: Instruction,
-) -> Outcome {
+fn by_warp<S: Simd>(s: S, core: &mut Core, block: &Block, active: Active, pc: u32) -> Outcome {
     let mut outcome = Outcome::Next;
     s.apart(
         #[inline(always)]
-        || outcome = each_warp(s, core, block, active, instruction),
+        || outcome = each_warp(s, core, block, active, pc),
     );
     outcome
 }
 
 #[inline(always)]
-fn each_warp<S: Simd>(
-    s: S,
-    core: &mut Core,
-    block: Block,
-    active: Active,
-    instruction: Instruction,
-) -> Outcome {
+fn each_warp<S: Simd>(s: S, core: &mut Core, block: &Block, active: Active, pc: u32) -> Outcome {
     use Opcode::{Atomic, Fence, Load, Store, WarpSync};
-    let (opcode, next) = (instruction.opcode(), core.state.lockstep.pc.wrapping_add(1));
+    let instruction = fetched(core, pc);
+    let (opcode, next) = (instruction.opcode(), pc.wrapping_add(1));
     let waits = matches!(opcode, Some(Load | Store | Atomic | Fence));
-    registers::prepare(core, active.warps, instruction, widths(core));
+    registers::prepare(core, active.warps, instruction, widths(core, pc));
 
     let (mut done, mut cost) = (0, 0u32);
     for index in members(active.warps) {
@@ -422,8 +442,9 @@ fn each_warp<S: Simd>(
         }
     }
     core.state.current = 0;
-    match waits {
-        true => Outcome::Wait,
-        false => Outcome::Slow(cost),
+    match (waits, cost) {
+        (true, _) => Outcome::Wait,
+        (false, 0) => Outcome::Next,
+        (false, _) => Outcome::Slow(cost),
     }
 }

@@ -2,7 +2,7 @@
 
 //! The registers of a block in lockstep, each of which is either in its rows or known to be affine.
 
-use vnpu_hw::isa::{Form, Instruction, LaunchWord, Opcode, Operand, LANES, MAX_REGISTERS};
+use vnpu_hw::isa::{Instruction, LaunchWord, Opcode, Operand, LANES};
 use vnpu_hw::lockstep::{Affine, Known};
 use vnpu_hw::warp::{part, Core, ROWS, SPARE_ROWS};
 
@@ -10,7 +10,6 @@ use crate::warp::lanes::{self, All, Lanes};
 use crate::warp::simd::Simd;
 
 /// The shape of the block.
-#[derive(Clone, Copy)]
 pub(super) struct Block {
     /// Threads along x, and lines of that many threads.
     pub width: u32,
@@ -44,15 +43,18 @@ impl Block {
 
     /// The row of a warp's register.
     #[inline(always)]
-    pub fn row(self, warp: usize, register: usize) -> usize {
+    pub fn row(&self, warp: usize, register: usize) -> usize {
         part(warp.wrapping_mul(self.registers), register)
     }
 
     /// The value with this base and these slopes, unless it wraps within the block.
     #[inline(always)]
-    pub fn affine(self, base: u32, slopes: [i32; 2]) -> Option<Affine> {
+    pub fn affine(&self, base: u32, slopes: [i32; 2]) -> Option<Affine> {
         let change = |slope: i32, size: u32| i64::from(slope).wrapping_mul(i64::from(size) - 1);
-        let (x, y) = (change(slopes[0], self.width), change(slopes[1], self.height));
+        let (x, y) = (
+            change(slopes[0], self.width),
+            change(slopes[1], self.height),
+        );
         let extreme = |x: i64, y| i64::from(base).wrapping_add(x).wrapping_add(y);
         let (least, most) = (extreme(x.min(0), y.min(0)), extreme(x.max(0), y.max(0)));
         ((least | most) >> 32 == 0).then_some(Affine {
@@ -66,17 +68,14 @@ impl Block {
 
 #[inline(always)]
 fn known(core: &mut Core, register: usize) -> &mut Known {
-    &mut core.known[register % MAX_REGISTERS as usize]
+    &mut core.known[register % ROWS]
 }
 
 /// Word `word` of an operand, if it is known to be affine.
 #[inline(always)]
 pub(super) fn get(core: &Core, operand: Operand, word: usize) -> Option<Affine> {
-    let index = part(operand.0.into(), word);
-    match core.known.get(index) {
-        Some(known) => (known.is_affine != 0).then_some(known.value),
-        None => Some(Affine::uniform(core.rows[index % ROWS][0])),
-    }
+    let known = &core.known[part(operand.0.into(), word)];
+    (known.is_affine != 0).then_some(known.value)
 }
 
 /// The value of an operand, if it is known to be the same in every thread.
@@ -87,7 +86,7 @@ pub(super) fn constant(core: &Core, operand: Operand) -> Option<u32> {
 
 /// Gives a register an affine value in every thread, and leaves its rows alone.
 #[inline(always)]
-pub(super) fn set(core: &mut Core, block: Block, register: usize, value: Affine) {
+pub(super) fn set(core: &mut Core, block: &Block, register: usize, value: Affine) {
     *known(core, register) = Known {
         is_affine: 1,
         unwritten: block.warps,
@@ -107,17 +106,18 @@ pub(super) fn forget(core: &mut Core, first: usize, words: u8) {
 /// Makes the rows of an operand of `words` words hold its value in `warps`.
 #[inline(always)]
 pub(super) fn write_out(core: &mut Core, operand: Operand, words: u8, warps: u32) {
-    if operand.0 < Operand::UNIFORM {
-        for word in 0..words.into() {
-            core.write_out(usize::from(operand.0).wrapping_add(word), warps);
-        }
+    for word in 0..words.into() {
+        core.write_out(usize::from(operand.0).wrapping_add(word), warps);
     }
 }
 
 /// Readies the rows for an instruction that is to run in some lanes of `warps`.
 #[inline(always)]
 pub(super) fn prepare(core: &mut Core, warps: u32, instruction: Instruction, widths: [u8; 4]) {
-    let writes = !matches!(instruction.opcode().map(Opcode::form), Some(Form::Store(_)));
+    let writes = !matches!(
+        instruction.opcode(),
+        Some(Opcode::Store | Opcode::StoreShared)
+    );
     for (field, words) in widths.into_iter().enumerate() {
         // The other threads keep what the result's register held.
         let warps = if field == 0 && writes { !0 } else { warps };
@@ -134,7 +134,7 @@ pub(super) fn prepare(core: &mut Core, warps: u32, instruction: Instruction, wid
 pub(super) fn compute<S: Simd>(
     s: S,
     core: &mut Core,
-    block: Block,
+    block: &Block,
     opcode: Opcode,
     instruction: Instruction,
     widths: [u8; 4],

@@ -6,12 +6,13 @@
 //! the kernel can read is cleared or restored first, so no client sees what another left there.
 
 mod access;
+mod pages;
 mod request;
 mod site;
 
 pub(crate) use site::find_site;
 
-use super::{Flow, Progress, Resident, Work};
+use super::{compute_with, Flow, Progress, Resident, Work};
 use crate::{
     port::{room, Trap},
     Host, Memory,
@@ -20,6 +21,7 @@ use vnpu_hw::{
     address::{BusAddress, Location},
     isa::{self, Instruction, LaunchWord, Operand, LANES},
     launch::{Launch, MAX_SHARED_BYTES, MAX_WARPS, REGISTER_ROWS},
+    loan::Loan,
     slot::{Cause, Slot, LAUNCH_SAVE_AREA_SIZE},
     tile::Step,
     warp::{Core, Row, State, Stop, CORE_OFFSET, LINE, LINES, SAVE_OFFSET},
@@ -61,6 +63,11 @@ fn storage(core: &mut Core) -> [&mut [u8]; 2] {
     ]
 }
 
+/// Drops what lockstep knows of the registers.
+fn forget_registers(core: &mut Core) {
+    core.known[..core.state.registers.min(isa::MAX_REGISTERS) as usize].zero();
+}
+
 /// Makes the rows hold all the registers of a stopped launch, so that it can be saved.
 pub(crate) fn settle_launch(scratch: &mut [u8], progress: &Progress) -> Result<(), Trap> {
     if progress.launch == RUNNING {
@@ -100,7 +107,7 @@ pub(crate) fn transfer_launch(
     let core = core(scratch)?;
     part(core.state.as_mut_bytes())?;
     // The rows are saved whole, and what a restore finds here is from another command.
-    core.known.zero();
+    forget_registers(core);
     storage(core).into_iter().try_for_each(part)
 }
 
@@ -199,15 +206,36 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         Ok(Flow::Done)
     }
 
+    /// Has the interpreter do one step, with the pages that it can be lent.
+    #[inline(always)]
+    fn run_warps(&mut self, budget: u32) -> Result<(), Trap> {
+        let step = Step::Warps {
+            budget,
+            lockstep: true,
+        };
+        let pages = &mut core(self.scratch)?.pages;
+        if pages.count != 0 {
+            let (places, carry) = (pages::locate(self.port, pages), &mut self.progress.carry);
+            let run =
+                |loans: &[Loan<'_>]| compute_with(self.host, self.scratch, carry, &step, loans);
+            if let Some(result) = pages::lend(self.port.memory, &places, run) {
+                return result;
+            }
+            let pages = &mut core(self.scratch)?.pages;
+            (pages.count, pages.is_refused) = (0, 1);
+        }
+        self.math(step)
+    }
+
     /// Runs the warps until they stop, and sees to the reason. Returns the budget that this took.
     fn interpret(&mut self, launch: &Launch, budget: u32) -> Result<u32, Trap> {
         let mut spent = 0;
         loop {
-            self.math(Step::Warps {
-                budget: budget.saturating_sub(spent),
-                lockstep: true,
-            })?;
+            self.run_warps(budget.saturating_sub(spent))?;
             let (core, counters) = (core(self.scratch)?, &mut self.port.state.counters);
+            let [read, written] = core::mem::take(&mut core.pages.moved);
+            counters.bytes_read = counters.bytes_read.wrapping_add(read.into());
+            counters.bytes_written = counters.bytes_written.wrapping_add(written.into());
             counters.instructions = counters.instructions.wrapping_add(core.instructions.into());
             counters.active_lanes = counters.active_lanes.wrapping_add(core.active_lanes.into());
             spent = spent
@@ -222,7 +250,8 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         let pc = core.pc;
         match Stop::decode(core.stop as u8) {
             Some(Stop::Budget | Stop::Runs) => {}
-            Some(Stop::Memory) => core.state.current = u32::MAX,
+            // Lending pages to each of the many steps of such a kernel would cost more than it saves.
+            Some(Stop::Memory) => (core.state.current, core.pages.count) = (u32::MAX, 0),
             Some(Stop::Fetch) => {
                 self.attempt(|work| work.fetch_line(launch, pc as u32))?;
                 return Ok(spent.saturating_add(8 * LINE as u32));
@@ -255,40 +284,47 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         number_threads(core, launch.block);
         core.tags.zero();
         core.stop = Stop::Budget as u32;
-        let known = core.known.iter_mut().take(launch.registers as usize);
-        known.for_each(FromZeros::zero);
+        core.pages.zero();
+        forget_registers(core);
 
-        let mut spread = |first: Operand, words: &[u32]| {
-            let rows = core.rows.iter_mut().skip(first.0.into());
-            rows.zip(words)
-                .for_each(|(row, &word)| *row = [word; LANES]);
-        };
         let halves = |address: u64| [address as u32, (address >> 32) as u32];
+        let block = core.state.block;
         for (first, words) in [
             (LaunchWord::Zero, &[0; 2][..]),
             (LaunchWord::Data, &halves(launch.data)),
             (LaunchWord::Local, &halves(launch.local)),
             (LaunchWord::BlockSize, &launch.block),
             (LaunchWord::GridSize, &launch.grid),
-            (LaunchWord::Block, &core.state.block),
+            (LaunchWord::Block, &block),
             (LaunchWord::Environment, &launch.environment),
         ] {
-            spread(Operand::launch(first, 0), words);
+            for (&word, index) in words.iter().zip(0..) {
+                core.set_uniform(Operand::launch(first, index), word);
+            }
         }
-        let bank = core.arguments.get_mut(..launch.argument_words as usize);
-        let bank = bank.ok_or(Cause::BadCommand)?;
-        self.port.fetch(launch.arguments, bank.as_mut_bytes())?;
-        let operands = bank.get(..isa::ARGUMENT_OPERANDS as usize);
-        spread(Operand::argument(0), operands.unwrap_or(bank));
-        // The instruction cache is empty, so its memory can hold the constants on their way.
-        let buffer =
-            <[u32]>::mut_from_bytes(core.lines.as_mut_bytes()).map_err(|_| Cause::BadCommand)?;
-        let pool = buffer
-            .get_mut(..launch.constants as usize)
-            .ok_or(Cause::BadCommand)?;
-        let constants = address_of(launch, launch.instructions.into());
-        self.port.fetch(constants, pool.as_mut_bytes())?;
-        spread(Operand::constant(0), pool);
+        // The argument bank holds the constants on their way.
+        for (address, count, limit, operand) in [
+            (
+                address_of(launch, launch.instructions.into()),
+                launch.constants,
+                isa::MAX_CONSTANTS,
+                Operand::constant(0),
+            ),
+            (
+                launch.arguments,
+                launch.argument_words,
+                isa::ARGUMENT_OPERANDS,
+                Operand::argument(0),
+            ),
+        ] {
+            let words = core.arguments.get_mut(..count as usize);
+            self.port
+                .fetch(address, words.ok_or(Cause::BadCommand)?.as_mut_bytes())?;
+            for index in 0..count.min(limit) as u16 {
+                let word = core.arguments[usize::from(index) % isa::MAX_ARGUMENT_WORDS as usize];
+                core.set_uniform(Operand(operand.0 + index), word);
+            }
+        }
         *self.resident = Resident::Kernel;
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! Does the accesses to device memory that warps wait for, in the order of the warps.
 
 use super::access::{attempt, count, transfer, Request, ACCESS_COST};
+use super::pages;
 use crate::{
     port::{Port, Trap},
     Memory,
@@ -29,9 +30,11 @@ pub(super) fn serve_runs(port: &mut Port<'_, '_, impl Memory>, core: &mut Core) 
         .is_some_and(|bytes| attempt(port, |port| port.access_runs(runs, bytes)).is_ok());
     if is_served {
         count(port, runs.asked as usize, runs.stores != 0);
+        pages::remember(port, &mut core.pages, runs.address);
     }
     runs.is_served = is_served.into();
-    (size / size_of::<Row>() as u32).saturating_add(ACCESS_COST.saturating_mul(runs.count))
+    runs.cost()
+        .saturating_add(ACCESS_COST.saturating_mul(runs.count))
 }
 
 /// Serves the waiting warps, until all can run or `budget` is spent.

@@ -3,15 +3,18 @@
 //! Random native programs give the same bits in lockstep as when the warps take turns.
 
 use fastrand::Rng;
+use vnpu_hw::address::LARGE_PAGE_SIZE as LARGE;
 use vnpu_hw::command::Launch;
 use vnpu_hw::isa::{
     self, Access, Atomic, AtomicOp, Compare, Exchange, Instruction, LaunchWord, Opcode, Operand,
     Shuffle, ThreadWord,
 };
+use vnpu_hw::pte::Entry;
 use vnpu_hw::slot::{Cause, Counters};
 use vnpu_math::Simd;
+use vnpu_ptx::{Argument, Geometry};
 
-use crate::harness::{Device, Mode};
+use crate::harness::{compile, wrap, Device, Mode};
 
 /// Registers below this hold random values. Those that follow have fixed jobs.
 const VALUES: u16 = 8;
@@ -120,7 +123,12 @@ impl Writer {
         };
         if is_distinct && (along == 0 || depth > 1) {
             let size = self.constant(size);
-            self.op(Opcode::Thread, ThreadWord::Index as u8, [TEMPORARY, 0, 0, 0], 0);
+            self.op(
+                Opcode::Thread,
+                ThreadWord::Index as u8,
+                [TEMPORARY, 0, 0, 0],
+                0,
+            );
             return self.op(Opcode::Mad, 0, [TEMPORARY, TEMPORARY, size, ZERO], 0);
         } else if !is_distinct && self.rng.u8(..6) == 0 {
             let (value, mask) = (self.source(1), self.constant((limit / 2 - 1) & !(size - 1)));
@@ -154,7 +162,11 @@ impl Writer {
         if is_fenced && !is_together {
             return;
         }
-        let limit = if is_shared { SHARED_BYTES } else { MEMORY_BYTES / 2 };
+        let limit = if is_shared {
+            SHARED_BYTES
+        } else {
+            MEMORY_BYTES / 2
+        };
         self.offset(access.bytes(), limit, is_fenced && stores);
         let mut address = TEMPORARY;
         if !is_shared {
@@ -243,7 +255,12 @@ impl Writer {
                     let (start, one) = (self.code.len(), self.constant(1));
                     self.statements(if turns < 9 { 5 } else { 1 }, is_together && is_even, false);
                     self.op(Opcode::Sub, 0, [COUNTER, COUNTER, one, 0], 0);
-                    self.op(Opcode::SetS, Compare::GT.0, [TEMPORARY, COUNTER, ZERO, 0], 0);
+                    self.op(
+                        Opcode::SetS,
+                        Compare::GT.0,
+                        [TEMPORARY, COUNTER, ZERO, 0],
+                        0,
+                    );
                     self.op(Opcode::BranchIf, 0, [0, TEMPORARY, 0, 0], start as i32);
                 }
                 8 if is_together => {
@@ -270,12 +287,22 @@ impl Writer {
         let (sixteen, per_block) = (it.constant(16), it.constant(32 << 10));
         it.statements(30, true, true);
         let block = Operand::launch(LaunchWord::Block, 0).0;
-        it.op(Opcode::Thread, ThreadWord::Index as u8, [TEMPORARY, 0, 0, 0], 0);
+        it.op(
+            Opcode::Thread,
+            ThreadWord::Index as u8,
+            [TEMPORARY, 0, 0, 0],
+            0,
+        );
         it.op(Opcode::MadWideU, 0, [ADDRESS, TEMPORARY, sixteen, DATA], 0);
         it.op(Opcode::MadWideU, 0, [ADDRESS, block, per_block, ADDRESS], 0);
         for first in [0, 4] {
             let offset = MEMORY_BYTES as i32 / 2 + (i32::from(first) << 12);
-            it.op(Opcode::Store, Access::B128 as u8, [first, ADDRESS, 0, 0], offset);
+            it.op(
+                Opcode::Store,
+                Access::B128 as u8,
+                [first, ADDRESS, 0, 0],
+                offset,
+            );
         }
         it.op(Opcode::Exit, 0, [0; 4], 0);
         it
@@ -293,7 +320,12 @@ impl Bench {
     fn new(mode: Mode, takes_turns: bool) -> Self {
         let mut device = Device::new(mode);
         device.sim.board.takes_turns.set(takes_turns);
-        let [code, data] = [32 << 10, MEMORY_BYTES].map(|it| device.upload(&vec![0u8; it as usize]));
+        let code = device.upload(&[0u8; 32 << 10]);
+        // Large pages are lent. The random accesses then lie on both sides of a boundary.
+        let data = match mode {
+            Mode::Paged => device.upload(&vec![0u8; MEMORY_BYTES as usize]),
+            _ => device.sim.alloc(2 * LARGE as usize) + LARGE - u64::from(MEMORY_BYTES / 4 + 2048),
+        };
         Self { device, code, data }
     }
 
@@ -376,4 +408,24 @@ fn even_a_race_ends_alike_wherever_the_launch_is_stopped() {
     benches.push(Bench::new(Mode::fastest(), true));
     let differing = compare(&mut benches, 300, true);
     assert!(differing > 0, "no race shows that lockstep was used");
+}
+
+#[test]
+fn a_page_that_was_lent_for_a_load_stays_read_only() {
+    let mut device = Device::new(Mode::fastest());
+    let page = device.sim.upload(&vec![7u32; LARGE as usize / 4]);
+    let read_only = Entry::Page {
+        location: device.sim.location(page),
+        writable: false,
+    };
+    device.sim.map(page, 1, read_only);
+    let bundle = compile(&wrap(
+        "mov.u32 %r0, %tid.x; mad.wide.u32 %d0, %r0, 4, %out; ld.global.u32 %r1, [%d0];
+         add.u32 %r1, %r1, 1; st.global.u32 [%d0+512], %r1;",
+    ));
+    let arguments = [Argument::Bytes(&page.to_le_bytes())];
+    let launch = device.load(&bundle, "k", Geometry::linear(1, 64), &arguments);
+    let failure = device.run(launch).unwrap_err();
+    assert_eq!((failure.cause, failure.address), (Cause::WriteReadOnly, page + 512));
+    assert_eq!(device.read::<u32>(page, 256), [7; 256]);
 }
