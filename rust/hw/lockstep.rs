@@ -68,6 +68,17 @@ impl Affine {
         (self.least == self.most).then_some(self.base)
     }
 
+    /// Adds `addend` modulo 2^32, which must wrap in all the threads or in none.
+    #[inline(always)]
+    pub fn plus(self, addend: u32) -> Self {
+        Self {
+            base: self.base.wrapping_add(addend),
+            slopes: self.slopes,
+            least: self.least.wrapping_add(addend),
+            most: self.most.wrapping_add(addend),
+        }
+    }
+
     /// The value in the thread at `x` and `y`.
     #[inline(always)]
     pub fn at(self, x: u32, y: u32) -> u32 {
@@ -152,15 +163,6 @@ pub struct Runs {
     /// Each thread's place in [`Core::shared`].
     pub places: Affine,
     _padding: u32,
-}
-
-impl Runs {
-    /// What serving them takes of a tile's budget, in instructions.
-    #[inline(always)]
-    pub fn cost(&self) -> u32 {
-        let rows = self.len / size_of::<Row>() as u32;
-        self.count.saturating_mul(rows.wrapping_add(2))
-    }
 }
 
 #[expect(

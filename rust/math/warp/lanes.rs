@@ -99,8 +99,7 @@ impl Lanes for Mask {
 
     #[inline(always)]
     fn put<S: Simd>(self, s: S, row: &mut Row, at: usize, value: S::Vector) {
-        let merged = s.pick(self.truth(s, at), value, s.load(row, at));
-        s.store(row, at, merged);
+        s.merge(row, at, self.truth(s, at), value);
     }
 }
 
@@ -158,17 +157,17 @@ fn extreme<S: Simd>(
     canonical_32(s, s.select(s.eq_f32(a, b), tie, chosen))
 }
 
-/// Runs an instruction that only computes, in some `warps`, each given by the rows of its operands.
+/// Runs an instruction that only computes, in some `warps`, each given by its active lanes and
+/// the rows of its operands.
 ///
 /// Each vector of lanes is read before it is written, so operands may overlap in any way.
 #[inline(always)]
 pub(super) fn compute<S: Simd>(
     s: S,
     rows: &mut [Row; ROWS],
-    mask: impl Lanes,
     opcode: Opcode,
     instruction: Instruction,
-    warps: impl Iterator<Item = [usize; 4]>,
+    warps: impl Iterator<Item = (impl Lanes, [usize; 4])>,
 ) {
     let compare = Compare(instruction.modifier());
 
@@ -181,7 +180,7 @@ pub(super) fn compute<S: Simd>(
         (@name [$name:ident]) => { $name };
         (@name $name:ident) => { $name };
         ($a:tt $(, $b:tt $(, $c:tt)?)? => $words:expr) => {
-            for [d, sources @ ..] in warps {
+            for (mask, [d, sources @ ..]) in warps {
                 for at in vectors::<S>() {
                     let each!(@name $a) = each!(@get at sources[0], $a);
                     $(let each!(@name $b) = each!(@get at sources[1], $b);
@@ -296,13 +295,13 @@ pub(super) fn compute<S: Simd>(
         }),
 
         Opcode::Ballot => {
-            for [d, a, ..] in warps {
+            for (mask, [d, a, ..]) in warps {
                 let votes = mask.ballot(s, &rows[a % ROWS]);
                 mask.fill(s, &mut rows[d % ROWS], votes);
             }
         }
         _ => {
-            for operands in warps {
+            for (mask, operands) in warps {
                 scalar::compute(s, rows, mask.bits(), instruction, operands);
             }
         }

@@ -58,17 +58,6 @@ impl Transfer {
         })
     }
 
-    /// A load or a store with no offset, given the rows of its data and of its addresses.
-    #[inline(always)]
-    pub fn plain(stores: bool, access: Access, [d, a]: [usize; 2]) -> Self {
-        Self {
-            kind: if stores { Kind::Store } else { Kind::Load },
-            access,
-            offset: 0,
-            operands: [d, a, 0, 0],
-        }
-    }
-
     #[inline(always)]
     fn address(&self, rows: &[Row; ROWS], lane: usize) -> u32 {
         rows[self.operands[1] % ROWS][lane % LANES].wrapping_add_signed(self.offset)
@@ -119,18 +108,43 @@ impl Transfer {
             core.state.shared_bytes,
             Trap::SharedAddress,
         )?;
-        self.shared_unchecked(s, core, mask);
-        Ok(())
-    }
-
-    /// As `shared`, for addresses that are known to be good.
-    #[inline(always)]
-    pub fn shared_unchecked<S: Simd>(&self, s: S, core: &mut Core, mask: impl Lanes) {
         match self.kind {
             Kind::Load => self.load_shared(s, core, mask),
             Kind::Store => self.store_shared(core, mask.bits()),
             Kind::Atomic(atomic) => self.update_shared(core, mask.bits(), atomic),
         }
+        Ok(())
+    }
+
+    /// Runs a load or store of one word on shared memory, if the addresses follow each other from
+    /// that of lane 0 on, and would all be good. Returns false, having changed nothing, if not.
+    #[inline(always)]
+    pub fn shared_row<S: Simd>(&self, s: S, core: &mut Core, mask: impl Lanes) -> bool {
+        let (first, row) = (
+            self.address(&core.rows, 0),
+            &core.rows[self.operands[1] % ROWS],
+        );
+        let mut stray = s.splat(0);
+        for at in vectors::<S>() {
+            let steps = s.shl(s.load(&NUMBERS, at), s.splat(2));
+            let apart = s.xor(s.load(row, at), s.add(s.splat(row[0]), steps));
+            stray = s.or(stray, s.and(apart, mask.truth(s, at)));
+        }
+        let is_good =
+            first % 4 == 0 && first.saturating_add(4 * LANES as u32) <= core.state.shared_bytes;
+        let words = core
+            .shared
+            .get_mut(first as usize / 4..)
+            .and_then(<[u32]>::first_chunk_mut);
+        let Some(words) = words.filter(|_| is_good && s.is_zero(stray)) else {
+            return false;
+        };
+        let row = &mut core.rows[self.operands[0] % ROWS];
+        match self.kind {
+            Kind::Load => mask.copy(s, row, words),
+            _ => mask.copy(s, words, row),
+        }
+        true
     }
 
     /// Runs a load or store of one word on shared memory, if in each vector of lanes the addresses
@@ -172,14 +186,12 @@ impl Transfer {
                     s.splat(core.shared[first % SHARED_WORDS]),
                 ),
                 Kind::Load => mask.put(s, &mut core.rows[d], at, s.load(&core.shared, first)),
-                _ => {
-                    let words = s.select(
-                        mask.truth(s, at),
-                        s.load(&core.rows[d], at),
-                        s.load(&core.shared, first),
-                    );
-                    s.store(&mut core.shared, first, words);
-                }
+                _ => s.merge(
+                    &mut core.shared,
+                    first,
+                    mask.truth(s, at),
+                    s.load(&core.rows[d], at),
+                ),
             }
         }
         true

@@ -240,14 +240,28 @@ fn execute<S: Simd>(
         return Err(Trap::decode(instruction.modifier()).unwrap_or(Trap::Opcode));
     };
     if opcode.only_computes() {
-        let operands = core::iter::once(instruction.rebased(base));
-        lanes::compute(s, &mut core.rows, mask, opcode, instruction, operands);
+        let warp = core::iter::once((mask, instruction.rebased(base)));
+        lanes::compute(s, &mut core.rows, opcode, instruction, warp);
         let Some(cost) = cost(opcode) else {
             return Ok(Flow::Next);
         };
         core.state.warps[core.state.current as usize % MAX_WARPS].pc = next;
         return Ok(Flow::Slow(cost));
     }
+    act(s, core, mask, base, opcode, instruction, next)
+}
+
+/// As [`execute`], for an instruction that does more than compute.
+#[inline(always)]
+fn act<S: Simd>(
+    s: S,
+    core: &mut Core,
+    mask: impl Lanes,
+    base: usize,
+    opcode: Opcode,
+    instruction: Instruction,
+    next: u32,
+) -> Result<Flow, Trap> {
     let operands = instruction.rebased(base);
 
     // The commonest accesses, with nothing left to decode.

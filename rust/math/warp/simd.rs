@@ -200,6 +200,12 @@ pub(crate) trait Simd: Elements {
         self.select(truth, yes, no)
     }
 
+    /// As `store`, in the words where `truth` is set.
+    #[inline(always)]
+    fn merge(self, words: &mut [u32], at: usize, truth: Self::Vector, value: Self::Vector) {
+        self.store(words, at, self.pick(truth, value, self.load(words, at)));
+    }
+
     #[inline(always)]
     fn not(self, value: Self::Vector) -> Self::Vector {
         self.xor(value, self.splat(u32::MAX))
@@ -305,6 +311,19 @@ impl Simd for Avx2 {
     apart!("avx2,fma");
 
     intrinsic!(pick(truth, yes, no) _mm256_blendv_ps(no, yes, truth));
+
+    /// The load is volatile, or the compiler makes a masked store, which AMD's processors do slowly.
+    #[inline(always)]
+    fn merge(self, words: &mut [u32], at: usize, truth: __m256i, value: __m256i) {
+        #[repr(C, packed)]
+        struct Unaligned(__m256i);
+
+        if let Some(chunk) = words.get(at..).and_then(<[u32]>::first_chunk::<8>) {
+            // SAFETY: A vector is as many words, and is valid with any bits.
+            let old = unsafe { chunk.as_ptr().cast::<Unaligned>().read_volatile() };
+            self.store(words, at, self.pick(truth, value, old.0));
+        }
+    }
 
     #[inline(always)]
     fn signs(self, value: __m256i) -> u32 {

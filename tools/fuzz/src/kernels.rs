@@ -19,11 +19,11 @@ pub fn run(input: &[u8]) -> bool {
 }
 
 /// A job that launches the module's kernel, unless that recurses: its stacks would not fit.
-fn seed(ptx: &str) -> Option<Vec<u8>> {
+fn seed(ptx: &str, threads: u32) -> Option<Vec<u8>> {
     let bundle = Bundle::compile(ptx, None).unwrap();
-    let kernel = bundle.kernel("k", 40, &Cache(None)).unwrap();
+    let kernel = bundle.kernel("k", threads, &Cache(None)).unwrap();
     let out = (DATA + 0x4000).to_le_bytes();
-    let launch = kernel.launch(&Geometry::linear(2, 40), &[Argument::Bytes(&out)]);
+    let launch = kernel.launch(&Geometry::linear(2, threads), &[Argument::Bytes(&out)]);
     let (launch, bank) = launch.unwrap();
     let launch = Launch {
         arguments: DATA,
@@ -33,10 +33,12 @@ fn seed(ptx: &str) -> Option<Vec<u8>> {
         completion_address: DATA + 0x3000,
         ..launch
     };
-    (kernel.local_bytes < 1 << 10)
+    (kernel.local_bytes * threads < 40 << 10)
         .then(|| job::input(&[launch.into()], &[bank, kernel.image()].concat()))
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    crate::ptx::modules().filter_map(|ptx| seed(&ptx)).collect()
+    // Only a block of whole warps runs in lockstep.
+    let both = |ptx: String| [40, 64].map(|threads| seed(&ptx, threads));
+    crate::ptx::modules().flat_map(both).flatten().collect()
 }

@@ -106,14 +106,8 @@ fn add(block: &Block, a: Affine, b: Affine) -> Option<(Affine, bool)> {
         }
     };
     // The commonest case, which only moves the extremes.
-    let (least, carries) = value.least.overflowing_add(addend);
-    let sum = Affine {
-        base: value.base.wrapping_add(addend),
-        slopes: value.slopes,
-        least,
-        most: value.most.wrapping_add(addend),
-    };
-    (sum.least <= sum.most).then_some((sum, carries))
+    let sum = value.plus(addend);
+    (sum.least <= sum.most).then_some((sum, sum.least < addend))
 }
 
 /// How `a` is related to `b`: the set of all that may hold in some thread. `sign` is 2^31 for

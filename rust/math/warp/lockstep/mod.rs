@@ -8,8 +8,7 @@
 //!
 //! Most registers then hold an address or a counter that is [affine](vnpu_hw::lockstep::Affine) in
 //! the thread's place. Those are computed once for the block (`affine.rs`), and get rows only if
-//! something needs them (`registers.rs`). An access through one is a few copies (`access.rs`),
-//! which in a large page need no help from the model (`lent.rs`).
+//! something needs them (`registers.rs`). An access through one is a few copies (`access.rs`).
 //!
 //! Two rules keep this from showing in results:
 //!
@@ -20,11 +19,13 @@
 //!   known of them. That knowledge is lost at a preemption, which must not change even a race.
 
 mod access;
+mod active;
 mod affine;
-mod lent;
 mod registers;
+mod space;
+mod transfer;
 
-use vnpu_hw::isa::{Instruction, Opcode, ThreadWord, LANES};
+use vnpu_hw::isa::{Access, Instruction, Opcode, ThreadWord, LANES};
 use vnpu_hw::launch::MAX_WARPS;
 use vnpu_hw::loan::Loan;
 use vnpu_hw::lockstep::Lockstep;
@@ -32,11 +33,15 @@ use vnpu_hw::warp::{members, Core, State, Stop, LINE, LINES, ROWS};
 
 use super::lanes::{All, Lanes, Mask};
 use super::simd::Simd;
-use super::{control, sync, Flow};
+use super::{control, memory, sync, Flow};
+use active::{ballots, branch, reconverge, Active};
 use registers::Block;
 
 /// The value of [`Lockstep::meet`] while all lanes are active.
 const NOWHERE: u32 = u32::MAX;
+
+/// The bytes of an access in place that take as much of the budget as one instruction.
+const BYTES_PER_COST: u32 = 32;
 
 /// What became of an instruction.
 enum Outcome {
@@ -91,62 +96,6 @@ fn part<S: Simd>(s: S, core: &mut Core, block: &Block, done: u32) {
     (state.lockstep.is_on, state.current, state.loops) = (0, 0, state.lockstep.loops);
 }
 
-/// The threads that run now.
-#[derive(Clone, Copy)]
-struct Active {
-    /// The warps that have any, one bit each.
-    warps: u32,
-    /// How many warps, and how many lanes.
-    counts: [u32; 2],
-}
-
-impl Active {
-    /// Those of the block's `warps`.
-    #[inline(always)]
-    fn among(state: &State, warps: u32) -> Self {
-        let mut found = Self {
-            warps: 0,
-            counts: [0; 2],
-        };
-        for index in members(warps) {
-            let lanes = state.warps[index % MAX_WARPS].active;
-            if lanes != 0 {
-                let [warps, threads] = found.counts;
-                found.warps |= 1u32.wrapping_shl(index as u32);
-                found.counts = [
-                    warps.wrapping_add(1),
-                    threads.wrapping_add(lanes.count_ones()),
-                ];
-            }
-        }
-        found
-    }
-
-    #[inline(always)]
-    fn everyone(core: &Core, block: &Block) -> Self {
-        Self {
-            warps: block.warps,
-            counts: [block.count as u32, core.state.threads],
-        }
-    }
-
-    #[inline(always)]
-    fn of(core: &Core, block: &Block) -> Self {
-        match core.state.lockstep.meet {
-            NOWHERE => Self::everyone(core, block),
-            _ => Self::among(&core.state, block.warps),
-        }
-    }
-
-    /// Adds so many `instructions` to the step's counters.
-    #[inline(always)]
-    fn count(self, core: &mut Core, instructions: u32) {
-        let [warps, lanes] = self.counts.map(|it| it.wrapping_mul(instructions));
-        core.instructions = core.instructions.wrapping_add(warps);
-        core.active_lanes = core.active_lanes.wrapping_add(lanes);
-    }
-}
-
 /// Runs the block until the step has to stop, or the warps have to take turns.
 #[inline(always)]
 pub(super) fn run<S: Simd>(
@@ -158,6 +107,7 @@ pub(super) fn run<S: Simd>(
     if core.state.waiting != 0 {
         return Err(Stop::Memory);
     }
+    // While requests are served there is no current warp, which tells the model's faults apart.
     core.state.current = 0;
     let block = &Block::of(core);
     let mut is_answered = core::mem::take(&mut core.stop) == Stop::Runs as u32;
@@ -170,8 +120,9 @@ pub(super) fn run<S: Simd>(
         let (line, mut pc, start) = (pc / LINE as u32, pc, pc);
         let outcome = if core::mem::take(&mut is_answered) {
             // The instruction that the model has answered for ends whatever the budget.
+            core.state.lockstep.loops = 0;
             access::finish(s, core, block, fetched(core, pc))
-                .map_or_else(|| by_warp(s, core, block, active, pc), |()| Outcome::Next)
+                .map_or_else(|| in_some(s, core, block, active, pc), |()| Outcome::Next)
         } else if core.instructions >= *allowed {
             return Err(Stop::Budget);
         } else if pc >= core.state.instructions {
@@ -218,19 +169,6 @@ pub(super) fn run<S: Simd>(
     }
 }
 
-/// The active lanes have come to the others, or have jumped past them and now wait in their turn.
-#[inline(always)]
-fn reconverge(state: &mut State, block: &Block) {
-    let Lockstep { pc, meet, .. } = state.lockstep;
-    let have_met = pc == meet || meet == NOWHERE;
-    for warp in state.warps.iter_mut().take(block.count) {
-        warp.active = if have_met { u32::MAX } else { !warp.active };
-    }
-    state.lockstep.meet = if have_met { NOWHERE } else { pc };
-    // No kernel is that long, so the pc is then found to be outside it.
-    state.lockstep.pc = meet.min(NOWHERE - 1);
-}
-
 /// An instruction that is in the cache.
 #[inline(always)]
 fn fetched(core: &Core, pc: u32) -> Instruction {
@@ -274,30 +212,38 @@ fn in_everyone<S: Simd>(
             return Outcome::Next;
         }
         Opcode::LoadShared | Opcode::StoreShared => {
-            if access::shared(s, core, block, opcode, instruction).is_some() {
+            if access::shared(s, core, block, instruction).is_some() {
                 return Outcome::Next;
             }
         }
         Opcode::Load | Opcode::Store => {
-            if access::request(s, core, block, opcode, instruction).is_some() {
-                core.runs.is_served = lent::serve(core, loans).is_some().into();
-                if access::finish(s, core, block, instruction).is_none() {
+            if let Some(global) = access::Global::decode(core, instruction) {
+                if global.run_in_place(s, core, block, loans).is_some() {
+                    // An access to device memory ends a round.
+                    core.state.lockstep.loops = 0;
+                    *allowed = allowed.saturating_sub(global.asked(core) / BYTES_PER_COST);
+                    return Outcome::Next;
+                } else if global.request(s, core, block).is_some() {
                     return Outcome::Runs;
                 }
-                *allowed = allowed.saturating_sub(core.runs.cost());
-                return Outcome::Next;
             }
         }
         _ if opcode.only_computes() => {
             registers::compute(s, core, block, opcode, instruction, widths(core, pc));
-            return match super::cost(opcode) {
-                Some(cost) => Outcome::Slow(cost.wrapping_mul(block.count as u32)),
-                None => Outcome::Next,
-            };
+            return computed(opcode, active);
         }
         _ => {}
     }
     in_some(s, core, block, active, pc)
+}
+
+/// The outcome of an instruction that only computes.
+#[inline(always)]
+fn computed(opcode: Opcode, active: Active) -> Outcome {
+    match super::cost(opcode) {
+        Some(cost) => Outcome::Slow(cost.wrapping_mul(active.counts[0])),
+        None => Outcome::Next,
+    }
 }
 
 /// Runs the instruction at `pc` in the `active` threads, in the way that works for any of them.
@@ -305,17 +251,80 @@ fn in_everyone<S: Simd>(
 fn in_some<S: Simd>(s: S, core: &mut Core, block: &Block, active: Active, pc: u32) -> Outcome {
     use Opcode::*;
     let instruction = fetched(core, pc);
-    let stays = match instruction.opcode() {
-        Some(Branch | BranchIf | BranchIfNot) => return branch(s, core, block, active, pc),
-        Some(Load | Store | Atomic | Fence) => others_are_finishing(core, pc),
-        Some(Thread) => instruction.modifier() != ThreadWord::Clock as u8,
-        Some(LoadShared | StoreShared | LoadArgument | WarpSync) => true,
-        opcode => opcode.is_some_and(Opcode::only_computes),
+    let Some(opcode) = instruction.opcode() else {
+        return Outcome::Part(0);
     };
-    match stays {
-        true => by_warp(s, core, block, active, pc),
-        false => Outcome::Part(0),
+    let stays = match opcode {
+        Branch | BranchIf | BranchIfNot => return branch(s, core, block, active, pc),
+        Load | Store | Atomic | Fence => others_are_finishing(core, pc),
+        Thread => instruction.modifier() != ThreadWord::Clock as u8,
+        LoadShared | StoreShared | LoadArgument | WarpSync => true,
+        _ => opcode.only_computes(),
+    };
+    if !stays {
+        return Outcome::Part(0);
     }
+    registers::prepare(s, core, active.warps, instruction, widths(core, pc));
+    if opcode.only_computes() {
+        registers::compute_some(s, core, active.warps, opcode, instruction);
+        return computed(opcode, active);
+    }
+
+    let waits = matches!(opcode, Load | Store | Atomic | Fence);
+    let (mut done, mut cost) = (0, 0u32);
+    for index in members(active.warps) {
+        let Some(flow) = in_warp(s, core, block, index, opcode, pc) else {
+            return Outcome::Part(done);
+        };
+        done |= 1u32.wrapping_shl(index as u32);
+        match flow {
+            Flow::Slow(more) => cost = cost.wrapping_add(more),
+            // All its addresses were in shared memory, so the warp's turn would go on.
+            Flow::Next if waits => return Outcome::Part(done),
+            _ => {}
+        }
+    }
+    match (waits, cost) {
+        (true, _) => Outcome::Wait,
+        (false, 0) => Outcome::Next,
+        (false, _) => Outcome::Slow(cost),
+    }
+}
+
+/// Runs an instruction that does more than compute in one warp, as its turn would. `None` if it has
+/// changed nothing, and needs that turn: to raise a trap, or to wait for other lanes.
+#[inline(always)]
+fn in_warp<S: Simd>(
+    s: S,
+    core: &mut Core,
+    block: &Block,
+    index: usize,
+    opcode: Opcode,
+    pc: u32,
+) -> Option<Flow> {
+    let (instruction, base) = (fetched(core, pc), block.row(index, 0));
+    let lanes = Mask(core.state.warps[index % MAX_WARPS].active);
+    let operands = instruction.rebased(base);
+    match opcode {
+        Opcode::LoadShared | Opcode::StoreShared if instruction.modifier() == Access::B32 as u8 => {
+            let transfer = memory::Transfer::new(opcode, instruction, operands).ok()?;
+            if transfer.shared_row(s, core, lanes) {
+                return Some(Flow::Next);
+            }
+        }
+        Opcode::WarpSync => {
+            let masks = &core.rows[operands[1] % ROWS];
+            sync::common_mask(s, masks, All).filter(|_| lanes.0 == u32::MAX)?;
+        }
+        _ => {}
+    }
+    let (mut flow, next) = (None, pc.wrapping_add(1));
+    core.state.current = index as u32;
+    s.apart(
+        #[inline(always)]
+        || flow = super::act(s, core, lanes, base, opcode, instruction, next).ok(),
+    );
+    flow
 }
 
 /// Whether the lanes that wait, if any, would only end or come to a barrier. If not, warps that
@@ -328,123 +337,4 @@ fn others_are_finishing(core: &Core, pc: u32) -> bool {
         Some(Opcode::Exit | Opcode::Barrier)
     );
     meet == NOWHERE || meet / LINE as u32 == pc / LINE as u32 && finishes
-}
-
-/// Calls `found` with each active warp, and its active lanes in which operand `a` is true.
-#[inline(always)]
-fn ballots<S: Simd>(
-    s: S,
-    core: &mut Core,
-    block: &Block,
-    active: Active,
-    instruction: Instruction,
-    mut found: impl FnMut(usize, u32),
-) {
-    // It is a register, since the callers have seen to uniform operands.
-    let register = usize::from(instruction.operand(1).0);
-    core.write_out(register, active.warps);
-    for index in members(active.warps) {
-        let lanes = Mask(core.state.warps[index % MAX_WARPS].active);
-        found(
-            index,
-            lanes.ballot(s, &core.rows[block.row(index, register)]),
-        );
-    }
-}
-
-#[inline(always)]
-fn branch<S: Simd>(s: S, core: &mut Core, block: &Block, active: Active, pc: u32) -> Outcome {
-    let (instruction, meet) = (fetched(core, pc), core.state.lockstep.meet);
-    let target = instruction.offset() as u32;
-    let (is_conditional, wanted) = match instruction.opcode() {
-        Some(Opcode::BranchIf) => (true, u32::MAX),
-        Some(Opcode::BranchIfNot) => (true, 0),
-        _ => (false, 0),
-    };
-    if let Some(condition) = registers::constant(core, instruction.operand(1)) {
-        if is_conditional && (condition ^ wanted) >> 31 != 0 {
-            return Outcome::Next;
-        }
-    } else if is_conditional {
-        let mut truths = [0; MAX_WARPS];
-        ballots(s, core, block, active, instruction, |index, lanes| {
-            truths[index % MAX_WARPS] = lanes
-        });
-        let (mut going, mut staying) = (0, 0);
-        for (warp, truth) in core.state.warps.iter().zip(truths).take(block.count) {
-            going |= warp.active & !(truth ^ wanted);
-            staying |= warp.active & (truth ^ wanted);
-        }
-        if going == 0 {
-            return Outcome::Next;
-        } else if staying != 0 {
-            if target <= pc || meet != NOWHERE && meet != target {
-                return Outcome::Part(0);
-            }
-            for (warp, truth) in core.state.warps.iter_mut().zip(truths).take(block.count) {
-                warp.active &= truth ^ wanted;
-            }
-            core.state.lockstep.meet = target;
-            return Outcome::Goto(pc.wrapping_add(1));
-        }
-    }
-    if target <= pc {
-        if meet != NOWHERE {
-            return Outcome::Part(0);
-        }
-        // When their patience ends the warps would all yield, and start a new round together.
-        let loops = &mut core.state.lockstep.loops;
-        *loops = loops.wrapping_add(1) % control::PATIENCE;
-    }
-    Outcome::Goto(target)
-}
-
-/// Runs the instruction at `pc` in each active warp on its own, as a turn would.
-#[inline(always)]
-fn by_warp<S: Simd>(s: S, core: &mut Core, block: &Block, active: Active, pc: u32) -> Outcome {
-    let mut outcome = Outcome::Next;
-    s.apart(
-        #[inline(always)]
-        || outcome = each_warp(s, core, block, active, pc),
-    );
-    outcome
-}
-
-#[inline(always)]
-fn each_warp<S: Simd>(s: S, core: &mut Core, block: &Block, active: Active, pc: u32) -> Outcome {
-    use Opcode::{Atomic, Fence, Load, Store, WarpSync};
-    let instruction = fetched(core, pc);
-    let (opcode, next) = (instruction.opcode(), pc.wrapping_add(1));
-    let waits = matches!(opcode, Some(Load | Store | Atomic | Fence));
-    registers::prepare(core, active.warps, instruction, widths(core, pc));
-
-    let (mut done, mut cost) = (0, 0u32);
-    for index in members(active.warps) {
-        let lanes = Mask(core.state.warps[index % MAX_WARPS].active);
-        let base = block.row(index, 0);
-        if opcode == Some(WarpSync) {
-            let masks = &core.rows[instruction.rebased(base)[1] % ROWS];
-            if lanes.0 != u32::MAX || sync::common_mask(s, masks, All).is_none() {
-                return Outcome::Part(done);
-            }
-        }
-        core.state.current = index as u32;
-        // A trap has changed nothing, and the warp raises it again in its turn.
-        let Ok(flow) = super::execute(s, core, lanes, base, instruction, next) else {
-            return Outcome::Part(done);
-        };
-        done |= 1u32.wrapping_shl(index as u32);
-        match flow {
-            Flow::Slow(more) => cost = cost.wrapping_add(more),
-            // All its addresses were in shared memory, so the warp's turn would go on.
-            Flow::Next if waits => return Outcome::Part(done),
-            _ => {}
-        }
-    }
-    core.state.current = 0;
-    match (waits, cost) {
-        (true, _) => Outcome::Wait,
-        (false, 0) => Outcome::Next,
-        (false, _) => Outcome::Slow(cost),
-    }
 }

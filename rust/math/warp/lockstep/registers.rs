@@ -3,10 +3,12 @@
 //! The registers of a block in lockstep, each of which is either in its rows or known to be affine.
 
 use vnpu_hw::isa::{Instruction, LaunchWord, Opcode, Operand, LANES};
+use vnpu_hw::launch::MAX_WARPS;
 use vnpu_hw::lockstep::{Affine, Known};
-use vnpu_hw::warp::{part, Core, ROWS, SPARE_ROWS};
+use vnpu_hw::warp::{members, part, Core, ROWS, SPARE_ROWS};
 
-use crate::warp::lanes::{self, All, Lanes};
+use super::access;
+use crate::warp::lanes::{self, All, Lanes, Mask};
 use crate::warp::simd::Simd;
 
 /// The shape of the block.
@@ -45,6 +47,16 @@ impl Block {
     #[inline(always)]
     pub fn row(&self, warp: usize, register: usize) -> usize {
         part(warp.wrapping_mul(self.registers), register)
+    }
+
+    /// The distance from one warp's row of an operand to the next warp's.
+    #[inline(always)]
+    pub fn stride(&self, operand: usize) -> usize {
+        if operand < Operand::UNIFORM.into() {
+            self.registers
+        } else {
+            0
+        }
     }
 
     /// The value with this base and these slopes, unless it wraps within the block.
@@ -97,35 +109,97 @@ pub(super) fn set(core: &mut Core, block: &Block, register: usize, value: Affine
 /// Notes that `words` registers from `first` on are in their rows, or are about to be.
 #[inline(always)]
 pub(super) fn forget(core: &mut Core, first: usize, words: u8) {
-    for word in 0..words.into() {
+    let mut forget = |word: usize| {
         let known = known(core, first.wrapping_add(word));
         (known.is_affine, known.unwritten) = (0, 0);
+    };
+    match words {
+        1 => forget(0),
+        _ => (0..words.into()).for_each(forget),
     }
 }
 
 /// Makes the rows of an operand of `words` words hold its value in `warps`.
 #[inline(always)]
-pub(super) fn write_out(core: &mut Core, operand: Operand, words: u8, warps: u32) {
-    for word in 0..words.into() {
-        core.write_out(usize::from(operand.0).wrapping_add(word), warps);
+pub(super) fn write_out<S: Simd>(s: S, core: &mut Core, first: usize, words: u8, warps: u32) {
+    if words > 1 || words == 1 && known(core, first).unwritten & warps != 0 {
+        s.apart(
+            #[inline(always)]
+            move || (0..words.into()).for_each(|word| core.write_out(part(first, word), warps)),
+        );
     }
 }
 
 /// Readies the rows for an instruction that is to run in some lanes of `warps`.
 #[inline(always)]
-pub(super) fn prepare(core: &mut Core, warps: u32, instruction: Instruction, widths: [u8; 4]) {
-    let writes = !matches!(
-        instruction.opcode(),
-        Some(Opcode::Store | Opcode::StoreShared)
-    );
-    for (field, words) in widths.into_iter().enumerate() {
+pub(super) fn prepare<S: Simd>(
+    s: S,
+    core: &mut Core,
+    warps: u32,
+    instruction: Instruction,
+    widths: [u8; 4],
+) {
+    let [d, a, b, c] = instruction.rebased(0);
+    write_out(s, core, a, widths[1], warps);
+    write_out(s, core, b, widths[2], warps);
+    write_out(s, core, c, widths[3], warps);
+    if access::stores(instruction) {
+        write_out(s, core, d, widths[0], warps);
+    } else {
         // The other threads keep what the result's register held.
-        let warps = if field == 0 && writes { !0 } else { warps };
-        write_out(core, instruction.operand(field), words, warps);
+        write_out(s, core, d, widths[0], u32::MAX);
+        forget(core, d, widths[0]);
     }
-    if writes {
-        forget(core, instruction.operand(0).0.into(), widths[0]);
+}
+
+/// Runs an instruction that only computes, in the active lanes of `warps`, whose rows are ready.
+#[inline(always)]
+pub(super) fn compute_some<S: Simd>(
+    s: S,
+    core: &mut Core,
+    warps: u32,
+    opcode: Opcode,
+    instruction: Instruction,
+) {
+    s.apart(
+        #[inline(always)]
+        move || {
+            let state = &core.state;
+            let warps = members(warps).map(|index| {
+                let base = index.wrapping_mul(state.registers as usize);
+                (
+                    Mask(state.warps[index % MAX_WARPS].active),
+                    instruction.rebased(base),
+                )
+            });
+            lanes::compute(s, &mut core.rows, opcode, instruction, warps)
+        },
+    );
+}
+
+/// Finds the first warp's row of source `field`, and the distance to the next warp's. A uniform
+/// value is put in spare rows, which all the warps read.
+#[inline(always)]
+fn source<S: Simd>(
+    s: S,
+    core: &mut Core,
+    block: &Block,
+    (instruction, widths): (Instruction, [u8; 4]),
+    field: usize,
+) -> (usize, usize) {
+    let (operand, words) = (instruction.operand(field), widths[field % 4]);
+    if words == 0 || operand.0 >= Operand::UNIFORM {
+        return (operand.0.into(), 0);
     }
+    let word = |index: u8| get(core, operand, index.into())?.constant();
+    if let Some((low, high)) = word(0).and_then(|low| Some((low, word(words.wrapping_sub(1))?))) {
+        let spare = part(SPARE_ROWS, field << 1);
+        All.fill(s, &mut core.rows[spare], low);
+        All.fill(s, &mut core.rows[part(spare, 1)], high);
+        return (spare, 0);
+    }
+    write_out(s, core, operand.0.into(), words, block.warps);
+    (operand.0.into(), block.registers)
 }
 
 /// Runs an instruction that only computes, in every thread. If all its operands are uniform, so
@@ -139,45 +213,35 @@ pub(super) fn compute<S: Simd>(
     instruction: Instruction,
     widths: [u8; 4],
 ) {
-    // The first warp's row of each operand, and the distance to the next warp's.
-    let (mut firsts, mut strides) = ([SPARE_ROWS; 4], [0; 4]);
-    for field in 1..4 {
-        let (operand, words) = (instruction.operand(field), widths[field]);
-        if words == 0 || operand.0 >= Operand::UNIFORM {
-            firsts[field] = operand.0.into();
-            continue;
-        }
-        let word = |index: u8| get(core, operand, index.into())?.constant();
-        if let (Some(low), Some(high)) = (word(0), word(words.wrapping_sub(1))) {
-            firsts[field] = part(SPARE_ROWS, field << 1);
-            All.fill(s, &mut core.rows[firsts[field] % ROWS], low);
-            All.fill(s, &mut core.rows[part(firsts[field], 1)], high);
-        } else {
-            write_out(core, operand, words, block.warps);
-            (firsts[field], strides[field]) = (operand.0.into(), block.registers);
-        }
-    }
-    let d = usize::from(instruction.operand(0).0);
-    let is_uniform = strides[1] | strides[2] | strides[3] == 0 && opcode != Opcode::ShuffleOk;
-    if !is_uniform {
-        (firsts[0], strides[0]) = (d, block.registers);
-        forget(core, d, widths[0]);
-    }
-
-    let row = |field: usize, warp: usize| {
-        firsts[field % 4].wrapping_add(warp.wrapping_mul(strides[field % 4]))
+    let a = source(s, core, block, (instruction, widths), 1);
+    let b = source(s, core, block, (instruction, widths), 2);
+    let c = source(s, core, block, (instruction, widths), 3);
+    let result = usize::from(instruction.operand(0).0);
+    let is_uniform = a.1 | b.1 | c.1 == 0 && opcode != Opcode::ShuffleOk;
+    let (d, count) = match is_uniform {
+        true => ((SPARE_ROWS, 0), 1),
+        false => ((result, block.registers), block.count),
     };
-    let warps = (0..if is_uniform { 1 } else { block.count })
-        .map(|warp| [row(0, warp), row(1, warp), row(2, warp), row(3, warp)]);
+    let rows = &mut core.rows;
     s.apart(
         #[inline(always)]
-        || lanes::compute(s, &mut core.rows, All, opcode, instruction, warps),
+        move || {
+            let mut next = [d, a, b, c];
+            let warps = (0..count).map(move |_| {
+                let [d, a, b, c] = next;
+                let step = |(row, stride): (usize, usize)| (row.wrapping_add(stride), stride);
+                next = [step(d), step(a), step(b), step(c)];
+                (All, [d.0, a.0, b.0, c.0])
+            });
+            lanes::compute(s, rows, opcode, instruction, warps)
+        },
     );
 
-    if is_uniform {
-        for word in 0..widths[0].into() {
-            let value = Affine::uniform(core.rows[part(SPARE_ROWS, word)][0]);
-            set(core, block, d.wrapping_add(word), value);
-        }
+    if !is_uniform {
+        return forget(core, result, widths[0]);
+    }
+    for word in 0..widths[0].into() {
+        let value = Affine::uniform(core.rows[part(SPARE_ROWS, word)][0]);
+        set(core, block, result.wrapping_add(word), value);
     }
 }

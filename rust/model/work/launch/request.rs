@@ -33,8 +33,7 @@ pub(super) fn serve_runs(port: &mut Port<'_, '_, impl Memory>, core: &mut Core) 
         pages::remember(port, &mut core.pages, runs.address);
     }
     runs.is_served = is_served.into();
-    runs.cost()
-        .saturating_add(ACCESS_COST.saturating_mul(runs.count))
+    (size / size_of::<Row>() as u32).saturating_add(ACCESS_COST.saturating_mul(runs.count))
 }
 
 /// Serves the waiting warps, until all can run or `budget` is spent.

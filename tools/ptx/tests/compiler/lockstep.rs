@@ -426,6 +426,9 @@ fn a_page_that_was_lent_for_a_load_stays_read_only() {
     let arguments = [Argument::Bytes(&page.to_le_bytes())];
     let launch = device.load(&bundle, "k", Geometry::linear(1, 64), &arguments);
     let failure = device.run(launch).unwrap_err();
-    assert_eq!((failure.cause, failure.address), (Cause::WriteReadOnly, page + 512));
+    assert_eq!(
+        (failure.cause, failure.address),
+        (Cause::WriteReadOnly, page + 512)
+    );
     assert_eq!(device.read::<u32>(page, 256), [7; 256]);
 }

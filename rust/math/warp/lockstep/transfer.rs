@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Moves a value between every thread's registers and its place in a [`Space`].
+
+use vnpu_hw::isa::{Access, LANES};
+use vnpu_hw::launch::MAX_WARPS;
+use vnpu_hw::lockstep::Affine;
+use vnpu_hw::warp::{part, Core, Row, ROWS};
+
+use super::registers::{self, Block};
+use super::space::Space;
+use crate::warp::simd::Simd;
+
+/// How many blocks ahead words are prefetched. A block is too short for the processor to do that.
+const BLOCKS_AHEAD: usize = 2;
+
+/// A load or a store of a whole block, whose addresses are known to be good.
+#[derive(Clone, Copy)]
+pub(super) struct Transfer {
+    pub stores: bool,
+    pub access: Access,
+    /// The operand that is loaded or stored.
+    pub data: usize,
+    /// Each thread's offset in the space.
+    pub places: Affine,
+}
+
+impl Transfer {
+    /// Does it on a `lent` page, or else on [`Core::shared`].
+    #[inline(always)]
+    pub fn run<S: Simd>(&self, s: S, core: &mut Core, block: &Block, lent: Option<Space<'_>>) {
+        match self.stores {
+            true => s.apart(
+                #[inline(always)]
+                || self.run_as::<S, true>(s, core, block, lent),
+            ),
+            false => s.apart(
+                #[inline(always)]
+                || self.run_as::<S, false>(s, core, block, lent),
+            ),
+        }
+    }
+
+    #[inline(always)]
+    fn run_as<S: Simd, const STORES: bool>(
+        &self,
+        s: S,
+        core: &mut Core,
+        block: &Block,
+        lent: Option<Space<'_>>,
+    ) {
+        let (access, words) = (self.access, self.access.words());
+        if STORES {
+            registers::write_out(s, core, self.data, words, block.warps);
+        } else if let Some(place) = self.places.constant() {
+            // A load of one place gives a uniform value.
+            for word in 0..words.into() {
+                let space = lent.unwrap_or(Space::scratch(&mut core.shared));
+                let value = Affine::uniform(load(space, access, place, word));
+                registers::set(core, block, self.data.wrapping_add(word), value);
+            }
+            return;
+        } else {
+            registers::forget(core, self.data, words);
+        }
+
+        let mover = Mover::<STORES> {
+            space: lent.unwrap_or(Space::scratch(&mut core.shared)),
+            rows: &mut core.rows,
+            threads: &core.threads,
+            places: self.places,
+            count: block.count,
+            first: self.data,
+            stride: block.stride(self.data),
+            ahead: lent.map(|_| (block.width as usize).wrapping_mul(4 * BLOCKS_AHEAD)),
+        };
+        let [along, down] = self.places.slopes;
+        let is_one_line = block.is_flat && down == along.wrapping_mul(block.width as i32);
+        if access != Access::B32 || along != 4 && (along != 0 || STORES) {
+            mover.by_lane(access);
+        } else if is_one_line || block.width % 32 == 0 {
+            mover.by_line::<32>();
+        } else if block.width % 16 == 0 {
+            mover.by_line::<16>();
+        } else if block.width % 8 == 0 {
+            mover.by_line::<8>();
+        } else {
+            mover.by_lane(access);
+        }
+    }
+}
+
+/// What a load from `place` leaves in register `word` of its result.
+#[inline(always)]
+fn load(space: Space<'_>, access: Access, place: u32, word: usize) -> u32 {
+    let (mut byte, mut half, mut whole) = (0u8, 0u16, 0u32);
+    match access.bytes() {
+        1 => space.read(place, &mut byte),
+        2 => space.read(place, &mut half),
+        _ => space.read(place.wrapping_add((word as u32) << 2), &mut whole),
+    }
+    access.extend(u32::from(byte) | u32::from(half) | whole)
+}
+
+/// The two sides of a [`Transfer`].
+struct Mover<'a, const STORES: bool> {
+    space: Space<'a>,
+    rows: &'a mut [Row; ROWS],
+    threads: &'a [[Row; 4]; MAX_WARPS],
+    places: Affine,
+    /// How many warps there are, the first one's row, and the distance to the next one's.
+    count: usize,
+    first: usize,
+    stride: usize,
+    /// In device memory, the distance to the words that a later block is likely to use.
+    ahead: Option<usize>,
+}
+
+impl<const STORES: bool> Mover<'_, STORES> {
+    /// Moves words, where each `N` lanes have consecutive places or, in a load, the same one.
+    #[inline(always)]
+    fn by_line<const N: usize>(self) {
+        let (space, is_level, mut row) = (self.space, self.places.slopes[0] == 0, self.first);
+        for [xs, ys, ..] in self.threads.iter().take(self.count) {
+            for lane in (0..LANES / N).map(|line| line.wrapping_mul(N) % LANES) {
+                let place = self.places.at(xs[lane], ys[lane]);
+                if let Some(ahead) = self.ahead {
+                    space.prefetch(ahead.wrapping_add(place as usize), 4 * N);
+                }
+                match self.rows[row % ROWS][lane..].first_chunk_mut::<N>() {
+                    Some(words) if STORES => space.write(place, *words),
+                    Some(words) if is_level => *words = [load(space, Access::B32, place, 0); N],
+                    Some(words) => space.read(place, words),
+                    None => {}
+                }
+            }
+            row = row.wrapping_add(self.stride);
+        }
+    }
+
+    /// Moves values of any size. Lanes go in order, so the last one's store to a place stays.
+    #[inline(always)]
+    fn by_lane(self, access: Access) {
+        let (space, mut row) = (self.space, self.first);
+        for threads in self.threads.iter().take(self.count) {
+            let places = self.places.row(threads);
+            for word in 0..access.words().into() {
+                let lanes = self.rows[part(row, word)].iter_mut().zip(&places);
+                let offset = (word as u32) << 2;
+                match (STORES, access.bytes()) {
+                    (true, 1) => lanes.for_each(|(it, &at)| space.write(at, *it as u8)),
+                    (true, 2) => lanes.for_each(|(it, &at)| space.write(at, *it as u16)),
+                    (true, _) => {
+                        lanes.for_each(|(it, at)| space.write(at.wrapping_add(offset), *it))
+                    }
+                    (false, 4..) => {
+                        lanes.for_each(|(it, at)| space.read(at.wrapping_add(offset), it))
+                    }
+                    (false, _) => lanes.for_each(|(it, &at)| *it = load(space, access, at, 0)),
+                }
+            }
+            row = row.wrapping_add(self.stride);
+        }
+    }
+}
