@@ -120,6 +120,9 @@ pub fn variable(context: &Arc<Context>, address: usize) -> Result<(u64, usize)> 
 /// Turns each word of a kernel's `arguments` that points into a managed variable into the address
 /// that the chip knows it by.
 pub fn translate_pointers(context: &Arc<Context>, arguments: &mut [u8]) -> Result {
+    if !managed::exist() {
+        return Ok(());
+    }
     for word in arguments.as_chunks_mut().0 {
         let address = usize::from_le_bytes(*word);
         if let Some(shadow) = managed::holding(address) {
