@@ -13,7 +13,7 @@ mod set;
 use std::any::Any;
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread;
 
 use libvnpu::{CommandList, Engine, Log, Priority, Queue, QueueOptions};
@@ -141,9 +141,16 @@ impl Stream {
 
     /// All that new work would have to wait for.
     pub fn predecessors(&self) -> Result<Points> {
+        self.lock_predecessors().map(|(points, _)| points)
+    }
+
+    /// Gives [`Stream::predecessors`], and the state still locked. Whoever replaces the frontier needs
+    /// that, or it could lose what another thread adds with [`Stream::wait_for`] in between.
+    fn lock_predecessors(&self) -> Result<(Points, MutexGuard<'_, State>)> {
         let mut points = self.context.streams.implicitly_before(self)?;
-        points.extend(self.frontier());
-        Ok(points)
+        let state = lock(&self.state);
+        points.extend(state.frontier.clone());
+        Ok((points, state))
     }
 
     /// What the program waits for when it waits for this stream.
@@ -171,9 +178,7 @@ impl Stream {
             Work::Host(_) => None,
         };
         let _adding = lock(&self.adding);
-        let mut before = self.context.streams.implicitly_before(self)?;
-        let mut state = lock(&self.state);
-        before.extend(state.frontier.clone());
+        let (before, mut state) = self.lock_predecessors()?;
         let end = Point::new(self, engine);
         let after = before.to_await_before(&end)?;
         let is_held_back = state.has_worker || engine.is_none() || !after.is_empty();
