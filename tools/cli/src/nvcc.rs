@@ -194,7 +194,8 @@ impl Build {
                 bail!("{} is no source, and nothing is linked", source.display())
             }
             (Goal::Object, _) => self.host_pass(input, goal, Some(&output("o")?)),
-            (Goal::Text, _) => self.host_pass(input, goal, self.options.output.as_deref()),
+            (Goal::Text, _) if self.options.output.is_none() => self.host_pass(input, goal, None),
+            (Goal::Text, _) => self.host_pass(input, goal, Some(&output("ii")?)),
             (Goal::Ptx, Language::Cuda) => write("ptx", self.ptx(source)?.into()),
             (Goal::FatBinary(extension), Language::Cuda) => {
                 write(extension, self.fat_binary(source)?)

@@ -95,7 +95,9 @@ def test_dependencies_name_the_object_in_its_folder():
 def test_mistakes_are_named_and_destroy_nothing():
     Path("show.cu").write_text(PRINTING)
     assert "undeclared identifier 'VALUE'" in run("vnpu", "nvcc", "show.cu", status=1).stderr
-    assert "is the source" in run("vnpu", "nvcc", "show.cu", "-o", "show.cu", status=1).stderr
+    for goal in ["-link", "-E"]:
+        refusal = run("vnpu", "nvcc", goal, "show.cu", "-o", "show.cu", status=1)
+        assert "is the source" in refusal.stderr
     assert "install clang" in run("vnpu", "nvcc", "show.cu", status=1, VNPU_CLANG="/none").stderr
     assert os.listdir() == ["show.cu"] and Path("show.cu").read_text() == PRINTING
 
