@@ -165,6 +165,17 @@ void step_query_context(struct file *file)
 	MUST((args->state == DRM_VNPU_CONTEXT_ACTIVE) == (args->cause == DRM_VNPU_CAUSE_NONE));
 }
 
+void step_query_site(struct file *file)
+{
+	struct drm_vnpu_context_site *args =
+		argument(drm_vnpu_context_site, any_of(file->contexts)->handle);
+
+	if (attempt(file, DRM_IOCTL_VNPU_CONTEXT_SITE, args) || args->valid == 1)
+		return;
+	MUST(!args->valid && !args->thread && !args->instruction);
+	MUST(!args->block[0] && !args->block[1] && !args->block[2]);
+}
+
 static struct drm_vnpu_array any_dependencies(struct file *file, bool has_fence)
 {
 	struct drm_vnpu_dependency *list = scratch(0);

@@ -149,6 +149,7 @@ void write_script(struct file *file);
 void step_query(struct file *file);
 void step_create_context(struct file *file);
 void step_query_context(struct file *file);
+void step_query_site(struct file *file);
 void step_submit(struct file *file);
 void step_wait(struct file *file);
 void step_launch(struct file *file);
