@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{env, fs};
 
+use libvnpu::{Argument, Bundle, Device, Geometry, QueueOptions};
 use serde_json::Value;
 
 const VNPU: &str = env!("CARGO_BIN_EXE_vnpu");
@@ -125,6 +126,45 @@ fn the_demo_runs_on_the_device() {
         &["every sum is 2.000000", digits, "match the CPU's"],
     );
     assert!(jobs() >= before + 2);
+}
+
+/// Launches a kernel that writes just past its buffer, at an offset that it reads from that buffer.
+fn launch_an_overflow() {
+    const PTX: &str = "
+        .version 7.0 .target sm_70 .address_size 64
+        .entry poke(.param .u64 data) {
+            .reg .b64 %d<3>;
+            ld.param.u64 %d0, [data]; ld.global.u64 %d1, [%d0];
+            add.u64 %d2, %d0, %d1; st.global.u64 [%d2], %d1;
+        }";
+    let vm = Device::open_default().unwrap().vm().unwrap();
+    let module = vm.load(Bundle::compile(PTX, None).unwrap()).unwrap();
+    let data = vm.buffer_from(&[64u64; 8]).unwrap();
+    let list = module.record("poke", &Geometry::linear(1, 1), &[Argument::Buffer(&data)]);
+    let options = QueueOptions {
+        kernels: true,
+        ..QueueOptions::default()
+    };
+    let queue = vm.queue_with(options).unwrap();
+    queue.submit(&list.unwrap()).unwrap().wait().unwrap();
+}
+
+/// The checker's own suite has only the soft back end. This test is also the program under check.
+#[test]
+#[ignore = "needs a device"]
+fn check_reads_the_memory_of_the_device() {
+    if libvnpu::check::is_on() {
+        return launch_an_overflow();
+    }
+    let mut check = vnpu("check --json --");
+    check.arg(env::current_exe().unwrap());
+    check.args(["--ignored", "check_reads_the_memory_of_the_device"]);
+    let output = check.output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(report["status"], 0, "{output:?}");
+    let finding = &report["findings"][0];
+    assert_eq!(finding["kind"], "out-of-bounds", "{report}");
+    assert_eq!(finding["object"]["offset"], 64, "{report}");
 }
 
 #[test]
