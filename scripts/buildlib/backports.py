@@ -70,10 +70,14 @@ class Archive:
         return [version for name, version, _ in rows if name == package]
 
 
+def mirror() -> str:
+    """The address of Debian's archive."""
+    return os.environ.get("VNPU_MIRROR") or MIRROR
+
+
 def holding(tested: Tested, state: Path, keyring: Path) -> Archive:
     """The archive from which to take a package, with its index read into a folder in `state`."""
-    mirror = os.environ.get("VNPU_MIRROR") or MIRROR
-    live = Archive(f"deb {mirror} {SUITE} main", state / "live", keyring)
+    live = Archive(f"deb {mirror()} {SUITE} main", state / "live", keyring)
     if any(found.startswith(f"{tested.series}.") for found in live.versions(tested.package)):
         return live
 

@@ -5,11 +5,10 @@ Only the previous release of Debian has it, so that is a second source of packag
 """
 
 import functools
-import os
 import shlex
 from pathlib import Path
 
-from . import host, toolchain
+from . import backports, host, toolchain
 from .cache import Command, entry
 
 # The previous release's own libreadline is in /lib, which the root does not show.
@@ -22,8 +21,7 @@ def root() -> Path:
 
     def make(folder: Path) -> None:
         host.require_namespaces()
-        mirror = os.environ.get("VNPU_MIRROR") or "http://deb.debian.org/debian"
-        source = shlex.quote(f"deb {mirror} {toolchain.PREVIOUS_SUITE} main")
+        source = shlex.quote(f"deb {backports.mirror()} {toolchain.PREVIOUS_SUITE} main")
         options = [
             f"--include={','.join(PACKAGES)}",
             f'--setup-hook=echo {source} >> "$1/etc/apt/sources.list"',
