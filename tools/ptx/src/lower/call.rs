@@ -171,7 +171,7 @@ impl<'a> Lowering<'a> {
                     binding = self.copy_to_local(formal, &words).map_err(refuse)?;
                 }
             }
-            self.bind(formal.name, binding);
+            self.bind_variable(formal, binding);
         }
         self.scope(&callee.body)?;
         self.fall_into(self.call.after);

@@ -127,9 +127,8 @@ impl<'a> Lowering<'a> {
             return unsupported();
         };
         let index = self.read(index, Type::U32)?;
-        let labels = *self
-            .targets
-            .get(list)
+        let labels = self
+            .in_scope(|scope| scope.targets.get(list).copied())
             .ok_or("expected the name of `.branchtargets`")?;
         self.statements += labels.len();
         for (number, label) in (0..).zip(labels) {

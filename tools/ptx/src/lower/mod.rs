@@ -81,6 +81,10 @@ struct Scope<'a> {
     names: HashMap<&'a str, Binding>,
     /// Declarations such as `%r<40>`, whose registers are made when first named.
     families: HashMap<&'a str, (Type, u32)>,
+    /// The type of each variable's elements.
+    elements: HashMap<&'a str, Type>,
+    /// The labels in each `.branchtargets`.
+    targets: HashMap<&'a str, &'a [Operand<'a>]>,
 }
 
 /// A function whose body is being expanded.
@@ -111,13 +115,10 @@ struct Lowering<'a> {
     frame_align: u32,
     /// The local memory that carries arguments and results of shared functions.
     passing_bytes: u32,
-    /// The size of each array's elements, and the labels in each `.branchtargets`, by name.
-    element_bytes: HashMap<&'a str, u32>,
-    targets: HashMap<&'a str, &'a [Operand<'a>]>,
     /// The variables of the registers that are declared as predicates.
     predicates: HashSet<usize>,
-    /// The offsets of the shared variables seen so far, by line and name.
-    shared: HashMap<(u32, &'a str), u32>,
+    /// The offsets of the shared variables seen so far, by their declarations.
+    shared: HashMap<*const Variable<'a>, u32>,
     shared_bytes: u32,
     dynamic_shared: Value,
     /// The largest alignment of the external shared arrays seen so far, which all start together.
@@ -170,8 +171,6 @@ pub fn lower<'a>(
         frame_top: 0,
         frame_align: 16,
         passing_bytes: 0,
-        element_bytes: HashMap::new(),
-        targets: HashMap::new(),
         predicates: HashSet::new(),
         shared: HashMap::new(),
         shared_bytes: 0,
@@ -258,6 +257,17 @@ impl<'a> Lowering<'a> {
         self.innermost().names.insert(name, binding);
     }
 
+    fn bind_variable(&mut self, variable: &Variable<'a>, binding: Binding) {
+        let scope = self.innermost();
+        scope.names.insert(variable.name, binding);
+        scope.elements.insert(variable.name, variable.element);
+    }
+
+    /// What `find` gets from the innermost scope that has it.
+    fn in_scope<T>(&self, find: impl Fn(&Scope<'a>) -> Option<T>) -> Option<T> {
+        self.call.scopes.iter().rev().find_map(find)
+    }
+
     /// Ends the current block with a jump, and goes on in a block that nothing leads to yet.
     fn jump(&mut self, to: usize) {
         self.program.blocks[self.block].next = Some(to);
@@ -308,11 +318,13 @@ impl<'a> Lowering<'a> {
                     let binding = self.register(ty);
                     self.bind(name, binding);
                 }
-                Statement::Targets(name, ref labels) => _ = self.targets.insert(name, labels),
+                Statement::Targets(name, ref labels) => {
+                    self.innermost().targets.insert(name, labels);
+                }
                 Statement::Variable(ref variable) => {
                     let refuse = |reason| Refusal::new(variable.line, variable.name, reason);
                     let binding = self.declare(variable).map_err(refuse)?;
-                    self.bind(variable.name, binding);
+                    self.bind_variable(variable, binding);
                 }
                 Statement::Pragma(text) => self.note_pragma(text),
                 Statement::Instruction(ref instruction) => self.guarded(instruction)?,
@@ -329,8 +341,6 @@ impl<'a> Lowering<'a> {
     }
 
     fn set_aside(&mut self, variable: &'a Variable<'a>) -> Lowered<Binding> {
-        self.element_bytes
-            .insert(variable.name, variable.element.bytes());
         match variable.space {
             Space::Global => {
                 let offset = self.offsets.get(variable.name);
@@ -344,10 +354,7 @@ impl<'a> Lowering<'a> {
             }
             Space::Shared => {
                 let offset = self.shared_bytes.next_multiple_of(variable.align);
-                let offset = *self
-                    .shared
-                    .entry((variable.line, variable.name))
-                    .or_insert(offset);
+                let offset = *self.shared.entry(variable).or_insert(offset);
                 self.shared_bytes = self.shared_bytes.max(offset + variable.bytes);
                 if self.shared_bytes > MAX_SHARED_BYTES {
                     return Err(format!(

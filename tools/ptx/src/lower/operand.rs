@@ -42,8 +42,10 @@ impl<'a> Lowering<'a> {
     /// The array `name`, and the offset of one of its elements.
     pub fn element(&mut self, name: &'a str, index: u32) -> Lowered<(Binding, i64)> {
         let binding = self.look_up(name)?;
-        let size = self.element_bytes.get(name).ok_or("expected an array")?;
-        Ok((binding, i64::from(index) * i64::from(*size)))
+        let own = self.in_scope(|scope| scope.elements.get(name).copied());
+        let element = own.or_else(|| Some(self.module.variable(name)?.element));
+        let size = element.ok_or("expected an array")?.bytes();
+        Ok((binding, i64::from(index) * i64::from(size)))
     }
 
     pub fn named(&mut self, operand: &Operand<'a>) -> Lowered<Binding> {

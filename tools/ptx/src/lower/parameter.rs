@@ -49,12 +49,7 @@ impl<'a> Lowering<'a> {
     pub fn bind_parameters(&mut self, parameters: &[Parameter]) -> Result<(), Refusal> {
         let (kernel, mut align) = (self.call.function, 4);
         for (variable, parameter) in kernel.parameters.iter().zip(parameters) {
-            self.bind(
-                variable.name,
-                Binding::Memory(Space::Param, parameter.offset),
-            );
-            self.element_bytes
-                .insert(variable.name, variable.element.bytes());
+            self.bind_variable(variable, Binding::Memory(Space::Param, parameter.offset));
             align = variable.align.max(align);
         }
         if kernel

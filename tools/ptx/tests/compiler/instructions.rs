@@ -290,6 +290,32 @@ fn local_and_constant_addresses_may_have_32_bits() {
 }
 
 #[test]
+fn an_array_keeps_its_element_size_when_another_has_its_name() {
+    let function = ".func f() { .local .u8 v[8]; }";
+    for other in ["call f;", "{ .local .u8 v[8]; }"] {
+        let body = format!(
+            ".local .u32 v[2]; {other} mov.u32 %r0, v[1]; mov.u32 %r1, v; sub.u32 %r0, %r0, %r1"
+        );
+        assert_eq!(result_of(function, &body), 4, "{other}");
+    }
+}
+
+#[test]
+fn a_list_of_targets_is_not_replaced_by_a_callee_s() {
+    let function = ".func f() { t: .branchtargets b, a; brx.idx 0, t; a: b: ret; }";
+    let body = "t: .branchtargets a, b; call f; mov.u32 %r0, 0; brx.idx 0, t;
+                a: add.u32 %r0, %r0, 1; b: add.u32 %r0, %r0, 2";
+    assert_eq!(result_of(function, body), 3);
+}
+
+#[test]
+fn shared_variables_of_one_name_on_one_line_are_apart() {
+    let body = "{ .shared .u32 s; mov.u32 %r1, s; } { .shared .u32 s; mov.u32 %r0, s; } \
+                sub.u32 %r0, %r0, %r1";
+    assert_eq!(result_of("", body), 4);
+}
+
+#[test]
 fn external_shared_arrays_start_together_at_their_largest_alignment() {
     let arrays =
         ".shared .b8 own[4]; .extern .shared .b8 a[]; .extern .shared .align 1024 .b8 b[];";
