@@ -5,11 +5,12 @@
 //! Global, constant and local memory are all in the VM, so their addresses are generic as they
 //! are. PTX may keep a constant or local address in 32 bits, though, so the high word is worked
 //! out again where one is used. A shared address is an offset, and is made generic by
-//! [`SHARED_WINDOW`](vnpu_hw::isa::SHARED_WINDOW).
+//! [`WINDOW`] as its high word.
 
 use vnpu_hw::isa::{Access, Atomic, AtomicOp, Compare, Instruction, LaunchWord, Number, Opcode};
 
 use super::order::Direction;
+use super::spaces::WINDOW;
 use super::{exactly, unsupported, Binding, Lowered, Lowering, Modifiers};
 use crate::ir::{Op, Value, Words};
 use crate::syntax::{Kind, Operand, Space, Type};
@@ -18,9 +19,10 @@ use crate::syntax::{Kind, Operand, Space, Type};
 enum Place {
     /// An address in a register or a constant, and an offset to add.
     Address(Words, i64),
-    /// Bytes from this offset on in words that the compiler can name: a call's or a kernel's
-    /// parameters.
-    Words(Vec<Value>, u32),
+    /// Bytes from this offset on in the variables of a call's parameter.
+    Passed(Vec<Value>, u32),
+    /// The same in words of the argument bank, which cannot be written.
+    Arguments(Vec<Value>, u32),
 }
 
 /// The atomic update, or the step of a reduction, that has this name for integers of type `ty`.
@@ -66,7 +68,13 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn place(&mut self, operand: &Operand<'a>, bytes: u32, near: Option<Words>) -> Lowered<Place> {
+    /// Where an access of `bytes` is, given what [`Self::space`] made of its modifiers.
+    fn place(
+        &mut self,
+        operand: &Operand<'a>,
+        bytes: u32,
+        (space, near): (Option<Space>, Option<Words>),
+    ) -> Lowered<Place> {
         let (binding, offset) = match operand {
             Operand::Memory(inner) => match **inner {
                 Operand::Name(name, offset) => (self.look_up(name)?, offset),
@@ -95,17 +103,22 @@ impl<'a> Lowering<'a> {
             Binding::Register(words) => Place::Address(self.widen(words, near), offset),
             Binding::Passed { first, words } => {
                 let (range, byte) = within(0, words * 4)?;
-                Place::Words(
+                Place::Passed(
                     range.map(|index| Value::Word(first + index)).collect(),
                     byte,
                 )
             }
             Binding::Memory(Space::Param, start) => {
                 let (range, byte) = within(start, argument_end)?;
-                Place::Words(range.map(|index| self.argument_word(index)).collect(), byte)
+                Place::Arguments(range.map(|index| self.argument_word(index)).collect(), byte)
             }
             variable => {
-                let (base, start) = self.variable_address(variable)?;
+                let (mut base, start) = self.variable_address(variable)?;
+                if let (None, Binding::Memory(Space::Shared, _) | Binding::DynamicShared) =
+                    (space, variable)
+                {
+                    base[1] = WINDOW;
+                }
                 Place::Address(base, start.wrapping_add(offset))
             }
         })
@@ -167,7 +180,7 @@ impl<'a> Lowering<'a> {
             Direction::Load
         };
         self.ordered(direction, space, modifiers, |this| {
-            let place = this.place(address, access.bytes(), near)?;
+            let place = this.place(address, access.bytes(), (space, near))?;
             if stores {
                 let value = this.pack(items, ty)?;
                 this.store(space, place, access, value)
@@ -183,8 +196,8 @@ impl<'a> Lowering<'a> {
 
     fn load(&mut self, space: Option<Space>, place: Place, access: Access) -> Words {
         match place {
-            Place::Words(words, 0) => words.into_iter().collect(),
-            Place::Words(words, byte) => {
+            Place::Passed(words, 0) | Place::Arguments(words, 0) => words.into_iter().collect(),
+            Place::Passed(words, byte) | Place::Arguments(words, byte) => {
                 self.shift_right(false, words[0].into(), (byte * 8).into())
             }
             Place::Address(base, offset) => {
@@ -209,7 +222,7 @@ impl<'a> Lowering<'a> {
         mut value: Words,
     ) -> Lowered {
         match place {
-            Place::Words(words, byte) if words[0].word().is_some() => {
+            Place::Passed(words, byte) => {
                 if access.bytes() < 4 {
                     let mask = ((1u32 << (access.bytes() * 8)) - 1) << (byte * 8);
                     let shifted = self.shift_left(value, (byte * 8).into());
@@ -276,7 +289,7 @@ impl<'a> Lowering<'a> {
                 Words::constant(0, ty.words()),
             ],
         };
-        let Place::Address(base, offset) = self.place(address, ty.bytes(), near)? else {
+        let Place::Address(base, offset) = self.place(address, ty.bytes(), (space, near))? else {
             return unsupported();
         };
         self.ordered(Direction::Update, space, modifiers, |this| {
@@ -311,8 +324,8 @@ impl<'a> Lowering<'a> {
         };
         let size = Words::from(access.bytes());
         let (Place::Address(to, to_offset), Place::Address(from, from_offset)) = (
-            self.place(to, access.bytes(), None)?,
-            self.place(from, access.bytes(), None)?,
+            self.place(to, access.bytes(), (Some(Space::Shared), None))?,
+            self.place(from, access.bytes(), (Some(Space::Global), None))?,
         ) else {
             return unsupported();
         };

@@ -8,7 +8,8 @@ use super::{exactly, unsupported, Lowered, Lowering, Modifiers};
 use crate::ir::{Value, Words, FRAME_BYTES};
 use crate::syntax::{Kind, Operand, Space, Type};
 
-const WINDOW: Value = Value::Constant(SHARED_WINDOW);
+/// The high word of a generic address in shared memory.
+pub const WINDOW: Value = Value::Constant(SHARED_WINDOW);
 const ADDRESS: Type = Type::new(Kind::Unsigned, 64);
 
 impl<'a> Lowering<'a> {

@@ -316,6 +316,17 @@ fn shared_variables_of_one_name_on_one_line_are_apart() {
 }
 
 #[test]
+fn a_generic_access_may_name_a_shared_variable() {
+    for body in [
+        "st.shared.u32 [s+4], 7; ld.u32 %r0, [s+4]",
+        "st.u32 [s+4], 7; ld.shared.u32 %r0, [s+4]",
+        "atom.exch.b32 %r0, [s+4], 7; ld.shared.u32 %r0, [s+4]",
+    ] {
+        assert_eq!(result_of(".shared .u32 s[2];", body), 7, "{body}");
+    }
+}
+
+#[test]
 fn external_shared_arrays_start_together_at_their_largest_alignment() {
     let arrays =
         ".shared .b8 own[4]; .extern .shared .b8 a[]; .extern .shared .align 1024 .b8 b[];";

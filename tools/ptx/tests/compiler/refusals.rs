@@ -105,6 +105,17 @@ fn a_shared_argument_that_a_launch_would_misalign_is_refused() {
     );
 }
 
+/// Why a module is refused that has `rest` after a kernel with this `body`.
+fn reason(body: &str, rest: &str) -> String {
+    compile(&(wrap(body) + rest), None).expect_err(body).reason
+}
+
+#[test]
+fn all_of_a_kernel_s_parameters_are_read_only() {
+    let kernel = ".entry f(.param .u32 words[1024]) { st.param.u32 [words+4092], 1; }";
+    assert!(reason("", kernel).contains("read-only"));
+}
+
 #[test]
 fn the_deepest_scopes_and_calls_fit_a_thread_s_stack() {
     let module = |scopes, calls| {
