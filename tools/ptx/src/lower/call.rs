@@ -51,6 +51,7 @@ impl<'a> Lowering<'a> {
         let after = self.program.block();
         for callee in callees {
             if self.fits(&site, callee) {
+                self.count_statements(1).map_err(refuse)?;
                 let address = self.module.function_address(callee.name).unwrap_or(0);
                 let address = Words::constant(address.into(), 2);
                 let is_it = self.compare(Compare::EQ, Kind::Bits, pointer, address);
@@ -94,7 +95,7 @@ impl<'a> Lowering<'a> {
             Some(&index) => {
                 self.send(&arguments);
                 self.push(Op::call(index));
-                self.receive(words_of(&callee.results))
+                self.receive(words_of(&callee.results)).map_err(refuse)?
             }
             // The library's lines are not the module's.
             None if plan::is_in_library(callee) => {
@@ -115,6 +116,7 @@ impl<'a> Lowering<'a> {
     fn arguments(&mut self, site: &CallSite<'a>, callee: &Function<'_>) -> Lowered<Vec<Value>> {
         let mut words = Vec::new();
         for (formal, actual) in callee.parameters.iter().zip(site.arguments) {
+            self.count_statements(formal.words())?;
             match self.passed(actual) {
                 Some(passed) => words.extend(passed),
                 None if formal.words() == formal.element.words() => {
@@ -123,7 +125,6 @@ impl<'a> Lowering<'a> {
                 None => return Err("an array must be passed in a `.param` variable".into()),
             }
         }
-        self.statements += words.len();
         Ok(words)
     }
 
@@ -182,7 +183,9 @@ impl<'a> Lowering<'a> {
     /// Lowers the one copy of a shared function.
     pub fn shared_function(&mut self, function: &'a Function<'a>) -> Result<(), Refusal> {
         let site = self.op(Opcode::Mov, &[SITE.into()]);
-        let arguments = self.receive(words_of(&function.parameters));
+        let arguments = self
+            .receive(words_of(&function.parameters))
+            .map_err(|reason| Refusal::new(function.line, function.name, reason))?;
         let results = self.expand(function, &arguments)?;
         self.send(&results);
         self.push(Op::mov(SITE, site[0]));
@@ -205,13 +208,14 @@ impl<'a> Lowering<'a> {
         self.copy(&Vec::from_iter(PASSING.map(Value::Fixed)), words);
     }
 
-    fn receive(&mut self, count: usize) -> Vec<Value> {
+    fn receive(&mut self, count: usize) -> Lowered<Vec<Value>> {
+        self.count_statements(count)?;
         let words = Vec::from_iter((0..count).map(|_| self.program.group(1)[0]));
         self.copy(&words, &Vec::from_iter(PASSING.map(Value::Fixed)));
         let area = self.passing_area(count);
         for (offset, &word) in (0..).step_by(4).zip(words.iter().skip(PASSING.len())) {
             self.push(Op::new(Opcode::Load, Access::B32 as u8, word.into(), &[area]).at(offset));
         }
-        words
+        Ok(words)
     }
 }

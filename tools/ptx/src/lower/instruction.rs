@@ -130,7 +130,7 @@ impl<'a> Lowering<'a> {
         let labels = self
             .in_scope(|scope| scope.targets.get(list).copied())
             .ok_or("expected the name of `.branchtargets`")?;
-        self.statements += labels.len();
+        self.count_statements(labels.len())?;
         for (number, label) in (0..).zip(labels) {
             let is_it = self.compare(Compare::EQ, Kind::Bits, index, Words::constant(number, 1));
             let otherwise = self.branch_unless(is_it);

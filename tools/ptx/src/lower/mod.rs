@@ -239,6 +239,16 @@ impl<'a> Lowering<'a> {
         self.call.function.is_kernel
     }
 
+    /// Counts work that is worth this many statements. It is called before the work is done, since
+    /// a few bytes of PTX can ask for gigabytes.
+    fn count_statements(&mut self, count: usize) -> Lowered {
+        self.statements += count;
+        if self.statements > MAX_STATEMENTS {
+            return Err("the kernel is too large once its calls are expanded".into());
+        }
+        Ok(())
+    }
+
     fn register(&mut self, ty: Type) -> Binding {
         let words = self.program.group(ty.words());
         self.predicates
@@ -355,12 +365,13 @@ impl<'a> Lowering<'a> {
             Space::Shared => {
                 let offset = self.shared_bytes.next_multiple_of(variable.align);
                 let offset = *self.shared.entry(variable).or_insert(offset);
-                self.shared_bytes = self.shared_bytes.max(offset + variable.bytes);
-                if self.shared_bytes > MAX_SHARED_BYTES {
+                let end = offset + variable.bytes;
+                if end > MAX_SHARED_BYTES {
                     return Err(format!(
                         "a block has at most {MAX_SHARED_BYTES} bytes of shared memory"
                     ));
                 }
+                self.shared_bytes = self.shared_bytes.max(end);
                 Ok(Binding::Memory(Space::Shared, offset))
             }
             Space::Local => {
@@ -386,11 +397,7 @@ impl<'a> Lowering<'a> {
 
     fn guarded(&mut self, instruction: &'a Instruction<'a>) -> Result<(), Refusal> {
         let refuse = |reason| Refusal::new(instruction.line, instruction.name, reason);
-        if self.statements > MAX_STATEMENTS {
-            return Err(refuse(
-                "the kernel is too large once its calls are expanded".into(),
-            ));
-        }
+        self.count_statements(0).map_err(refuse)?;
         // A function that has no source lines, such as a built-in one, keeps the line of its call.
         let has_own_place = instruction.place.file.is_some() || self.place.file.is_none();
         if has_own_place && !plan::is_in_library(self.call.function) {

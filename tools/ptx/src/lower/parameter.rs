@@ -87,7 +87,7 @@ impl<'a> Lowering<'a> {
             return Err(format!("a parameter has at most {MAX_CALL_BYTES} bytes"));
         }
         let (first, words) = (self.program.groups.len() as u32, variable.words() as u32);
-        self.statements += words as usize;
+        self.count_statements(words as usize)?;
         for _ in 0..words {
             let word = self.program.group(1)[0];
             if variable.is_array && is_blank {

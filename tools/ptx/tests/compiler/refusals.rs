@@ -117,6 +117,46 @@ fn all_of_a_kernel_s_parameters_are_read_only() {
 }
 
 #[test]
+fn shared_variables_that_are_too_large_do_not_add_up() {
+    let names = ["a", "b", "c", "d", "e"];
+    let variables = names.map(|name| format!(".shared .b8 {name}[1073741824];"));
+    let parameters = names.map(|name| format!(".reg .u64 %{name}")).join(", ");
+    let module = format!("{} .func f({parameters}) {{ }}", variables.concat());
+    assert!(reason("call f, (a, b, c, d, e);", &module).contains("of shared memory"));
+}
+
+#[test]
+fn huge_parameters_are_refused_before_they_take_any_memory() {
+    let huge = ".param .b8 x[1073741824]";
+    for (body, function) in [
+        (
+            "call f, (0);",
+            format!(".func f({huge}) {{ call f, (x); }}"),
+        ),
+        (
+            "call g;",
+            format!(".func ({huge}) f() {{ call g; }} .func g() {{ call (_), f; }}"),
+        ),
+    ] {
+        assert!(reason(body, &function).contains("too large"));
+    }
+}
+
+#[test]
+fn parameters_count_towards_the_size_of_a_kernel_even_if_no_instruction_follows() {
+    assert!(reason(&".param .b8 x[65536];".repeat(65), "").contains("too large"));
+}
+
+#[test]
+fn each_function_that_a_pointer_may_reach_counts_towards_the_size_of_a_kernel() {
+    // Empty scopes are the cheapest way to come near the bound.
+    let mut module = format!(".func filler() {{ {} }}", "{}".repeat(1040));
+    module.extend((0..100).map(|n| format!(".func f{n}() {{ }} .global .u64 p{n} = f{n};")));
+    let body = "call filler;".repeat(1000) + &"call %d0, prototype;".repeat(100);
+    assert!(reason(&body, &module).contains("too large"));
+}
+
+#[test]
 fn the_deepest_scopes_and_calls_fit_a_thread_s_stack() {
     let module = |scopes, calls| {
         let (open, close) = ("{".repeat(scopes), "}".repeat(scopes));
