@@ -66,13 +66,14 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
-    /// Whether each `.param` variable of the call has the size that `callee` declares.
+    /// Whether each register and `.param` variable of the call has the size that `callee` declares.
     fn fits(&mut self, site: &CallSite<'a>, callee: &Function<'_>) -> bool {
         let formals = callee.results.iter().chain(&callee.parameters);
         let mut pairs = formals.zip(site.results.iter().chain(site.arguments));
-        pairs.all(|(formal, actual)| {
-            let passed = self.passed(actual);
-            passed.is_none_or(|words| words.len() == formal.words())
+        pairs.all(|(formal, actual)| match self.named(actual) {
+            Ok(Binding::Register(words)) => words.len() == formal.words(),
+            Ok(Binding::Passed { words, .. }) => words as usize == formal.words(),
+            _ => true,
         })
     }
 

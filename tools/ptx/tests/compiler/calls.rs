@@ -106,6 +106,20 @@ fn a_table_of_pointers_is_called_and_a_null_one_traps() {
 }
 
 #[test]
+fn a_pointer_reaches_only_functions_that_suit_the_registers_of_its_call() {
+    let functions = ".func (.reg .u64 %y) wide(.reg .u64 %x) { add.u64 %y, %x, 1; }
+                     .func (.reg .u32 %y) narrow(.reg .u32 %x) { add.u32 %y, %x, 2; }";
+    for (function, expected) in [("narrow", Ok(vec![7])), ("wide", Err(Trap::Requested))] {
+        let body = format!(
+            "mov.u64 %d0, narrow; mov.u64 %d0, wide; mov.u64 %d0, {function}; ld.u32 %r0, [%out];
+             p: .callprototype _; call (%r0), %d0, (%r0), p; st.u32 [%out], %r0;"
+        );
+        let bundle = compile(&(wrap(&body) + functions));
+        assert_eq!(attempt(&bundle, "k", &[5], &[]), expected);
+    }
+}
+
+#[test]
 fn virtual_functions_work_on_objects_from_another_kernel() {
     for bundle in &*BUNDLES {
         let mut device = Device::new(Mode::fastest());
