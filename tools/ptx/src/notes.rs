@@ -76,7 +76,7 @@ pub enum Note {
 }
 
 /// The kind of a [`Variable`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Storage {
     /// One of the module's variables.
     Global,
@@ -93,7 +93,7 @@ pub enum Storage {
 }
 
 /// A variable whose address the kernel uses.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Variable {
     /// Its name in the PTX. clang gives none to private arrays.
     pub name: String,

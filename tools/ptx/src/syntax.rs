@@ -273,15 +273,11 @@ impl<'a> Function<'a> {
         })
     }
 
-    /// The names that are whole operands of its instructions, apart from calls.
-    fn names(&self) -> impl Iterator<Item = &'a str> + '_ {
+    /// The names that are whole operands of its instructions, apart from calls. A function or a
+    /// parameter that is among them has its address taken.
+    pub fn names(&self) -> impl Iterator<Item = &'a str> + '_ {
         let others = self.instructions().filter(|it| !it.is_call());
         others.flat_map(|it| &it.operands).filter_map(Operand::name)
-    }
-
-    /// Whether an instruction takes the address of the parameter `name`.
-    pub fn takes_address(&self, name: &str) -> bool {
-        self.names().any(|it| it == name)
     }
 }
 

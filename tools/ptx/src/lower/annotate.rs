@@ -16,10 +16,12 @@ use crate::syntax::{Instruction, Kind, Operand, Space, Statement, Type, Variable
 #[derive(Default)]
 pub struct Annotator<'a> {
     pub variables: Vec<notes::Variable>,
+    /// The place of each in `variables`.
+    places: HashMap<notes::Variable, u32>,
     /// The variable that was last declared at each offset of each space.
     declared: HashMap<(u8, u32), u32>,
-    /// The offset and the size of each array in the depot of each function.
-    arrays: HashMap<&'a str, Vec<(i64, u32)>>,
+    /// The size of each array in the depot of each function, by its offset.
+    arrays: HashMap<&'a str, HashMap<i64, u32>>,
 }
 
 impl Annotator<'_> {
@@ -29,11 +31,10 @@ impl Annotator<'_> {
             storage,
             bytes,
         };
-        let known = self.variables.iter().position(|it| *it == variable);
-        known.unwrap_or_else(|| {
-            self.variables.push(variable);
-            self.variables.len() - 1
-        }) as u32
+        *self.places.entry(variable).or_insert_with_key(|variable| {
+            self.variables.push(variable.clone());
+            self.variables.len() as u32 - 1
+        })
     }
 }
 
@@ -64,7 +65,7 @@ fn is_in_depot(operand: &Operand<'_>) -> bool {
 
 /// The arrays in the depot of the function with this `body`. Each reaches to the start of the next,
 /// unless a pragma gives its size.
-fn arrays(body: &[Statement<'_>]) -> Vec<(i64, u32)> {
+fn arrays(body: &[Statement<'_>]) -> HashMap<i64, u32> {
     fn scan(body: &[Statement<'_>], bounds: &mut Vec<i64>) {
         for statement in body {
             match statement {
@@ -168,8 +169,8 @@ impl<'a> Lowering<'a> {
         if let Some((d, offset)) = array_start(instruction) {
             let (name, body) = (self.call.function.name, &self.call.function.body);
             let find = || arrays(body);
-            let mut arrays = annotator.arrays.entry(name).or_insert_with(find).iter();
-            if let Some(&(_, bytes)) = arrays.find(|array| array.0 == offset) {
+            let arrays = annotator.arrays.entry(name).or_insert_with(find);
+            if let Some(&bytes) = arrays.get(&offset) {
                 let variable = annotator.add("", Storage::Private, bytes);
                 let ty = Type::new(Kind::Unsigned, 64);
                 let depot = self.read(&instruction.operands[1], ty)?;

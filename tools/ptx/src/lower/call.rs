@@ -5,6 +5,8 @@
 //! Arguments and results are copied a word at a time. To and from a shared function, the first go
 //! in the registers that [`crate::link`] sets aside, and the rest at the start of local memory.
 
+use std::collections::HashSet;
+
 use vnpu_hw::isa::{Access, Compare, Opcode};
 
 use super::{plan, Binding, Call, Lowered, Lowering, Scope};
@@ -157,6 +159,7 @@ impl<'a> Lowering<'a> {
         };
         let (caller, frame_top) = (std::mem::replace(&mut self.call, call), self.frame_top);
         let (mut arguments, mut results) = (arguments.iter().copied(), Vec::new());
+        let named = HashSet::<_>::from_iter(callee.names());
         for (index, formal) in callee.results.iter().chain(&callee.parameters).enumerate() {
             let refuse = |reason| Refusal::new(formal.line, formal.name, reason);
             let is_result = index < callee.results.len();
@@ -169,7 +172,7 @@ impl<'a> Lowering<'a> {
                     &words,
                     &Vec::from_iter(arguments.by_ref().take(words.len())),
                 );
-                if !formal.is_register && callee.takes_address(formal.name) {
+                if !formal.is_register && named.contains(formal.name) {
                     binding = self.copy_to_local(formal, &words).map_err(refuse)?;
                 }
             }
