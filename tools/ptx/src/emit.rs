@@ -43,7 +43,7 @@ pub fn legalize(program: &mut Program, pool: &mut Vec<u32>) {
 
 fn copy(to: Value, from: Value) -> Op {
     match from {
-        Value::Constant(bits) => Op::new(Opcode::MovLiteral, 0, to.into(), &[]).at(bits as i32),
+        Value::Constant(bits) => Op::literal(to, bits),
         _ => Op::mov(to, from),
     }
 }

@@ -67,6 +67,11 @@ impl Words {
             .into()
     }
 
+    /// One word of a launch's value, such as an axis of the block's size.
+    pub fn launch_word(word: LaunchWord, index: u16) -> Self {
+        Value::Uniform(Operand::launch(word, index)).into()
+    }
+
     /// The value of an operand of one or two words, if it is known.
     pub fn bits(self) -> Option<u64> {
         self.iter()
@@ -152,6 +157,10 @@ impl Op {
 
     pub fn mov(to: Value, from: Value) -> Self {
         Self::new(Opcode::Mov, 0, to.into(), &[from.into()])
+    }
+
+    pub fn literal(to: Value, bits: u32) -> Self {
+        Self::new(Opcode::MovLiteral, 0, to.into(), &[]).at(bits as i32)
     }
 
     /// Stands for a call of the shared function with this number, until the kernel is linked.

@@ -119,7 +119,7 @@ pub fn link(functions: Vec<Program>, limit: u32, stack: Stack) -> Program {
     let [thread, one] = SCRATCH.map(Words::from);
     let [number, address] = ir::local_memory(thread, stack_pointer());
     let next = Op::new(Opcode::Add, 0, thread, &[thread, one]);
-    program.blocks[start].ops = vec![number, literal(one[0], 1), next, address];
+    program.blocks[start].ops = vec![number, Op::literal(one[0], 1), next, address];
     flow::arrange(&mut program, &order);
 
     let needed = linker.linked.last().map_or(0, |kernel| kernel.stack_bytes);
@@ -140,14 +140,10 @@ fn stack_pointer() -> Words {
     run_of(0, 2)
 }
 
-fn literal(to: Value, value: u32) -> Op {
-    Op::new(Opcode::MovLiteral, 0, to.into(), &[]).at(value as i32)
-}
-
 fn move_stack(opcode: Opcode, bytes: u32) -> Vec<Op> {
     let mut ops = Vec::new();
     if bytes != 0 {
-        ops.extend([literal(SCRATCH[0], bytes), literal(SCRATCH[1], 0)]);
+        ops.extend([Op::literal(SCRATCH[0], bytes), Op::literal(SCRATCH[1], 0)]);
         ops.push(Op::new(
             opcode,
             0,
@@ -263,7 +259,7 @@ impl Linker {
             ops.extend(ir::local_memory(room, SCRATCH.into()));
             ops.extend([
                 Op::new(Opcode::Sub, 0, room, &[run_of(0, 1), room]),
-                literal(least[0], self.stack.passing_bytes),
+                Op::literal(least[0], self.stack.passing_bytes),
                 Op::new(Opcode::SetS, Compare::LT.0, room, &[room, least]),
                 Op::new(Opcode::BranchIf, 0, Words::NONE, &[room]),
             ]);
@@ -295,7 +291,7 @@ impl Linker {
             }
         }
         let Part { entry, sites, .. } = &mut self.parts[callee];
-        let number = literal(SITE, sites.len() as u32);
+        let number = Op::literal(SITE, sites.len() as u32);
         sites.push(after);
         self.program.blocks[at].ops.push(number);
         self.program.blocks[at].next = Some(*entry);
@@ -314,7 +310,7 @@ impl Linker {
         let is_low = Words::from(SCRATCH[0]);
         let test = Op::new(Opcode::SetU, Compare::LT.0, is_low, &[SITE.into(), is_low]);
         let branch = Op::new(Opcode::BranchIf, 0, Words::NONE, &[is_low]);
-        self.program.blocks[block].ops = vec![literal(is_low[0], middle), test, branch];
+        self.program.blocks[block].ops = vec![Op::literal(is_low[0], middle), test, branch];
         self.program.blocks[block].taken = Some(self.go_back(low, first, order));
         self.program.blocks[block].next = Some(self.go_back(high, middle, order));
         block

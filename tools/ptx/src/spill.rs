@@ -5,9 +5,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use vnpu_hw::isa::{Access, LaunchWord, Opcode, Operand, ThreadWord};
+use vnpu_hw::isa::{Access, LaunchWord, Opcode, ThreadWord};
 
-use crate::ir::{Op, Program, Value, Words, FRAME_BYTES};
+use crate::ir::{Op, Program, Words, FRAME_BYTES};
 
 /// Where a program's spills are.
 pub enum Area {
@@ -20,7 +20,7 @@ pub enum Area {
 
 fn literal(program: &mut Program, value: u32, ops: &mut Vec<Op>) -> Words {
     let word = program.group(1);
-    ops.push(Op::new(Opcode::MovLiteral, 0, word, &[]).at(value as i32));
+    ops.push(Op::literal(word[0], value));
     word
 }
 
@@ -30,11 +30,8 @@ impl Area {
         if !program.spills_in_rows {
             return Self::Frame(program.frame_pointer());
         }
-        let launch = |word, index| Words::from(Value::Uniform(Operand::launch(word, index)));
-        let (zero, [x, y, z]) = (
-            launch(LaunchWord::Zero, 0),
-            [0, 1, 2].map(|axis| launch(LaunchWord::BlockSize, axis)),
-        );
+        let zero = Words::launch_word(LaunchWord::Zero, 0);
+        let [x, y, z] = [0, 1, 2].map(|axis| Words::launch_word(LaunchWord::BlockSize, axis));
         let [threads, thread, first] = [1, 1, 2].map(|words| program.group(words));
         let mut ops = Vec::new();
         let four = literal(program, 4, &mut ops);

@@ -4,15 +4,11 @@
 //!
 //! None depends on the engine or on the time of day, so a launch gives the same bits on every run.
 
-use vnpu_hw::isa::{LaunchWord, Opcode, Operand, ThreadWord, LANES};
+use vnpu_hw::isa::{LaunchWord, Opcode, ThreadWord, LANES};
 use vnpu_hw::launch::MAX_WARPS;
 
 use super::Lowering;
-use crate::ir::{Value, Words};
-
-fn launch(word: LaunchWord, index: u16) -> Words {
-    Value::Uniform(Operand::launch(word, index)).into()
-}
+use crate::ir::Words;
 
 impl Lowering<'_> {
     pub fn thread(&mut self, word: ThreadWord) -> Words {
@@ -21,7 +17,7 @@ impl Lowering<'_> {
 
     /// The number of threads in a block.
     pub fn block_threads(&mut self) -> Words {
-        let [x, y, z] = [0, 1, 2].map(|axis| launch(LaunchWord::BlockSize, axis));
+        let [x, y, z] = [0, 1, 2].map(|axis| Words::launch_word(LaunchWord::BlockSize, axis));
         let plane = self.mul(x, y);
         self.mul(plane, z)
     }
@@ -36,14 +32,14 @@ impl Lowering<'_> {
             let axis = ["x", "y", "z"].iter().position(|&name| name == axis)?;
             return Some(match vector {
                 "%tid" => self.thread([ThreadWord::X, ThreadWord::Y, ThreadWord::Z][axis]),
-                "%ntid" => launch(LaunchWord::BlockSize, axis as u16),
-                "%ctaid" => launch(LaunchWord::Block, axis as u16),
-                "%nctaid" => launch(LaunchWord::GridSize, axis as u16),
+                "%ntid" => Words::launch_word(LaunchWord::BlockSize, axis as u16),
+                "%ctaid" => Words::launch_word(LaunchWord::Block, axis as u16),
+                "%nctaid" => Words::launch_word(LaunchWord::GridSize, axis as u16),
                 _ => return None,
             });
         } else if let Some(index) = name.strip_prefix("%envreg") {
             return match index.parse().ok()? {
-                index @ ..8 => Some(launch(LaunchWord::Environment, index)),
+                index @ ..8 => Some(Words::launch_word(LaunchWord::Environment, index)),
                 8..32 => Some(0.into()),
                 _ => None,
             };
