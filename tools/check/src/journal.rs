@@ -86,7 +86,10 @@ pub fn read(contents: &[u8]) -> Summary {
     let mut places = HashMap::<_, usize>::new();
     for finding in found.into_iter().chain(allocated.into_iter().flatten()) {
         match places.entry(finding.place()) {
-            Entry::Occupied(first) => summary.findings[*first.get()].count += finding.count,
+            Entry::Occupied(first) => {
+                let count = &mut summary.findings[*first.get()].count;
+                *count = count.saturating_add(finding.count);
+            }
             Entry::Vacant(place) => {
                 place.insert(summary.findings.len());
                 summary.findings.push(finding);

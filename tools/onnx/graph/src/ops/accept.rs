@@ -183,8 +183,10 @@ pub fn accept(graph: &Graph, node: &Node) -> Result<()> {
             let extent =
                 |value: Option<ValueId>, d| graph.values[value?].shape.as_ref()?.get(d).copied();
             let is_halved = node.int("onesided", 1) != 0;
-            let from_bins =
-                extent(node.output(0), 2).map(|bins| if is_halved { 2 * bins - 1 } else { bins });
+            let from_bins = extent(node.output(0), 2).map(|bins| match is_halved {
+                true => bins.saturating_mul(2).saturating_sub(1),
+                false => bins,
+            });
             let longest = extent(node.input(2), 0).or(from_bins);
             ensure!(
                 longest <= Some(MAX_FRAME as i64),
