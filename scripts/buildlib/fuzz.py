@@ -25,6 +25,13 @@ TARGETS = {
     "ptx": 4096,
     "bundles": 4096,
     "dumps": 8192,
+    "checker": 4096,
+    "opencl": 4096,
+    "printf": 512,
+    "onnx": 1024,
+    "traces": 4096,
+    "mixes": 1024,
+    "journals": 4096,
 }
 
 # The crates that are also built into the module, and those whose tests run the model.
@@ -50,7 +57,8 @@ def _cargo(subcommand: str, *arguments: str) -> Command:
 def _ptx_words() -> Path:
     """Writes a dictionary of the words that the compiler's source names."""
     sources = CHECKOUT / "tools/ptx/src"
-    files = [sources / "parse.rs", sources / "syntax.rs", *(sources / "lower").glob("*.rs")]
+    files = [sources / name for name in ("tokens.rs", "parse.rs", "syntax.rs")]
+    files += (sources / "lower").glob("*.rs")
     text = "".join(file.read_text() for file in files)
     words = set(re.findall(r'"[\w.%]+"', text, re.ASCII))
     dictionary = FOLDER / "ptx.dict"
@@ -68,7 +76,7 @@ def _fuzz(name: str, seconds: int) -> bool:
         f"-artifact_prefix={FOLDER}/{name}-",
         "-timeout=60",
     ]
-    if name == "ptx":
+    if name in ("ptx", "checker"):
         options.append(f"-dict={_ptx_words()}")
     settings = {"VNPU_FUZZ_TARGET": name, "VNPU_FUZZ_SEEDS": str(corpus)}
     with log.open("w") as sink:

@@ -2,7 +2,7 @@
 
 //! Dumps, as `vnpu dump` prints them.
 
-use crate::report::Report;
+use crate::{assert_printable, report::Report};
 use vnpu_hw::{
     command::{Command, Fill, MAX_SIZE},
     dump::{self, Header},
@@ -15,8 +15,7 @@ pub fn run(input: &[u8]) -> bool {
     let Ok(report) = Report::parse(input) else {
         return false;
     };
-    let escapes = |c: char| c.is_control() && c != '\n';
-    assert!(!report.to_string().contains(escapes));
+    assert_printable(&report.to_string());
     serde_json::to_string(&report).unwrap();
     true
 }

@@ -4,17 +4,42 @@
 //!
 //! A target panics if the code under it does, or breaks a promise that the target checks.
 
+mod checker;
+mod cli;
 mod commands;
 mod device;
 mod dumps;
 mod job;
 mod kernels;
+mod onnx;
+mod opencl;
 mod page_tables;
+mod printf;
 mod ptx;
 
-// The `vnpu` command is a program, so its decoder cannot be linked to.
+// The `vnpu` command is a program, so its parsers cannot be linked to.
+#[expect(dead_code, reason = "the targets read no files")]
+#[path = "../../cli/src/check"]
+mod check {
+    pub mod report;
+    pub mod suppressions;
+}
+#[allow(dead_code, reason = "no client is run")]
+#[path = "../../cli/src/load/mix.rs"]
+mod mix;
+#[expect(dead_code, reason = "the rest is for other subcommands")]
+#[path = "../../cli/src/plain.rs"]
+mod plain;
 #[path = "../../cli/src/dump/report.rs"]
 mod report;
+#[path = "../../cli/src/trace"]
+mod trace {
+    pub mod event;
+    pub mod history;
+    pub mod perfetto;
+    pub mod svg;
+    pub mod timeline;
+}
 #[path = "../../cli/src/units.rs"]
 mod units;
 
@@ -41,6 +66,13 @@ pub const TARGETS: &[Target] = &[
     target("ptx", ptx::compile, ptx::sources),
     target("bundles", ptx::load, ptx::bundles),
     target("dumps", dumps::run, dumps::seeds),
+    target("checker", checker::run, ptx::sources),
+    target("opencl", opencl::run, opencl::seeds),
+    target("printf", printf::run, printf::seeds),
+    target("onnx", onnx::run, onnx::seeds),
+    target("traces", cli::draw, cli::traces),
+    target("mixes", cli::plan, cli::mixes),
+    target("journals", cli::judge, cli::journals),
 ];
 
 /// Takes a `T` off the front of `input`.
@@ -48,4 +80,9 @@ fn take<T: zerocopy::FromBytes>(input: &mut &[u8]) -> Option<T> {
     let (value, rest) = T::read_from_prefix(input).ok()?;
     *input = rest;
     Some(value)
+}
+
+/// Panics if `text` holds a character that a terminal would act on.
+fn assert_printable(text: &str) {
+    assert!(!text.contains(|c: char| c.is_control() && c != '\n'));
 }

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT
 
-//! PTX, and the bundles that it is compiled to.
+//! PTX with its source lines, and the bundles and fat binaries that it is compiled to.
 
+use std::collections::BTreeSet;
 use vnpu_hw::isa::{Instruction, Limits, MAX_ARGUMENT_WORDS};
-use vnpu_ptx::{Argument, Bundle, Cache, Geometry, Kernel, ParameterKind};
+use vnpu_ptx::{fatbin, Argument, Bundle, Cache, Geometry, Kernel, ParameterKind};
 
 /// Bodies of kernels. Each reads registers number 1, and leaves its results in number 0.
 const BODIES: &[&str] = &[
@@ -37,6 +38,11 @@ const BODIES: &[&str] = &[
     ".shared .align 16 .b8 tile[32]; cp.async.ca.shared::cta.global.L2::64B [tile+16], [%out], 16, %r1; \
      cp.async.wait_all; cvta.param.u64 %d0, out; isspacep.global %p0, %d0; \
      t: .branchtargets a, b; selp.u32 %r2, 0, 1, %p0; brx.idx %r2, t; a: mov.u32 %r0, tile[3]; b:",
+    r#".file 1 "." "k.cu" source "int a;\n\tb = \"\303\251\";\n#pragma"
+     .loc 1 2 5
+     add.u32 %r0, %r1, 1; $L__tmp0:
+     .loc 2 9 1, function_name $L__info_string0, inlined_at 1 2 5
+     add.u64 %d0, %d1, 1;"#,
 ];
 
 /// Modules whose kernel `k` takes one pointer.
@@ -64,7 +70,9 @@ pub fn sources() -> Vec<Vec<u8>> {
 
 pub fn bundles() -> Vec<Vec<u8>> {
     let bundle = |ptx: String| Bundle::compile(&ptx, None).unwrap().to_bytes();
-    modules().map(bundle).collect()
+    let mut bundles = Vec::from_iter(modules().map(bundle));
+    bundles.push(fatbin::wrap(&bundles[0]));
+    bundles
 }
 
 /// Whatever the compiler takes must become code that the chip takes.
@@ -80,6 +88,8 @@ pub fn compile(input: &[u8]) -> bool {
     };
     for name in bundle.names() {
         let kernel = bundle.kernel(name, 1, &Cache(None)).unwrap();
+        assert_eq!(kernel.places.len(), kernel.code.len());
+        describe(&bundle, &kernel);
         let limits = Limits {
             instructions: kernel.code.len() as u32,
             registers: kernel.registers,
@@ -93,9 +103,19 @@ pub fn compile(input: &[u8]) -> bool {
     true
 }
 
-/// Does with a bundle what `vnpu disasm` and libvnpu do.
+/// Looks up some of a kernel's source lines, as the report of a failed launch does.
+fn describe(bundle: &Bundle, kernel: &Kernel) {
+    let places = BTreeSet::from_iter(&kernel.places);
+    // The places in files come last, and each takes a pass over all the PTX.
+    for &place in places.into_iter().rev().take(4) {
+        let found = bundle.source_line(place);
+        assert!(found.is_none_or(|it| it.line == place.line && !it.text.contains('\n')));
+    }
+}
+
+/// Does with a bundle or a fat binary what `vnpu disasm`, libvnpu and CUDA's runtime do.
 pub fn load(input: &[u8]) -> bool {
-    let Ok(bundle) = Bundle::from_bytes(input) else {
+    let Ok(bundle) = Bundle::from_bytes(fatbin::contents(input).unwrap_or(input)) else {
         return false;
     };
     for symbol in bundle.symbols() {
@@ -105,7 +125,7 @@ pub fn load(input: &[u8]) -> bool {
     let launches = |name| {
         bundle
             .kernel(name, 256, &Cache(None))
-            .is_ok_and(|it| launch(&it))
+            .is_ok_and(|it| launch(&bundle, &it))
     };
     bundle
         .names()
@@ -115,7 +135,9 @@ pub fn load(input: &[u8]) -> bool {
         > 0
 }
 
-fn launch(kernel: &Kernel) -> bool {
+fn launch(bundle: &Bundle, kernel: &Kernel) -> bool {
+    describe(bundle, kernel);
+    kernel.uses_log();
     assert!(kernel.to_string().contains(kernel.plain_name()));
     let arguments = kernel
         .parameters

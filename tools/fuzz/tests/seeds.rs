@@ -24,4 +24,4 @@ macro_rules! tests {
     };
 }
 
-tests!(commands kernels page_tables vfio_user ptx bundles dumps);
+tests!(commands kernels page_tables vfio_user ptx bundles dumps checker opencl printf onnx traces mixes journals);

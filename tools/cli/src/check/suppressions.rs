@@ -5,6 +5,7 @@
 //! Each line is `KIND KERNEL [FILE[:LINE]]`. The kernel and the file are patterns with `*` and `?`,
 //! and a `*` alone stands for any kind. A word that starts with `#` begins a comment.
 
+use std::fmt::Display;
 use std::fs;
 use std::path::PathBuf;
 
@@ -21,6 +22,7 @@ struct Rule {
     line: Option<u32>,
 }
 
+#[derive(Default)]
 pub struct Suppressions(Vec<Rule>);
 
 /// The first word of `text`, and the rest.
@@ -92,16 +94,23 @@ impl Rule {
 
 impl Suppressions {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
-        let mut rules = Vec::new();
+        let mut all = Self::default();
         for path in paths {
             let name = path.display();
             let text = fs::read_to_string(path).with_context(|| format!("cannot read {name}"))?;
-            let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-            for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
-                rules.extend(Rule::parse(line).with_context(|| format!("{name}:{number}"))?);
-            }
+            all.add(name, &text)?;
         }
-        Ok(Self(rules))
+        Ok(all)
+    }
+
+    /// Adds the rules in `text`, which is that of the file with this `name`.
+    pub fn add(&mut self, name: impl Display, text: &str) -> Result<()> {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
+            let rule = Rule::parse(line).with_context(|| format!("{name}:{number}"))?;
+            self.0.extend(rule);
+        }
+        Ok(())
     }
 
     pub fn cover(&self, finding: &Finding) -> bool {

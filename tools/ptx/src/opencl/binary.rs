@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Signature;
+use super::{signature, Signature};
 use crate::bundle::encode;
 
 const MAGIC: &[u8] = b"\x7fVNPUC";
@@ -16,6 +16,13 @@ const FORMAT: u16 = 1;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Object {
     pub(super) code: String,
+}
+
+impl Object {
+    /// The kernels that it defines.
+    pub fn signatures(&self) -> Vec<Signature> {
+        signature::read(&self.code)
+    }
 }
 
 /// A linked program.

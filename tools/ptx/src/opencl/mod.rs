@@ -270,9 +270,7 @@ impl Compiler {
             .map_err(|refusal| {
                 Error::Clang(format!("error: {} (`{}`)", refusal.reason, refusal.name))
             })?;
-        let signatures = objects
-            .iter()
-            .flat_map(|object| signature::read(&object.code));
+        let signatures = objects.iter().flat_map(Object::signatures);
         Ok(Binary::Executable(Executable {
             bundle: bundle.to_bytes(),
             signatures: signatures.collect(),
