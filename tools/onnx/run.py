@@ -74,7 +74,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         help="a folder for NAME.npy files (default: this one), FILE.npz, or FILE.npy",
     )
     parser.add_argument(
-        "--device", metavar="NODE", help="a path, such as /dev/accel/accel1, or a bus address"
+        "--device",
+        default=os.environ.get("VNPU_DEVICE") or None,
+        help="N, accelN, a path or a bus address (default: $VNPU_DEVICE, or the first)",
     )
     parser.add_argument(
         "--engines", type=int, default=1, metavar="N", help="spread the model over N engines"
@@ -91,6 +93,13 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     return parser.parse_intermixed_args(arguments)
 
 
+def is_named(device: ort.OrtEpDevice, name: str) -> bool:
+    """Whether `name` is the device's number, accelN, a path to its node, or its bus address."""
+    node = Path(device.ep_metadata["node"])
+    is_node = node.name in (name, f"accel{name}") or Path(name).resolve() == node
+    return is_node or name == device.ep_metadata["bus_address"]
+
+
 def find_device(plugin: str, options: argparse.Namespace) -> ort.OrtEpDevice:
     """Loads the plug-in, and chooses among its devices."""
     # Errors come as exceptions.
@@ -99,8 +108,7 @@ def find_device(plugin: str, options: argparse.Namespace) -> ort.OrtEpDevice:
     devices = [d for d in ort.get_ep_devices() if d.ep_name == PROVIDER]
     if not devices:
         raise UserError("there is no vnpu device; load vnpu.ko, or run this under `vnpu vm`")
-    names = ((d, d.ep_metadata["node"], d.ep_metadata["bus_address"]) for d in devices)
-    chosen = [d for d, node, address in names if options.device in (None, node, address)]
+    chosen = [d for d in devices if options.device is None or is_named(d, options.device)]
     if not chosen:
         nodes = ", ".join(d.ep_metadata["node"] for d in devices)
         raise UserError(f"{options.device} is not a vnpu device; these are: {nodes}")

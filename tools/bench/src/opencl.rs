@@ -278,10 +278,10 @@ pub fn kernels() -> Result<Vec<Figure>> {
     };
     let titles = FULL.titles();
     let mut figures: Vec<_> = (0..KERNELS)
-        .map(|case| figure(&titles[case], ours[case], theirs[case]))
+        .map(|case| figure(&titles[case], ours[case], theirs[case]).at_most(3.0))
         .collect();
     let mean = |times: Times| times[..3].iter().product::<f64>().cbrt();
     let title = "geometric mean of saxpy, reduction and matmul";
-    figures.push(figure(title, mean(ours), mean(theirs)).at_most(3.0));
+    figures.push(figure(title, mean(ours), mean(theirs)).at_most(1.5));
     Ok(figures)
 }

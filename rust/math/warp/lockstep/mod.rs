@@ -211,10 +211,10 @@ fn in_everyone<S: Simd>(
             (core.state.last_votes, core.state.lockstep.loops) = (votes, 0);
             return Outcome::Next;
         }
-        Opcode::LoadShared | Opcode::StoreShared => {
-            if access::shared(s, core, block, instruction).is_some() {
-                return Outcome::Next;
-            }
+        Opcode::LoadShared | Opcode::StoreShared
+            if access::shared(s, core, block, instruction).is_some() =>
+        {
+            return Outcome::Next
         }
         Opcode::Load | Opcode::Store => {
             if let Some(global) = access::Global::decode(core, instruction) {

@@ -31,12 +31,12 @@ pub(super) fn locate(
 ) -> [Option<Location>; LENT_PAGES] {
     let mut places = [None; LENT_PAGES];
     pages.writable = 0;
-    for index in 0..LENT_PAGES.min(pages.count as usize) {
-        let Some((at, is_writable)) = port.large_page(pages.addresses[index]) else {
+    for (index, place) in places.iter_mut().enumerate().take(pages.count as usize) {
+        let Some((at, is_writable)) = port.large_page(pages.addresses[index % LENT_PAGES]) else {
             pages.count = 0;
             return [None; LENT_PAGES];
         };
-        places[index] = Some(at);
+        *place = Some(at);
         pages.writable |= u32::from(is_writable) << index;
     }
     places
