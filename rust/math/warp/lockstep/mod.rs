@@ -133,15 +133,19 @@ pub(super) fn run<S: Simd>(
         } else {
             // Up to `last`, nothing needs checking between instructions.
             let last = meet.wrapping_sub(1).min(pc | (LINE as u32 - 1));
-            loop {
-                let outcome = match meet {
-                    NOWHERE => in_everyone(s, core, block, loans, pc, allowed),
-                    _ => in_some(s, core, block, active, pc),
-                };
-                if !matches!(outcome, Outcome::Next) || pc >= last {
-                    break outcome;
-                }
-                pc = pc.wrapping_add(1);
+            match meet {
+                NOWHERE => until(
+                    &mut pc,
+                    last,
+                    #[inline(always)]
+                    |pc| in_everyone(s, core, block, loans, pc, allowed),
+                ),
+                _ => until(
+                    &mut pc,
+                    last,
+                    #[inline(always)]
+                    |pc| in_some(s, core, block, active, pc),
+                ),
             }
         };
 
@@ -169,16 +173,27 @@ pub(super) fn run<S: Simd>(
     }
 }
 
+/// Runs instructions from `pc` on, up to `last` or to one that has another outcome than `Next`.
+#[inline(always)]
+fn until(pc: &mut u32, last: u32, mut run: impl FnMut(u32) -> Outcome) -> Outcome {
+    loop {
+        match run(*pc) {
+            Outcome::Next if *pc < last => *pc = pc.wrapping_add(1),
+            outcome => return outcome,
+        }
+    }
+}
+
 /// An instruction that is in the cache.
 #[inline(always)]
 fn fetched(core: &Core, pc: u32) -> Instruction {
-    Instruction(core.lines[pc as usize / LINE % LINES][pc as usize % LINE])
+    Instruction(core.lines.as_flattened()[pc as usize % (LINES * LINE)])
 }
 
 /// The widths of its operands.
 #[inline(always)]
 fn widths(core: &Core, pc: u32) -> [u8; 4] {
-    core.widths[pc as usize / LINE % LINES][pc as usize % LINE]
+    core.widths.as_flattened()[pc as usize % (LINES * LINE)]
 }
 
 /// Runs the instruction at `pc` in all the threads.

@@ -78,6 +78,12 @@ impl Transfer {
         let is_one_line = block.is_flat && down == along.wrapping_mul(block.width as i32);
         if access != Access::B32 || along != 4 && (along != 0 || STORES) {
             mover.by_lane(access);
+        } else if along == 4 && (is_one_line || block.width == 32) {
+            mover.by_row(if is_one_line {
+                4 * LANES as u32
+            } else {
+                down as u32
+            });
         } else if is_one_line || block.width % 32 == 0 {
             mover.by_line::<32>();
         } else if block.width % 16 == 0 {
@@ -117,6 +123,23 @@ struct Mover<'a, const STORES: bool> {
 }
 
 impl<const STORES: bool> Mover<'_, STORES> {
+    /// Moves words, where a warp has consecutive places, `step` bytes on from the warp before.
+    #[inline(always)]
+    fn by_row(self, step: u32) {
+        let (mut place, mut row) = (self.places.base, self.first);
+        for _ in 0..self.count {
+            if let Some(ahead) = self.ahead {
+                self.space
+                    .prefetch(ahead.wrapping_add(place as usize), size_of::<Row>());
+            }
+            match &mut self.rows[row % ROWS] {
+                words if STORES => self.space.write(place, *words),
+                words => self.space.read(place, words),
+            }
+            (place, row) = (place.wrapping_add(step), row.wrapping_add(self.stride));
+        }
+    }
+
     /// Moves words, where each `N` lanes have consecutive places or, in a load, the same one.
     #[inline(always)]
     fn by_line<const N: usize>(self) {

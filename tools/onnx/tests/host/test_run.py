@@ -144,3 +144,11 @@ def test_compare_puts_an_overflow_first(run, monkeypatch, capfd):
     assert [row[1] for row in rows] == ["Mul", "Sqrt", "Identity", "Div", "Neg"]
     assert [float(row[0]) for row in rows] == [np.inf, np.inf, np.inf, 2.5e-4, 0]
     assert printed.err.count('in f16, Mul "mul2"') == 1
+
+
+def test_the_variable_chooses_the_device_unless_the_option_does(run, monkeypatch):
+    inputs = ["model.onnx", "x.npy", "rows.npy", "gain.npy"]
+    monkeypatch.setenv("VNPU_DEVICE", "7")
+    with pytest.raises(SystemExit, match="7 is not a vnpu device"):
+        run(*inputs)
+    run(*inputs, "--device", "model")
