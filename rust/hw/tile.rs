@@ -3,7 +3,7 @@
 //! The chip's inner interface: the steps of arithmetic that the model asks of `vnpu_math`.
 //!
 //! It is here because the module builds the two crates for different floating-point ABIs, so neither
-//! may link to the other. Steps work on the engine's scratch memory, and some read
+//! may link to the other. Steps work on the engine's scratch memory, and some use
 //! [loans](crate::loan).
 
 use crate::{
@@ -31,9 +31,9 @@ pub struct Call<'a> {
     pub carry: &'a mut Carry,
     /// What to do.
     pub step: &'a Step,
-    /// The step's [`Panels`], unless they are in scratch memory.
+    /// The step's [`Panels`] or [matrices](Matrix), as far as they are not in scratch memory.
     pub lent: &'a [Loan<'a>],
-    /// Set if the step was done. It is refused if it reaches outside `scratch`.
+    /// Set if the step was done. It is refused if it reaches outside `scratch` and `lent`.
     pub done: bool,
 }
 
@@ -71,18 +71,59 @@ pub enum Factors {
 /// The greatest magnitude in the right factor of [`Factors::SmallBytes`].
 pub const SMALL_BYTE: u8 = 64;
 
+/// Where a [`Matrix`] starts.
+#[derive(Clone, Copy, Debug)]
+pub enum Home {
+    /// At this offset in scratch memory.
+    Scratch(u32),
+    /// At the start of this one of [`Call::lent`], which holds all of it.
+    Lent(u32),
+}
+
+/// Rows of consecutive words.
+#[derive(Clone, Copy, Debug)]
+pub struct Matrix {
+    /// The first word.
+    pub home: Home,
+    /// Words from one row to the next. With 0, one row stands for all.
+    pub pitch: u32,
+}
+
+impl Matrix {
+    /// The matrix at offset `at` in scratch memory.
+    #[inline(always)]
+    pub fn in_scratch(at: u32, pitch: u32) -> Self {
+        let home = Home::Scratch(at);
+        Self { home, pitch }
+    }
+}
+
+/// Turns complete sums into results while they are still in registers: `clip(sum * scale + bias +
+/// residual)` in `f32`, rounded after each operation, with NaNs made canonical. Each operand has
+/// the shape of the sums, and may be left out.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Epilogue {
+    /// The scale, the bias and the residual.
+    pub operands: [Option<Matrix>; 3],
+    /// The least and the greatest result.
+    pub bounds: Option<[Float; 2]>,
+}
+
 /// The size and places of one block of a matrix product. A *word* is an `f32`, or four 8-bit
 /// integers that are neighbours along `k`.
 #[derive(Clone, Copy, Debug)]
 pub struct Block {
-    /// Offset of the left factor: `rows` rows of `depth` words, `pitch` words apart.
-    pub a: u32,
-    /// Words from one row of `a` to the next.
-    pub pitch: u32,
-    /// Offset of the right factor, in panels of `depth` by 64 words.
-    pub b: u32,
-    /// Offset of the `rows` by `columns` sums.
-    pub sums: u32,
+    /// The left factor: `rows` rows of `depth` words.
+    pub a: Matrix,
+    /// The right factor. Each of its rows is a whole panel of `depth` by 64 words.
+    pub b: Matrix,
+    /// What the sums start from, if not from zero. It may be `dst`.
+    pub start: Option<Matrix>,
+    /// Where the `rows` by `columns` sums go.
+    pub dst: Matrix,
+    /// What is done to the sums first. It gives `f32`s from integers too. Without it, a NaN among
+    /// the sums may have any payload.
+    pub epilogue: Option<Epilogue>,
     /// Rows of the output.
     pub rows: u32,
     /// Columns of the output.
@@ -91,8 +132,6 @@ pub struct Block {
     pub depth: u32,
     /// What the words hold.
     pub factors: Factors,
-    /// Whether to go on from the sums that are there, not from zero.
-    pub accumulate: bool,
     /// Addresses in the host, as `u64`, of cache lines that the engine will soon need. They are
     /// prefetched while the block is multiplied, and never accessed.
     pub ahead: Span,
@@ -153,24 +192,39 @@ pub struct RowProduct {
     pub accumulate: bool,
 }
 
-/// A depthwise convolution in `f32`, with the channels innermost. Each product is rounded, and
-/// added in the order of the taps. A NaN among the sums may have any payload until `Finish`.
+/// Positions in lines, with the channels innermost.
+#[derive(Clone, Copy, Debug)]
+pub struct Image {
+    /// The first line, with a row for each position.
+    pub line: Matrix,
+    /// Words from one line to the next.
+    pub pitch: u32,
+    /// How many lines there are, and positions in each.
+    pub extents: [u32; 2],
+}
+
+/// A depthwise convolution in `f32`. Each product is rounded, and added in the order of the taps.
+/// Each pair of numbers is for the lines, and then for the positions in a line.
 #[derive(Clone, Copy, Debug)]
 pub struct Depthwise {
-    /// The outputs, in rows of `width` positions.
-    pub x: Span,
-    /// Positions in a row of outputs.
-    pub width: u32,
+    /// The outputs.
+    pub dst: Image,
+    /// The input. A tap outside it sees zero.
+    pub src: Image,
     /// Channels in a position.
     pub channels: u32,
-    /// All that the outputs see of the input, with its padding.
-    pub patch: Span,
-    /// Elements of the patch from one row of outputs to the next, and from one position to the next.
-    pub strides: [u32; 2],
-    /// For each tap, a `u32` that counts the elements from the first tap to it.
-    pub taps: Span,
+    /// The taps of a window.
+    pub kernel: [u32; 2],
+    /// From one window to the next.
+    pub stride: [u32; 2],
+    /// From one tap to the next.
+    pub dilation: [u32; 2],
+    /// How far before `src` the first window starts.
+    pub pad: [u32; 2],
     /// Offset of a row of weights for each tap.
     pub weights: u32,
+    /// Its operands have a row for each position of `dst`.
+    pub epilogue: Epilogue,
 }
 
 impl Depthwise {
@@ -248,7 +302,7 @@ pub enum Step {
     },
     /// Runs at most `budget` instructions of the launch in the [`Core`](crate::warp::Core).
     Warps { budget: u32 },
-    /// Multiplies a block. A NaN among its sums may have any payload until `Finish`.
+    /// Multiplies a block.
     Multiply(Block),
     /// Writes the numbers that one panel of bits stands for to `dst`, as a panel of `f32`s.
     Expand { panel: Panels, bits: Bits, dst: u32 },
@@ -273,26 +327,25 @@ pub enum Step {
         sums: u32,
         width: u32,
     },
-    /// `x = clip(x * scale + bias + residual, low, high)` in `f32`, rounded after each operation.
-    /// An empty operand is left out. With `from_integers`, `x` holds `i32`s at first.
+    /// Applies `epilogue` to the rows of `columns` sums in `x`.
     Finish {
         x: Span,
-        from_integers: bool,
-        scale: Span,
-        addends: [Span; 2],
-        bounds: [Float; 2],
+        columns: u32,
+        epilogue: Epilogue,
     },
     /// Writes the greatest magnitude among the `i8`s of `x` to the byte at `dst`.
     Magnitude { dst: u32, x: Span },
     /// Inverts the top bit of each byte, which turns `u8` into `i8` less 128, and back.
     FlipSigns(Span),
-    /// Corrects the sums of an integer block of `k` terms for its zero points. These are `i32`
-    /// arrays by row and by column, and `b_sums` holds the sum of each column of `b`.
+    /// Adds to the `sums` of an integer block what corrects them for its zero points. These are `i32`
+    /// arrays by row and by column, and `b_sums` holds the sum of each column of the right factor.
+    /// The left one is at `a`, in rows of `k` bytes that are padded to whole words.
     Offset {
-        block: Block,
+        sums: u32,
+        a: u32,
         k: u32,
-        a_zero: u32,
-        b_zero: u32,
+        a_zero: Span,
+        b_zero: Span,
         b_sums: u32,
     },
 }

@@ -57,9 +57,14 @@ pub(crate) fn to_bf16(value: f32) -> u16 {
 #[inline(always)]
 fn truncate(value: f32, min: i16, max: u16) -> i32 {
     let (min, max) = (f32::from(min), f32::from(max));
-    let value = if value.is_nan() { 0.0 } else { value };
-    let value = if value < min { min } else { value };
-    let value = if value > max { max } else { value };
+    // A NaN gives 0. Where that is `min`, the next line sees to it.
+    let value = if min < 0.0 && value.is_nan() {
+        0.0
+    } else {
+        value
+    };
+    let value = if value > min { value } else { min };
+    let value = if value < max { value } else { max };
     // SAFETY: `value` is a number between an `i16` and a `u16`, so it fits.
     unsafe { value.to_int_unchecked() }
 }

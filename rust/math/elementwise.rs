@@ -8,7 +8,7 @@ use crate::{
     scratch::{split, take},
 };
 use vnpu_hw::{
-    command::{BinaryOp, Float, Function, TernaryOp, Type, UnaryOp},
+    command::{BinaryOp, Function, TernaryOp, Type, UnaryOp},
     tile::Span,
 };
 
@@ -93,49 +93,6 @@ pub(crate) fn unary(scratch: &mut [u8], function: Function, domain: Type, x: Spa
         Gelu => x * float::normal(x),
         // (1 + tanh(u)) / 2 is sigmoid(2u).
         GeluTanh => x * float::sigmoid(1.595_769_2 * (x + 0.044_715 * x * x * x)),
-    }
-    Some(())
-}
-
-/// Does all that follows the sums of a product in one pass.
-#[inline(always)]
-pub(crate) fn finish(
-    scratch: &mut [u8],
-    x: Span,
-    from_integers: bool,
-    scale: Span,
-    [bias, residual]: [Span; 2],
-    bounds: [Float; 2],
-) -> Option<()> {
-    let (mut xs, rest) = split::<u32>(scratch, x)?;
-    let [low, high] = bounds.map(|bound| f32::from_bits(bound.0));
-    // These stand in for an absent operand, and change no number, not even a zero's sign.
-    let or = |span: Span, neutral: &'static [f32; 512]| match span.len {
-        0 => Some(&neutral[..]),
-        _ => rest.get::<f32>(span),
-    };
-    let (ones, zeros) = (&[1.0; 512], &[-0.0; 512]);
-    let whole = [or(scale, ones)?, or(bias, zeros)?, or(residual, zeros)?];
-    let mut left = whole;
-    while let Some(part) = take(&mut xs, left[0].len().min(left[1].len()).min(left[2].len())) {
-        let [scale, bias, residual] = left;
-        let operands = scale.iter().zip(bias).zip(residual);
-        macro_rules! pass {
-            ($convert:expr) => {
-                for (x, ((scale, bias), residual)) in part.iter_mut().zip(operands) {
-                    let sum = $convert(*x) * scale + bias + residual;
-                    *x = canonical(clip(sum, low, high)).to_bits();
-                }
-            };
-        }
-        match from_integers {
-            true => pass!(|x| x as i32 as f32),
-            false => pass!(f32::from_bits),
-        }
-        for (left, whole) in left.iter_mut().zip(whole) {
-            let rest = left.get(part.len()..).filter(|rest| !rest.is_empty());
-            *left = rest.unwrap_or(whole);
-        }
     }
     Some(())
 }

@@ -5,7 +5,7 @@
 //! Every path gives the same bits. Sums have a fixed order, an FMA is on every path or on
 //! none, the transcendental functions are our own, and NaNs are made canonical.
 //!
-//! Only the matrix products, transposition and the warp interpreter are written with intrinsics. The other loops
+//! Only the products, transposition and the warp interpreter are written with intrinsics. The other loops
 //! are plain code, inlined into one function for each instruction set and vectorised there by the
 //! compiler.
 //!
@@ -17,6 +17,7 @@ mod cast;
 mod depthwise;
 mod elementwise;
 pub mod float;
+mod matrix;
 mod multiply;
 mod power;
 mod reduce;
@@ -27,6 +28,7 @@ mod vector;
 mod warp;
 mod weights;
 
+use matrix::Reach;
 use vnpu_hw::tile::{Call, Step};
 
 /// An instruction set that this processor has.
@@ -80,7 +82,7 @@ impl Simd {
         let done = match self.0 {
             // SAFETY: The portable code needs no particular instructions.
             #[cfg(not(MODULE))]
-            Level::Portable => unsafe { step::<vector::Portable>(call) },
+            Level::Portable => unsafe { step::<vector::Portable, vector::Portable>(call) },
             // SAFETY: A `Simd` is made only for instructions that the processor has.
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => unsafe { step_avx2(call) },
@@ -116,21 +118,23 @@ pub unsafe extern "C" fn vnpu_math_run(call: *mut core::ffi::c_void, avx512: boo
 #[target_feature(enable = "avx2,fma")]
 unsafe fn step_avx2(call: &mut Call<'_>) -> Option<()> {
     // SAFETY: This function's own features are those that `Avx2` needs.
-    unsafe { step::<vector::Avx2>(call) }
+    unsafe { step::<vector::Avx2, vector::Avx2>(call) }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
 unsafe fn step_avx512(call: &mut Call<'_>) -> Option<()> {
-    // SAFETY: This function's own features are those that `Avx512` needs.
-    unsafe { step::<vector::Avx512>(call) }
+    // SAFETY: This function's own features are those that `Avx512` needs, and imply `Avx2`'s.
+    unsafe { step::<vector::Avx512, vector::Avx2>(call) }
 }
 
+/// `Narrow` is for rows that are too short for `V`.
+///
 /// # Safety
 ///
-/// The processor has the instructions of `V`.
+/// The processor has the instructions of both.
 #[inline(always)]
-unsafe fn step<V: vector::Vector>(call: &mut Call<'_>) -> Option<()> {
+unsafe fn step<V: vector::Vector, Narrow: vector::Vector>(call: &mut Call<'_>) -> Option<()> {
     let (scratch, carry) = (&mut *call.scratch, &mut *call.carry);
     match *call.step {
         Step::Arrange {
@@ -176,7 +180,7 @@ unsafe fn step<V: vector::Vector>(call: &mut Call<'_>) -> Option<()> {
             row.run(scratch, carry, domain, x, pass)
         }
         // SAFETY: The caller vouches for `V`.
-        Step::Multiply(block) => unsafe { multiply::run::<V>(scratch, &block) },
+        Step::Multiply(ref block) => unsafe { multiply::run::<V>(scratch, call.lent, block) },
         // SAFETY: As above.
         Step::Expand { panel, bits, dst } => unsafe {
             weights::expand::<V>(scratch, call.lent, &panel, &bits, dst)
@@ -191,29 +195,32 @@ unsafe fn step<V: vector::Vector>(call: &mut Call<'_>) -> Option<()> {
             block,
             dst,
         } => weights::round(scratch, x, depth, block, dst),
-        Step::Depthwise(step) => depthwise::run(scratch, &step),
+        // SAFETY: The caller vouches for both vectors.
+        Step::Depthwise(ref step) => unsafe {
+            depthwise::run::<V, Narrow>(Reach::new(scratch, call.lent), step)
+        },
         Step::Weigh {
             x,
             piece,
             sums,
             width,
         } => rows::weigh(scratch, carry, x, piece, sums, width),
+        // SAFETY: The caller vouches for `V`.
         Step::Finish {
             x,
-            from_integers,
-            scale,
-            addends,
-            bounds,
-        } => elementwise::finish(scratch, x, from_integers, scale, addends, bounds),
+            columns,
+            ref epilogue,
+        } => unsafe { matrix::finish::<V>(Reach::new(scratch, call.lent), x, columns, epilogue) },
         Step::Warps { .. } => None,
         Step::Magnitude { dst, x } => multiply::magnitude(scratch, dst, x),
         Step::FlipSigns(x) => multiply::flip_signs(scratch, x),
         Step::Offset {
-            block,
+            sums,
+            a,
             k,
             a_zero,
             b_zero,
             b_sums,
-        } => multiply::offset(scratch, &block, k, [a_zero, b_zero, b_sums]),
+        } => multiply::offset(scratch, [sums, a, b_sums], k, [a_zero, b_zero]),
     }
 }

@@ -6,12 +6,14 @@
 //! Each sum is one chain in the order of `k`, so the blocking never shows in the result.
 
 use crate::{
+    matrix::{Cursor, Finisher, Reach},
     scratch::{split, take},
     vector::{prefetch, Vector},
 };
 use vnpu_hw::{
     command::PANEL,
-    tile::{Block, Factors, Span},
+    loan::Loan,
+    tile::{Block, Factors, Home, Matrix, Span},
 };
 
 const WIDTH: usize = PANEL as usize;
@@ -19,23 +21,70 @@ const WIDTH: usize = PANEL as usize;
 /// The most rows of sums that a kernel holds.
 const ROWS: usize = 6;
 
+/// The most words in a vector.
+const MAX_LANES: usize = 16;
+
 /// The kinds of kernel.
 const FLOATS: u8 = 0;
 const BYTES: u8 = 1;
 const HALVES: u8 = 2;
 
 /// What one call of a kernel works on.
+#[derive(Clone, Copy)]
 pub(crate) struct Task {
-    a: *const u32,
-    a_pitch: usize,
-    b: *const u32,
+    /// The kernel's own rows of the left factor.
+    a: Cursor,
+    /// The panels of the right factor, a row each.
+    b: Cursor,
     depth: usize,
-    sums: *mut u32,
-    sums_pitch: usize,
-    accumulate: bool,
-    /// Lines to prefetch, and how far to advance among them for each stride of depth, in 2^-16.
-    ahead: *const u64,
+    /// The row and the column of the kernel's first sum in the block.
+    corner: [usize; 2],
+    /// How many times the kernel runs, each for the next columns.
+    count: usize,
+    start: Option<Cursor>,
+    dst: Cursor,
+    finisher: Option<Finisher>,
+    ahead: Ahead,
+}
+
+/// The cache lines to prefetch during a block. Each run of a kernel takes its share: the first few
+/// at once, and the others spread over its depth.
+///
+/// # Invariants
+///
+/// `next` is at most `last`. From `last` on, `list` has more than `burst + (i * pace >> 16)` addresses
+/// for each whole stride `i`, and at least `burst`.
+#[derive(Clone, Copy)]
+struct Ahead {
+    list: *const u64,
+    /// Where the next share starts in `list`, and the last.
+    next: usize,
+    last: usize,
+    share: usize,
+    burst: usize,
+    /// How far to advance for each stride of depth, in 2^-16 lines.
     pace: usize,
+}
+
+impl Ahead {
+    /// The most lines to prefetch at once. More would stall the arithmetic.
+    const BURST: usize = 16;
+
+    /// Shares the `len` addresses at `list`, which has at least one even so, among `kernels` runs of `strides` strides each.
+    #[inline(always)]
+    fn new(list: *const u64, len: usize, kernels: usize, strides: usize) -> Self {
+        let share = len
+            .div_ceil(kernels.max(1))
+            .min(strides.wrapping_add(Self::BURST));
+        Self {
+            list,
+            next: 0,
+            last: len.wrapping_sub(share),
+            share,
+            burst: share.saturating_sub(strides),
+            pace: (share.min(strides) << 16) / strides.max(1),
+        }
+    }
 }
 
 /// The words of depth for which a kernel prefetches one line.
@@ -47,7 +96,7 @@ const fn stride<V: Vector>() -> usize {
     }
 }
 
-/// Adds word `k` of the depth to `sums`.
+/// Adds word `k` of the depth to `sums`, for the columns that start at `b`.
 ///
 /// # Safety
 ///
@@ -55,7 +104,8 @@ const fn stride<V: Vector>() -> usize {
 #[inline(always)]
 #[allow(clippy::needless_range_loop)]
 unsafe fn add_word<V: Vector, const R: usize, const N: usize, const KIND: u8>(
-    task: &Task,
+    a: Cursor,
+    b: *const u32,
     sums: &mut [[V; N]; R],
     k: usize,
 ) {
@@ -63,7 +113,7 @@ unsafe fn add_word<V: Vector, const R: usize, const N: usize, const KIND: u8>(
     // SAFETY: Every access is within the rows that the caller vouches for, as it does for `V`.
     unsafe {
         for part in 0..parts {
-            let row = task.b.add(k.wrapping_mul(WIDTH));
+            let row = b.add(k.wrapping_mul(WIDTH));
             let mut b = [V::splat(&0); N];
             for n in 0..N {
                 b[n] = V::load(row.add(n.wrapping_mul(V::LANES)));
@@ -71,9 +121,9 @@ unsafe fn add_word<V: Vector, const R: usize, const N: usize, const KIND: u8>(
                     b[n] = b[n].half(part == 1);
                 }
             }
-            let column = task.a.add(k.wrapping_mul(parts).wrapping_add(part));
+            let column = k.wrapping_mul(parts).wrapping_add(part);
             for r in 0..R {
-                let a = V::splat(column.add(r.wrapping_mul(task.a_pitch)));
+                let a = V::splat(a.moved(r, column).word);
                 for n in 0..N {
                     let sum = sums[r][n];
                     sums[r][n] = match KIND {
@@ -87,58 +137,91 @@ unsafe fn add_word<V: Vector, const R: usize, const N: usize, const KIND: u8>(
     }
 }
 
-/// Sums `R` rows of `N` vectors.
+/// Sums `R` rows of `N` vectors, `count` times.
 ///
 /// # Safety
 ///
 /// The processor has the instructions of `V`. `a` has `R` rows of `depth` words, or of twice as many
-/// if they are in halves. `b` has `depth` rows of `N` vectors, `WIDTH` words apart, and `sums` has
-/// `R` rows of `N` vectors. `ahead` has more than `i * pace >> 16` addresses for each whole stride `i`.
+/// if they are in halves. The column of `corner` is a multiple of `N` vectors. From there on, `b` has
+/// whole panels for `count` times `N` vectors, and the other matrices have `R` rows of as many. `dst`
+/// may be written.
 #[inline(always)]
-#[allow(clippy::needless_range_loop)]
 pub(crate) unsafe fn kernel<V: Vector, const R: usize, const N: usize, const KIND: u8>(
-    task: &Task,
+    task: &mut Task,
 ) {
-    let sum_at = |r: usize, n: usize| {
-        let row = task.sums.wrapping_add(r.wrapping_mul(task.sums_pitch));
-        row.wrapping_add(n.wrapping_mul(V::LANES))
-    };
-    // SAFETY: Every access is within the rows that the caller vouches for, as it does for `V`.
-    unsafe {
-        let mut sums = [[V::splat(&0); N]; R];
-        if task.accumulate {
-            for r in 0..R {
-                for n in 0..N {
-                    sums[r][n] = V::load(sum_at(r, n));
+    let ([row, mut column], a, ahead) = (task.corner, task.a, &mut task.ahead);
+    let stride = const { stride::<V>() };
+    let strides = task.depth / stride;
+    for _ in 0..task.count {
+        let b = task.b.moved(column / WIDTH, column % WIDTH).word;
+        let (lines, dst) = (
+            ahead.list.wrapping_add(ahead.next),
+            task.dst.moved(row, column),
+        );
+        ahead.next = ahead.next.wrapping_add(ahead.share).min(ahead.last);
+        // SAFETY: Every access is within the rows that the caller vouches for, as it does for `V`,
+        // or within the list by its invariant.
+        unsafe {
+            let mut sums = [[V::splat(&0); N]; R];
+            if let Some(start) = task.start {
+                let start = start.moved(row, column);
+                start.each(
+                    &mut sums,
+                    #[inline(always)]
+                    |sum, at| *sum = V::load(at),
+                );
+            }
+            for i in 0..ahead.burst {
+                prefetch(lines.add(i).read_unaligned() as usize);
+            }
+            let lines = lines.add(ahead.burst);
+            for i in 0..strides {
+                prefetch(lines.add(i.wrapping_mul(ahead.pace) >> 16).read_unaligned() as usize);
+                for k in 0..stride {
+                    add_word::<V, R, N, KIND>(
+                        a,
+                        b,
+                        &mut sums,
+                        i.wrapping_mul(stride).wrapping_add(k),
+                    );
                 }
             }
-        }
-        let stride = const { stride::<V>() };
-        let strides = task.depth / stride;
-        for i in 0..strides {
-            prefetch(*task.ahead.add(i.wrapping_mul(task.pace) >> 16) as usize);
-            for k in 0..stride {
-                add_word::<V, R, N, KIND>(task, &mut sums, i.wrapping_mul(stride).wrapping_add(k));
+            for k in strides.wrapping_mul(stride)..task.depth {
+                add_word::<V, R, N, KIND>(a, b, &mut sums, k);
+            }
+            if let Some(finisher) = &task.finisher {
+                if KIND != FLOATS {
+                    dst.each(
+                        &mut sums,
+                        #[inline(always)]
+                        |sum, _| *sum = sum.to_float(),
+                    );
+                }
+                finisher.store(sums, [row, column], dst);
+            } else {
+                dst.each(
+                    &mut sums,
+                    #[inline(always)]
+                    |sum, at| sum.store(at),
+                );
             }
         }
-        for k in strides.wrapping_mul(stride)..task.depth {
-            add_word::<V, R, N, KIND>(task, &mut sums, k);
-        }
-        for r in 0..R {
-            for n in 0..N {
-                sums[r][n].store(sum_at(r, n));
-            }
-        }
+        column = column.wrapping_add(const { N * V::LANES });
     }
 }
 
-/// Runs the kernel for `rows` rows.
+/// Runs the kernel for `rows` rows as often as it fits before column `end`, and moves the corner on.
 ///
 /// # Safety
 ///
-/// As for [`kernel`], with `R = rows`.
+/// As for [`kernel`], with `R = rows` and the columns up to `end`.
 #[inline(always)]
-unsafe fn dispatch<V: Vector, const N: usize>(task: &Task, rows: usize, kind: u8) {
+unsafe fn dispatch<V: Vector, const N: usize>(task: &mut Task, rows: usize, end: usize, kind: u8) {
+    let width = const { N * V::LANES };
+    task.count = end.saturating_sub(task.corner[1]) / width;
+    if task.count == 0 {
+        return;
+    }
     macro_rules! by_rows {
         ($($rows:literal)*) => {
             match (rows, kind) {
@@ -153,6 +236,7 @@ unsafe fn dispatch<V: Vector, const N: usize>(task: &Task, rows: usize, kind: u8
         };
     }
     by_rows!(1 2 3 4 5 6);
+    task.corner[1] = task.corner[1].wrapping_add(task.count.wrapping_mul(width));
 }
 
 fn span(at: u32, factors: &[u32]) -> Option<Span> {
@@ -163,132 +247,149 @@ fn span(at: u32, factors: &[u32]) -> Option<Span> {
 }
 
 /// Copies `rows` rows of `len` words.
-fn copy_rows(
-    to: &mut [u32],
-    to_pitch: usize,
-    from: &[u32],
-    from_pitch: usize,
-    rows: usize,
-    len: usize,
-) -> Option<()> {
+///
+/// # Safety
+///
+/// Both sides have as many, and `to` may be written.
+#[inline(always)]
+unsafe fn copy_rows(to: Cursor, from: Cursor, rows: usize, len: usize) {
     for row in 0..rows {
-        let to = to.get_mut(row.wrapping_mul(to_pitch)..)?.iter_mut();
-        to.zip(from.get(row.wrapping_mul(from_pitch)..)?.get(..len)?)
-            .for_each(|(to, from)| *to = *from);
+        for column in 0..len {
+            let [to, from] = [to.moved(row, column).word, from.moved(row, column).word];
+            // SAFETY: The words are within the rows that the caller vouches for.
+            unsafe { to.write_unaligned(from.read_unaligned()) };
+        }
     }
-    Some(())
+}
+
+/// Runs a kernel for the last `columns` of a block, which do not fill a vector. It works on copies
+/// that have room for one, since the words after a row may be another's, or not be there at all.
+///
+/// # Safety
+///
+/// As for [`dispatch`] with `N = 1`, except that only `b` need have more than `columns` columns.
+#[inline(never)]
+unsafe fn dispatch_edge<V: Vector>(task: &Task, rows: usize, columns: usize, kind: u8) {
+    let mut copies = [[0u32; ROWS * MAX_LANES]; 4];
+    let ([row, column], mut edge) = (task.corner, *task);
+    let [sums, operands @ ..] = &mut copies;
+    let cursor = |copy: &mut [u32; ROWS * MAX_LANES]| Cursor {
+        word: copy.as_mut_ptr(),
+        pitch: MAX_LANES,
+    };
+    let replace = |matrix: &mut Option<Cursor>, copy: Cursor| {
+        if let Some(matrix) = matrix {
+            // SAFETY: The caller vouches for the matrix, and the copy has room for any kernel's.
+            unsafe { copy_rows(copy, matrix.moved(row, column), rows, columns) };
+            *matrix = copy;
+        }
+    };
+    (edge.corner, edge.dst) = ([0, 0], cursor(sums));
+    edge.b = task.b.moved(column / WIDTH, column % WIDTH);
+    replace(&mut edge.start, edge.dst);
+    if let Some(finisher) = &mut edge.finisher {
+        for (operand, copy) in finisher.operands.iter_mut().zip(operands) {
+            replace(operand, cursor(copy));
+        }
+    }
+    // SAFETY: The copies have `ROWS` rows of a vector, and the caller vouches for the rest.
+    unsafe {
+        dispatch::<V, 1>(&mut edge, rows, V::LANES, kind);
+        copy_rows(task.dst.moved(row, column), edge.dst, rows, columns);
+    }
 }
 
 /// Widens the left factor into the space behind it: each word gives one with its even bytes, and one
 /// with its odd ones.
 #[inline(always)]
-fn widen(scratch: &mut [u8], a: Span) -> Option<Span> {
-    let wide = span(a.at.checked_add(a.len.checked_mul(4)?)?, &[a.len, 2])?;
-    let (pairs, rest) = split::<[u32; 2]>(scratch, Span { len: a.len, ..wide })?;
-    for (pair, word) in pairs.iter_mut().zip(rest.get::<u32>(a)?) {
+fn widen(scratch: &mut [u8], a: Matrix, rows: u32) -> Option<Matrix> {
+    let Home::Scratch(at) = a.home else {
+        return None;
+    };
+    let words = span(at, &[rows, a.pitch])?;
+    let at = at.checked_add(words.len.checked_mul(4)?)?;
+    let (pairs, rest) = split::<[u32; 2]>(scratch, Span { at, ..words })?;
+    for (pair, word) in pairs.iter_mut().zip(rest.get::<u32>(words)?) {
         *pair = [word & 0x00ff_00ff, (word >> 8) & 0x00ff_00ff];
     }
-    Some(wide)
+    Some(Matrix::in_scratch(at, a.pitch.checked_mul(2)?))
 }
 
 /// # Safety
 ///
 /// The processor has the instructions of `V`.
 #[inline(always)]
-pub(crate) unsafe fn run<V: Vector>(scratch: &mut [u8], block: &Block) -> Option<()> {
-    let (mut a, mut pitch) = (
-        span(block.a, &[block.rows, block.pitch])?,
-        block.pitch as usize,
-    );
+pub(crate) unsafe fn run<V: Vector>(
+    scratch: &mut [u8],
+    lent: &[Loan<'_>],
+    block: &Block,
+) -> Option<()> {
     let kind = match block.factors {
         Factors::Floats => FLOATS,
         Factors::Bytes if V::SATURATES => HALVES,
         Factors::Bytes | Factors::SmallBytes => BYTES,
     };
-    if kind == HALVES {
-        (a, pitch) = (widen(scratch, a)?, pitch.wrapping_mul(2));
-    }
-    let (sums, rest) = split::<u32>(scratch, span(block.sums, &[block.rows, block.columns])?)?;
-    let a = rest.get::<u32>(a)?;
-    let b = rest.get::<u32>(span(
-        block.b,
-        &[block.columns.div_ceil(PANEL), block.depth, PANEL],
-    )?)?;
-    (block.depth <= block.pitch).then_some(())?;
+    let (a, words) = match kind {
+        HALVES => (
+            widen(scratch, block.a, block.rows)?,
+            block.depth.checked_mul(2)?,
+        ),
+        _ => (block.a, block.depth),
+    };
+    let (reach, extents) = (Reach::new(scratch, lent), [block.rows, block.columns]);
+    let a = reach.find(a, [block.rows, words], false)?;
+    let panels = [
+        block.columns.div_ceil(PANEL),
+        block.depth.checked_mul(PANEL)?,
+    ];
+    let b = reach.find(block.b, panels, false)?;
+    let ahead = Matrix::in_scratch(block.ahead.at, 2);
+    let list = reach.find(ahead, [block.ahead.len, 2], false)?.word.cast();
     let [rows, columns, depth] = [block.rows, block.columns, block.depth].map(|n| n as usize);
-    let mut edge = [0; ROWS * WIDTH];
-    // Each kernel prefetches its share, a line at most for each stride of depth.
-    let strides = depth / const { stride::<V>() };
-    let mut ahead = rest.get::<u64>(block.ahead)?;
     let widest = const { V::LANES * if V::WIDE { 4 } else { 2 } };
     let kernels = rows.div_ceil(ROWS).wrapping_mul(columns.div_ceil(widest));
-    let share = ahead.len().div_ceil(kernels.max(1)).min(strides);
-    let pace_of = |lines: usize| (lines << 16) / strides.max(1);
-    let pace = pace_of(share);
-    let idle = [a.as_ptr().addr() as u64];
-
-    let mut column = 0;
-    while column < columns {
-        let left = columns.wrapping_sub(column);
-        let wide = V::WIDE && left > const { 2 * V::LANES } && column % WIDTH == 0;
-        let width = V::LANES.wrapping_mul(if wide { 4 } else { 2 });
-        let panel = (column / WIDTH).wrapping_mul(depth).wrapping_mul(WIDTH);
-        let mut row = 0;
-        while row < rows {
-            // Share the last rows evenly between two kernels, since one with few is slow.
-            let height = match rows.wrapping_sub(row) {
-                left @ 0..=ROWS => left,
-                left @ 7..=9 => left.div_ceil(2),
-                _ => ROWS,
-            };
-            let corner = sums.get_mut(row.wrapping_mul(columns).wrapping_add(column)..)?;
-            let partial = left < width;
-            if partial && block.accumulate {
-                copy_rows(&mut edge, WIDTH, corner, columns, height, left)?;
+    let (idle, strides) = (a.word.addr() as u64, depth / const { stride::<V>() });
+    let mut task = Task {
+        a,
+        b,
+        depth,
+        corner: [0, 0],
+        count: 0,
+        start: reach.find_optional(block.start, extents)?,
+        dst: reach.find(block.dst, extents, true)?,
+        finisher: match &block.epilogue {
+            Some(epilogue) => Some(Finisher::new(reach, epilogue, extents)?),
+            None => None,
+        },
+        ahead: match block.ahead.len as usize {
+            0 => Ahead::new(&idle, 0, kernels, strides),
+            len => Ahead::new(list, len, kernels, strides),
+        },
+    };
+    // A few rows of `a` stay in the first-level cache while all of `b` passes them.
+    let mut row = 0;
+    while row < rows {
+        // Share the last rows evenly between two kernels, since one with few is slow.
+        let height = match rows.wrapping_sub(row) {
+            left @ 0..=ROWS => left,
+            left @ 7..=9 => left.div_ceil(2),
+            _ => ROWS,
+        };
+        (task.a, task.corner) = (a.moved(row, 0), [row, 0]);
+        // SAFETY: All the matrices were found with the block's extents, and `a` with twice the depth
+        // if it is widened. `height` rows are left. The widths halve, so each kernel starts at a
+        // multiple of its own.
+        unsafe {
+            if V::WIDE {
+                dispatch::<V, 4>(&mut task, height, columns, kind);
             }
-            let lines;
-            (lines, ahead) = ahead.split_at_checked(share.min(ahead.len()))?;
-            let task = Task {
-                a: a.as_ptr().wrapping_add(row.wrapping_mul(pitch)),
-                a_pitch: pitch,
-                b: b.as_ptr().wrapping_add(panel).wrapping_add(column % WIDTH),
-                depth,
-                sums: if partial {
-                    edge.as_mut_ptr()
-                } else {
-                    corner.as_mut_ptr()
-                },
-                sums_pitch: if partial { WIDTH } else { columns },
-                accumulate: block.accumulate,
-                ahead: if lines.is_empty() {
-                    idle.as_ptr()
-                } else {
-                    lines.as_ptr()
-                },
-                pace: if lines.len() == share {
-                    pace
-                } else {
-                    pace_of(lines.len())
-                },
-            };
-            // SAFETY: `a` has `rows` rows of at least `depth` words, twice that if it is widened, and
-            // `height` of them are left.
-            // `b` has whole panels for all columns, and `column` is a multiple of `width`, which
-            // divides `WIDTH`. `sums` has `width` columns left, or else `edge` stands in for it.
-            // `strides * pace >> 16` is at most the number of `lines`, and 0 if there are none.
-            unsafe {
-                if V::WIDE && wide {
-                    dispatch::<V, 4>(&task, height, kind);
-                } else {
-                    dispatch::<V, 2>(&task, height, kind);
-                }
+            dispatch::<V, 2>(&mut task, height, columns, kind);
+            dispatch::<V, 1>(&mut task, height, columns, kind);
+            if let left @ 1.. = columns % V::LANES {
+                dispatch_edge::<V>(&task, height, left, kind);
             }
-            if partial {
-                copy_rows(corner, columns, &edge, WIDTH, height, left)?;
-            }
-            row = row.wrapping_add(height);
         }
-        column = column.wrapping_add(width);
+        row = row.wrapping_add(height);
     }
     Some(())
 }
@@ -314,25 +415,25 @@ pub(crate) fn flip_signs(scratch: &mut [u8], x: Span) -> Option<()> {
 #[inline(always)]
 pub(crate) fn offset(
     scratch: &mut [u8],
-    block: &Block,
+    [sums, a, b_sums]: [u32; 3],
     k: u32,
-    [a_zero, b_zero, b_sums]: [u32; 3],
+    [a_zero, b_zero]: [Span; 2],
 ) -> Option<()> {
-    let (mut sums, rest) = split::<i32>(scratch, span(block.sums, &[block.rows, block.columns])?)?;
-    let mut a = rest.get::<u8>(span(block.a, &[block.rows, block.pitch, 4])?)?;
-    let a_zero = rest.get::<i32>(span(a_zero, &[block.rows])?)?;
-    let b_zero = rest.get::<i32>(span(b_zero, &[block.columns])?)?;
-    let b_sums = rest.get::<i32>(span(b_sums, &[block.columns])?)?;
+    let (rows, columns, pitch) = (a_zero.len, b_zero.len, k.checked_next_multiple_of(4)?);
+    let (mut sums, rest) = split::<i32>(scratch, span(sums, &[rows, columns])?)?;
+    let mut a = rest.get::<u8>(span(a, &[rows, pitch])?)?;
+    let (a_zero, b_zero) = (rest.get::<i32>(a_zero)?, rest.get::<i32>(b_zero)?);
+    let b_sums = rest.get::<i32>(span(b_sums, &[columns])?)?;
     let symmetric = b_zero.iter().fold(0, |any, zero| any | zero) == 0;
     for &a_zero in a_zero {
         let row;
-        (row, a) = a.split_at_checked((block.pitch as usize).wrapping_mul(4))?;
+        (row, a) = a.split_at_checked(pitch as usize)?;
         let terms = row.get(..if symmetric { 0 } else { k as usize })?;
         let a_sum = terms
             .iter()
             .fold(0i32, |sum, &a| sum.wrapping_add(a.into()));
         let a_sum = a_sum.wrapping_sub(a_zero.wrapping_mul(k as i32));
-        let sums = take(&mut sums, block.columns as usize)?;
+        let sums = take(&mut sums, columns as usize)?;
         for ((sum, &b_zero), &b_sum) in sums.iter_mut().zip(b_zero).zip(b_sums) {
             let excess = a_zero
                 .wrapping_mul(b_sum)

@@ -23,7 +23,7 @@ pub(crate) fn prefetch(_address: usize) {
 /// # Safety
 ///
 /// Every method needs the processor to have the type's instructions. Pointers are valid for
-/// `LANES` words, or for one in `splat`. That of `load` need not be aligned.
+/// `LANES` words, or for one in `splat`. They need not be aligned.
 #[allow(clippy::missing_safety_doc)]
 pub(crate) trait Vector: Copy {
     const LANES: usize;
@@ -41,6 +41,14 @@ pub(crate) trait Vector: Copy {
     unsafe fn dot(self, a: Self, b: Self) -> Self;
     /// `self * other` in `f32`.
     unsafe fn mul(self, other: Self) -> Self;
+    /// `self + other` in `f32`.
+    unsafe fn add(self, other: Self) -> Self;
+    /// `self` if it is the greater `f32`, and otherwise `other`, as when either is NaN.
+    unsafe fn max(self, other: Self) -> Self;
+    /// `self` if it is the lesser `f32`, and otherwise `other`.
+    unsafe fn min(self, other: Self) -> Self;
+    /// Whether any `f32` is NaN.
+    unsafe fn has_nan(self) -> bool;
     /// `self - other` in `f32`.
     unsafe fn sub(self, other: Self) -> Self;
     unsafe fn and(self, other: Self) -> Self;
@@ -57,7 +65,7 @@ pub(crate) trait Vector: Copy {
         self
     }
     /// Runs [`kernel`] in a function of its own, where it has all the registers.
-    unsafe fn kernel<const R: usize, const N: usize, const KIND: u8>(task: &Task);
+    unsafe fn kernel<const R: usize, const N: usize, const KIND: u8>(task: &mut Task);
 }
 
 /// Implements [`Vector`] from an expression for each method.
@@ -66,6 +74,7 @@ macro_rules! vector {
      load: |$from:ident| $load:expr, store: |$value:ident, $to:ident| $store:expr, splat: |$word:ident| $splat:expr,
      |$sum:ident, $a:ident, $b:ident| fma: $fma:expr, dot: $dot:expr,
      |$x:ident, $y:ident| $($binary:ident: $combine:expr),+;
+     has_nan: |$floats:ident| $nan:expr,
      to_float: |$integer:ident| $float:expr,
      shift_right: |$whole:ident, $bits:ident| $shift:expr,
      $(dot_halves: $halves:expr, half: |$bytes:ident, $odd:ident| $half:expr,)?) => {
@@ -93,7 +102,7 @@ macro_rules! vector {
             unsafe fn splat(from: *const u32) -> Self {
                 // SAFETY: As in `load`.
                 Self(unsafe {
-                    let $word = *from;
+                    let $word = from.read_unaligned();
                     $splat
                 })
             }
@@ -120,6 +129,13 @@ macro_rules! vector {
                     Self(unsafe { $combine })
                 }
             )+
+
+            #[inline(always)]
+            unsafe fn has_nan(self) -> bool {
+                let $floats = self.0;
+                // SAFETY: As in `fma`.
+                unsafe { $nan }
+            }
 
             #[inline(always)]
             unsafe fn to_float(self) -> Self {
@@ -152,7 +168,7 @@ macro_rules! vector {
 
             $(#[$features])?
             #[inline(never)]
-            unsafe fn kernel<const R: usize, const N: usize, const KIND: u8>(task: &Task) {
+            unsafe fn kernel<const R: usize, const N: usize, const KIND: u8>(task: &mut Task) {
                 // SAFETY: The caller's promises are those that `kernel` needs.
                 unsafe { kernel::<Self, R, N, KIND>(task) }
             }
@@ -168,7 +184,7 @@ pub(crate) struct Portable([u32; 4]);
 vector! {
     Portable, 4, false,
     load: |from| from.cast::<[u32; 4]>().read_unaligned(),
-    store: |value, to| to.cast::<[u32; 4]>().write(value),
+    store: |value, to| to.cast::<[u32; 4]>().write_unaligned(value),
     splat: |word| [word; 4],
     |sum, a, b|
     fma: core::array::from_fn(|i| {
@@ -182,7 +198,11 @@ vector! {
     |x, y|
     mul: core::array::from_fn(|i| (f32::from_bits(x[i]) * f32::from_bits(y[i])).to_bits()),
     sub: core::array::from_fn(|i| (f32::from_bits(x[i]) - f32::from_bits(y[i])).to_bits()),
+    add: core::array::from_fn(|i| (f32::from_bits(x[i]) + f32::from_bits(y[i])).to_bits()),
+    max: core::array::from_fn(|i| if f32::from_bits(x[i]) > f32::from_bits(y[i]) { x[i] } else { y[i] }),
+    min: core::array::from_fn(|i| if f32::from_bits(x[i]) < f32::from_bits(y[i]) { x[i] } else { y[i] }),
     and: core::array::from_fn(|i| x[i] & y[i]);
+    has_nan: |words| words.into_iter().any(|word| f32::from_bits(word).is_nan()),
     to_float: |words| words.map(|word| (word as i32 as f32).to_bits()),
     shift_right: |whole, bits| whole.map(|word| word.wrapping_shr(bits)),
 }
@@ -243,7 +263,9 @@ vector! {
     |sum, a, b|
     fma: _mm256_fmadd_ps(a, b, sum),
     dot: avx2_dot_bytes(sum, a, b),
-    |x, y| mul: _mm256_mul_ps(x, y), sub: _mm256_sub_ps(x, y), and: _mm256_and_ps(x, y);
+    |x, y| mul: _mm256_mul_ps(x, y), sub: _mm256_sub_ps(x, y), and: _mm256_and_ps(x, y),
+    add: _mm256_add_ps(x, y), max: _mm256_max_ps(x, y), min: _mm256_min_ps(x, y);
+    has_nan: |x| _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(x, x)) != 0,
     to_float: |words| _mm256_cvtepi32_ps(_mm256_castps_si256(words)),
     shift_right: |whole, bits| {
         let bits = _mm256_set1_epi32(bits as i32);
@@ -275,7 +297,9 @@ vector! {
         _mm512_castps_si512(a),
         _mm512_castps_si512(b),
     )),
-    |x, y| mul: _mm512_mul_ps(x, y), sub: _mm512_sub_ps(x, y), and: _mm512_and_ps(x, y);
+    |x, y| mul: _mm512_mul_ps(x, y), sub: _mm512_sub_ps(x, y), and: _mm512_and_ps(x, y),
+    add: _mm512_add_ps(x, y), max: _mm512_max_ps(x, y), min: _mm512_min_ps(x, y);
+    has_nan: |x| _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(x, x) != 0,
     to_float: |words| _mm512_cvtepi32_ps(_mm512_castps_si512(words)),
     shift_right: |whole, bits| {
         let bits = _mm512_set1_epi32(bits as i32);

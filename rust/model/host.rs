@@ -2,11 +2,32 @@
 
 //! What the chip needs of whatever hosts it: memory, a clock, an interrupt and arithmetic.
 
-use vnpu_hw::{address::Location, loan::Loans, regs::EngineIndex, tile::Call};
+use vnpu_hw::{
+    address::Location,
+    loan::{Loan, Loans},
+    regs::EngineIndex,
+    tile::Call,
+};
 
 /// The bus refused an access: nothing is there, or it may not be written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stray;
+
+/// A range that a step wants to use in place, as one loan. It may cross multiples of 2 MiB.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    /// The first byte.
+    pub at: Location,
+    /// The number of bytes.
+    pub len: u32,
+    /// Whether the step writes them.
+    pub writable: bool,
+}
+
+impl Extent {
+    /// The most that one step uses.
+    pub const MOST: usize = 4;
+}
 
 /// System and local memory, as one engine sees them for one tile.
 ///
@@ -31,6 +52,15 @@ pub trait Memory {
         ranges: impl Iterator<Item = (Location, usize)>,
         borrower: impl FnOnce(&Loans<'_>) -> R,
     ) -> Option<R>;
+    /// As [`Memory::lend`], with exactly one loan for each of `extents`. Whether an extent can be
+    /// lent must not change while the view lasts.
+    fn lend_whole<R>(
+        &mut self,
+        _extents: &[Extent],
+        _borrower: impl FnOnce(&[Loan<'_>]) -> R,
+    ) -> Option<R> {
+        None
+    }
     /// The host's own address of `at`, if it wants the rest of that page to be prefetched. The
     /// address is never accessed, so it may be wrong or go stale.
     fn prefetch_address(&mut self, _at: Location) -> Option<usize> {

@@ -23,4 +23,4 @@ mod work;
 
 pub use chip::Chip;
 pub use engine::{Engine, Wait};
-pub use host::{Host, Memory, Stray};
+pub use host::{Extent, Host, Memory, Stray};

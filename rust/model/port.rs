@@ -2,9 +2,9 @@
 
 //! An engine's way to memory: by device address, through its MMU and its cache.
 
-use crate::{cache::Cache, errors::Errors, mmu::Mmu, Memory, Stray};
+use crate::{cache::Cache, errors::Errors, mmu::Mmu, Extent, Memory, Stray};
 use vnpu_hw::{
-    address::{BusAddress, Location, LARGE_PAGE_SIZE, PAGE_SIZE},
+    address::{BusAddress, Location, LARGE_PAGE_SIZE},
     loan::Loan,
     pte::Entry,
     slot::{Cause, Counters},
@@ -213,6 +213,37 @@ impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
         Some(result)
     }
 
+    /// The range as one extent, if it is contiguous and the host will lend it. `None` if it must be
+    /// copied instead, which also finds any fault.
+    pub(crate) fn extent(&mut self, address: u64, len: u32, writable: bool) -> Option<Extent> {
+        // Memory itself may be newer or older than the engine's cache.
+        self.state.cache.is_none().then_some(())?;
+        let (at, mut done) = self.resolve(address, len as usize, writable).ok()?;
+        let extent = Extent {
+            at: at?,
+            len,
+            writable,
+        };
+        self.memory.lend_whole(&[extent], |_| ())?;
+        while done < len as usize {
+            let rest = address.wrapping_add(done as u64);
+            let (next, part) = self.resolve(rest, len as usize - done, writable).ok()?;
+            (next? == extent.at.offset(done as u64)).then_some(())?;
+            done += part;
+        }
+        Some(extent)
+    }
+
+    /// Counts bytes that a step reads or writes in place.
+    #[inline]
+    pub(crate) fn count_lent(&mut self, bytes: u32, written: bool) {
+        let counters = &mut self.state.counters;
+        match written {
+            true => count(&mut counters.bytes_written, bytes as usize),
+            false => count(&mut counters.bytes_read, bytes as usize),
+        }
+    }
+
     /// Appends to `list` the host's address of each cache line in a range, as far as there is room.
     /// `None` if there is no point in going on.
     #[inline]
@@ -226,13 +257,15 @@ impl<'p, 'a, M: Memory> Port<'p, 'a, M> {
         let skew = address as usize % LINE;
         let (mut address, mut len) = (address - skew as u64, len + skew);
         while len > 0 && list.len() > 0 {
-            let in_page = len.min((PAGE_SIZE - address % PAGE_SIZE) as usize);
-            let first = self.resolve(address, in_page, false).ok()?.0?;
-            let first = self.memory.prefetch_address(first)?;
-            for (line, slot) in (0..in_page.div_ceil(LINE)).zip(&mut *list) {
+            let (first, part) = self.resolve(address, len, false).ok()?;
+            let first = self.memory.prefetch_address(first?)?;
+            let free = core::mem::take(list).into_slice();
+            let (slots, rest) = free.split_at_mut_checked(part.div_ceil(LINE).min(free.len()))?;
+            for (line, slot) in slots.iter_mut().enumerate() {
                 *slot = first.wrapping_add(line.wrapping_mul(LINE)) as u64;
             }
-            (address, len) = (address.wrapping_add(in_page as u64), len - in_page);
+            *list = rest.iter_mut();
+            (address, len) = (address.wrapping_add(part as u64), len - part);
         }
         (len == 0).then_some(())
     }

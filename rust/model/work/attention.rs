@@ -8,6 +8,7 @@
 
 use super::{
     area,
+    in_place::Borrowed,
     operand::Operand,
     product::{NOTHING, WORK},
     tiling::{divide, Region, Tiling},
@@ -16,8 +17,8 @@ use super::{
 use crate::{port::Trap, Host, Memory};
 use core::ops::Range;
 use vnpu_hw::{
-    command::{Attention, Product, Tensor, Type, PANEL, RANK},
-    tile::{Block, Factors, Piece, Span, Step, CARRY_ROWS, PANEL_ROW},
+    command::{Attention, Tensor, Type, PANEL, RANK},
+    tile::{Block, Epilogue, Factors, Matrix, Piece, Span, Step, CARRY_ROWS, PANEL_ROW},
 };
 
 /// The packed keys are at [`area::B`], and the packed values here.
@@ -97,16 +98,18 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             outputs.with(5, 0..c.features),
             outputs.with(5, keys.clone()),
         );
-        self.load(&c.query, &queries, Type::F32, area::A)?;
-        let block = block([area::A, area::B, area::X], &scores, c.features);
-        self.math(Step::Multiply(block))?;
-        let epilogue = Product {
-            a: c.query,
-            scale: c.scale,
-            bias: c.bias,
-            ..Product::default()
+        let (mut borrowed, tensors) = (Borrowed::NOTHING, [&c.scale, &c.bias, &Tensor::ABSENT]);
+        let lent = match c.query.ty {
+            Type::F32 => self.borrow_matrix(&mut borrowed, &(&c.query).into(), &queries, false),
+            _ => None,
         };
-        self.finish(&epilogue, &scores, area::X)?;
+        if lent.is_none() {
+            self.load(&c.query, &queries, Type::F32, area::A)?;
+        }
+        let epilogue = self.load_epilogue(&mut borrowed, tensors, None, &scores)?;
+        let mut block = block([area::A, area::B, area::X], &scores, c.features, epilogue);
+        block.a = lent.unwrap_or(block.a);
+        self.math_with(&borrowed, &Step::Multiply(block))?;
         Ok(Span {
             at: area::X,
             len: scores.len(),
@@ -115,30 +118,30 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
 
     /// Adds the weighted values of `keys` to the sums, and stores them.
     fn mix(&mut self, c: &Attention, outputs: &Region, keys: &Range<u32>) -> Result<(), Trap> {
-        self.math(Step::Multiply(Block {
-            accumulate: keys.start > 0,
-            ..block([area::X, VALUES, area::A], outputs, keys.len() as u32)
-        }))?;
-        let plain = Product {
-            a: c.query,
-            ..Product::default()
-        };
-        self.finish(&plain, outputs, area::A)?;
+        let depth = keys.len() as u32;
+        let mut block = block(
+            [area::X, VALUES, area::A],
+            outputs,
+            depth,
+            Epilogue::default(),
+        );
+        block.start = (keys.start > 0).then_some(block.dst);
+        self.math(Step::Multiply(block))?;
         self.store((&c.dst).into(), outputs, Type::F32, area::A)
     }
 }
 
-fn block([a, b, sums]: [u32; 3], outputs: &Region, depth: u32) -> Block {
+fn block([a, b, dst]: [u32; 3], outputs: &Region, depth: u32, epilogue: Epilogue) -> Block {
     Block {
-        a,
-        pitch: depth,
-        b,
-        sums,
+        a: Matrix::in_scratch(a, depth),
+        b: Matrix::in_scratch(b, depth * PANEL),
+        start: None,
+        dst: Matrix::in_scratch(dst, outputs.extents[5]),
+        epilogue: Some(epilogue),
         rows: outputs.extents[4],
         columns: outputs.extents[5],
         depth,
         factors: Factors::Floats,
-        accumulate: false,
         ahead: NOTHING,
     }
 }

@@ -1,26 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The usual depthwise convolution: of images, with the channels innermost. A tile loads the patch
+//! The usual depthwise convolution: of images, with the channels innermost. A tile takes the patch
 //! of the input that it sees once, where [other pools](super::pool) load a view for each tap.
 
 use super::{
-    area, array, bytes,
+    area,
+    epilogue::split_activation,
+    in_place::Borrowed,
     operand::{dense, Operand},
-    tiling::{Region, Tiling},
-    Flow, Work, TILE,
+    tiling::{divide, Region, Tiling},
+    Flow, Resident, Work, TILE,
 };
 use crate::{port::Trap, Host, Memory};
 use vnpu_hw::{
-    command::{elements, Place, Pool, Product, Shape, Type, RANK},
-    tile::{Depthwise, Span, Step, View},
+    command::{elements, Place, Pool, Shape, Tensor, Type, RANK},
+    tile::{Depthwise, Image, Matrix, Step, View},
 };
 
 /// The most taps.
 const TAPS: u64 = 64;
 /// The most channels in a tile, so that the weights of all taps fit one area.
 const CHANNELS: u32 = 256;
-/// The most rows of outputs in a tile. They share rows of the input.
-const ROWS: u32 = 4;
+/// The most rows of outputs in a tile. They share rows of the input, but long rows are read
+/// faster.
+const ROWS: u32 = 2;
 
 /// The extents of the patch that outputs of these `extents` see.
 fn patch_of(c: &Pool, extents: &Shape) -> Shape {
@@ -55,78 +58,115 @@ pub(super) fn tiling(c: &Pool) -> Option<Tiling> {
     (fits && (last == 0 || last >= Depthwise::MIN_CHANNELS)).then_some(tiling)
 }
 
+/// The part of the input that the outputs of `region` see, and how much padding comes before it.
+fn seen(c: &Pool, region: &Region) -> (Region, [u32; 2]) {
+    let (patch, mut seen, mut pad) = (patch_of(c, &region.extents), *region, [0; 2]);
+    for (axis, d) in [(1, 3), (2, 4)] {
+        let start = i64::from(region.origin[d]) * i64::from(c.window.stride[axis])
+            - i64::from(c.window.pad[axis]);
+        let within = |i: i64| i.max(0).min(c.window.input[axis].into()) as u32;
+        seen = seen.with(d, within(start)..within(start + i64::from(patch[d])));
+        pad[axis - 1] = (-start).max(0).min(patch[d].into()) as u32;
+    }
+    (seen, pad)
+}
+
+/// The image of `region` at `at` in scratch memory, with no gaps.
+fn dense_image(at: u32, region: &Region) -> Image {
+    let [.., lines, positions, channels] = region.extents;
+    Image {
+        line: Matrix::in_scratch(at, channels),
+        pitch: positions * channels,
+        extents: [lines, positions],
+    }
+}
+
 impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
+    /// Tiles go by image, part of the channels, and then place, so that neighbours share weights.
     #[inline(never)]
     pub(super) fn depthwise(&mut self, c: &Pool, tiling: &Tiling) -> Result<Flow, Trap> {
+        let (places, parts) = (tiling.count(2..5), tiling.count(5..RANK));
         self.next_of(tiling.count(0..RANK), |work, index| {
-            let (region, window) = (tiling.region(index), &c.window);
-            let (patch, [.., width, channels]) = (work.load_patch(c, &region)?, region.extents);
-            let ([_, rows, columns], pitch) = (window.kernel, patch.extents[4] * channels);
-            let taps = region.with(3, 0..rows).with(4, 0..columns);
-            work.load(&c.weights, &taps, Type::F32, area::Y)?;
-            for (index, tap) in (0..TAPS as u32).zip(taps.without(5..RANK).positions()) {
-                let down = tap[3] * window.dilation[1] * pitch;
-                let offset = down + tap[4] * window.dilation[2] * channels;
-                *array(work.scratch, area::Z + 4 * index)? = offset.to_le_bytes();
+            let (block, place) = divide(index, places);
+            let (image, part) = divide(block, parts);
+            let region = tiling.region((image * places + place) * parts + part);
+            let (planar, window) = (|[_, y, x]: [u32; 3]| [y, x], &c.window);
+            let kernel = planar(window.kernel);
+            if *work.resident != Resident::Block(block) {
+                *work.resident = Resident::Nothing;
+                let taps = region.with(3, 0..kernel[0]).with(4, 0..kernel[1]);
+                work.load(&c.weights, &taps, Type::F32, area::A)?;
+                *work.resident = Resident::Block(block);
             }
-            let span = |at, len| Span { at, len };
-            work.math(Step::Depthwise(Depthwise {
-                x: span(area::X, region.len()),
-                width,
-                channels,
-                patch: span(area::B, patch.len()),
-                // A stride may be too long only if there is no next row or position.
-                strides: [
-                    window.stride[1].wrapping_mul(pitch),
-                    window.stride[2].wrapping_mul(channels),
-                ],
-                taps: span(area::Z, rows * columns),
-                weights: area::Y,
-            }))?;
-            let epilogue = Product {
-                a: c.src,
-                bias: c.bias,
-                activation: c.activation,
-                ..Product::default()
+            let (mut borrowed, (seen, pad)) = (Borrowed::NOTHING, seen(c, &region));
+            let src = match work.borrow_image(&mut borrowed, &c.src, &seen, false) {
+                Some(src) => src,
+                None => work.load_patch(c, &seen)?,
             };
-            work.finish(&epilogue, &region, area::X)?;
-            work.store((&c.dst).into(), &region, Type::F32, area::X)
+            let (bounds, function) = split_activation(c.activation);
+            let lent = match (function, c.dst.ty) {
+                (None, Type::F32) => work.borrow_image(&mut borrowed, &c.dst, &region, true),
+                _ => None,
+            };
+            let tensors = [&Tensor::ABSENT, &c.bias, &Tensor::ABSENT];
+            let step = Step::Depthwise(Depthwise {
+                dst: lent.unwrap_or(dense_image(area::X, &region)),
+                src,
+                channels: region.extents[5],
+                kernel,
+                stride: planar(window.stride),
+                dilation: planar(window.dilation),
+                pad,
+                weights: area::A,
+                epilogue: work.load_epilogue(&mut borrowed, tensors, bounds, &region)?,
+            });
+            work.math_with(&borrowed, &step)?;
+            match lent {
+                Some(_) => Ok(()),
+                None => work.store_results(&c.dst, &region, function),
+            }
         })
     }
 
-    /// Loads what the outputs of `region` see to [`area::B`], with zeros for padding.
-    fn load_patch(&mut self, c: &Pool, region: &Region) -> Result<Region, Trap> {
-        let patch = Region::at_origin(patch_of(c, &region.extents));
-        let (mut valid, mut view) = (*region, dense(area::B, &patch.extents));
-        for (axis, d) in [(1, 3), (2, 4)] {
-            let start = i64::from(region.origin[d]) * i64::from(c.window.stride[axis])
-                - i64::from(c.window.pad[axis]);
-            let within = |i: i64| i.max(0).min(c.window.input[axis].into()) as u32;
-            valid = valid.with(
-                d,
-                within(start)..within(start + i64::from(patch.extents[d])),
-            );
-            let before = (-start).max(0).min(patch.extents[d].into()) as u32;
-            view.at += 4 * before * view.strides[d] as u32;
-        }
-        if valid.extents != patch.extents {
-            bytes(self.scratch, area::B, 4 * patch.len())?.fill(0);
-        }
+    fn borrow_image(
+        &mut self,
+        borrowed: &mut Borrowed,
+        tensor: &Tensor,
+        region: &Region,
+        write: bool,
+    ) -> Option<Image> {
+        let home = self.borrow(borrowed, &tensor.into(), region, write)?;
+        self.port.count_lent(4 * region.len(), write);
+        // A stride can be negative only if it is never taken.
+        let [.., line, position, _] = tensor.strides.map(|stride| stride.max(0) as u32);
+        Some(Image {
+            line: Matrix {
+                home,
+                pitch: position,
+            },
+            pitch: line,
+            extents: [region.extents[3], region.extents[4]],
+        })
+    }
+
+    /// Loads the part of the input that is `seen` to [`area::B`].
+    fn load_patch(&mut self, c: &Pool, seen: &Region) -> Result<Image, Trap> {
+        let view = dense(area::B, &seen.extents);
         // In parts that go straight to their places, or else fit the area for staging.
         let input = Operand::from(&c.src);
-        let most = TILE / region.extents[5].max(1);
-        for row in 0..valid.extents[3] {
+        let most = TILE / seen.extents[5].max(1);
+        for row in 0..seen.extents[3] {
             let mut column = 0;
-            while column < valid.extents[4] {
-                let (y, x) = (valid.origin[3] + row, valid.origin[4] + column);
-                let count = most.min(valid.extents[4] - column);
-                let part = valid.with(3, y..y + 1).with(4, x..x + count);
+            while column < seen.extents[4] {
+                let (y, x) = (seen.origin[3] + row, seen.origin[4] + column);
+                let count = most.min(seen.extents[4] - column);
+                let part = seen.with(3, y..y + 1).with(4, x..x + count);
                 let skipped = row * view.strides[3] as u32 + column * view.strides[4] as u32;
                 let at = view.at + 4 * skipped;
                 self.load_raw(&input, &part, &View { at, ..view })?;
                 column += count;
             }
         }
-        Ok(patch)
+        Ok(dense_image(area::B, seen))
     }
 }

@@ -2,14 +2,17 @@
 
 //! Runs commands, one tile at a time.
 //!
-//! A tile loads its operands into scratch memory, has `vnpu_math` compute, and stores. It either
-//! happens whole or changes nothing, and all that leads from one tile to the next is in
-//! [`Progress`]. Scratch memory is never cleared: no result depends on what a tile did not put there.
+//! A tile loads its operands into scratch memory, has `vnpu_math` compute, and stores, except for
+//! those that it uses [in place](in_place). It either happens whole or changes nothing, and all that
+//! leads from one tile to the next is in [`Progress`].
+//! Scratch memory is never cleared: no result depends on what a tile did not put there.
 
 mod attention;
 mod bytes;
 mod depthwise;
 mod elementwise;
+mod epilogue;
+mod in_place;
 mod index;
 mod launch;
 mod operand;
@@ -55,12 +58,14 @@ mod area {
     /// The left factor of a product.
     pub(super) const A: u32 = STAGE + 2 * SLOT;
     pub(super) const A_SIZE: u32 = 128 << 10;
-    /// The right factor. It is sized to stay in the host's second-level cache.
+    /// The right factor, the keys and values of attention, or a patch of an image.
     pub(super) const B: u32 = A + A_SIZE;
     pub(super) const B_SIZE: u32 = 576 << 10;
     /// For each column of an integer `B`, its zero point and its sum.
     pub(super) const B_ZERO: u32 = B + B_SIZE;
     pub(super) const B_SUMS: u32 = B_ZERO + 4096;
+    /// What the sums of each column start from, if all rows share that.
+    pub(super) const B_START: u32 = B_SUMS + 2048;
     /// The greatest magnitude in an integer `B`.
     pub(super) const B_MOST: u32 = B_SUMS + 4096;
     pub(super) const END: u32 = B_MOST + 64;

@@ -24,7 +24,7 @@ pub(super) struct Operand {
     pub(super) address: u64,
     pub(super) strides: [i64; RANK],
     pub(super) ty: Type,
-    place: Place,
+    pub(super) place: Place,
 }
 
 impl From<&Tensor> for Operand {
@@ -196,6 +196,12 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
                 (merged[last], to.strides[last], from.strides[last]) =
                     (extents[d], dst.strides[d], src.strides[d]);
             }
+        }
+        // Longer lines pay for the wider steps, as when an image's three colours are interleaved.
+        if merged[5] < 4 && merged[4] > merged[5] {
+            merged.swap(4, 5);
+            to.strides.swap(4, 5);
+            from.strides.swap(4, 5);
         }
         self.math(Step::Arrange {
             size,

@@ -2,13 +2,15 @@
 
 //! Matrix products, for `MatMul` and `Conv`.
 //!
-//! A block of the right factor stays in scratch memory while a few rows of the left at a time stream
+//! A block of the right factor stays in the host's cache while a few rows of the left at a time stream
 //! past it. Each tile finishes its sums over the block's whole depth, so nothing but a tile number
-//! is saved: the block is loaded again after a preemption, and sums that are deeper than one block
+//! is saved: the block is found again after a preemption, and sums that are deeper than one block
 //! wait in the output for the next.
 
 use super::{
     area, array, bytes,
+    epilogue::split_activation,
+    in_place::{row_pitch, Borrowed},
     operand::{dense, Operand},
     tiling::{divide, Region, Tiling},
     windows::pointwise,
@@ -19,14 +21,19 @@ use core::ops::Range;
 use vnpu_hw::{
     address::PAGE_SIZE,
     command::{
-        packed_size, Conv, Float, MatMul, Pack, Product, Shape, Tensor, Type, UnaryOp, PANEL, RANK,
+        elements, packed_size, Conv, MatMul, Pack, Product, Shape, Tensor, Type, PANEL, RANK,
     },
     loan::MAX_LOANS,
-    tile::{Block, Factors, Span, Step, View, PANEL_ROW, SMALL_BYTE},
+    tile::{Block, Factors, Matrix, Span, Step, View, PANEL_ROW, SMALL_BYTE},
 };
 
 /// The most words of depth in a block.
-const DEPTH: u32 = 1152;
+const DEPTH: u32 = 576;
+/// The most bytes in a block: about half of a small second-level cache, which must also hold the
+/// rows that pass and the start of the next block.
+const BLOCK: u32 = area::B_SIZE / 2;
+/// The most words of an input or an output that are likely to be in the host's caches already.
+const CACHED: u64 = 256 << 10;
 /// The most panels in a block.
 const PANELS: u32 = 8;
 /// The products of words in a tile: some 25 µs on a host with AVX-512.
@@ -79,12 +86,31 @@ pub(super) enum Source<'c> {
     Windows(&'c Conv),
 }
 
+/// The factors of a tile that are used in place, and so are not in scratch memory.
+pub(super) struct InPlace {
+    borrowed: Borrowed,
+    a: Option<Matrix>,
+    b: Option<Matrix>,
+}
+
+impl Default for InPlace {
+    fn default() -> Self {
+        Self {
+            borrowed: Borrowed::NOTHING,
+            a: None,
+            b: None,
+        }
+    }
+}
+
 /// How a product is cut up. Tiles go by batch, strip of columns, layer of terms, and then rows.
 pub(super) struct Plan {
     /// Rows are the dimensions from this to 4.
     first_row: usize,
     rows: Tiling,
     pub(super) row_tiles: u64,
+    /// The rows of all batches.
+    height: u64,
     n: u32,
     columns: u32,
     strips: u64,
@@ -104,10 +130,7 @@ impl Plan {
         let (n, grain) = (shape[5], grain.max(1));
         let grains = k.div_ceil(per_word(ty)).div_ceil(grain);
         let depth = (even_part(grains, DEPTH / grain) * grain).max(1);
-        let panels = even_part(
-            n.div_ceil(PANEL),
-            PANELS.min(area::B_SIZE / PANEL_ROW / depth),
-        );
+        let panels = even_part(n.div_ceil(PANEL), PANELS.min(BLOCK / PANEL_ROW / depth));
         let (columns, terms) = ((panels * PANEL).max(1), (depth * per_word(ty)).max(1));
         // The bytes for each word of the left factor, with the room that integers need behind it.
         let left_size = if ty.is_float() { 4 } else { 12 };
@@ -152,6 +175,7 @@ impl Plan {
             first_row,
             row_tiles: rows.count(first_row..RANK),
             rows,
+            height: elements(&row_shape),
             n,
             columns,
             strips: n.div_ceil(columns.max(1)).into(),
@@ -210,21 +234,52 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
 
     fn product(&mut self, p: &Product, plan: &Plan, source: &Source<'_>) -> Result<Flow, Trap> {
         self.next_of(plan.count(), |work, index| {
-            let (tile, block) = (
-                plan.tile(index),
-                Resident::Block(divide(index, plan.row_tiles).0),
-            );
-            if *work.resident != block {
-                *work.resident = Resident::Nothing;
-                work.load_right(p, plan, &tile)?;
-                *work.resident = block;
+            let (tile, (block, row_tile)) = (plan.tile(index), divide(index, plan.row_tiles));
+            let mut in_place = InPlace::default();
+            if *work.resident != Resident::Block(block) {
+                in_place.b =
+                    work.borrow_right(&mut in_place.borrowed, p, plan, &tile, row_tile == 0);
+                if in_place.b.is_none() {
+                    *work.resident = Resident::Nothing;
+                    work.load_right(p, plan, &tile)?;
+                    *work.resident = Resident::Block(block);
+                }
             }
-            work.load_left(p.a.ty, source, &tile)?;
-            let last = tile.terms.end == plan.k;
-            work.multiply(p, &tile.outputs, &tile.terms, last, |work| {
-                work.look_ahead(p, plan, source, &tile, index)
+            if let (Source::Matrix(a), Type::F32) = (source, p.a.ty) {
+                let rows = tile.outputs.with(5, tile.terms.clone());
+                in_place.a = work.borrow_matrix(&mut in_place.borrowed, a, &rows, false);
+            }
+            if in_place.a.is_none() {
+                work.load_left(p.a.ty, source, &tile)?;
+            }
+            work.multiply(p, &tile, plan.k, &mut in_place, |work| {
+                work.look_ahead(p, plan, source, index)
             })
         })
+    }
+
+    /// Borrows the block of the right factor that `tile` needs, if it is of packed floats. It counts
+    /// as read only for the `first` tile that uses it, as if it were copied.
+    #[inline(never)]
+    fn borrow_right(
+        &mut self,
+        borrowed: &mut Borrowed,
+        p: &Product,
+        plan: &Plan,
+        tile: &Tile,
+        first: bool,
+    ) -> Option<Matrix> {
+        (p.packed && p.b.ty == Type::F32).then_some(())?;
+        let (mut panels, pitch) = (plan.right(&p.b, tile), plan.k.checked_mul(PANEL)?);
+        let (column, columns) = (tile.outputs.origin[5], tile.outputs.extents[5]);
+        panels.address = packed_address(panels.address, p.b.ty, plan.k, tile.terms.start, column);
+        panels.strides = [0, 0, 0, 0, pitch.into(), 1];
+        let words = tile.terms.len() as u32 * PANEL;
+        let region = Region::at_origin([1, 1, 1, 1, columns.div_ceil(PANEL), words]);
+        let home = self.borrow(borrowed, &panels, &region, false)?;
+        self.port
+            .count_lent(4 * region.len() * u32::from(first), false);
+        Some(Matrix { home, pitch })
     }
 
     pub(super) fn load_left(
@@ -262,35 +317,26 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         })
     }
 
-    /// Lists what is worth prefetching while `tile` is multiplied, so that the host's memory works
+    /// Lists what is worth prefetching while tile `index` is multiplied, so that the host's memory works
     /// at the same time as its arithmetic.
     #[inline(never)]
-    fn look_ahead(
-        &mut self,
-        p: &Product,
-        plan: &Plan,
-        source: &Source<'_>,
-        tile: &Tile,
-        index: u64,
-    ) -> Span {
+    fn look_ahead(&mut self, p: &Product, plan: &Plan, source: &Source<'_>, index: u64) -> Span {
         let mut ahead = Span {
             at: area::STAGE,
             len: 0,
         };
-        if tile.terms.start == 0 {
-            self.expect(&mut ahead, &(&p.dst).into(), &tile.outputs);
-        }
-        if tile.terms.end == plan.k {
-            self.expect(&mut ahead, &(&p.residual).into(), &tile.outputs);
-        }
         let count = plan.count();
+        let is_large = |columns: u32| plan.height.saturating_mul(columns.into()) > CACHED;
         if index + 1 < count {
             let next = plan.tile(index + 1);
-            if let Source::Matrix(a) = source {
+            if let (Source::Matrix(a), true) = (source, is_large(plan.k)) {
                 self.expect(&mut ahead, a, &next.outputs.with(5, next.terms.clone()));
             }
-            if next.terms.start > 0 {
+            if is_large(plan.n) {
                 self.expect(&mut ahead, &(&p.dst).into(), &next.outputs);
+            }
+            if next.terms.end == plan.k {
+                self.expect(&mut ahead, &(&p.residual).into(), &next.outputs);
             }
         }
 
@@ -324,91 +370,93 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         ahead
     }
 
-    /// Adds `terms` to the sums of `region`, from the factors in scratch memory, and stores them.
+    /// Adds the terms of `tile` to its sums of `k` terms, and stores them. The factors are in
+    /// [`area::A`] and [`area::B`] unless they are `in_place`.
+    #[inline(never)]
     pub(super) fn multiply(
         &mut self,
         p: &Product,
-        region: &Region,
-        terms: &Range<u32>,
-        last: bool,
+        tile: &Tile,
+        k: u32,
+        in_place: &mut InPlace,
         look_ahead: impl FnOnce(&mut Self) -> Span,
     ) -> Result<(), Trap> {
-        let integer = !p.a.ty.is_float();
-        let (k, rows) = (terms.len() as u32, region.without(5..RANK));
-        let depth = k.div_ceil(per_word(p.a.ty));
-        let mut block = Block {
-            a: area::A,
-            pitch: depth,
-            b: area::B,
-            sums: area::X,
-            rows: rows.len(),
+        let (region, terms, borrowed) = (&tile.outputs, &tile.terms, &mut in_place.borrowed);
+        let depth = (terms.len() as u32).div_ceil(per_word(p.a.ty));
+        let copy = Matrix::in_scratch(area::X, region.extents[5]);
+        let finishes = terms.end == k && p.dst.ty == Type::F32;
+        let (bounds, function) = split_activation(p.activation);
+        let function = function.filter(|_| finishes);
+        let lent = match function {
+            None => self.borrow_matrix(borrowed, &(&p.dst).into(), region, true),
+            _ => None,
+        };
+        let mut start = None;
+        if terms.start > 0 {
+            start = lent.filter(|_| p.a.ty.is_float());
+            if start.is_some() {
+                self.port.count_lent(4 * region.len(), false);
+            } else {
+                self.load(&p.dst, region, p.dst.ty, area::X)?;
+                start = Some(copy);
+            }
+        }
+        if !p.a.ty.is_float() {
+            start = Some(self.start_integers(p, tile)?);
+        }
+        let tensors = [&p.scale, &p.bias, &p.residual];
+        let epilogue = finishes.then(|| self.load_epilogue(borrowed, tensors, bounds, region));
+        let step = Step::Multiply(Block {
+            a: in_place.a.unwrap_or(Matrix::in_scratch(area::A, depth)),
+            b: in_place
+                .b
+                .unwrap_or(Matrix::in_scratch(area::B, depth * PANEL)),
+            start,
+            dst: lent.unwrap_or(copy),
+            epilogue: epilogue.transpose()?,
+            rows: region.without(5..RANK).len(),
             columns: region.extents[5],
             depth,
             factors: self.factors(p)?,
-            accumulate: terms.start > 0,
-            ahead: NOTHING,
-        };
-        if block.accumulate {
-            self.load(&p.dst, region, p.dst.ty, block.sums)?;
+            ahead: look_ahead(self),
+        });
+        self.math_with(borrowed, &step)?;
+        match lent {
+            Some(_) => Ok(()),
+            None => self.store_results(&p.dst, region, function),
         }
-        if integer {
-            self.make_unsigned(p.a.ty, &block, k)?;
-            self.load_zero_points(
-                &p.a_zero,
-                &rows,
-                if p.a.ty == Type::I8 { 128 } else { 0 },
-                area::Y,
-            )?;
-        }
-        block.ahead = look_ahead(self);
-        self.math(Step::Multiply(block))?;
-        if integer {
-            self.math(Step::Offset {
-                block,
-                k,
-                a_zero: area::Y,
-                b_zero: area::B_ZERO,
-                b_sums: area::B_SUMS,
-            })?;
-        }
-        if last && p.dst.ty == Type::F32 {
-            self.finish(p, region, area::X)?;
-        }
-        self.store((&p.dst).into(), region, p.dst.ty, area::X)
     }
 
-    /// Turns the complete sums of `region`, which are at `at`, into results.
-    pub(super) fn finish(&mut self, p: &Product, region: &Region, at: u32) -> Result<(), Trap> {
-        let mut load = |operand: &Tensor, at| match operand.is_present() {
-            true => self.load_repeating(operand, region, Type::F32, at),
-            false => Ok(NOTHING),
-        };
-        let scale = load(&p.scale, area::Z)?;
-        let addends = [
-            load(&p.bias, area::Z + area::SLOT / 2)?,
-            load(&p.residual, area::Y)?,
-        ];
-        let [lowest, highest] = [f32::NEG_INFINITY, f32::INFINITY].map(|it| Float(it.to_bits()));
-        let bounds = match p.activation.op {
-            UnaryOp::Relu => Some([Float(0), highest]),
-            UnaryOp::Clip => Some([p.activation.alpha, p.activation.beta]),
-            _ => None,
-        };
-        let x = Span {
-            at,
-            len: region.len(),
-        };
-        self.math(Step::Finish {
-            x,
-            from_integers: !p.a.ty.is_float(),
-            scale,
-            addends,
-            bounds: bounds.unwrap_or([lowest, highest]),
-        })?;
-        match bounds {
-            Some(_) => Ok(()),
-            None => self.activate(x, p.activation),
+    /// Readies a left factor of bytes, and gives what the sums of `tile` start from: their correction
+    /// for the zero points, plus any sums of earlier terms, which must be in [`area::X`].
+    #[inline(never)]
+    fn start_integers(&mut self, p: &Product, tile: &Tile) -> Result<Matrix, Trap> {
+        let (k, columns) = (tile.terms.len() as u32, tile.outputs.extents[5]);
+        let mut rows = tile.outputs.without(5..RANK);
+        self.make_unsigned(p.a.ty, rows.len(), k)?;
+        let b_zero = bytes(self.scratch, area::B_ZERO, 4 * columns)?;
+        let is_symmetric = b_zero.iter().fold(0, |any, byte| any | byte) == 0;
+        let is_uniform = row_pitch(&(&p.a_zero).into(), &rows) == Some(0);
+        let (mut sums, mut pitch) = (area::X, columns);
+        // In most models the correction is the same for every row.
+        if is_symmetric && is_uniform && tile.terms.start == 0 {
+            (sums, pitch, rows) = (area::B_START, 0, rows.without(0..5));
         }
+        if tile.terms.start == 0 {
+            bytes(self.scratch, sums, 4 * rows.len() * columns)?.fill(0);
+        }
+        let shift = if p.a.ty == Type::I8 { 128 } else { 0 };
+        self.load_zero_points(&p.a_zero, &rows, shift, area::Y)?;
+        let span = |at, len| Span { at, len };
+        self.math(Step::Offset {
+            sums,
+            a: area::A,
+            k,
+            a_zero: span(area::Y, rows.len()),
+            b_zero: span(area::B_ZERO, columns),
+            b_sums: area::B_SUMS,
+        })?;
+        Ok(Matrix::in_scratch(sums, pitch))
     }
 
     /// What the factors in scratch memory hold. Padding may hide that they are small, which costs
@@ -422,16 +470,16 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
     }
 
     /// Readies a left factor of bytes for the kernels: unsigned, with zeros after its `k` terms.
-    fn make_unsigned(&mut self, ty: Type, block: &Block, k: u32) -> Result<(), Trap> {
-        let pitch = 4 * block.pitch;
+    fn make_unsigned(&mut self, ty: Type, rows: u32, k: u32) -> Result<(), Trap> {
+        let pitch = k.next_multiple_of(4);
         if ty == Type::I8 {
             self.math(Step::FlipSigns(Span {
-                at: block.a,
-                len: block.rows * pitch,
+                at: area::A,
+                len: rows * pitch,
             }))?;
         }
-        for row in (0..block.rows).filter(|_| k < pitch) {
-            bytes(self.scratch, block.a + row * pitch + k, pitch - k)?.fill(0);
+        for row in (0..rows).filter(|_| k < pitch) {
+            bytes(self.scratch, area::A + row * pitch + k, pitch - k)?.fill(0);
         }
         Ok(())
     }
@@ -506,15 +554,15 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         bytes(self.scratch, area::A, 4 * depth)?.fill(0);
         bytes(self.scratch, area::A, terms.len() as u32)?.fill(1);
         self.math(Step::Multiply(Block {
-            a: area::A,
-            pitch: depth,
-            b: area::B,
-            sums: area::B_SUMS,
+            a: Matrix::in_scratch(area::A, depth),
+            b: Matrix::in_scratch(area::B, depth * PANEL),
+            start: None,
+            dst: Matrix::in_scratch(area::B_SUMS, columns),
+            epilogue: None,
             rows: 1,
             columns,
             depth,
             factors,
-            accumulate: false,
             ahead: NOTHING,
         }))
     }

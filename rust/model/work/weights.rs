@@ -8,7 +8,7 @@
 
 use super::{
     area, bytes, compute_with,
-    product::{packed_address, Plan, Source, Tile, NOTHING},
+    product::{packed_address, InPlace, Plan, Source, Tile, NOTHING},
     tiling::divide,
     Flow, Resident, Work,
 };
@@ -140,8 +140,9 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
                 work.expand(c, &tile)?;
                 *work.resident = block;
             }
-            let last = tile.terms.end == c.k;
-            work.multiply(&c.product(), &tile.outputs, &tile.terms, last, |_| NOTHING)
+            work.multiply(&c.product(), &tile, c.k, &mut InPlace::default(), |_| {
+                NOTHING
+            })
         })
     }
 
@@ -207,7 +208,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             self.math(step)
         })?;
         if terms.end == packed.k {
-            self.finish(p, outputs, area::X)?;
+            self.finish(p, outputs)?;
         }
         self.store((&p.dst).into(), outputs, Type::F32, area::X)
     }

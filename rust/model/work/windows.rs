@@ -10,7 +10,13 @@ use super::{
     Work,
 };
 use crate::{port::Trap, Host, Memory};
-use vnpu_hw::command::{Conv, Type, RANK};
+use vnpu_hw::{
+    command::{Conv, Type, RANK},
+    slot::Cause,
+};
+
+/// The most bytes in a run that takes less time to copy than to find in memory.
+const SHORT: u32 = 128;
 
 /// The input element that `tap` of `output` sees along `axis`, unless it is padding.
 #[inline]
@@ -38,6 +44,25 @@ pub(super) fn pointwise(c: &Conv) -> Option<Operand> {
 }
 
 impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
+    /// Loads `count` runs of `len` bytes that start `hop` apart, with one read into [`area::X`]. They
+    /// go to `at`, and `pitch` bytes apart.
+    fn load_overlapping(
+        &mut self,
+        address: u64,
+        [count, len]: [u32; 2],
+        hop: u32,
+        [at, pitch]: [u32; 2],
+    ) -> Result<(), Trap> {
+        let halves = self.scratch.split_at_mut_checked(at as usize);
+        let (before, rows) = halves.ok_or(Cause::BadCommand)?;
+        let line = bytes(before, area::X, (count - 1) * hop + len)?;
+        self.port.read(address, line)?;
+        for run in 0..count {
+            bytes(rows, run * pitch, len)?.copy_from_slice(bytes(line, run * hop, len)?);
+        }
+        Ok(())
+    }
+
     /// Works through the terms in runs that are together in memory, and loads each run for a whole
     /// line of outputs at a time.
     #[inline(never)]
@@ -70,7 +95,8 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             for [group, batch, z, y, ..] in left.rows.without(4..RANK).positions() {
                 let line = seen(c, 0, z, tap_z as u32).zip(seen(c, 1, y, tap_y as u32));
                 let line = line.map(|(z, y)| input.address_of(&[group, batch, z, y, 0, 0]));
-                for x in first_x..first_x + count {
+                let mut xs = first_x..first_x + count;
+                while let Some(x) = xs.next() {
                     // Where the run starts, in elements from the line, and which part of it exists.
                     let (start, real) = if merges {
                         let tap = i64::from(x) * i64::from(c.window.stride[2])
@@ -101,6 +127,29 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
                     let mut address = line
                         .unwrap_or(0)
                         .wrapping_add_signed(offset.wrapping_mul(size.into()));
+                    let hop = c.window.stride[2].saturating_mul(c.channels);
+                    if merges && step == 1 && real == (0..len) && hop <= len && len * size <= SHORT
+                    {
+                        // The later outputs whose runs are whole too come with this one.
+                        let tap = i64::from(x) * i64::from(c.window.stride[2])
+                            - i64::from(c.window.pad[2]);
+                        let spare = (i64::from(c.window.input[2]) - tap).saturating_mul(channels)
+                            - skip as i64
+                            - i64::from(len);
+                        let more = divide(spare as u64, hop.into())
+                            .0
+                            .min(xs.len() as u64)
+                            .min((area::SLOT / SHORT - 1).into())
+                            as u32;
+                        self.load_overlapping(
+                            address,
+                            [1 + more, len * size],
+                            hop * size,
+                            [at, left.pitch * size],
+                        )?;
+                        (xs.start, at) = (xs.start + more, at + (1 + more) * left.pitch * size);
+                        continue;
+                    }
                     let into = bytes(into, real.start * size, real.len() as u32 * size)?;
                     if step == 1 {
                         self.port.read(address, into)?;

@@ -36,6 +36,8 @@ pub fn matmul() -> Result<Vec<Figure>> {
     let (mut ask, mut answer) = pipes.context("Python has no pipes")?;
 
     let (mut sim, shape): (_, Shape) = (Sim::new(), [1, 1, 1, 1, SIDE, SIDE]);
+    // numpy asks for them too.
+    sim.board.prefer_huge_pages();
     let halves = vec![0.5f32; (SIDE * SIDE) as usize];
     let [dst, a, b] = [(); 3]
         .map(|()| Tensor::strided(sim.upload(&halves), Type::F32, [0, 0, 0, 0, SIDE as i32, 1]));

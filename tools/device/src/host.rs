@@ -3,19 +3,19 @@
 //! The model's world in a host process: memory, the MSI, the clock, and the engines' threads.
 
 use crate::maps::{Map, Maps};
-use crate::shared::Shared;
+use crate::shared::{Shared, HUGE_PAGE};
 use std::cell::Cell;
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use vnpu_hw::address::{BusAddress, Location};
-use vnpu_hw::loan::Loans;
+use vnpu_hw::loan::{Loan, Loans};
 use vnpu_hw::regs::EngineIndex;
-use vnpu_model::{Chip, Engine, Host, Memory, Stray, Wait};
+use vnpu_model::{Chip, Engine, Extent, Host, Memory, Stray, Wait};
 
 /// What the function may reach over the bus.
 #[derive(Default)]
@@ -30,6 +30,8 @@ pub struct Process {
     /// An engine holds this for one tile, so taking it to write waits for the accesses in progress.
     bus: RwLock<Bus>,
     local: Option<Shared>,
+    /// For each huge page of local memory, whether an engine has written to it.
+    written: Vec<AtomicBool>,
     engines: Vec<OnceLock<Thread>>,
     started: Instant,
     strays: AtomicU64,
@@ -37,9 +39,11 @@ pub struct Process {
 
 impl Process {
     pub fn new(engines: u8, local: Option<Shared>) -> Self {
+        let pages = local.as_ref().map_or(0, Shared::len) / HUGE_PAGE;
         Self {
             bus: RwLock::default(),
             local,
+            written: (0..pages).map(|_| AtomicBool::new(false)).collect(),
             engines: vec![OnceLock::new(); engines.into()],
             started: Instant::now(),
             strays: AtomicU64::new(0),
@@ -48,6 +52,21 @@ impl Process {
 
     pub fn local(&self) -> Option<&Shared> {
         self.local.as_ref()
+    }
+
+    /// Gives local memory a huge page where it is first written. The engines walk weights and images
+    /// in place, and with small pages they would often wait for the host's page tables.
+    #[inline]
+    fn prepare_write(&self, local: &Shared, offset: u64) {
+        let index = offset as usize / HUGE_PAGE;
+        if let Some(written) = self
+            .written
+            .get(index)
+            .filter(|it| !it.load(Ordering::Relaxed))
+        {
+            written.store(true, Ordering::Relaxed);
+            local.make_huge(index);
+        }
     }
 
     fn bus(&self) -> RwLockReadGuard<'_, Bus> {
@@ -168,6 +187,9 @@ impl View<'_> {
             }
             Location::Local(offset) => {
                 let file = self.process.local()?;
+                if writes {
+                    self.process.prepare_write(file, offset);
+                }
                 (file, offset, (file.len() as u64).saturating_sub(offset))
             }
         };
@@ -270,11 +292,28 @@ impl Memory for View<'_> {
         for (mut at, mut len) in ranges {
             while len > 0 {
                 let run = self.find(at, len, false)?;
-                loans.push(run.file.lend(run.offset, run.len)?)?;
+                loans.push(run.file.lend(run.offset, run.len, false)?)?;
                 (at, len) = (at.offset(run.len as u64), len - run.len);
             }
         }
         Some(borrower(&loans))
+    }
+
+    fn lend_whole<R>(
+        &mut self,
+        extents: &[Extent],
+        borrower: impl FnOnce(&[Loan<'_>]) -> R,
+    ) -> Option<R> {
+        let mut loans = [Loan::EMPTY; Extent::MOST];
+        for (loan, extent) in loans.iter_mut().zip(extents) {
+            let len = extent.len as usize;
+            // A step may read whatever it writes, so both must be allowed.
+            self.find(extent.at, len, false)?;
+            let run = self.find(extent.at, len, extent.writable)?;
+            (run.len == len).then_some(())?;
+            *loan = run.file.lend(run.offset, len, extent.writable)?;
+        }
+        Some(borrower(loans.get(..extents.len())?))
     }
 
     #[inline]

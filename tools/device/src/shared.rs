@@ -4,11 +4,15 @@
 
 use rustix::fs::{fcntl_add_seals, ftruncate, memfd_create, MemfdFlags, SealFlags};
 use rustix::io::Result;
-use rustix::mm::{madvise, mmap, munmap, Advice, MapFlags, ProtFlags};
+use rustix::mm::{madvise, mmap, mmap_anonymous, munmap, Advice, MapFlags, ProtFlags};
+use std::ffi::c_void;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 use vnpu_hw::loan::Loan;
+
+/// The size of the host's huge pages.
+pub const HUGE_PAGE: usize = 2 << 20;
 
 /// Shared memory, reached only by copies, loans and atomics, so that no reference to plain data is ever
 /// made into it. Every method checks its range and permission.
@@ -27,13 +31,35 @@ unsafe impl Send for Shared {}
 // SAFETY: The contents are already changed by others at any time, and no method relies on them.
 unsafe impl Sync for Shared {}
 
+/// An address at the start of a huge page where `len` bytes were free just now, or else null.
+fn aligned_room(len: usize) -> *mut c_void {
+    let size = len.saturating_add(HUGE_PAGE);
+    // SAFETY: The kernel picks the address, so the mapping replaces nothing, and nothing else uses it.
+    let room = unsafe {
+        mmap_anonymous(ptr::null_mut(), size, ProtFlags::empty(), MapFlags::PRIVATE)
+            .and_then(|room| munmap(room, size).map(|()| room))
+    };
+    room.map_or(ptr::null_mut(), |room| {
+        room.map_addr(|it| it.next_multiple_of(HUGE_PAGE))
+    })
+}
+
 impl Shared {
     /// Maps the first `len` bytes of `file`, which must be at least that long.
     pub fn map(file: BorrowedFd<'_>, len: usize, writable: bool) -> Result<Self> {
         let mut protection = ProtFlags::READ;
         protection.set(ProtFlags::WRITE, writable);
-        // SAFETY: The kernel picks the address, so the mapping replaces nothing.
-        let start = unsafe { mmap(ptr::null_mut(), len, protection, MapFlags::SHARED, file, 0) }?;
+        // SAFETY: The address is only a hint, so the mapping replaces nothing.
+        let start = unsafe {
+            mmap(
+                aligned_room(len),
+                len,
+                protection,
+                MapFlags::SHARED,
+                file,
+                0,
+            )
+        }?;
         // SAFETY: This advice changes no contents. It is only a hint, which many hosts refuse.
         let _ = unsafe { madvise(start, len, Advice::LinuxHugepage) };
         Ok(Self {
@@ -49,6 +75,21 @@ impl Shared {
         ftruncate(&file, len as u64)?;
         fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         Ok((Self::map(file.as_fd(), len, true)?, file))
+    }
+
+    /// Asks the host to put the bytes of huge page number `index` in a real one, which changes no
+    /// contents. Unlike the advice in [`Shared::map`], most hosts follow this, from Linux 6.1 on.
+    pub fn make_huge(&self, index: usize) {
+        const MADV_COLLAPSE: i32 = 25;
+        let offset = (index * HUGE_PAGE) as u64;
+        if let Some(start) = self.range(offset, HUGE_PAGE) {
+            // The kernel refuses a range that is all hole, and a load fills a page of it.
+            self.word(offset, false, |word| {
+                std::hint::black_box(word.load(Ordering::Relaxed))
+            });
+            // SAFETY: The range is mapped, and the advice changes no contents.
+            unsafe { libc::madvise(start.cast(), HUGE_PAGE, MADV_COLLAPSE) };
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -80,9 +121,12 @@ impl Shared {
     }
 
     #[inline]
-    pub fn lend(&self, offset: u64, len: usize) -> Option<Loan<'_>> {
-        // SAFETY: The range is mapped for as long as `self` is borrowed.
-        Some(unsafe { Loan::new(self.range(offset, len)?, len) })
+    pub fn lend(&self, offset: u64, len: usize, writes: bool) -> Option<Loan<'_>> {
+        let start = self
+            .range(offset, len)
+            .filter(|_| self.writable || !writes)?;
+        // SAFETY: The range is mapped for as long as `self` is borrowed, and writable if `writes`.
+        Some(unsafe { Loan::with_access(start, len, writes) })
     }
 
     #[inline]

@@ -9,12 +9,12 @@ use std::{
 };
 use vnpu_hw::{
     address::{Location, LARGE_PAGE_SIZE},
-    loan::Loans,
+    loan::{Loan, Loans},
     regs::EngineIndex,
     tile::Call,
 };
 use vnpu_math::Simd;
-use vnpu_model::{Host, Memory, Stray};
+use vnpu_model::{Extent, Host, Memory, Stray};
 
 /// System memory from bus address 0, and local memory after it.
 pub struct Ram {
@@ -76,6 +76,23 @@ impl Memory for View<'_> {
             loans.push(self.0.bytes[self.0.range(at, len).ok()?].into())?;
         }
         Some(borrower(&loans))
+    }
+
+    fn lend_whole<R>(
+        &mut self,
+        extents: &[Extent],
+        borrower: impl FnOnce(&[Loan<'_>]) -> R,
+    ) -> Option<R> {
+        let (mut loans, ram) = ([Loan::EMPTY; Extent::MOST], self.0.bytes.as_mut_ptr());
+        for (loan, extent) in loans.iter_mut().zip(extents) {
+            let last = extent.at.offset(u64::from(extent.len).checked_sub(1)?);
+            let [first, last] = [extent.at, last].map(|at| self.0.range(at, 1).ok());
+            let range = first?.start..last?.end;
+            // SAFETY: The range is within `bytes`, which nothing else can reach during this call.
+            *loan =
+                unsafe { Loan::with_access(ram.add(range.start), range.len(), extent.writable) };
+        }
+        Some(borrower(loans.get(..extents.len())?))
     }
 
     #[inline]
@@ -140,6 +157,16 @@ impl Board {
             soil: Cell::new(None),
             on_tile: RefCell::new(None),
         }
+    }
+
+    /// Asks the host for huge pages, as the PCI device does. They are quicker to use, but take more
+    /// memory and time where little of each is touched.
+    pub fn prefer_huge_pages(&self) {
+        let mut ram = self.ram.borrow_mut();
+        let base = ram.base;
+        let pages = &mut ram.bytes[base..];
+        // SAFETY: The range is ours, and the advice changes no contents.
+        unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len(), libc::MADV_HUGEPAGE) };
     }
 
     /// Memory, for the test's own use.

@@ -268,6 +268,37 @@ pub(super) fn convolution(b: &mut Builder, n: &mut Call) -> Result<Tensor> {
     convolve(b, n, x, w)
 }
 
+/// `conv` as a product with a row for each position, if each output sees just the input in its own
+/// place. The chip cuts that into fuller tiles, since they need not end where a line does.
+fn as_matmul(conv: &hw::Conv) -> Option<hw::MatMul> {
+    let ([groups, positions @ .., columns], window) = (conv.shape, &conv.window);
+    let is_pointwise = [window.kernel, window.stride, conv.spread] == [[1; 3]; 3]
+        && window.pad == [0; 3]
+        && window.input == positions[1..];
+    is_pointwise.then_some(())?;
+    let mut p = conv.product;
+    for operand in [
+        &mut p.dst,
+        &mut p.a,
+        &mut p.scale,
+        &mut p.bias,
+        &mut p.residual,
+    ] {
+        let (mut pitch, mut rows) = (None, 1);
+        for d in (1..5).rev().filter(|&d| conv.shape[d] > 1) {
+            let stride = operand.strides[d];
+            (i64::from(stride) == i64::from(*pitch.get_or_insert(stride)) * rows).then_some(())?;
+            rows *= i64::from(conv.shape[d]);
+        }
+        operand.strides[1..5].copy_from_slice(&[0, 0, 0, pitch.unwrap_or(0)]);
+    }
+    Some(hw::MatMul {
+        shape: [groups, 1, 1, 1, positions.iter().product(), columns],
+        product: p,
+        k: conv.channels,
+    })
+}
+
 /// Convolves as the attributes of `n` say, then does its tail.
 pub(super) fn convolve(
     b: &mut Builder,
@@ -353,13 +384,14 @@ pub(super) fn convolve(
             activation: epilogue.activation,
             packed: packed.is_some(),
         };
-        b.push(hw::Conv {
+        let conv = hw::Conv {
             shape: chip_shape(&result, groups)?,
             product,
             window: window(&slides),
             channels: inputs as u32,
             spread: three(&slides, 1, |slide| slide.spread),
-        })?;
+        };
+        b.push(as_matmul(&conv).map_or(hw::Command::from(conv), Into::into))?;
     }
     b.finish_tail(result, &mut n.tail)
 }
