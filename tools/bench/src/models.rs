@@ -16,7 +16,7 @@ const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../onnx/tests");
 struct Times {
     model: String,
     device_ms: f64,
-    two_engines_ms: f64,
+    two_engines_ms: Option<f64>,
     cpu_ms: f64,
 }
 
@@ -31,6 +31,7 @@ pub fn latency() -> Result<Vec<Figure>> {
     for times in script_lines::<Times>("bench.py")? {
         let (name, bound) = match times.model.as_str() {
             "minilm" => ("MiniLM, 128 tokens", 1.1),
+            "minilm-plain" => ("MiniLM by a plain script", 1.1),
             "minilm-quantized" => ("MiniLM quantized, 128 tokens", 1.15),
             "minilm-fp16" => ("MiniLM in fp16, 128 tokens", 1.25),
             "resnet50" => ("ResNet-50, one image", 1.15),
@@ -43,8 +44,8 @@ pub fn latency() -> Result<Vec<Figure>> {
             figures.push(compared.at_most(bound));
         };
         add("in the guest", times.device_ms, bound);
-        if matches!(times.model.as_str(), "minilm" | "resnet50") {
-            add("on two engines", times.two_engines_ms, 0.7);
+        if let ("minilm" | "resnet50", Some(both)) = (times.model.as_str(), times.two_engines_ms) {
+            add("on two engines", both, 0.7);
         }
     }
     Ok(figures)

@@ -3,6 +3,9 @@
 
 The two sides take turns, as the host's speed drifts. Each model gives a line of JSON with the
 medians. The guest runs this file too, and takes its orders on standard input.
+
+MiniLM is also timed as a plain script runs it: in one loop, with ONNX Runtime's default options, on
+a chip with the default settings, in a guest of 4 GiB that has just started.
 """
 
 import collections
@@ -19,6 +22,7 @@ import support
 
 MODELS = ["minilm", "minilm-quantized", "minilm-fp16", "resnet50", "mobilenet"]
 ROUNDS, RUNS = 7, 5
+VM = [str(support.TARGET / "release/vnpu"), "vm"]
 
 
 def feeds(name: str) -> support.Feeds:
@@ -28,10 +32,10 @@ def feeds(name: str) -> support.Feeds:
     return {"image": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
 
 
-def milliseconds(session: ort.InferenceSession, inputs: support.Feeds) -> list[float]:
+def milliseconds(session: ort.InferenceSession, inputs: support.Feeds, runs: int = RUNS) -> list[float]:
     """Times a few runs, after one that warms the caches."""
     times = []
-    for _ in range(RUNS + 1):
+    for _ in range(runs + 1):
         start = time.perf_counter()
         session.run(None, inputs)
         times.append((time.perf_counter() - start) * 1000)
@@ -49,13 +53,31 @@ def guest() -> None:
         print(json.dumps(milliseconds(sessions[name, engines], feeds(name))), flush=True)
 
 
+def plain_guest(path: str) -> None:
+    """Prints the times of one long loop."""
+    support.register(support.PLUGIN)
+    options = ort.SessionOptions()
+    options.add_provider_for_devices(support.devices()[:1], {})
+    session = ort.InferenceSession(path, options, enable_fallback=False)
+    print(json.dumps(milliseconds(session, feeds("minilm"), ROUNDS * RUNS)), flush=True)
+
+
+def plain_host(path: Path, options: list[str]) -> None:
+    """Compares that loop with one that follows it at once, while the host is about as fast."""
+    session = support.on_cpu(path)
+    command = [*VM, "--memory", "4G", *options, "--", sys.executable, __file__, "--plain", str(path)]
+    device = json.loads(subprocess.check_output(command))
+    cpu = milliseconds(session, feeds("minilm"), ROUNDS * RUNS)
+    device_ms, cpu_ms = (round(statistics.median(times), 2) for times in (device, cpu))
+    print(json.dumps({"model": "minilm-plain", "device_ms": device_ms, "cpu_ms": cpu_ms}))
+
+
 def host(names: list[str], options: list[str]) -> None:
     """Boots the guest with `options`, and compares each of the models."""
     import models
 
     paths = {name: models.path(name) for name in names}
-    vnpu = str(support.TARGET / "release/vnpu")
-    command = [vnpu, "vm", "--set", "compute_engines=2", *options]
+    command = [*VM, "--set", "compute_engines=2", *options]
     command += ["--", sys.executable, __file__, "--guest"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as vm:
         assert vm.stdin and vm.stdout
@@ -69,12 +91,17 @@ def host(names: list[str], options: list[str]) -> None:
                 times["cpu_ms"] += milliseconds(session, feeds(name))
             medians = {key: round(statistics.median(values), 2) for key, values in times.items()}
             print(json.dumps({"model": name, **medians}), flush=True)
-    sys.exit(vm.returncode)
+    if vm.returncode:
+        sys.exit(vm.returncode)
+    if "minilm" in paths:
+        plain_host(paths["minilm"], options)
 
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["--guest"]:
         guest()
+    elif sys.argv[1:2] == ["--plain"]:
+        plain_guest(sys.argv[2])
     else:
         # Arguments: the models' names, then "--" and options for `vnpu vm`.
         split = [*sys.argv, "--"].index("--")

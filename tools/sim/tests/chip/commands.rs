@@ -82,6 +82,51 @@ fn the_greatest_sums_of_bytes_do_not_saturate() {
     }
 }
 
+/// Multiplies 12 rows of 32 floats at `a` by ones, and returns the bits of the results at `dst`.
+fn sum_rows(sim: &mut Sim, dst: u64, a: u64, columns: u32) -> Vec<u32> {
+    let rows = |address, pitch| Tensor::strided(address, Type::F32, [0, 0, 0, 0, pitch, 1]);
+    let product = Product {
+        dst: rows(dst, columns as i32),
+        a: rows(a, 32),
+        b: rows(sim.upload(&[1f32; 32 * 32]), 32),
+        ..Product::default()
+    };
+    let (shape, k) = ([1, 1, 1, 1, 12, columns], 32);
+    sim.run(&[MatMul { shape, product, k }.into()]).unwrap();
+    sim.read(dst, 12 * columns as usize)
+}
+
+#[test]
+fn a_product_makes_nans_canonical_in_every_column() {
+    let (mut sim, mut a) = (Sim::new(), [1f32; 12 * 32]);
+    a[11 * 32] = f32::from_bits(0xffc1_2345);
+    let (dst, a) = (sim.alloc(4096), sim.upload(&a));
+    let results = sum_rows(&mut sim, dst, a, 27);
+    assert_eq!(results[..11 * 27], [32f32.to_bits(); 11 * 27]);
+    assert_eq!(results[11 * 27..], [0x7fc0_0000; 27]);
+}
+
+#[test]
+fn a_tile_never_reads_its_own_results_through_a_page_that_is_mapped_twice() {
+    let mut sim = Sim::new();
+    let (dst, a) = (sim.alloc(4096), sim.upload(&[1f32; 12 * 32]));
+    let (location, writable) = (sim.location(a), true);
+    sim.map(dst, 0, Entry::Page { location, writable });
+    sum_rows(&mut sim, dst, a, 32);
+    assert_eq!(sim.read::<f32>(a, 12 * 32), [32.0; 12 * 32]);
+}
+
+#[test]
+fn a_product_follows_pages_that_are_not_neighbours() {
+    let mut sim = Sim::new();
+    let (pages, a) = (sim.alloc(3 * 4096), sim.upload(&[1f32; 12 * 32]));
+    let (location, writable) = (sim.location(pages + 2 * 4096), true);
+    sim.map(pages + 4096, 0, Entry::Page { location, writable });
+    sum_rows(&mut sim, pages + 4096 - 128, a, 32);
+    let moved = sim.read::<f32>(pages + 2 * 4096, 11 * 32);
+    assert_eq!(moved, [32.0; 11 * 32]);
+}
+
 /// Checks that `run` on a chip with `settings` leaves the bits that a plain run does.
 fn same_bits(settings: Settings, mut run: impl FnMut(&mut Sim, &Case)) {
     for (&kind, seed) in cases::KINDS
