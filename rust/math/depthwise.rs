@@ -170,10 +170,11 @@ impl Job {
             .saturating_sub(reach);
         let inner =
             step.pad[1].div_ceil(stride) as usize..room.div_ceil(stride).min(width) as usize;
+        let has_groups = inner.end.saturating_sub(inner.start) >= GROUP;
         for y in 0..lines as usize {
             let mut x = 0;
             while x < width as usize {
-                if inner.len() >= GROUP && inner.contains(&x) {
+                if has_groups && inner.contains(&x) {
                     // The last group may repeat outputs of the one before.
                     x = x.min(inner.end.wrapping_sub(GROUP));
                     // SAFETY: The group ends within the line, and the caller vouches for `V`.
