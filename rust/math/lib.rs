@@ -5,9 +5,9 @@
 //! Every path gives the same bits. Sums have a fixed order, an FMA is on every path or on
 //! none, the transcendental functions are our own, and NaNs are made canonical.
 //!
-//! Only the products, transposition and the warp interpreter are written with intrinsics. The other loops
-//! are plain code, inlined into one function for each instruction set and vectorised there by the
-//! compiler.
+//! Only the products, transposition and the warp interpreter are written with intrinsics. The other
+//! loops are plain code, inlined into one function for each instruction set and vectorised there by
+//! the compiler.
 //!
 //! Nothing here may panic, since it runs with the kernel's FPU section open: what could go wrong
 //! gives `None`, and index arithmetic wraps before it is checked.
@@ -205,12 +205,14 @@ unsafe fn step<V: vector::Vector, Narrow: vector::Vector>(call: &mut Call<'_>) -
             sums,
             width,
         } => rows::weigh(scratch, carry, x, piece, sums, width),
-        // SAFETY: The caller vouches for `V`.
         Step::Finish {
             x,
             columns,
             ref epilogue,
-        } => unsafe { matrix::finish::<V>(Reach::new(scratch, call.lent), x, columns, epilogue) },
+        } => {
+            // SAFETY: The caller vouches for `V`.
+            unsafe { matrix::finish::<V>(Reach::new(scratch, call.lent), x, columns, epilogue) }
+        }
         Step::Warps { .. } => None,
         Step::Magnitude { dst, x } => multiply::magnitude(scratch, dst, x),
         Step::FlipSigns(x) => multiply::flip_signs(scratch, x),

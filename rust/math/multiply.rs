@@ -52,8 +52,8 @@ pub(crate) struct Task {
 ///
 /// # Invariants
 ///
-/// `next` is at most `last`. From `last` on, `list` has more than `burst + (i * pace >> 16)` addresses
-/// for each whole stride `i`, and at least `burst`.
+/// `next` is at most `last`. From `last` on, `list` has at least `burst` addresses, and more than
+/// `burst + (i * pace >> 16)` for each whole stride `i`.
 #[derive(Clone, Copy)]
 struct Ahead {
     list: *const u64,
@@ -70,7 +70,8 @@ impl Ahead {
     /// The most lines to prefetch at once. More would stall the arithmetic.
     const BURST: usize = 16;
 
-    /// Shares the `len` addresses at `list`, which has at least one even so, among `kernels` runs of `strides` strides each.
+    /// Shares the `len` addresses at `list` among `kernels` runs of `strides` strides each. If `len`
+    /// is 0, `list` must still have one address, which is then prefetched over and over.
     #[inline(always)]
     fn new(list: *const u64, len: usize, kernels: usize, strides: usize) -> Self {
         let share = len

@@ -2,10 +2,10 @@
 
 //! Matrix products, for `MatMul` and `Conv`.
 //!
-//! A block of the right factor stays in the host's cache while a few rows of the left at a time stream
-//! past it. Each tile finishes its sums over the block's whole depth, so nothing but a tile number
-//! is saved: the block is found again after a preemption, and sums that are deeper than one block
-//! wait in the output for the next.
+//! A block of the right factor stays in the host's cache while a few rows of the left at a time
+//! stream past it. Each tile finishes its sums over the block's whole depth, so nothing but a tile
+//! number is saved: the block is found again after a preemption, and sums that are deeper than one
+//! block wait in the output for the next.
 
 use super::{
     area, array, bytes,
@@ -317,8 +317,8 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         })
     }
 
-    /// Lists what is worth prefetching while tile `index` is multiplied, so that the host's memory works
-    /// at the same time as its arithmetic.
+    /// Lists what is worth prefetching while tile `index` is multiplied, so that the host's memory
+    /// works at the same time as its arithmetic.
     #[inline(never)]
     fn look_ahead(&mut self, p: &Product, plan: &Plan, source: &Source<'_>, index: u64) -> Span {
         let mut ahead = Span {

@@ -34,7 +34,8 @@ unsafe impl Sync for Shared {}
 /// An address at the start of a huge page where `len` bytes were free just now, or else null.
 fn aligned_room(len: usize) -> *mut c_void {
     let size = len.saturating_add(HUGE_PAGE);
-    // SAFETY: The kernel picks the address, so the mapping replaces nothing, and nothing else uses it.
+    // SAFETY: The kernel picks the address, so the mapping replaces nothing. Nothing else
+    // uses it before it is unmapped.
     let room = unsafe {
         mmap_anonymous(ptr::null_mut(), size, ProtFlags::empty(), MapFlags::PRIVATE)
             .and_then(|room| munmap(room, size).map(|()| room))

@@ -32,7 +32,9 @@ def feeds(name: str) -> support.Feeds:
     return {"image": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
 
 
-def milliseconds(session: ort.InferenceSession, inputs: support.Feeds, runs: int = RUNS) -> list[float]:
+def milliseconds(
+    session: ort.InferenceSession, inputs: support.Feeds, runs: int = RUNS
+) -> list[float]:
     """Times a few runs, after one that warms the caches."""
     times = []
     for _ in range(runs + 1):
@@ -65,7 +67,8 @@ def plain_guest(path: str) -> None:
 def plain_host(path: Path, options: list[str]) -> None:
     """Compares that loop with one that follows it at once, while the host is about as fast."""
     session = support.on_cpu(path)
-    command = [*VM, "--memory", "4G", *options, "--", sys.executable, __file__, "--plain", str(path)]
+    command = [*VM, "--memory", "4G", *options]
+    command += ["--", sys.executable, __file__, "--plain", str(path)]
     device = json.loads(subprocess.check_output(command))
     cpu = milliseconds(session, feeds("minilm"), ROUNDS * RUNS)
     device_ms, cpu_ms = (round(statistics.median(times), 2) for times in (device, cpu))
