@@ -2,9 +2,9 @@
 
 //! Memory that the chip's host lends to one step of arithmetic, which uses it in place.
 //!
-//! A language model uses each weight once for each token, so copying the weights to scratch memory
-//! would cost more than the arithmetic. A kernel's loads and stores would each end a step. The host
-//! makes the loans, and the model only passes them on.
+//! A language model uses each weight once for each token, and a small convolution or a kernel does
+//! little for each element, so copies to and from scratch memory would cost more than the
+//! arithmetic. The host makes the loans, and the model only passes them on.
 
 use crate::tile::PANEL_ROW;
 use core::{marker::PhantomData, ptr};
@@ -79,7 +79,7 @@ impl<'a> From<&'a [u8]> for Loan<'a> {
     }
 }
 
-/// The loans for one step, in order. Each holds whole rows of a panel.
+/// The loans of a step's packed weights or large pages, in order. Each is a multiple of a panel's row.
 pub struct Loans<'a> {
     all: [Loan<'a>; MAX_LOANS],
     count: usize,
