@@ -158,7 +158,7 @@ pub struct Runs {
     pub asked: u32,
     /// Not 0 for a store.
     pub stores: u32,
-    /// The model's answer: not 0 if it has done the access. Otherwise it has done none of it.
+    /// The model's answer: not 0 if it has done the access. A page fault leaves all of it undone.
     pub is_served: u32,
     /// Each thread's place in [`Core::shared`].
     pub places: Affine,

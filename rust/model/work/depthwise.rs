@@ -21,8 +21,8 @@ use vnpu_hw::{
 const TAPS: u64 = 64;
 /// The most channels in a tile, so that the weights of all taps fit one area.
 const CHANNELS: u32 = 256;
-/// The most rows of outputs in a tile. They share rows of the input, but long rows are read
-/// faster.
+/// The rows of outputs that a tile takes before it grows along them, since they share rows of the
+/// input. Short rows leave room for more.
 const ROWS: u32 = 2;
 
 /// The extents of the patch that outputs of these `extents` see.
@@ -123,7 +123,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
             work.math_with(&borrowed, &step)?;
             match lent {
                 Some(_) => Ok(()),
-                None => work.store_results(&c.dst, &region, function),
+                None => work.store_results(&c.dst, &region, Type::F32, function),
             }
         })
     }

@@ -83,22 +83,19 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         function.map_or(Ok(()), |function| self.activate(x, function))
     }
 
-    /// Applies `function`, if there is one, to the results in [`area::X`], and stores them.
+    /// Applies `function`, if there is one, to the results in [`area::X`], and stores them. They
+    /// have the type `ty`, and are converted to that of `dst`.
     pub(super) fn store_results(
         &mut self,
         dst: &Tensor,
         region: &Region,
+        ty: Type,
         function: Option<Function>,
     ) -> Result<(), Trap> {
         if let Some(function) = function {
             let (at, len) = (area::X, region.len());
             self.activate(Span { at, len }, function)?;
         }
-        let ty = if dst.ty == Type::I32 {
-            Type::I32
-        } else {
-            Type::F32
-        };
         self.store(dst.into(), region, ty, area::X)
     }
 }

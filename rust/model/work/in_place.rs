@@ -38,7 +38,8 @@ impl Borrowed {
     }
 
     /// Adds `new`, unless the step could then read what it has written. A command's output overlaps
-    /// no input, but two addresses may be mapped to the same page.
+    /// no input, but two addresses may be mapped to the same page. Aliases that only an IOMMU makes
+    /// are not seen, and spoil only the job's own results.
     fn push(&mut self, new: Extent) -> Option<Home> {
         let starts_in = |a: &Extent, b: &Extent| {
             let distance = a.at.address().wrapping_sub(b.at.address());
@@ -85,6 +86,8 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         let mut words = 1u32;
         for (&extent, &stride) in region.extents.iter().zip(&operand.strides) {
             let steps = i64::from(extent.checked_sub(1)?);
+            // What repeats is copied, so that the counters show it once on every host.
+            (stride != 0 || steps == 0).then_some(())?;
             words = words.checked_add(stride.checked_mul(steps)?.try_into().ok()?)?;
         }
         (words <= LONGEST / 4).then_some(())?;

@@ -423,7 +423,7 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         self.math_with(borrowed, &step)?;
         match lent {
             Some(_) => Ok(()),
-            None => self.store_results(&p.dst, region, function),
+            None => self.store_results(&p.dst, region, p.dst.ty, function),
         }
     }
 

@@ -33,7 +33,7 @@ pub fn rate() -> Result<Vec<Figure>> {
     let total = module.variable("total")?.0.to_vec::<u32>()?[0];
     ensure!(total == 2 * (ROUNDS + 1) * LAUNCHES, "{total} launches ran");
     let [rung, submitted] = seconds.map(|seconds| f64::from(LAUNCHES) / seconds / 1e3);
-    let figure = Figure::new("launches on a user queue", rung, "k/s");
+    let figure = Figure::new("Launches on a user queue", rung, "k/s");
     Ok(vec![figure
         .beside("one submit ioctl each", submitted)
         .at_least(3.0)])

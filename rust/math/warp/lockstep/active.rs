@@ -69,7 +69,7 @@ impl Active {
     }
 }
 
-/// The active lanes have come to the others, or have jumped past them and now wait in their turn.
+/// The active lanes have come to the others, or have jumped past them and now wait while those run.
 #[inline(always)]
 pub(super) fn reconverge(state: &mut State, block: &Block) {
     let Lockstep { pc, meet, .. } = state.lockstep;
@@ -78,7 +78,7 @@ pub(super) fn reconverge(state: &mut State, block: &Block) {
         warp.active = if have_met { u32::MAX } else { !warp.active };
     }
     state.lockstep.meet = if have_met { NOWHERE } else { pc };
-    // No kernel is that long, so the pc is then found to be outside it.
+    // Only a damaged save area has a pc of `NOWHERE`, which would come back here for ever.
     state.lockstep.pc = meet.min(NOWHERE - 1);
 }
 

@@ -14,7 +14,8 @@
 //!
 //! - Only the order of plain accesses to shared memory differs from that of turns. The accesses to
 //!   device memory and all atomics keep theirs. So a kernel can tell only by a race in shared memory
-//!   or by the clock, and the checker, which always takes turns, sees what the chip will do.
+//!   or by the clock, and the checker, which always takes turns, sees what the chip will do. Of the
+//!   counters, only TLB misses differ, and the instructions of a launch that fails.
 //! - Whether a block is in lockstep follows from the values in its registers, never from what is
 //!   known of them. That knowledge is lost at a preemption, which must not change even a race.
 
@@ -237,7 +238,11 @@ fn in_everyone<S: Simd>(
                     // An access to device memory ends a round.
                     core.state.lockstep.loops = 0;
                     *allowed = allowed.saturating_sub(global.asked(core) / BYTES_PER_COST);
-                    return Outcome::Next;
+                    // The budget is looked at only when the run of instructions ends.
+                    return match core.instructions < *allowed {
+                        true => Outcome::Next,
+                        false => Outcome::Goto(pc.wrapping_add(1)),
+                    };
                 } else if global.request(s, core, block).is_some() {
                     return Outcome::Runs;
                 }

@@ -5,7 +5,7 @@
 use vnpu_hw::isa::{Access, LANES};
 use vnpu_hw::launch::MAX_WARPS;
 use vnpu_hw::lockstep::Affine;
-use vnpu_hw::warp::{part, Core, Row, ROWS};
+use vnpu_hw::warp::{part, wide, Core, Row, ROWS};
 
 use super::registers::{self, Block};
 use super::space::Space;
@@ -54,10 +54,15 @@ impl Transfer {
             registers::write_out(s, core, self.data, words, block.warps);
         } else if let Some(place) = self.places.constant() {
             // A load of one place gives a uniform value.
-            for word in 0..words.into() {
+            for first in (0..words.div_ceil(2)).map(|pair| pair << 1) {
                 let space = lent.unwrap_or(Space::scratch(&mut core.shared));
-                let value = Affine::uniform(load(space, access, place, word));
-                registers::set(core, block, self.data.wrapping_add(word), value);
+                let bits = load(space, access, place.wrapping_add(u32::from(first) << 2));
+                let d = self.data.wrapping_add(first.into());
+                registers::set(core, block, d, Affine::uniform(bits as u32));
+                if words > 1 {
+                    let high = Affine::uniform((bits >> 32) as u32);
+                    registers::set(core, block, d.wrapping_add(1), high);
+                }
             }
             return;
         } else {
@@ -75,7 +80,8 @@ impl Transfer {
             ahead: lent.map(|_| (block.width as usize).wrapping_mul(4 * BLOCKS_AHEAD)),
         };
         let [along, down] = self.places.slopes;
-        let is_one_line = block.is_flat && down == along.wrapping_mul(block.width as i32);
+        let lines_join = block.is_flat && down == along.wrapping_mul(block.width as i32);
+        let is_one_line = block.height == 1 || lines_join;
         if access != Access::B32 || along != 4 && (along != 0 || STORES) {
             mover.by_lane(access);
         } else if along == 4 && (is_one_line || block.width == 32) {
@@ -96,16 +102,18 @@ impl Transfer {
     }
 }
 
-/// What a load from `place` leaves in register `word` of its result.
+/// What a load from `place` leaves in one register, or in two. Eight bytes are read at once, so that
+/// nobody else's store can come between the halves.
 #[inline(always)]
-fn load(space: Space<'_>, access: Access, place: u32, word: usize) -> u32 {
-    let (mut byte, mut half, mut whole) = (0u8, 0u16, 0u32);
+fn load(space: Space<'_>, access: Access, place: u32) -> u64 {
+    let (mut byte, mut half, mut word, mut pair) = (0u8, 0u16, 0u32, 0u64);
     match access.bytes() {
         1 => space.read(place, &mut byte),
         2 => space.read(place, &mut half),
-        _ => space.read(place.wrapping_add((word as u32) << 2), &mut whole),
+        4 => space.read(place, &mut word),
+        _ => space.read(place, &mut pair),
     }
-    access.extend(u32::from(byte) | u32::from(half) | whole)
+    pair | u64::from(access.extend(u32::from(byte) | u32::from(half) | word))
 }
 
 /// The two sides of a [`Transfer`].
@@ -152,7 +160,7 @@ impl<const STORES: bool> Mover<'_, STORES> {
                 }
                 match self.rows[row % ROWS][lane..].first_chunk_mut::<N>() {
                     Some(words) if STORES => space.write(place, *words),
-                    Some(words) if is_level => *words = [load(space, Access::B32, place, 0); N],
+                    Some(words) if is_level => *words = [load(space, Access::B32, place) as u32; N],
                     Some(words) => space.read(place, words),
                     None => {}
                 }
@@ -167,19 +175,27 @@ impl<const STORES: bool> Mover<'_, STORES> {
         let (space, mut row) = (self.space, self.first);
         for threads in self.threads.iter().take(self.count) {
             let places = self.places.row(threads);
-            for word in 0..access.words().into() {
-                let lanes = self.rows[part(row, word)].iter_mut().zip(&places);
-                let offset = (word as u32) << 2;
-                match (STORES, access.bytes()) {
-                    (true, 1) => lanes.for_each(|(it, &at)| space.write(at, *it as u8)),
-                    (true, 2) => lanes.for_each(|(it, &at)| space.write(at, *it as u16)),
-                    (true, _) => {
-                        lanes.for_each(|(it, at)| space.write(at.wrapping_add(offset), *it))
+            let lanes = self.rows[row % ROWS].iter_mut().zip(&places);
+            match (STORES, access.bytes()) {
+                (true, 1) => lanes.for_each(|(it, &at)| space.write(at, *it as u8)),
+                (true, 2) => lanes.for_each(|(it, &at)| space.write(at, *it as u16)),
+                (true, 4) => lanes.for_each(|(it, &at)| space.write(at, *it)),
+                (false, 4) => lanes.for_each(|(it, &at)| space.read(at, it)),
+                (false, 1 | 2) => lanes.for_each(|(it, &at)| *it = load(space, access, at) as u32),
+                _ => {
+                    for word in (0..access.words() / 2).map(|pair| usize::from(pair) << 1) {
+                        let (low, high) = (part(row, word), part(row, word | 1));
+                        for (lane, place) in (0..LANES).zip(places) {
+                            let at = place.wrapping_add((word as u32) << 2);
+                            if STORES {
+                                space.write(at, wide(self.rows, low, lane));
+                            } else {
+                                let bits = load(space, Access::B64, at);
+                                self.rows[low][lane] = bits as u32;
+                                self.rows[high][lane] = (bits >> 32) as u32;
+                            }
+                        }
                     }
-                    (false, 4..) => {
-                        lanes.for_each(|(it, at)| space.read(at.wrapping_add(offset), it))
-                    }
-                    (false, _) => lanes.for_each(|(it, &at)| *it = load(space, access, at, 0)),
                 }
             }
             row = row.wrapping_add(self.stride);

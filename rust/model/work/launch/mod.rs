@@ -106,7 +106,7 @@ pub(crate) fn transfer_launch(
     };
     let core = core(scratch)?;
     part(core.state.as_mut_bytes())?;
-    // The rows are saved whole, and what a restore finds here is from another command.
+    // After a restore `known` holds another command's bytes, which a save would put in the rows.
     forget_registers(core);
     storage(core).into_iter().try_for_each(part)
 }
@@ -250,9 +250,11 @@ impl<H: Host, M: Memory> Work<'_, '_, '_, H, M> {
         let pc = core.pc;
         match Stop::decode(core.stop as u8) {
             Some(Stop::Budget | Stop::Runs) => {}
-            // Lending pages to each of the many steps of such a kernel would cost more than it saves.
+            // Warps that ask one by one stop often, so lending would cost more than it saves.
             Some(Stop::Memory) => (core.state.current, core.pages.count) = (u32::MAX, 0),
             Some(Stop::Fetch) => {
+                // If the fetch faults, the TLB misses of lending must not pass for progress.
+                core.pages.count = 0;
                 self.attempt(|work| work.fetch_line(launch, pc as u32))?;
                 return Ok(spent.saturating_add(8 * LINE as u32));
             }

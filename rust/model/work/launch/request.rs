@@ -18,7 +18,7 @@ use vnpu_hw::{
 };
 use zerocopy::IntoBytes;
 
-/// Does the access of a block in lockstep, or none of it if any part would fail: the warps then ask
+/// Does the access of a block in lockstep, or none of it if any part would fault: the warps then ask
 /// one by one, which finds the lane at fault. Returns what that takes of the budget.
 #[inline(always)]
 pub(super) fn serve_runs(port: &mut Port<'_, '_, impl Memory>, core: &mut Core) -> u32 {

@@ -3,7 +3,7 @@
 //! Random native programs give the same bits in lockstep as when the warps take turns.
 
 use fastrand::Rng;
-use vnpu_hw::address::LARGE_PAGE_SIZE as LARGE;
+use vnpu_hw::address::{LARGE_PAGE_SIZE as LARGE, PAGE_SIZE};
 use vnpu_hw::command::Launch;
 use vnpu_hw::isa::{
     self, Access, Atomic, AtomicOp, Compare, Exchange, Instruction, LaunchWord, Opcode, Operand,
@@ -431,4 +431,32 @@ fn a_page_that_was_lent_for_a_load_stays_read_only() {
         (Cause::WriteReadOnly, page + 512)
     );
     assert_eq!(device.read::<u32>(page, 256), [7; 256]);
+}
+
+#[test]
+fn a_fault_on_code_is_reported_although_lent_pages_keep_missing_the_tlb() {
+    let mut device = Device::new(Mode::fastest());
+    // These two pages have the same place in the TLB.
+    let (far, page) = (512 << 20, device.sim.alloc(514 << 20));
+    let loads = "ld.global.u32 %r0, [%out]; ld.global.u32 %r1, [%out+FAR];";
+    let body = loads.replace("FAR", &far.to_string()) + &"bar.sync 0;".repeat(1100);
+    let (bundle, arguments) = (compile(&wrap(&body)), page.to_le_bytes());
+    let launch = device.load(
+        &bundle,
+        "k",
+        Geometry::linear(1, 64),
+        &[Argument::Bytes(&arguments)],
+    );
+    let missing = launch.code + PAGE_SIZE;
+    device.sim.map(missing, 0, Entry::Invalid);
+    let mut tiles = 0;
+    device.sim.on_tile(move |_| {
+        tiles += 1;
+        assert!(tiles < 100, "the launch goes on for ever");
+    });
+    let failure = device.run(launch).unwrap_err();
+    assert_eq!(
+        (failure.cause, failure.address),
+        (Cause::ReadUnmapped, missing)
+    );
 }

@@ -127,6 +127,30 @@ fn a_product_follows_pages_that_are_not_neighbours() {
     assert_eq!(moved, [32.0; 11 * 32]);
 }
 
+#[test]
+fn a_depthwise_convolution_converts_to_an_integer_output() {
+    let (mut sim, input) = (Sim::new(), [1, 1, 1, 3, 3, 16]);
+    let ones = Tensor::dense(sim.upload(&[1f32; 9 * 16]), Type::F32, &input).unwrap();
+    let (dst, shape) = (sim.alloc(64), [1, 1, 1, 1, 1, 16]);
+    let pool = Pool {
+        shape,
+        dst: Tensor::dense(dst, Type::I32, &shape).unwrap(),
+        src: ones,
+        weights: ones,
+        window: Window {
+            input: [1, 3, 3],
+            kernel: [1, 3, 3],
+            stride: [1; 3],
+            dilation: [1; 3],
+            pad: [0; 3],
+        },
+        op: PoolOp::Sum,
+        ..Pool::default()
+    };
+    sim.run(&[pool.into()]).unwrap();
+    assert_eq!(sim.read::<i32>(dst, 16), [9; 16]);
+}
+
 /// Checks that `run` on a chip with `settings` leaves the bits that a plain run does.
 fn same_bits(settings: Settings, mut run: impl FnMut(&mut Sim, &Case)) {
     for (&kind, seed) in cases::KINDS
