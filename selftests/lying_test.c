@@ -106,6 +106,8 @@ TEST_F(lying, jobs_are_exact_in_an_interrupt_storm_and_an_unbind_ends_it)
 	struct commands list = {};
 
 	cmd_tally(&list, tally);
+	/* A loss of power would end the storm before the unbind does. */
+	ASSERT_EQ(0, write_text(parent_path("power/autosuspend_delay_ms"), "-1"));
 	inject("interrupt-storm value=%llu", ~0ULL);
 	ASSERT_EQ(0, try_run(client, copy_context(client), NULL));
 	for (int i = 0; i < 10; i++)
