@@ -533,4 +533,29 @@ TEST_F(stall, the_engine_waits_until_its_quantum_ends)
 	EXPECT_TRUE(context_works(&bystander, bystander.context));
 }
 
+TEST_F(stall, a_fault_that_the_job_has_got_past_fails_nothing)
+{
+	struct client *client = &self->sva.client;
+	__u32 other = compute_context(client, DRM_VNPU_PRIORITY_NORMAL);
+	__u64 *result = allocate(client, 8), *fresh = map_anonymous(PAGE);
+	int handler = stall(&self->sva, result);
+	struct commands list = {};
+
+	/* Another context preempts the job, and maps the page that it then finishes with. */
+	ASSERT_NE(MAP_FAILED, mmap(self->sva.memory, SIZE, PROT_READ | PROT_WRITE,
+				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
+	cmd_copy(&list, address_of(result), self->sva.address + PAGE, sizeof(*result));
+	ASSERT_EQ(0, try_run(client, other, &list));
+	ASSERT_EQ(0, try_wait(client->fd, client->context, self->sva.seqno));
+
+	/* The job's own fault ends only now, when the page has gone. The next one waits for it. */
+	ASSERT_EQ(0, mprotect(self->sva.memory, SIZE, PROT_NONE));
+	close(handler);
+	*fresh = 42;
+	list = (struct commands){};
+	cmd_copy(&list, address_of(result), address_of(fresh), sizeof(*result));
+	EXPECT_EQ(0, try_run(client, client->context, &list));
+	EXPECT_EQ(42, *result);
+}
+
 CONTROL_TEST_MAIN

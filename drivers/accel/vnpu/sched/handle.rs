@@ -50,6 +50,7 @@ impl Link {
         let result = vm.serve_fault(DeviceAddress(fault.address), fault.cause.is_write());
         self.update(|state, id| match result {
             Ok(()) => resume_after_fault(state, id),
+            Err(_) if !is_held_up(state, id) => {}
             Err(ENOMEM | ENOSPC) => {
                 let cause = Cause::NoMemory;
                 state.queues.ban(id, Failure { cause, ..fault });
@@ -57,6 +58,12 @@ impl Link {
             Err(_) => state.queues.ban(id, fault),
         });
     }
+}
+
+/// Whether a queue's work still waits for the page fault that its worker has taken.
+fn is_held_up(state: &mut State, id: QueueId) -> bool {
+    let faults = state.queues.update(id).and_then(Queue::faults);
+    faults.is_some_and(|faults| faults.is_held_up())
 }
 
 /// Lets a queue's work retry after its page fault has been served. The work may be a parked job, a

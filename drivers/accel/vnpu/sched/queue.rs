@@ -220,6 +220,8 @@ impl Queue {
         self.complete_slot(&mut slot);
         if follows {
             slot.flags |= Slot::FOLLOWS;
+        } else if let Some(faults) = &mut self.faults {
+            faults.forget_stalls();
         }
         self.enter_slot();
         Some((entry, slot))
@@ -278,6 +280,9 @@ impl Queue {
         let seqno = job.data.seqno();
         self.ended = seqno;
         self.account.add_queued_jobs(-1);
+        if let Some(faults) = &mut self.faults {
+            faults.forget_stalls();
+        }
 
         // Whoever sees the job end may count on its memory being idle, so the lease goes first.
         // The job's own fence can be what holds the memory, and whoever that fence wakes may ask
