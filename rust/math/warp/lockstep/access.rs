@@ -6,46 +6,26 @@
 //! or from a window beyond the kernel's shared memory.
 
 use vnpu_hw::address::{LARGE_PAGE_SIZE, PAGE_SIZE};
-use vnpu_hw::isa::{Access, Instruction, Opcode, SHARED_WINDOW};
+use vnpu_hw::isa::{Access, Instruction, SHARED_WINDOW};
 use vnpu_hw::loan::Loan;
 use vnpu_hw::lockstep::{Affine, WINDOW, WINDOW_PER_THREAD};
 use vnpu_hw::warp::Core;
 
 use super::registers::{self, Block};
-use super::space::Space;
-use super::transfer::Transfer;
+use super::transfer::{stores, transfer};
 use crate::warp::simd::Simd;
 
-/// Decodes a load or a store whose threads have these `places`.
+/// The low words of the addresses of a load or a store, and the bytes at each. `None` unless they
+/// are affine and aligned, and the offset makes none of them wrap.
 #[inline(always)]
-fn decode(instruction: Instruction, places: Affine) -> Option<Transfer> {
-    Some(Transfer {
-        stores: stores(instruction),
-        access: Access::decode(instruction.modifier())?,
-        data: instruction.operand(0).0.into(),
-        places,
-    })
-}
-
-/// Whether the instruction reads its operand `d`.
-#[inline(always)]
-pub(super) fn stores(instruction: Instruction) -> bool {
-    matches!(
-        instruction.opcode(),
-        Some(Opcode::Store | Opcode::StoreShared)
-    )
-}
-
-/// Decodes a load or a store, with the low words of its addresses as the places. `None` unless
-/// they are affine and aligned, and the offset makes none of them wrap.
-#[inline(always)]
-fn addressed(core: &Core, instruction: Instruction) -> Option<Transfer> {
+fn addressed(core: &Core, instruction: Instruction) -> Option<(Affine, u32)> {
     let address = registers::get(core, instruction.operand(1), 0)?;
     let displaced = |word: u32| i64::from(word).wrapping_add(instruction.offset().into());
     let is_inside = (displaced(address.least) | displaced(address.most)) >> 32 == 0;
-    let transfer = decode(instruction, address.plus(instruction.offset() as u32))?;
-    let bits = transfer.places.base | (address.slopes[0] | address.slopes[1]) as u32;
-    (is_inside && bits & transfer.access.bytes().wrapping_sub(1) == 0).then_some(transfer)
+    let places = address.plus(instruction.offset() as u32);
+    let size = Access::decode(instruction.modifier())?.bytes();
+    let bits = places.base | (address.slopes[0] | address.slopes[1]) as u32;
+    (is_inside && bits & size.wrapping_sub(1) == 0).then_some((places, size))
 }
 
 /// Runs an `lds` or an `sts`, if its addresses are affine and good.
@@ -56,15 +36,17 @@ pub(super) fn shared<S: Simd>(
     block: &Block,
     instruction: Instruction,
 ) -> Option<()> {
-    let transfer = addressed(core, instruction)?;
-    let end = transfer.places.most.checked_add(transfer.access.bytes())?;
-    (end <= core.state.shared_bytes).then(|| transfer.run(s, core, block, None))
+    let (places, size) = addressed(core, instruction)?;
+    let is_inside = places.most.checked_add(size)? <= core.state.shared_bytes;
+    is_inside.then(|| transfer(s, core, block, instruction, &places, None))
 }
 
 /// An `ld` or an `st` whose addresses are affine, aligned and in device memory.
 pub(super) struct Global {
-    /// Its places are the low words of the addresses.
-    transfer: Transfer,
+    instruction: Instruction,
+    /// The low words of the addresses, and the bytes at each.
+    low: Affine,
+    size: u32,
     /// The least address.
     start: u64,
 }
@@ -73,17 +55,19 @@ impl Global {
     #[inline(always)]
     pub fn decode(core: &Core, instruction: Instruction) -> Option<Self> {
         let high = registers::get(core, instruction.operand(1), 1)?.constant()?;
-        let transfer = addressed(core, instruction).filter(|_| high < SHARED_WINDOW)?;
-        let start = u64::from(high) << 32 | u64::from(transfer.places.least);
-        Some(Self { transfer, start })
+        let (low, size) = addressed(core, instruction)?;
+        (high < SHARED_WINDOW).then_some(Self {
+            instruction,
+            low,
+            size,
+            start: u64::from(high) << 32 | u64::from(low.least),
+        })
     }
 
     /// The bytes that its threads ask for.
     #[inline(always)]
     pub fn asked(&self, core: &Core) -> u32 {
-        core.state
-            .threads
-            .wrapping_mul(self.transfer.access.bytes())
+        core.state.threads.wrapping_mul(self.size)
     }
 
     /// Runs it, if it lies in one of `loans`, which are those of [`Core::pages`].
@@ -95,21 +79,16 @@ impl Global {
         block: &Block,
         loans: &[Loan<'_>],
     ) -> Option<()> {
-        let (Transfer { stores, places, .. }, size) = (self.transfer, LARGE_PAGE_SIZE as u32);
+        let (stores, low, size) = (stores(self.instruction), self.low, LARGE_PAGE_SIZE as u32);
         let index = core.pages.find(self.start)?;
-        let loan = loans
-            .get(index)
-            .filter(|_| places.least ^ places.most < size)?;
+        let loan = loans.get(index).filter(|_| low.least ^ low.most < size)?;
         if stores
             && (core.pages.writable.wrapping_shr(index as u32) & 1 == 0 || !loan.is_writable())
         {
             return None;
         }
-        let in_page = Transfer {
-            places: places.plus((places.least & !(size - 1)).wrapping_neg()),
-            ..self.transfer
-        };
-        in_page.run(s, core, block, Some(Space::lent(loan)));
+        let places = low.plus((low.least & !(size - 1)).wrapping_neg());
+        transfer(s, core, block, self.instruction, &places, Some(loan));
         let (asked, moved) = (self.asked(core), &mut core.pages.moved[usize::from(stores)]);
         *moved = moved.wrapping_add(asked);
         Some(())
@@ -118,13 +97,8 @@ impl Global {
     /// Describes it in [`Core::runs`], if its addresses make runs.
     #[inline(always)]
     pub fn request<S: Simd>(&self, s: S, core: &mut Core, block: &Block) -> Option<()> {
-        let Transfer {
-            stores,
-            access,
-            places: low,
-            ..
-        } = self.transfer;
-        let (size, [along, down]) = (access.bytes(), low.slopes);
+        let (stores, low, size) = (stores(self.instruction), self.low, self.size);
+        let [along, down] = low.slopes;
         let span = low.most.wrapping_sub(low.least).checked_add(size)?;
         let line = (along as u32).wrapping_mul(block.width.wrapping_sub(1));
         let line = line.wrapping_add(size);
@@ -151,11 +125,7 @@ impl Global {
         (runs.address, runs.asked, runs.stores) = (self.start, asked, stores.into());
         if stores {
             let places = runs.places;
-            Transfer {
-                places,
-                ..self.transfer
-            }
-            .run(s, core, block, None);
+            transfer(s, core, block, self.instruction, &places, None);
         }
         Some(())
     }
@@ -169,9 +139,9 @@ pub(super) fn finish<S: Simd>(
     block: &Block,
     instruction: Instruction,
 ) -> Option<()> {
-    let transfer = decode(instruction, core.runs.places).filter(|_| core.runs.is_served != 0)?;
-    if !transfer.stores {
-        transfer.run(s, core, block, None);
+    let places = (core.runs.is_served != 0).then_some(core.runs.places)?;
+    if !stores(instruction) {
+        transfer(s, core, block, instruction, &places, None);
     }
     Some(())
 }

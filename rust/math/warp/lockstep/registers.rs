@@ -7,7 +7,7 @@ use vnpu_hw::launch::MAX_WARPS;
 use vnpu_hw::lockstep::{Affine, Known};
 use vnpu_hw::warp::{members, part, Core, ROWS, SPARE_ROWS};
 
-use super::access;
+use super::transfer::stores;
 use crate::warp::lanes::{self, All, Lanes, Mask};
 use crate::warp::simd::Simd;
 
@@ -143,7 +143,7 @@ pub(super) fn prepare<S: Simd>(
     write_out(s, core, a, widths[1], warps);
     write_out(s, core, b, widths[2], warps);
     write_out(s, core, c, widths[3], warps);
-    if access::stores(instruction) {
+    if stores(instruction) {
         write_out(s, core, d, widths[0], warps);
     } else {
         // The other threads keep what the result's register held.

@@ -7,8 +7,6 @@ use core::marker::PhantomData;
 use vnpu_hw::loan::Loan;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::vector::prefetch;
-
 /// Bytes that others may write at any time, and that are therefore only copied.
 ///
 /// # Invariants
@@ -44,14 +42,11 @@ impl<'a> Space<'a> {
         }
     }
 
-    /// Has the processor start to fetch the `len` bytes at `at`, if they are all there.
+    /// The host's address of offset `at`, to prefetch from, if the space goes on for more than `len`
+    /// bytes from there.
     #[inline(always)]
-    pub fn prefetch(self, at: usize, len: usize) {
-        if at.saturating_add(len) <= self.readable {
-            for line in 0..len.div_ceil(64) {
-                prefetch(self.start.addr().wrapping_add(at).wrapping_add(line << 6));
-            }
-        }
+    pub fn address(self, at: usize, len: u32) -> Option<usize> {
+        (at.wrapping_add(len as usize) < self.readable).then(|| self.start.addr().wrapping_add(at))
     }
 
     /// Replaces `value` with the bytes at `at`, if they are all there.

@@ -2,103 +2,113 @@
 
 //! Moves a value between every thread's registers and its place in a [`Space`].
 
-use vnpu_hw::isa::{Access, LANES};
+use vnpu_hw::isa::{Access, Instruction, Opcode, LANES};
 use vnpu_hw::launch::MAX_WARPS;
+use vnpu_hw::loan::Loan;
 use vnpu_hw::lockstep::Affine;
 use vnpu_hw::warp::{part, wide, Core, Row, ROWS};
 
 use super::registers::{self, Block};
 use super::space::Space;
+use crate::vector::prefetch;
 use crate::warp::simd::Simd;
 
 /// How many blocks ahead words are prefetched. A block is too short for the processor to do that.
 const BLOCKS_AHEAD: usize = 2;
 
-/// A load or a store of a whole block, whose addresses are known to be good.
-#[derive(Clone, Copy)]
-pub(super) struct Transfer {
-    pub stores: bool,
-    pub access: Access,
-    /// The operand that is loaded or stored.
-    pub data: usize,
-    /// Each thread's offset in the space.
-    pub places: Affine,
+/// Whether the instruction reads its operand `d`.
+#[inline(always)]
+pub(super) fn stores(instruction: Instruction) -> bool {
+    matches!(
+        instruction.opcode(),
+        Some(Opcode::Store | Opcode::StoreShared)
+    )
 }
 
-impl Transfer {
-    /// Does it on a `lent` page, or else on [`Core::shared`].
-    #[inline(always)]
-    pub fn run<S: Simd>(&self, s: S, core: &mut Core, block: &Block, lent: Option<Space<'_>>) {
-        match self.stores {
-            true => s.apart(
-                #[inline(always)]
-                || self.run_as::<S, true>(s, core, block, lent),
-            ),
-            false => s.apart(
-                #[inline(always)]
-                || self.run_as::<S, false>(s, core, block, lent),
-            ),
+/// Does a load or a store in every thread, on a `lent` page or else on [`Core::shared`]. `places`
+/// are the threads' offsets there, and are known to be good.
+#[inline(always)]
+pub(super) fn transfer<S: Simd>(
+    s: S,
+    core: &mut Core,
+    block: &Block,
+    instruction: Instruction,
+    places: &Affine,
+    lent: Option<&Loan<'_>>,
+) {
+    match stores(instruction) {
+        true => s.apart(
+            #[inline(always)]
+            move || transfer_as::<S, true>(s, core, block, instruction, *places, lent),
+        ),
+        false => s.apart(
+            #[inline(always)]
+            move || transfer_as::<S, false>(s, core, block, instruction, *places, lent),
+        ),
+    }
+}
+
+#[inline(always)]
+fn transfer_as<S: Simd, const STORES: bool>(
+    s: S,
+    core: &mut Core,
+    block: &Block,
+    instruction: Instruction,
+    places: Affine,
+    lent: Option<&Loan<'_>>,
+) {
+    let Some(access) = Access::decode(instruction.modifier()) else {
+        return;
+    };
+    let (data, words) = (usize::from(instruction.operand(0).0), access.words());
+    let lent = lent.map(Space::lent);
+    if STORES {
+        registers::write_out(s, core, data, words, block.warps);
+    } else if let Some(place) = places.constant() {
+        // A load of one place gives a uniform value.
+        for first in (0..words.div_ceil(2)).map(|pair| pair << 1) {
+            let space = lent.unwrap_or(Space::scratch(&mut core.shared));
+            let bits = load(space, access, place.wrapping_add(u32::from(first) << 2));
+            let d = data.wrapping_add(first.into());
+            registers::set(core, block, d, Affine::uniform(bits as u32));
+            if words > 1 {
+                let high = Affine::uniform((bits >> 32) as u32);
+                registers::set(core, block, d.wrapping_add(1), high);
+            }
         }
+        return;
+    } else {
+        registers::forget(core, data, words);
     }
 
-    #[inline(always)]
-    fn run_as<S: Simd, const STORES: bool>(
-        &self,
-        s: S,
-        core: &mut Core,
-        block: &Block,
-        lent: Option<Space<'_>>,
-    ) {
-        let (access, words) = (self.access, self.access.words());
-        if STORES {
-            registers::write_out(s, core, self.data, words, block.warps);
-        } else if let Some(place) = self.places.constant() {
-            // A load of one place gives a uniform value.
-            for first in (0..words.div_ceil(2)).map(|pair| pair << 1) {
-                let space = lent.unwrap_or(Space::scratch(&mut core.shared));
-                let bits = load(space, access, place.wrapping_add(u32::from(first) << 2));
-                let d = self.data.wrapping_add(first.into());
-                registers::set(core, block, d, Affine::uniform(bits as u32));
-                if words > 1 {
-                    let high = Affine::uniform((bits >> 32) as u32);
-                    registers::set(core, block, d.wrapping_add(1), high);
-                }
-            }
-            return;
-        } else {
-            registers::forget(core, self.data, words);
-        }
-
-        let mover = Mover::<STORES> {
-            space: lent.unwrap_or(Space::scratch(&mut core.shared)),
-            rows: &mut core.rows,
-            threads: &core.threads,
-            places: self.places,
-            count: block.count,
-            first: self.data,
-            stride: block.stride(self.data),
-            ahead: lent.map(|_| (block.width as usize).wrapping_mul(4 * BLOCKS_AHEAD)),
-        };
-        let [along, down] = self.places.slopes;
-        let lines_join = block.is_flat && down == along.wrapping_mul(block.width as i32);
-        let is_one_line = block.height == 1 || lines_join;
-        if access != Access::B32 || along != 4 && (along != 0 || STORES) {
-            mover.by_lane(access);
-        } else if along == 4 && (is_one_line || block.width == 32) {
-            mover.by_row(if is_one_line {
-                4 * LANES as u32
-            } else {
-                down as u32
-            });
-        } else if is_one_line || block.width % 32 == 0 {
-            mover.by_line::<32>();
-        } else if block.width % 16 == 0 {
-            mover.by_line::<16>();
-        } else if block.width % 8 == 0 {
-            mover.by_line::<8>();
-        } else {
-            mover.by_lane(access);
-        }
+    let distance = (block.width as usize).wrapping_mul(4 * BLOCKS_AHEAD);
+    let mover = Mover::<STORES> {
+        space: lent.unwrap_or(Space::scratch(&mut core.shared)),
+        rows: &mut core.rows,
+        threads: &core.threads,
+        places,
+        count: block.count,
+        first: data,
+        stride: block.stride(data),
+        ahead: lent.and_then(|page| page.address(distance, places.most)),
+    };
+    let [along, down] = places.slopes;
+    let lines_join = block.is_flat && down == along.wrapping_mul(block.width as i32);
+    let is_one_line = block.height == 1 || lines_join;
+    if access != Access::B32 || along != 4 && (along != 0 || STORES) {
+        mover.by_lane(access);
+    } else if along == 4 && is_one_line {
+        mover.by_row(4 * LANES as u32);
+    } else if along == 4 && block.width == 32 {
+        mover.by_row(down as u32);
+    } else if is_one_line || block.width % 32 == 0 {
+        mover.by_line::<32>();
+    } else if block.width % 16 == 0 {
+        mover.by_line::<16>();
+    } else if block.width % 8 == 0 {
+        mover.by_line::<8>();
+    } else {
+        mover.by_lane(access);
     }
 }
 
@@ -116,7 +126,7 @@ fn load(space: Space<'_>, access: Access, place: u32) -> u64 {
     pair | u64::from(access.extend(u32::from(byte) | u32::from(half) | word))
 }
 
-/// The two sides of a [`Transfer`].
+/// The two sides of a [`transfer`].
 struct Mover<'a, const STORES: bool> {
     space: Space<'a>,
     rows: &'a mut [Row; ROWS],
@@ -126,20 +136,28 @@ struct Mover<'a, const STORES: bool> {
     count: usize,
     first: usize,
     stride: usize,
-    /// In device memory, the distance to the words that a later block is likely to use.
+    /// In device memory, what to add to a place to get the host's address of the words that a later
+    /// block is likely to use.
     ahead: Option<usize>,
 }
 
 impl<const STORES: bool> Mover<'_, STORES> {
+    /// Prefetches a later block's counterparts of the `N` words at `place`.
+    #[inline(always)]
+    fn look_ahead<const N: usize>(&self, place: u32) {
+        if let Some(ahead) = self.ahead {
+            for line in 0..N.div_ceil(16) {
+                prefetch(ahead.wrapping_add(place as usize).wrapping_add(line << 6));
+            }
+        }
+    }
+
     /// Moves words, where a warp has consecutive places, `step` bytes on from the warp before.
     #[inline(always)]
     fn by_row(self, step: u32) {
         let (mut place, mut row) = (self.places.base, self.first);
         for _ in 0..self.count {
-            if let Some(ahead) = self.ahead {
-                self.space
-                    .prefetch(ahead.wrapping_add(place as usize), size_of::<Row>());
-            }
+            self.look_ahead::<LANES>(place);
             match &mut self.rows[row % ROWS] {
                 words if STORES => self.space.write(place, *words),
                 words => self.space.read(place, words),
@@ -155,9 +173,7 @@ impl<const STORES: bool> Mover<'_, STORES> {
         for [xs, ys, ..] in self.threads.iter().take(self.count) {
             for lane in (0..LANES / N).map(|line| line.wrapping_mul(N) % LANES) {
                 let place = self.places.at(xs[lane], ys[lane]);
-                if let Some(ahead) = self.ahead {
-                    space.prefetch(ahead.wrapping_add(place as usize), 4 * N);
-                }
+                self.look_ahead::<N>(place);
                 match self.rows[row % ROWS][lane..].first_chunk_mut::<N>() {
                     Some(words) if STORES => space.write(place, *words),
                     Some(words) if is_level => *words = [load(space, Access::B32, place) as u32; N],
