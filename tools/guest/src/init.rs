@@ -88,6 +88,9 @@ fn serve(args: &Args, port: File, sender: &Sender) -> Result<()> {
     std::env::set_current_dir(&request.directory)
         .with_context(|| format!("cannot enter {}", request.directory.display()))?;
     module::load_dependencies()?;
+    if args.machine == Machine::Qemu {
+        system::start_processors().context("cannot start the guest's other processors")?;
+    }
 
     fs::write("/dev/kmsg", format!("<4>{BOOTED}\n"))?;
     if !args.no_module {

@@ -293,6 +293,12 @@ def test_soft_chips_come_go_and_die(result: Run) -> None:
     assert (neighbour, replaced) == ("works", "works")
 
 
+@pytest.mark.qemu
+@pytest.mark.ahead(run=lambda _: vm("--cpus 4", "nproc; dmesg | grep -o 'Brought up .*'"))
+def test_the_kernel_boots_on_one_processor_and_the_command_has_all(result: Run) -> None:
+    assert lines(result) == ["4", "Brought up 1 node, 1 CPU"]
+
+
 def count_time(_: Path) -> Run:
     work = "i=0; while [ $i -lt 5000 ]; do i=$((i + 1)); done"
     now = "${EPOCHREALTIME/[.,]}"

@@ -92,6 +92,17 @@ pub(super) fn mount_all() -> Result<()> {
     Ok(fs::create_dir(RUN)?)
 }
 
+/// Brings up the processors that `maxcpus=1` has left offline.
+pub(super) fn start_processors() -> Result<()> {
+    // The kernel numbers them without gaps.
+    let switches =
+        (1..).map(|cpu| PathBuf::from(format!("/sys/devices/system/cpu/cpu{cpu}/online")));
+    for switch in switches.take_while(|switch| switch.exists()) {
+        fs::write(switch, "1")?;
+    }
+    Ok(())
+}
+
 /// Makes the guest's own name resolve, which the host's /etc/hosts does not know.
 pub(super) fn name_host() -> Result<()> {
     const HOSTS: &str = "/etc/hosts";

@@ -259,6 +259,9 @@ fn escape_commas(path: &Path) -> OsString {
 fn own_arguments(args: &Args) -> Vec<&'static str> {
     let mut words = vec![
         "console=ttyS0 mem_sleep_default=s2idle",
+        // A booting kernel patches much of its code. Without KVM, a second processor that runs the
+        // code meanwhile can keep a stale breakpoint, and oops. So init starts the others later.
+        "maxcpus=1",
         // A busy host makes the guest's timers look broken.
         "tsc=reliable no_timer_check",
         // The guest guards nothing that its user could not read on the host.
