@@ -9,6 +9,7 @@ use kernel::{
     task::Pid,
 };
 use vnpu_hw::{regs, slot::Injection};
+use vnpu_uapi::*;
 
 /// The last error number that user space knows. Higher ones would restart the call.
 const LAST_ERRNO: u64 = 133;
@@ -27,29 +28,39 @@ impl Call {
     }
 }
 
+/// One of DRM's own ioctls, by its number in `drm.h`.
 const fn drm(number: u32) -> Call {
     Call::Ioctl(b'd' as u32, number)
 }
 
-/// The driver's ioctls, and those of DRM that an accel node has, with their numbers in the uAPI.
+/// The driver's ioctls, and those of DRM that an accel node has.
 const CALLS: &[(&str, Call)] = &[
     ("open", Call::Open),
-    ("query", drm(0x40)),
-    ("buffer_create", drm(0x41)),
-    ("vm_create", drm(0x42)),
-    ("vm_destroy", drm(0x43)),
-    ("vm_bind", drm(0x44)),
-    ("context_create", drm(0x45)),
-    ("context_destroy", drm(0x46)),
-    ("context_query", drm(0x47)),
-    ("submit", drm(0x48)),
-    ("wait", drm(0x49)),
-    ("buffer_pin", drm(0x4a)),
-    ("buffer_query", drm(0x4b)),
-    ("buffer_advise", drm(0x4c)),
-    ("user_queue_create", drm(0x4d)),
-    ("user_queue_wake", drm(0x4e)),
-    ("context_site", drm(0x4f)),
+    ("query", Call::ioctl(DRM_IOCTL_VNPU_QUERY)),
+    ("buffer_create", Call::ioctl(DRM_IOCTL_VNPU_BUFFER_CREATE)),
+    ("vm_create", Call::ioctl(DRM_IOCTL_VNPU_VM_CREATE)),
+    ("vm_destroy", Call::ioctl(DRM_IOCTL_VNPU_VM_DESTROY)),
+    ("vm_bind", Call::ioctl(DRM_IOCTL_VNPU_VM_BIND)),
+    ("context_create", Call::ioctl(DRM_IOCTL_VNPU_CONTEXT_CREATE)),
+    (
+        "context_destroy",
+        Call::ioctl(DRM_IOCTL_VNPU_CONTEXT_DESTROY),
+    ),
+    ("context_query", Call::ioctl(DRM_IOCTL_VNPU_CONTEXT_QUERY)),
+    ("submit", Call::ioctl(DRM_IOCTL_VNPU_SUBMIT)),
+    ("wait", Call::ioctl(DRM_IOCTL_VNPU_WAIT)),
+    ("buffer_pin", Call::ioctl(DRM_IOCTL_VNPU_BUFFER_PIN)),
+    ("buffer_query", Call::ioctl(DRM_IOCTL_VNPU_BUFFER_QUERY)),
+    ("buffer_advise", Call::ioctl(DRM_IOCTL_VNPU_BUFFER_ADVISE)),
+    (
+        "user_queue_create",
+        Call::ioctl(DRM_IOCTL_VNPU_USER_QUEUE_CREATE),
+    ),
+    (
+        "user_queue_wake",
+        Call::ioctl(DRM_IOCTL_VNPU_USER_QUEUE_WAKE),
+    ),
+    ("context_site", Call::ioctl(DRM_IOCTL_VNPU_CONTEXT_SITE)),
     ("version", drm(0x00)),
     ("gem_close", drm(0x09)),
     ("get_cap", drm(0x0c)),
