@@ -333,6 +333,10 @@ impl<'a> Lowering<'a> {
                 }
                 Statement::Variable(ref variable) => {
                     let refuse = |reason| Refusal::new(variable.line, variable.name, reason);
+                    if variable.space == Space::Global {
+                        let reason = "declare global and constant variables outside functions";
+                        return Err(refuse(reason.into()));
+                    }
                     let binding = self.declare(variable).map_err(refuse)?;
                     self.bind_variable(variable, binding);
                 }

@@ -39,6 +39,13 @@ fn a_refused_kernel_spoils_only_itself() {
 }
 
 #[test]
+fn a_function_s_own_global_is_not_taken_for_the_module_s() {
+    let ptx = wrap(".global .u32 count; st.global.u32 [count], 1;") + ".global .u32 count;";
+    let refusal = compile(&ptx, None).unwrap_err();
+    assert!(refusal.reason.contains("outside functions"), "{refusal}");
+}
+
+#[test]
 fn refusals_name_the_line_and_the_instruction() {
     for (body, name, reason) in [
         (
