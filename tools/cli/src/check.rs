@@ -20,6 +20,7 @@ use rustix::process::{kill_process, Pid, Signal};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use vnpu_check::{journal, Check, Checks};
+use vnpu_guest::signals::with_hangup;
 
 use report::Report;
 use suppressions::Suppressions;
@@ -78,7 +79,7 @@ impl Args {
 
         // A command that hangs and has to be ended still gets its report. The terminal sends
         // SIGINT and SIGQUIT to the command itself.
-        let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
+        let mut signals = Signals::new(with_hangup([SIGCHLD, SIGINT, SIGQUIT, SIGTERM]))?;
         let failure = || format!("cannot run {}", self.command[0].display());
         let mut child = command.spawn().with_context(failure)?;
         let status = loop {

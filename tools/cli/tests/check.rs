@@ -91,6 +91,21 @@ fn a_command_that_has_to_be_ended_still_gets_its_report() {
 }
 
 #[test]
+fn under_nohup_a_hangup_ends_nothing() {
+    let script = "kill -HUP $PPID $$; exit 7";
+    let mut nohup = Command::new("nohup");
+    nohup.args([
+        env!("CARGO_BIN_EXE_vnpu"),
+        "check",
+        "--",
+        "sh",
+        "-c",
+        script,
+    ]);
+    assert_eq!(nohup.output().unwrap().status.code(), Some(7));
+}
+
+#[test]
 fn json_has_standard_output_to_itself() {
     let done = check(&["--json"], "", &format!("{FIND}; exit 7"));
     let report: Value = serde_json::from_slice(&done.stdout).unwrap();

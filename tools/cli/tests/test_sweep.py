@@ -127,6 +127,14 @@ def test_a_finding_counts_though_its_fault_never_struck():
     )
 
 
+@pytest.mark.parametrize("command", ["sweep --faults hang --at 99", "trace -o trace"])
+def test_under_nohup_a_hangup_ends_nothing(command):
+    script = "kill -HUP $PPID $$; exec $0"
+    words = ["nohup", "vnpu", *command.split(), "--", "sh", "-c", script, MENDED]
+    done = subprocess.run(words, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+
+
 def test_output_that_varies_needs_a_check():
     varying = ["--faults", "device-error", "--at", "2", "--", "sh", "-c", 'echo "$$ <&>"; $0']
     assert "two runs with no fault differ: line 1" in vnpu("sweep", *varying, MENDED).stderr

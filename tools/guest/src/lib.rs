@@ -11,6 +11,7 @@ pub mod control;
 pub mod cuda;
 pub mod init;
 pub mod launcher;
+pub mod signals;
 
 mod folders;
 mod machine;

@@ -16,7 +16,8 @@ use anyhow::{ensure, Context, Result};
 use rustix::event::{poll, PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
 use rustix::process::{kill_process_group, pidfd_open, Pid, PidfdFlags, Signal};
-use signal_hook::consts::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGSEGV, SIGTERM};
+use signal_hook::consts::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGINT, SIGSEGV, SIGTERM};
+use vnpu_guest::signals::with_hangup;
 
 use crate::plain;
 use crate::units::bytes;
@@ -156,7 +157,7 @@ impl Program {
     /// From here on, a signal to end makes the run in progress fail.
     pub fn new(command: &[OsString], device: &str) -> Result<Self> {
         let interrupted = Arc::new(AtomicBool::new(false));
-        for signal in [SIGHUP, SIGINT, SIGTERM] {
+        for signal in with_hangup([SIGINT, SIGTERM]) {
             signal_hook::flag::register(signal, interrupted.clone())?;
         }
         Ok(Self {

@@ -13,6 +13,7 @@ use anyhow::{anyhow, ensure, Context, Error, Result};
 use rustix::process::{kill_process, Pid, Signal};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use vnpu_guest::signals::with_hangup;
 
 const TRACEFS: &str = "/sys/kernel/tracing";
 
@@ -80,7 +81,7 @@ fn run(words: &[OsString], mut signals: Signals) -> io::Result<ExitStatus> {
 /// Runs a command, and returns the events and its exit status.
 pub fn command(words: &[OsString], buffer_mb: u16) -> Result<(Vec<u8>, ExitCode)> {
     // From here on a signal ends only the command, so that the trace is kept and the instance goes.
-    let signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGTERM])?;
+    let signals = Signals::new(with_hangup([SIGCHLD, SIGINT, SIGTERM]))?;
     let instance = Instance::new()?;
     instance.set("trace_clock", "mono")?;
     instance.set("options/overwrite", "0")?;

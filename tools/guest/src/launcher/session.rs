@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure, Context, Result};
 use serde_json::{json, Value};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGWINCH};
+use signal_hook::consts::{SIGCHLD, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGWINCH};
 use signal_hook::iterator::Signals;
 
 use super::device::{self, Device};
@@ -26,6 +26,7 @@ use super::streams::{self, say, RawMode};
 use super::{qemu, uml, Args, GUEST_FAILED, TIMED_OUT};
 use crate::folders::Folders;
 use crate::settings::Chips;
+use crate::signals::with_hangup;
 use crate::wire::{Frame, Kind, Sender, LOG_END};
 use crate::Machine;
 
@@ -133,23 +134,12 @@ pub(super) fn run(args: &Args) -> Result<u8> {
     Ok(status)
 }
 
-/// Whether the launcher was started with a signal ignored, as SIGHUP is by nohup(1).
-fn is_ignored(signal: i32) -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let digits = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let set = digits.and_then(|digits| u64::from_str_radix(digits.trim(), 16).ok());
-    set.is_some_and(|set| set >> (signal - 1) & 1 == 1)
-}
-
 impl<'a> Session<'a> {
     fn start(args: &'a Args) -> Result<Self> {
         let kit = Kit::find(args.machine, args.kernel)?;
         let directory = std::env::current_dir().context("cannot find the working directory")?;
         let (post, events) = mpsc::channel();
-        let mut signals = Signals::new([SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGWINCH])?;
-        if !is_ignored(SIGHUP) {
-            signals.add_signal(SIGHUP)?;
-        }
+        let mut signals = Signals::new(with_hangup([SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGWINCH]))?;
         forward(
             &post,
             move || signals.forever().next().map(Event::Signal),
