@@ -4,8 +4,8 @@
 
 use signal_hook::consts::SIGHUP;
 
-/// `signals`, and SIGHUP unless it is ignored, as nohup(1) arranges. A handler would undo that, for
-/// this process and for the programs that it starts.
+/// Returns `signals` and SIGHUP, unless SIGHUP is ignored, as it is under nohup(1). To catch it then
+/// would stop this process and its children from ignoring it.
 pub fn with_hangup<const N: usize>(signals: [i32; N]) -> impl Iterator<Item = i32> {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let digits = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));

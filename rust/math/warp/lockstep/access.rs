@@ -15,8 +15,8 @@ use super::registers::{self, Block};
 use super::transfer::{stores, transfer};
 use crate::warp::simd::Simd;
 
-/// The low words of the addresses of a load or a store, and the bytes at each. `None` unless they
-/// are affine and aligned, and the offset makes none of them wrap.
+/// The low words of the addresses of a load or a store, and the size of each access in bytes. `None`
+/// unless they are affine and aligned, and the offset makes none of them wrap.
 #[inline(always)]
 fn addressed(core: &Core, instruction: Instruction) -> Option<(Affine, u32)> {
     let address = registers::get(core, instruction.operand(1), 0)?;
@@ -44,7 +44,7 @@ pub(super) fn shared<S: Simd>(
 /// An `ld` or an `st` whose addresses are affine, aligned and in device memory.
 pub(super) struct Global {
     instruction: Instruction,
-    /// The low words of the addresses, and the bytes at each.
+    /// The low words of the addresses, and the size of each access in bytes.
     low: Affine,
     size: u32,
     /// The least address.

@@ -42,11 +42,11 @@ impl<'a> Space<'a> {
         }
     }
 
-    /// The host's address of offset `at`, to prefetch from, if the space goes on for more than `len`
-    /// bytes from there.
+    /// The host's address of offset `at`, if the space has `len` bytes from there. It is a number
+    /// that gives no access, and serves as a base for prefetches.
     #[inline(always)]
-    pub fn address(self, at: usize, len: u32) -> Option<usize> {
-        (at.wrapping_add(len as usize) < self.readable).then(|| self.start.addr().wrapping_add(at))
+    pub fn address(self, at: usize, len: usize) -> Option<usize> {
+        (at.saturating_add(len) <= self.readable).then(|| self.start.addr().wrapping_add(at))
     }
 
     /// Replaces `value` with the bytes at `at`, if they are all there.

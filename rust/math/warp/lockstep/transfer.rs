@@ -82,6 +82,7 @@ fn transfer_as<S: Simd, const STORES: bool>(
     }
 
     let distance = (block.width as usize).wrapping_mul(4 * BLOCKS_AHEAD);
+    let reach = (places.most as usize).wrapping_add(size_of::<Row>());
     let mover = Mover::<STORES> {
         space: lent.unwrap_or(Space::scratch(&mut core.shared)),
         rows: &mut core.rows,
@@ -90,7 +91,7 @@ fn transfer_as<S: Simd, const STORES: bool>(
         count: block.count,
         first: data,
         stride: block.stride(data),
-        ahead: lent.and_then(|page| page.address(distance, places.most)),
+        ahead: lent.and_then(|page| page.address(distance, reach)),
     };
     let [along, down] = places.slopes;
     let lines_join = block.is_flat && down == along.wrapping_mul(block.width as i32);
@@ -142,7 +143,8 @@ struct Mover<'a, const STORES: bool> {
 }
 
 impl<const STORES: bool> Mover<'_, STORES> {
-    /// Prefetches a later block's counterparts of the `N` words at `place`.
+    /// Given that this block moves `N` words at `place`, prefetches those that the block
+    /// [`BLOCKS_AHEAD`] later will probably move.
     #[inline(always)]
     fn look_ahead<const N: usize>(&self, place: u32) {
         if let Some(ahead) = self.ahead {
